@@ -1,0 +1,1 @@
+"""A streaming Bayesian engine: events in, a posterior per key out."""

@@ -1,0 +1,39 @@
+"""The failures that a user can mend. Each message says what, where and what to do."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class StreambayesError(Exception):
+    """A failure whose message is all that the user needs: shown without a traceback."""
+
+
+class UsageError(StreambayesError, ValueError):
+    """The request is wrong whatever the data hold: an unknown column, model or option."""
+
+
+class DataError(StreambayesError, ValueError):
+    """The input cannot be used as it stands."""
+
+
+class LimitError(DataError):
+    """The input is past one of the stated limits."""
+
+
+def unknown_name(kind: str, name: str, known: Iterable[str]) -> UsageError:
+    """The error for a name that is not among `known`, with the nearest ones listed.
+
+    >>> unknown_name("model", "poison", ["normal", "poisson"])
+    UsageError("There is no model 'poison'. Did you mean 'poisson'? The choices: 'normal', 'poisson'.")
+    """  # noqa: E501
+    shown = 20
+    names = list(known)
+    by_folded = {candidate.strip().casefold(): candidate for candidate in names}
+    near = difflib.get_close_matches(name.strip().casefold(), by_folded)
+    message = f"There is no {kind} {name!r}."
+    if near:
+        message += f" Did you mean {' or '.join(repr(by_folded[match]) for match in near)}?"
+    if names:
+        more = f" and {len(names) - shown:,} more" if len(names) > shown else ""
+        message += f" The choices: {', '.join(map(repr, names[:shown]))}{more}."
+    return UsageError(message)

@@ -1,0 +1,30 @@
+"""How large an input may be. Past these a reader refuses, so that memory stays bounded."""
+
+MIB = 1 << 20
+
+ROW_CHARACTERS = 2 * MIB
+"""A longer row of a text file is a broken row."""
+
+LINE_CHARACTERS = 256 * MIB
+"""How far the end of an over-long line is looked for before the whole file is refused."""
+
+BATCH_BYTES = 512 * MIB
+"""The most that one Arrow batch or one Parquet row may take once unpacked."""
+
+METADATA_BYTES = 16 * MIB
+"""The most that the description of an Arrow schema or batch may take."""
+
+SPOOL_BYTES = 4096 * MIB
+"""The most that is copied to a temporary file from a pipe or an archive, to be read twice."""
+
+COLUMNS = 20_000
+"""The most columns, or distinct fields, in a text file."""
+
+FIELD_NESTING = 32
+"""How deep in a JSON object a field may lie and still have a dotted name."""
+
+ARCHIVE_NESTING = 3
+"""The most layers of compression or zip around a file."""
+
+EXPRESSION_NESTING = 100
+"""The deepest SQL expression."""

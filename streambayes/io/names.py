@@ -1,0 +1,38 @@
+"""From a name as the user typed it to the column that it means."""
+
+import unicodedata
+from collections.abc import Sequence
+
+from streambayes.errors import UsageError, unknown_name
+
+
+def find(name: str, names: Sequence[str]) -> str | None:
+    """The column so named, forgiving surrounding spaces and then letter case.
+
+    >>> find("delay", ["carrier", " Delay"])
+    ' Delay'
+    """
+    for fold in (str, str.strip, _fold):
+        wanted = fold(name)
+        matches = [candidate for candidate in names if fold(candidate) == wanted]
+        if len(matches) == 1:
+            return matches[0]
+        if matches:
+            advice = "Spell it exactly" if len(set(matches)) > 1 else "Rename all but one"
+            raise UsageError(
+                f"The name {name!r} is ambiguous: {len(matches)} columns are called "
+                f"{' or '.join(map(repr, dict.fromkeys(matches)))}. {advice}."
+            )
+    return None
+
+
+def require(name: str, names: Sequence[str]) -> str:
+    """Like `find`, but an unknown name is an error that lists the near ones."""
+    found = find(name, names)
+    if found is None:
+        raise unknown_name("column", name, names)
+    return found
+
+
+def _fold(name: str) -> str:
+    return unicodedata.normalize("NFC", name).strip().casefold()

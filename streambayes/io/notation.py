@@ -1,0 +1,72 @@
+"""How a file writes its numbers, carried from reader to selection in a column's metadata."""
+
+import json
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+import pyarrow as pa
+
+NULL_WORDS = frozenset({"", "na", "n/a", "nan", "null", "#n/a", "<na>", "\\n"})
+"""What programs write for a missing value of any type, in lower case."""
+
+MISSING_WORDS = NULL_WORDS | {"none", "nil", "missing", "n.a.", "-nan", "#na", "nat"}
+MISSING_WORDS |= {"-", "--", "---", "–", "—", ".", "..", "...", ":", "?"}
+"""What stands for a missing number."""
+
+Mark = Literal[".", ",", "unstated", "either"]
+"""The decimal mark. Unstated is a point, but 1,234 is refused; either refuses 1.234 too."""
+
+AMBIGUOUS = r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}"
+_METADATA_KEY = b"streambayes.notation"
+
+
+def number_pattern(mark: str) -> str:
+    """A regular expression for numbers with this decimal mark, with or without thousands marks."""
+    thousands = "[" + ("," if mark == "." else ".") + " '’\u00a0\u202f\u2009]"
+    # Indian grouping has twos before the last three: 12,34,567.
+    grouped = (
+        f"[1-9][0-9]{{0,2}}(?:{thousands}[0-9]{{3}})+|[1-9][0-9]?(?:,[0-9]{{2}})+,[0-9]{{3}}"
+        if mark == "."
+        else f"[1-9][0-9]{{0,2}}(?:{thousands}[0-9]{{3}})+"
+    )
+    return f"[-+]?(?:(?:[0-9]+|{grouped})(?:[{mark}][0-9]*)?|[{mark}][0-9]+)(?:[eE][-+]?[0-9]+)?"
+
+
+@dataclass(frozen=True)
+class Notation:
+    decimal: Mark = "unstated"
+    missing: tuple[str, ...] = ()
+
+    def missing_words(self, usual: frozenset[str] = MISSING_WORDS) -> frozenset[str]:
+        return usual | {word.strip().lower() for word in self.missing}
+
+    def attach(self, field: pa.Field) -> pa.Field:
+        described = json.dumps([self.decimal, self.missing])
+        return field.with_metadata({**(field.metadata or {}), _METADATA_KEY: described})
+
+    @staticmethod
+    def of(field: pa.Field) -> "Notation":
+        described = (field.metadata or {}).get(_METADATA_KEY)
+        if described is None:
+            return Notation()
+        decimal, missing = json.loads(described)
+        return Notation(decimal, tuple(missing))
+
+
+def marks_shown(cells: Iterable[str]) -> set[Mark]:
+    """The decimal marks proved by cells that are numbers under one mark only.
+
+    >>> marks_shown(["1,5", "1.234", "12"]), marks_shown(["1,234"])
+    ({','}, set())
+    """
+    point, comma = (re.compile(number_pattern(mark)).fullmatch for mark in ".,")
+    shown: set[Mark] = set()
+    for cell in cells:
+        if "." in cell or "," in cell:
+            text = cell.strip().replace("−", "-")
+            # An address such as 192.168.100.200 proves nothing about the numbers beside it.
+            if text.count(".") < 3 and bool(point(text)) != bool(comma(text)):
+                shown.add("." if point(text) else ",")
+    return shown

@@ -1,0 +1,154 @@
+"""From a batch to what a model needs: keys, numbers, labels and a filter."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+
+from streambayes.errors import unknown_name
+from streambayes.io.arrays import Mask
+from streambayes.io.faults import Fault, among
+from streambayes.io.names import find, require
+from streambayes.io.notation import Notation
+from streambayes.io.numerals import Floats, to_numbers
+
+if TYPE_CHECKING:
+    from streambayes.io.sql.expression import Expression
+
+__all__ = ["Fault", "Selected", "Selection"]
+
+
+@dataclass(frozen=True)
+class Selected:
+    """One batch, ready for a model.
+
+    Numbers are NaN where missing or faulty, and may be read-only views. `kept` is None without
+    a filter, and true where the filter itself fails, so that every fault is in a kept row.
+    A row may be in more than one fault.
+    """
+
+    keys: list[pa.Array]
+    numbers: list[Floats]
+    labels: list[pa.Array]
+    kept: Mask | None
+    faults: list[Fault]
+
+
+@dataclass(frozen=True)
+class _Plan:
+    """The selection in terms of one list of column names. A string is a column."""
+
+    names: list[str]
+    keys: list[str]
+    numbers: "list[str | Expression]"
+    labels: "list[str | Expression]"
+    conditions: "list[str | Expression]"
+
+
+class Selection:
+    """An entry of `numbers` or `labels` is a column or, if none has that name, a SQL expression.
+
+    >>> batch = pa.record_batch({"Delay": ["20", "NA", "3"], "carrier": ["UA", "UA", "AA"]})
+    >>> Selection(keys=["carrier"], numbers=["delay > 15"]).apply(batch).numbers
+    [array([ 1., nan,  0.])]
+    """
+
+    def __init__(
+        self,
+        *,
+        keys: Sequence[str],
+        numbers: Sequence[str],
+        labels: Sequence[str] = (),
+        where: str | None = None,
+    ) -> None:
+        self._keys, self._numbers, self._labels = tuple(keys), tuple(numbers), tuple(labels)
+        self._where = where
+        self._latest: _Plan | None = None
+
+    def columns(self, names: Sequence[str]) -> list[str]:
+        """Which of a source's columns are needed, as the source spells them."""
+        plan = self._plan(list(names))
+        needed = list(plan.keys)
+        for entry in (*plan.numbers, *plan.labels, *plan.conditions):
+            needed += [entry] if isinstance(entry, str) else entry.columns
+        return list(dict.fromkeys(needed))
+
+    def key_names(self, names: Sequence[str]) -> list[str]:
+        """The key columns, as the source spells them."""
+        return [require(key, names) for key in self._keys]
+
+    def apply(self, batch: pa.RecordBatch) -> Selected:
+        plan = self._plan(batch.schema.names)
+        kept, faults = _filter(plan.conditions, batch)
+        numbers, labels = [], []
+        for entry in plan.numbers:
+            values, found = _numbers(entry, batch)
+            numbers.append(values)
+            faults += found
+        for entry in plan.labels:
+            label, found = (
+                (batch.column(entry), [])
+                if isinstance(entry, str)
+                else entry.evaluate(batch, "text")
+            )
+            labels.append(label)
+            faults += found
+        keys = [batch.column(key) for key in plan.keys]
+        return Selected(
+            keys, numbers, labels, kept, faults if kept is None else among(faults, kept)
+        )
+
+    def _plan(self, names: list[str]) -> _Plan:
+        plan = self._latest
+        if plan is None or plan.names != names:
+            keys = self.key_names(names)
+            numbers = [_resolve(entry, names, keys) for entry in self._numbers]
+            labels = [_resolve(entry, names, keys) for entry in self._labels]
+            conditions: list[str | Expression] = []
+            if self._where is not None:
+                verbatim = keys + [label for label in labels if isinstance(label, str)]
+                where = _resolve(self._where, names, verbatim)
+                conditions += [where] if isinstance(where, str) else where.conditions()
+            plan = self._latest = _Plan(names, keys, numbers, labels, conditions)
+        return plan
+
+
+def _resolve(entry: str, names: list[str], keys: list[str]) -> "str | Expression":
+    column = find(entry, names)
+    if column is not None:
+        return column
+    if re.fullmatch(r"(?!(true|false|null)$)[^\W\d]\w*", entry.strip(), re.IGNORECASE):
+        raise unknown_name("column", entry, names)
+    from streambayes.io.sql.expression import Expression
+
+    return Expression(entry, names, keys)
+
+
+def _numbers(entry: "str | Expression", batch: pa.RecordBatch) -> tuple[Floats, list[Fault]]:
+    if isinstance(entry, str):
+        return to_numbers(entry, batch.column(entry), Notation.of(batch.schema.field(entry)))
+    result, faults = entry.evaluate(batch, "number")
+    notation = Notation()
+    if pa.types.is_string(result.type) and entry.columns:
+        # Text cut from a column, as by replace(price, '€', ''), is written as that column is.
+        notation = Notation.of(batch.schema.field(entry.columns[0]))
+    values, found = to_numbers(entry.text, result, notation)
+    return values, faults + found
+
+
+def _filter(
+    conditions: "list[str | Expression]", batch: pa.RecordBatch
+) -> tuple[Mask | None, list[Fault]]:
+    kept: Mask | None = None
+    faults: list[Fault] = []
+    for condition in conditions:
+        values, found = _numbers(condition, batch)
+        passed = np.abs(values) > 0
+        for fault in found:
+            passed[fault.rows] = True
+        kept = passed if kept is None else kept & passed
+        faults += found
+    return kept, faults

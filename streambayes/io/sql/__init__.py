@@ -1,0 +1,1 @@
+"""SQL expressions over a batch, computed by a DuckDB that can reach nothing else."""

@@ -1,0 +1,144 @@
+from datetime import datetime
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from numpy import nan
+from numpy.testing import assert_array_equal
+
+from streambayes.errors import UsageError
+from streambayes.io.selection import Selection
+
+BATCH = pa.record_batch(
+    {
+        "x": ["20", "NaN", "NA", "3"],
+        "y": ["100", "1", "1", "3.0"],
+        "real": [20.0, nan, None, 3.0],
+        "small": pa.array([100, 100, 1, 0], pa.int8()),
+        "zip": ["007", "7", "07", ""],
+        "country": ["NA", "NO", "US", "US"],
+        "home": ["US", "NO", "SE", "US"],
+        "id": ["18446744073709551616", "18446744073709551617", "1", "NA"],
+        "flag": ["true", "No", "1", ""],
+        "day": ["2024-01-31", "2024-02-01", "2024-2-3", "NA"],
+        "ts": ["2024-01-31T10:00:00Z", "2024-02-01 01:30:00+02:00", "2024-02-03 00:00:09", ""],
+        "stamp": [datetime(2024, 1, 1, hour) for hour in range(4)],
+        "user": [{"age": age} for age in (1, 2, 3, None)],
+        "a.b": ["1", "2", "3", "4"],
+        "it's ü": ["1", "2", "3", "4"],
+    }
+)
+
+
+def compute(expression, batch=BATCH, keys=()):
+    return Selection(keys=keys, numbers=[expression]).apply(batch)
+
+
+@pytest.mark.parametrize(
+    ("expression", "expected"),
+    [
+        ("x > 15", [1, nan, nan, 0]),
+        ("x > '15'", [1, nan, nan, 0]),
+        ("real > 15", [1, nan, nan, 0]),
+        ("x IS NULL", [0, 1, 1, 0]),
+        ("coalesce(x, 0) + y", [120, 1, 1, 6]),
+        ("greatest(x, y)", [100, 1, 1, 3]),
+        ("x < y", [1, nan, nan, 0]),
+        ("x = y", [0, nan, nan, 1]),
+        ("x = real", [1, nan, nan, 1]),
+        ("x BETWEEN 4 AND y", [1, nan, nan, 0]),
+        ("y IN (1, 3)", [0, 1, 1, 1]),
+        ("round(sqrt(y))", [10, 1, 1, 2]),
+        ("-x::INT -- a remark", [-20, nan, nan, -3]),
+        ("TRY_CAST(home AS DOUBLE)", [nan] * 4),
+        ("small * small", [10_000, 10_000, 1, 0]),
+        ("zip = '007'", [1, 0, 0, nan]),
+        ("zip = 7", [1, 1, 1, nan]),
+        ("zip = ''", [0, 0, 0, 1]),
+        ("zip LIKE '0%' AND zip > 1", [1, 0, 1, nan]),
+        ("length(zip || 'x')", [4, 2, 3, nan]),
+        ("country = 'NA'", [1, 0, 0, 0]),
+        ("country = 'NO'", [nan, 1, 0, 0]),
+        ("lower(country) IN ('na', 'no')", [1, 1, 0, 0]),
+        ("country = home", [nan, 1, 0, 1]),
+        ("CASE home WHEN 'US' THEN x ELSE y END", [20, 1, 1, 3]),
+        ("if(flag, y, 0)", [100, 0, 1, 0]),
+        ("NOT flag", [0, 1, 0, nan]),
+        ("flag = true", [1, 0, 1, nan]),
+        ("id = 18446744073709551617", [0, 1, 0, nan]),
+        ("day >= '2024-02-01'", [0, 1, 1, nan]),
+        ("day < DATE '2024-02-02'", [1, 1, 0, nan]),
+        ("day < current_date", [1, 1, 1, nan]),
+        ("ts BETWEEN '2024-01-31' AND '2024-02-01'", [1, 1, 0, nan]),
+        ("ts + INTERVAL 1 DAY > '2024-02-02'", [0, 0, 1, nan]),
+        ("hour(ts)", [10, 23, 0, nan]),
+        ("extract(month FROM day)", [1, 2, 2, nan]),
+        ("strftime(day, '%d')", [31, 1, 3, nan]),
+        ("epoch(ts - day)", [36_000, -1800, 9, nan]),
+        ("date_diff('day', stamp::DATE, day::DATE)", [30, 31, 33, nan]),
+        ("stamp - TIMESTAMP '2024-01-01'", [0, 3600, 7200, 10_800]),
+        ("user.age + a.b", [2, 4, 6, nan]),
+        ('"it\'s ü" * 2', [2, 4, 6, 8]),
+        ("list_transform([small], lambda v: v + 1)[1]", [101, 101, 2, 1]),
+        ("1", [1] * 4),
+        ("null", [nan] * 4),
+    ],
+)
+def test_an_expression_gives_the_same_whole_and_row_by_row(expression, expected):
+    whole = compute(expression)
+    assert not whole.faults
+    assert_array_equal(whole.numbers[0], expected)
+    selection = Selection(keys=[], numbers=[expression])
+    parts = [BATCH.slice(0, 0), *(BATCH.slice(row, 1) for row in range(4))]
+    assert_array_equal(np.concatenate([selection.apply(p).numbers[0] for p in parts]), expected)
+
+
+def test_a_key_is_compared_as_written():
+    assert_array_equal(compute("country <> 'US'", keys=["country"]).numbers[0], [1, 1, 0, 0])
+
+
+@pytest.mark.parametrize(
+    ("expression", "cells", "problem"),
+    [
+        ("x > 1", ["2", "abc"], "is not a number"),
+        ("coalesce(x, 0)", ["2", "abc"], "is not a number"),
+        ("x > '2024-01-01'", ["2024-01-02", "01/02/03"], "is not a date"),
+        ("x > '2024-01-01'", ["2024-01-02", "2024-02-31"], "fail"),
+        ("x::DATE IS NULL", ["2024-01-02", "soon"], "fail"),
+        ("x / x > 0.5", ["2", "0"], "fail"),
+        ("ln(x) > 0", ["2", "-1"], "fail"),
+        ("x < x", ["a", None], None),
+    ],
+)
+def test_a_row_that_cannot_be_computed_is_a_fault(expression, cells, problem):
+    selected = compute(expression, pa.record_batch({"x": [*cells, "NA"]}))
+    assert not np.isnan(selected.numbers[0][0])
+    assert np.isnan(selected.numbers[0][1])
+    found = [(f.column, list(f.rows), f.values.to_pylist()) for f in selected.faults]
+    assert found == ([("x", [1], cells[1:])] if problem else [])
+    assert all(problem in fault.problem for fault in selected.faults)
+
+
+def test_rows_keep_their_order_in_a_large_batch():
+    values = np.arange(300_000)
+    assert_array_equal(compute("x + 1", pa.record_batch({"x": values})).numbers[0], values + 1)
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        *("sum(real)", "real - avg(real) OVER ()", "(SELECT 1)", "random()", "unnest([1, 2])"),
+        *("1; SELECT 2", "1, 2", "1 FROM batch", "1 UNION SELECT 2", "1 LIMIT 0", "*", "$1", ""),
+        *("no_such_function(x)", "real LIKE 'a'", "real" + " + 1" * 200, "1 GROUP BY ALL"),
+    ],
+)
+def test_only_one_row_wise_expression_is_allowed(expression):
+    with pytest.raises(UsageError):
+        compute(expression)
+
+
+def test_an_expression_cannot_read_a_file(tmp_path):
+    (tmp_path / "other.csv").write_text("a\n1\n")
+    for expression in ("(SELECT a FROM '{}')", "length(read_text('{}'))"):
+        with pytest.raises(UsageError):
+            compute(expression.format(tmp_path / "other.csv"))

@@ -1,1 +1,1 @@
-"""."""
+"""Distributions, with their moments, intervals, densities and samples. One a file."""

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self
 
 from jax import Array
 
+from streambayes.distributions.joint import Joint
 from streambayes.distributions.univariate import Univariate
 from streambayes.models.inputs import Input, Rule
 from streambayes.pytree import Pytree
@@ -25,6 +26,8 @@ class Model(Pytree, ABC):
     summary: Any = field(default=None, kw_only=True)
 
     name: ClassVar[str] = "the model"
+    tolerance: ClassVar[float] = 1e-9
+    """How closely, in relative terms, the model keeps its laws. An approximate one says more."""
 
     def __post_init__(self) -> None:
         if self.summary is None:
@@ -55,9 +58,29 @@ class Model(Pytree, ABC):
     def log_evidence(self) -> Array:
         """The log probability of the events seen. NaN under an improper prior."""
 
+    def can(self, method: str) -> bool:
+        """Whether the model has one of the optional methods that follow, such as "combine"."""
+        return getattr(type(self), method) is not getattr(Model, method)
+
     def combine(self, other: Any) -> Any:
         """The summary of these events and those of the summary `other`, where order is moot."""
         raise NotImplementedError(f"{type(self).__name__} cannot be merged.")
+
+    def posterior(self) -> Univariate | Joint:
+        """The distribution of all the parameters, in the order of `marginals`."""
+        raise NotImplementedError(f"{type(self).__name__} has no joint posterior.")
+
+    def predictive(self, *given: Any, **named: Any) -> Univariate:
+        """The distribution of the next event's value, given its other inputs."""
+        raise NotImplementedError(f"{type(self).__name__} cannot predict.")
+
+    def log_likelihood(self, parameters: Array, *event: Any, **named: Any) -> Array:
+        """The log probability of one event's value, at a point of `posterior`."""
+        raise NotImplementedError(f"{type(self).__name__} states no likelihood.")
+
+    def draw(self, key: Array, parameters: Array, *given: Any, **named: Any) -> Array:
+        """A random value for one event, at a point of `posterior` and given its other inputs."""
+        raise NotImplementedError(f"{type(self).__name__} cannot draw events.")
 
     def with_labels(self, labels: tuple[str, ...], positions: Array) -> Self:
         """This state over other labels, for a model whose labels are left to the data.

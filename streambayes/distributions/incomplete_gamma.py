@@ -1,0 +1,82 @@
+"""Tails, quantiles and equal-density intervals of Gamma(shape, 1), on the host."""
+
+import numpy as np
+from numpy.polynomial.polynomial import polyval
+
+from streambayes.distributions.arrays import Numbers
+from streambayes.distributions.roots import invert, probit, widen
+
+_LARGE = 1e5
+"""Past this shape SciPy's series for the lower tail stops before it has converged."""
+
+# Taylor coefficients in η of the first terms of Temme's uniform expansion.
+_TEMME = (
+    (-1 / 3, 1 / 12, -2 / 135, 1 / 864, 1 / 2835, -139 / 777600, 1 / 25515, -571 / 261273600),
+    (-1 / 540, -1 / 288, 1 / 378, -77 / 77760, 1 / 4860),
+    (25 / 6048, -139 / 51840),
+)
+
+
+def gamma_tails(shape: Numbers, x: Numbers) -> tuple[Numbers, Numbers]:
+    from scipy.special import gammainc, gammaincc
+
+    x = np.maximum(x, 0)
+    below, above = np.empty_like(x), np.empty_like(x)
+    large = shape >= _LARGE
+    below[large], above[large] = _uniform_expansion(shape[large], x[large])
+    below[~large] = gammainc(shape[~large], x[~large])
+    above[~large] = 1 - below[~large]
+    far = ~large & (above < 0.02)
+    above[far] = gammaincc(shape[far], x[far])
+    return below, above
+
+
+def _uniform_expansion(shape: Numbers, x: Numbers) -> tuple[Numbers, Numbers]:
+    from scipy.special import ndtr
+
+    # A fifth away from so large a mean, the tail has long since underflowed.
+    gap = np.clip((x - shape) / shape, -0.2, 0.2)
+    # η²/2 = gap − log(1 + gap), by the series of artanh, because the difference cancels.
+    v = gap / (2 + gap)
+    eta = np.sign(gap) * np.sqrt(2 * v * (gap - 2 * v * v * polyval(v * v, 1 / np.r_[3:21:2])))
+    z = eta * np.sqrt(shape)
+    series = sum(polyval(eta, terms) / shape**order for order, terms in enumerate(_TEMME))
+    skew = np.exp(-z * z / 2) / np.sqrt(2 * np.pi * shape) * series
+    return np.maximum(ndtr(z) - skew, 0), np.maximum(ndtr(-z) + skew, 0)
+
+
+def gamma_quantile(shape: Numbers, below: Numbers, above: Numbers) -> Numbers:
+    from scipy.special import gammainccinv, gammaincinv
+
+    # Wilson and Hilferty's cube starts the large shapes.
+    z = probit(below, above)
+    x = shape * np.maximum(1 - 1 / (9 * shape) + z / (3 * np.sqrt(shape)), 0) ** 3
+    left, right = (shape < _LARGE) & (below <= above), (shape < _LARGE) & (below > above)
+    x[left] = gammaincinv(shape[left], below[left])
+    x[right] = gammainccinv(shape[right], above[right])
+
+    rough = (shape >= _LARGE) & np.isfinite(z)
+    large, start = shape[rough], x[rough]
+
+    def tails(y: Numbers, rows: Numbers) -> tuple[Numbers, Numbers]:
+        return _uniform_expansion(large[rows], start[rows] * np.exp(y))
+
+    x[rough] *= np.exp(invert(tails, below[rough], above[rough], 0 * start, large**-0.5))
+    return x
+
+
+def gamma_level_set(shape: Numbers, power: Numbers, level: Numbers) -> tuple[Numbers, Numbers]:
+    """The interval that holds `level`, and at whose ends x^power · e⁻ˣ is the same.
+
+    Given the log of their ratio the ends have a closed form, so only that is searched for.
+    """
+
+    def ends(width: Numbers, power: Numbers) -> tuple[Numbers, Numbers]:
+        upper = power * width / -np.expm1(-width)
+        return upper * np.exp(-width), upper
+
+    def outside(width: Numbers, rows: Numbers) -> Numbers:
+        lower, upper = ends(width, power[rows])
+        return gamma_tails(shape[rows], lower)[0] + gamma_tails(shape[rows], upper)[1]
+
+    return ends(widen(outside, level, power**-0.5), power)

@@ -1,0 +1,82 @@
+"""Student's t distribution."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from streambayes.distributions.arrays import Numbers, in_float64, or_one
+from streambayes.distributions.roots import once_each
+from streambayes.distributions.special import LOG_TWO_PI, gamma_log_moment
+from streambayes.distributions.univariate import Univariate, positive
+
+
+class Student(Univariate):
+    """`loc` plus `scale` times a t variable with `df` degrees of freedom.
+
+    >>> print(np.round(Student(0, 1, df=4).interval(0.95), 4))
+    [-2.7764  2.7764]
+    """
+
+    loc: Numbers
+    scale: Numbers
+    df: Numbers
+
+    def mean(self) -> Array:
+        """The location, which is known before the spread is, and is the mean once df > 1."""
+        return self._location()
+
+    def mode(self) -> Array:
+        return self._location()
+
+    @in_float64
+    def _location(self) -> Array:
+        return jnp.broadcast_to(self._mean(), self.batch_shape)
+
+    def _proper(self) -> Numbers:
+        return (abs(self.loc) < np.inf) & positive(self.scale) & positive(self.df)
+
+    def _mean(self) -> Numbers:
+        return self.loc
+
+    def _sd(self) -> Numbers:
+        return jnp.where(self.df > 2, self.scale * jnp.sqrt(self.df / or_one(self.df - 2)), jnp.nan)
+
+    def _mode(self) -> Numbers:
+        return self.loc
+
+    def _log_prob(self, x: Array) -> Numbers:
+        # A normal density, averaged over a precision that is Gamma(df / 2, df / 2).
+        z = (x - self.loc) / self.scale
+        averaged = gamma_log_moment(self.df / 2, self.df / 2, 0.5, z * z / 2)
+        return averaged - LOG_TWO_PI / 2 - jnp.log(self.scale)
+
+    def _sample(self, key: Array) -> Numbers:
+        return self.loc + self.scale * jax.random.t(key, self.df, self.batch_shape)
+
+    def _tails(self, x: Numbers) -> tuple[Numbers, Numbers]:
+        from scipy.special import stdtr
+
+        z = (x - self.loc) / self.scale
+        far = stdtr(self.df, -np.abs(z))
+        return np.where(z < 0, far, 1 - far), np.where(z < 0, 1 - far, far)
+
+    def _quantile(self, below: Numbers, above: Numbers) -> Numbers:
+        distance = once_each(_distance, self.df, np.minimum(below, above))
+        return self.loc + self.scale * np.copysign(distance, below - above)
+
+    def _central(self, level: Numbers) -> tuple[Numbers, Numbers]:
+        reach = self.scale * once_each(_distance, self.df, (1 - level) / 2)
+        return self.loc - reach, self.loc + reach
+
+    def _shortest(self, level: Numbers) -> tuple[Numbers, Numbers]:
+        return self._central(level)
+
+
+def _distance(df: Numbers, tail: Numbers) -> Numbers:
+    """How far from the centre a t variable leaves `tail`, which is at most a half."""
+    from scipy.special import betaln, stdtrit
+
+    # Far out the tail is a pure power, and SciPy's search overflows.
+    power_law = np.sqrt(df) * np.exp(-(np.log(tail * df) + betaln(df / 2, 0.5)) / df)
+    return np.where(power_law > 1e9 * (df + 1), power_law, np.abs(stdtrit(df, tail)))

@@ -1,0 +1,110 @@
+"""A caller's batch as one checked float64 column for each of a model's inputs."""
+
+import functools
+import operator
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from streambayes.distributions.arrays import Numbers, as_numbers, is_traced
+from streambayes.errors import DataError, UsageError, unknown_name
+from streambayes.models.inputs import Input
+from streambayes.models.model import Model
+
+
+def columns_of(model: Model, batch: Any, named: Mapping[str, Any]) -> list[Numbers]:
+    """Vectors of one length, in NumPy unless any is traced. A single number serves every row."""
+    given = _by_name(model, batch, named)
+    columns = []
+    for part in model.inputs:
+        if part.name not in given and part.default is None:
+            raise UsageError(f"{model.name} needs {part.name}: pass {part.name}=... to update.")
+        column = _as_column(model, part, given.get(part.name, part.default))
+        if column.ndim > 1:
+            raise UsageError(
+                f"{part.name} has shape {column.shape}, but a batch has one axis. "
+                "For a state per row, use jax.vmap."
+            )
+        columns.append(column)
+    lengths = {part.name: len(c) for part, c in zip(model.inputs, columns, strict=True) if c.ndim}
+    if len(set(lengths.values())) > 1:
+        listed = ", ".join(f"{name} has {length:,}" for name, length in lengths.items())
+        raise UsageError(f"The inputs must have one length, but {listed}.")
+    xp = jnp if is_traced(columns) else np
+    return [xp.broadcast_to(column, max(lengths.values(), default=1)) for column in columns]
+
+
+def present(columns: Sequence[Numbers]) -> Numbers:
+    """The rows in which no input is NaN."""
+    return functools.reduce(operator.and_, (column == column for column in columns))
+
+
+def valid(model: Model, columns: Sequence[Numbers]) -> Numbers:
+    """The rows that the model can observe."""
+    checks = [part.support.holds(c) for part, c in zip(model.inputs, columns, strict=True)]
+    return functools.reduce(operator.and_, checks + [rule.holds(*columns) for rule in model.rules])
+
+
+def refuse_invalid(model: Model, columns: Sequence[Numbers]) -> None:
+    """Raise for the first row, of concrete columns, that is present but not valid."""
+    with np.errstate(invalid="ignore"):
+        bad = present(columns) & ~valid(model, columns)
+    if not bad.any():
+        return
+    row = int(bad.argmax())
+    event = [column[row] for column in columns]
+    told = [f"{part.name} is {x:.16g}" for part, x in zip(model.inputs, event, strict=True)]
+    for part, x, what in zip(model.inputs, event, told, strict=True):
+        if not part.support.holds(x):
+            raise _refusal(model, row, what, part.support.description, part.advice)
+    broken = next(rule for rule in model.rules if not rule.holds(*event))
+    raise _refusal(model, row, " and ".join(told), broken.description)
+
+
+def _refusal(model: Model, row: int, what: str, wanted: str, advice: str = "") -> DataError:
+    return DataError(f"At index {row}: {what}, but {model.name} takes {wanted}. {advice}".strip())
+
+
+def _by_name(model: Model, batch: Any, named: Mapping[str, Any]) -> dict[str, Any]:
+    names = [part.name for part in model.inputs]
+    if isinstance(batch, Mapping):
+        given = dict(batch)
+    elif isinstance(batch, tuple) and (len(names) > 1 or any(map(np.ndim, batch))):
+        if len(batch) > len(names):
+            raise UsageError(
+                f"A tuple holds the inputs of {model.name} ({', '.join(names)}), but this one has "
+                f"{len(batch)} entries. Pass values as a list or an array."
+            )
+        given = dict(zip(names, batch, strict=False))
+    else:
+        given = {names[0]: batch}
+    for name in (*given, *named):
+        if name not in names:
+            raise unknown_name(f"{model.name} input", str(name), names)
+        if name in given and name in named:
+            raise UsageError(f"{name} is given twice: in the batch, and by name.")
+    return {**given, **named}
+
+
+def _as_column(model: Model, part: Input, values: Any) -> Numbers:
+    if part.labels == ():
+        raise UsageError(f"{model.name} needs its categories outside an Engine. List them.")
+    if isinstance(values, np.ma.MaskedArray):
+        values = np.where(np.ma.getmaskarray(values), None, values.data)
+    if part.labels and not is_traced(values) and np.asarray(values).dtype.kind in "OUT":
+        values = _positions(model, part, np.asarray(values, dtype=object))
+    try:
+        return as_numbers(values)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise DataError(f"{part.name} must hold numbers, but does not: {error}.") from None
+
+
+def _positions(model: Model, part: Input, cells: Numbers) -> Numbers:
+    known = {label: place for place, label in enumerate(part.labels or ())}
+    for row, cell in enumerate(cells.flat):
+        if isinstance(cell, str) and cell not in known:
+            what = f"{part.name} is {str(cell)!r}"
+            raise _refusal(model, row, what, part.support.description, part.advice)
+    return np.reshape([known.get(cell, cell) for cell in cells.flat], cells.shape)

@@ -1,0 +1,131 @@
+"""Measurements of unknown mean and variance."""
+
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from streambayes.distributions.arrays import Numbers, in_float64, or_one
+from streambayes.distributions.normal import Normal
+from streambayes.distributions.normal_inverse_chi_squared import NormalInverseChiSquared
+from streambayes.distributions.special import LOG_TWO_PI, gamma_log_moment, log1p_ratio
+from streambayes.distributions.univariate import Univariate
+from streambayes.errors import UsageError
+from streambayes.models.inputs import LARGEST, NON_NEGATIVE, REAL, Support
+from streambayes.models.model import Marginals, Model
+from streambayes.models.moments import Moments
+from streambayes.models.priors import if_proper, parameter
+from streambayes.precision import as_float64
+
+_VARIANCE = Support("a number from 0 to 1e280", low=0, high=LARGEST**2)
+
+
+class NormalInverseGamma(Model):
+    """Normal values, with a prior worth `kappa` events for the mean and `df` for the variance.
+
+        x ~ Normal(μ, σ²)
+        μ | σ² ~ Normal(mean, σ² / kappa)
+        σ² ~ InverseGamma(df / 2, df · variance / 2)
+
+    After n values with mean x̄ and centred squares S:
+
+        kappa′ = kappa + n        mean′ = (kappa · mean + n x̄) / kappa′
+        df′ = df + n              df′ · variance′ = df · variance + S + (x̄ − mean)² n kappa / kappa′
+
+    Without `mean`, kappa is 0: μ is flat, and one event goes to finding it, so df′ = df + n − 1.
+    Without `variance`, df is 0 and p(σ²) ∝ 1/σ². Without either, the interval is Student's.
+    A `mean` or `variance` given without its weight is worth one event.
+
+    >>> import streambayes as sb
+    >>> wings = [1.64, 1.70, 1.72, 1.74, 1.82, 1.82, 1.82, 1.90, 2.08]
+    >>> state = sb.update(NormalInverseGamma(mean=1.9, kappa=1, variance=0.01, df=1), wings)
+    >>> print(f"{state.marginals()['mean'].mean():.3f}", state.posterior().df)
+    1.814 10.0
+    """
+
+    mean: Numbers = None
+    kappa: Numbers = None
+    variance: Numbers = None
+    df: Numbers = None
+
+    name: ClassVar[str] = "normal"
+
+    def __post_init__(self) -> None:
+        self._settle_guess("mean", REAL, "kappa")
+        self._settle_guess("variance", _VARIANCE, "df")
+        super().__post_init__()
+
+    def _settle_guess(self, name: str, support: Support, weight_name: str) -> None:
+        guess, weight = getattr(self, name), getattr(self, weight_name)
+        if guess is None and weight is not None:
+            raise UsageError(
+                f"{weight_name} says how many events the prior's {name} is worth. Give {name} too."
+            )
+        if guess is None:
+            guess, weight = 0, 0
+        weight = parameter(weight_name, 1 if weight is None else weight, NON_NEGATIVE)
+        self._settle(**{name: parameter(name, guess, support), weight_name: weight})
+
+    def empty(self) -> Moments:
+        return Moments.empty()
+
+    @in_float64
+    def observe(self, value: Numbers) -> Any:
+        return self.summary.add(value)
+
+    @in_float64
+    def combine(self, other: Moments) -> Any:
+        return self.summary.combine(other)
+
+    @property
+    @in_float64
+    def alpha(self) -> Array:
+        """[Σx, Σx²] with the prior's share, for the natural parameter [μ/σ², −1/(2σ²)]."""
+        seen = self.summary
+        total = self.kappa * self.mean + seen.count * seen.mean
+        prior_squares = self.df * self.variance + self.kappa * self.mean**2
+        return jnp.stack([total, prior_squares + seen.squares + seen.count * seen.mean**2])
+
+    @property
+    @in_float64
+    def nu(self) -> Array:
+        return as_float64(self.kappa + self.summary.count)
+
+    @in_float64
+    def posterior(self) -> NormalInverseChiSquared:
+        n, kappa = self.summary.count, self.nu
+        loc = self.kappa / or_one(kappa) * self.mean + n / or_one(kappa) * self.summary.mean
+        started = (n > 0) | ((self.kappa > 0) & (self.df * self.variance > 0))
+        df = self.df + (n - (self.kappa == 0))
+        variance = (self.df * self.variance + self._surprise()) / or_one(df)
+        return NormalInverseChiSquared(jnp.where(started, loc, jnp.nan), kappa, variance, df)
+
+    def marginals(self) -> Marginals:
+        posterior = self.posterior()
+        return {"mean": posterior.of_mean(), "variance": posterior.of_variance()}
+
+    def predictive(self) -> Univariate:
+        return self.posterior().of_next()
+
+    @in_float64
+    def log_evidence(self) -> Array:
+        n = self.summary.count
+
+        def evidence(kappa: Array, df: Array, variance: Array) -> Numbers:
+            averaged = gamma_log_moment(df / 2, df * variance / 2, n / 2, self._surprise() / 2)
+            return averaged - (log1p_ratio(n, kappa) + n * LOG_TWO_PI) / 2
+
+        return if_proper(evidence, self.kappa, self.df, self.variance)
+
+    def log_likelihood(self, parameters: Array, value: Numbers) -> Array:
+        return Normal(parameters[0], jnp.sqrt(parameters[1])).log_prob(value)
+
+    def draw(self, key: Array, parameters: Array) -> Array:
+        return parameters[0] + jnp.sqrt(parameters[1]) * jax.random.normal(key)
+
+    def _surprise(self) -> Numbers:
+        """What the data add to df · variance."""
+        seen = self.summary
+        weight = self.kappa * seen.count / or_one(self.kappa + seen.count)
+        return seen.squares + weight * seen.gap_to(self.mean) ** 2

@@ -1,0 +1,34 @@
+"""Checking a prior's parameters, and setting aside what an improper prior leaves undefined."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from streambayes.distributions.arrays import Numbers, as_numbers, is_traced, or_one
+from streambayes.errors import UsageError
+from streambayes.models.inputs import Support
+
+
+def parameter(name: str, value: Any, support: Support, shape: tuple[int, ...] = ()) -> Numbers:
+    """`value` in float64: one number, or an array of `shape`. A traced value is taken on trust."""
+    try:
+        number = as_numbers(value)
+    except (TypeError, ValueError, OverflowError):
+        raise UsageError(f"{name} is {value!r}, but must be {support.description}.") from None
+    if number.shape not in ((), shape):
+        wanted = f"one number or {shape[0]}" if shape else "one number"
+        raise UsageError(
+            f"{name} has shape {number.shape}, but must be {wanted}. For many priors, use jax.vmap."
+        )
+    if not is_traced(number) and not np.all(inside := support.holds(number)):
+        raise UsageError(f"{name} is {number[~inside][0]:g}, but must be {support.description}.")
+    return number
+
+
+def if_proper(formula: Callable[..., Numbers], *weights: Numbers) -> Array:
+    """`formula(*weights)` if every weight is positive, and else NaN, with a finite gradient."""
+    proper = jnp.all(jnp.stack([jnp.all(weight > 0) for weight in weights]))
+    return jnp.where(proper, formula(*map(or_one, weights)), jnp.nan)

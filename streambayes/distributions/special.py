@@ -65,6 +65,12 @@ def binomial_peak(successes: Numbers, trials: Numbers) -> Array:
     return poisson_peak(successes) + (poisson_peak(trials - successes) - poisson_peak(trials))
 
 
+def sequence_peak(counts: Array) -> Array:
+    """Σ k log(k / n): the log probability of labels in order, at the shares that suit them best."""
+    others = counts.sum(-1, keepdims=True) - counts
+    return -(counts * jnp.log1p(others / or_one(counts))).sum(-1)
+
+
 def deviance(x: Numbers, expected: Numbers) -> Array:
     """x log(x / expected) − x + expected, for positive arguments."""
     gap = x - expected

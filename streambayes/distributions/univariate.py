@@ -9,7 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from streambayes.distributions.arrays import Numbers, Parameters, as_numbers, call_host, in_float64, is_traced
+from streambayes.distributions.arrays import (
+    Numbers,
+    Parameters,
+    as_numbers,
+    call_host,
+    in_float64,
+    is_traced,
+)
 from streambayes.errors import UsageError
 from streambayes.precision import as_float64
 
@@ -178,5 +185,7 @@ def _probability(name: str, p: Any, *, ends: bool = False) -> Numbers:
     if is_traced(p):
         return jnp.where(outside, jnp.nan, p)
     if outside.any():
-        raise UsageError(f"{name} is {p[outside][0]:g}, but must lie between 0 and 1, as 0.95 does.")
+        raise UsageError(
+            f"{name} is {p[outside][0]:g}, but must lie between 0 and 1, as 0.95 does."
+        )
     return p

@@ -12,20 +12,27 @@ from streambayes.errors import UsageError
 from streambayes.models.inputs import Support
 
 
-def parameter(name: str, value: Any, support: Support, shape: tuple[int, ...] = ()) -> Numbers:
-    """`value` in float64: one number, or an array of `shape`. A traced value is taken on trust."""
+def condition(name: str, value: Any, support: Support) -> Numbers:
+    """The argument `value` in float64, of any shape. A traced value is taken on trust."""
     try:
         number = as_numbers(value)
     except (TypeError, ValueError, OverflowError):
         raise UsageError(f"{name} is {value!r}, but must be {support.description}.") from None
+    if not is_traced(number) and not np.all(inside := support.holds(number)):
+        raise UsageError(f"{name} is {number[~inside][0]:g}, but must be {support.description}.")
+    return number
+
+
+def parameter(name: str, value: Any, support: Support, shape: tuple[int, ...] = ()) -> Numbers:
+    """A prior's parameter in float64: one number, or an array of `shape`."""
+    number = condition(name, value, support)
     if number.shape not in ((), shape):
         wanted = f"one number or {shape[0]}" if shape else "one number"
         raise UsageError(
             f"{name} has shape {number.shape}, but must be {wanted}. For many priors, use jax.vmap."
         )
-    if not is_traced(number) and not np.all(inside := support.holds(number)):
-        raise UsageError(f"{name} is {number[~inside][0]:g}, but must be {support.description}.")
-    return number
+    # A copy, so that the caller's array cannot change the prior later.
+    return number.copy()
 
 
 def if_proper(formula: Callable[..., Numbers], *weights: Numbers) -> Array:

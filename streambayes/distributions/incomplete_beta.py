@@ -1,0 +1,83 @@
+"""Tails, quantiles and shortest intervals of Beta(a, b), on the host.
+
+Points travel with their distance from 1, or as logits, so that both ends keep their digits.
+"""
+
+import numpy as np
+
+from streambayes.distributions.arrays import Numbers
+from streambayes.distributions.roots import invert, probit, widen
+
+_LARGE = 300
+"""Once both parameters pass this, SciPy's inverse is slower than a search from a good start."""
+
+
+def beta_tails(a: Numbers, b: Numbers, x: Numbers, rest: Numbers) -> tuple[Numbers, Numbers]:
+    """The tails at x, where rest = 1 − x and the smaller of the two is exact."""
+    from scipy.special import betainc, betaincc
+
+    flip = x > rest
+    a, b, x = np.where(flip, b, a), np.where(flip, a, b), np.maximum(np.minimum(x, rest), 0)
+    near = betainc(a, b, x)
+    far = 1 - near
+    small = far < 0.002
+    far[small] = betaincc(a[small], b[small], x[small])
+    return np.where(flip, far, near), np.where(flip, near, far)
+
+
+def beta_quantile(a: Numbers, b: Numbers, below: Numbers, above: Numbers) -> Numbers:
+    from scipy.special import betaincinv, expit, logit
+
+    # Cornish and Fisher's expansion, from the first cumulants of the logit.
+    z, p, q = probit(below, above), 1 / a, 1 / b
+    sd = np.sqrt(p * (1 + p / 2) + q * (1 + q / 2))
+    skew, kurtosis = (q * q - p * p) / sd**3, 2 * (p**3 + q**3) / sd**4
+    bend = skew * (z * z - 1) / 6 + z * (kurtosis * (z * z - 3) / 24 - skew**2 * (z * z - 2.5) / 18)
+    centre = np.log(a / b) + (q - p) * (0.5 + (p + q) / 12)
+    y = centre + sd * (z + bend)
+
+    # SciPy's inverse is only a start, for it is far off at some lopsided parameters.
+    few = np.minimum(a, b) < _LARGE
+    left, right = few & (z <= 0), few & (z > 0)
+    y[left] = logit(betaincinv(a[left], b[left], below[left]))
+    y[right] = -logit(betaincinv(b[right], a[right], above[right]))
+    y = np.where(np.isnan(y), centre, np.clip(y, -700, 700))
+
+    inner = np.flatnonzero(np.isfinite(z))
+
+    def tails(y: Numbers, rows: Numbers) -> tuple[Numbers, Numbers]:
+        return beta_tails(a[inner[rows]], b[inner[rows]], expit(y), expit(-y))
+
+    z[inner] = invert(tails, below[inner], above[inner], y[inner], sd[inner])
+    return expit(z)
+
+
+def beta_shortest(a: Numbers, b: Numbers, level: Numbers) -> Numbers:
+    ends = np.stack([np.zeros_like(a), np.ones_like(a)])
+    hill, flat = (a > 1) & (b > 1), (a == 1) & (b == 1)
+    ends[:, hill] = _level_set(a[hill], b[hill], level[hill])
+    ends[:, flat] = (1 - level[flat]) / 2, (1 + level[flat]) / 2
+    # Any other density peaks at the end of the smaller parameter, and the interval starts there.
+    left, right = ~hill & ~flat & (a <= b), ~hill & (a > b)
+    ends[1, left] = beta_quantile(a[left], b[left], level[left], 1 - level[left])
+    ends[0, right] = beta_quantile(a[right], b[right], 1 - level[right], level[right])
+    return ends
+
+
+def _level_set(a: Numbers, b: Numbers, level: Numbers) -> tuple[Numbers, Numbers]:
+    """Two points of equal density have a closed form, given the gap between their logits."""
+
+    def ends(width: Numbers, a: Numbers, b: Numbers) -> tuple[Numbers, ...]:
+        # rise = log(upper / lower) and fall = log((1 − lower) / (1 − upper)).
+        share = width / ((a - 1) + (b - 1))
+        rise, fall, whole = share * (b - 1), share * (a - 1), np.expm1(-width)
+        upper, past_lower = np.expm1(-fall) / whole, np.expm1(-rise) / whole
+        return upper * np.exp(-rise), past_lower, upper, past_lower * np.exp(-fall)
+
+    def outside(width: Numbers, rows: Numbers) -> Numbers:
+        these = a[rows], b[rows]
+        lower, past_lower, upper, past_upper = ends(width, *these)
+        return beta_tails(*these, lower, past_lower)[0] + beta_tails(*these, upper, past_upper)[1]
+
+    lower, _, upper, _ = ends(widen(outside, level, np.sqrt(1 / (a - 1) + 1 / (b - 1))), a, b)
+    return lower, upper

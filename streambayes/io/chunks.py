@@ -1,0 +1,110 @@
+"""What a reader gives: a batch of rows, and where in the input each came from."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pyarrow as pa
+
+from streambayes.errors import DataError
+from streambayes.io.arrays import Positions
+from streambayes.io.limits import MIB
+
+FEWEST_ROWS = 1 << 16
+MOST_ROWS = 1 << 18
+USUAL_BYTES = 32 * MIB
+
+
+@dataclass(frozen=True)
+class BrokenRow:
+    """A row that could not be split into columns. The problem is worded to follow "the row"."""
+
+    row: int
+    text: str
+    problem: str
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """`progress` is the fraction of all input done, or None where its size is not known.
+
+    `rows` is the number of the batch's first row, or of each where some lie between them.
+    `lines` holds each row as it was written, where the batch's columns are only a part of it.
+    """
+
+    source: str
+    batch: pa.RecordBatch
+    broken: list[BrokenRow] = field(default_factory=list)
+    progress: float | None = None
+    rows: int | Positions = 1
+    lines: pa.Array | None = None
+
+    def row_numbers(self, positions: Positions) -> Positions:
+        """The rows at these positions in the batch, as a user would find them in the file.
+
+        In CSV that is the row in a spreadsheet, where title rows, the header and blank rows
+        count: the line number, unless a cell holds a line break. In JSON lines it is the line.
+        In Parquet and Arrow the first row is 1.
+        """
+        positions = np.asarray(positions, np.int64)
+        return positions + self.rows if isinstance(self.rows, int) else self.rows[positions]
+
+
+def split(chunk: Chunk) -> Iterator[Chunk]:
+    """The chunk in even parts of at most `MOST_ROWS`, each with the broken rows that lie in it."""
+    count = chunk.batch.num_rows
+    if count <= MOST_ROWS:
+        yield chunk
+        return
+    size = -(-count // -(-count // MOST_ROWS))
+    broken = chunk.broken
+    for start in range(0, count, size):
+        stop = start + size
+        end = chunk.row_numbers(np.array([stop]))[0] if stop < count else np.inf
+        yield replace(
+            chunk,
+            batch=chunk.batch.slice(start, size),
+            broken=[row for row in broken if row.row < end],
+            rows=chunk.rows + start if isinstance(chunk.rows, int) else chunk.rows[start:stop],
+            lines=None if chunk.lines is None else chunk.lines.slice(start, size),
+        )
+        broken = [row for row in broken if row.row >= end]
+
+
+def empty_batch(schema: pa.Schema) -> pa.RecordBatch:
+    return pa.RecordBatch.from_arrays([pa.nulls(0, each.type) for each in schema], schema=schema)
+
+
+def numbered(source: str, batches: Iterable[pa.RecordBatch], total: int | None) -> Iterator[Chunk]:
+    """Chunks of a typed file that holds `total` rows, if that is known."""
+    done = 0
+    for batch in _gather(batches):
+        first, done = done + 1, done + batch.num_rows
+        yield Chunk(source, batch, progress=min(done / total, 1) if total else None, rows=first)
+    if total is not None and done != total:
+        raise DataError(f"it is damaged: it promises {total:,} rows, but holds {done:,}.")
+
+
+def _gather(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """The same rows with small batches joined, since each batch costs a call to a kernel."""
+    held: list[pa.RecordBatch] = []
+    rows = size = 0
+    for batch in batches:
+        if held and (batch.num_rows >= FEWEST_ROWS or batch.schema != held[0].schema):
+            yield from _join(held)
+            held, rows, size = [], 0, 0
+        held.append(batch)
+        rows += batch.num_rows
+        size += batch.get_total_buffer_size()
+        if rows >= FEWEST_ROWS or size >= USUAL_BYTES or len(held) >= 4096:
+            yield from _join(held)
+            held, rows, size = [], 0, 0
+    yield from _join(held)
+
+
+def _join(batches: list[pa.RecordBatch]) -> list[pa.RecordBatch]:
+    try:
+        return [pa.concat_batches(batches)] if len(batches) > 1 else batches
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        # Dictionaries that hold nulls, or that outgrow their index type, cannot be joined.
+        return batches

@@ -1,0 +1,1 @@
+"""A module for each format, whose `read(content, request)` gives its chunks."""

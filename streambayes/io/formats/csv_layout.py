@@ -1,0 +1,206 @@
+"""How a CSV file is laid out: its delimiter, where its header is, and how it writes numbers."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+from streambayes.errors import DataError, LimitError, UsageError
+from streambayes.io import limits
+from streambayes.io.formats.text import has_bad_bytes, legible
+from streambayes.io.notation import Mark, marks_shown
+from streambayes.io.options import Request
+
+LINE = re.compile(r"[^\r\n]*+(?:\r\n?|\n)")
+_DELIMITERS = ",;\t|"
+_SAMPLE_ROWS = 1000
+_SAMPLE_CHARACTERS = 1 << 17
+_TITLE_ROWS = 50
+_is_numeral = re.compile(r"\s*[-+]?[.,]?\d[\d.,]*(?:[eE][-+]?\d+)?\s*").fullmatch
+
+
+@dataclass(frozen=True)
+class Layout:
+    """`spare` counts the empty fields that end each row but have no name in the header.
+
+    A file is `padded` if its header is: spaces around cells are then layout, and not text.
+    Its data begin at offset `start` of the first block, with row `first_row`.
+    """
+
+    delimiter: str
+    names: list[str]
+    spare: int
+    padded: bool
+    start: int
+    first_row: int
+    marks: list[Mark]
+
+    @property
+    def width(self) -> int:
+        return len(self.names) + self.spare
+
+
+@dataclass(frozen=True)
+class _Row:
+    cells: list[str]
+    number: int
+    start: int
+    end: int
+
+    @property
+    def filled(self) -> int:
+        return sum(1 for cell in self.cells if cell.strip())
+
+    @property
+    def has_numbers(self) -> bool:
+        return any(map(_is_numeral, self.cells))
+
+
+def find_layout(text: str, skipped: int, request: Request) -> Layout | None:
+    """The layout shown by a file's first block, which follows `skipped` lines. None if blank."""
+    options = request.options
+    start, delimiters = 0, options.delimiter or _DELIMITERS
+    if declared := re.match(r'"?sep=([\t !#-~])"?[,;\t]*(?:\r\n?|\n)', text, re.IGNORECASE):
+        start, skipped, delimiters = declared.end(), skipped + 1, options.delimiter or declared[1]
+    samples = {delimiter: _sample(text, start, skipped, delimiter) for delimiter in delimiters}
+    if not all(samples.values()):
+        if re.search(r'[^\s,;|"]', text[start:]):
+            raise DataError("it has no header: its first row is too long, or is not text.")
+        return None
+    errors = []
+    for delimiter in sorted(samples, key=lambda d: _regularity(samples[d]), reverse=True):
+        rows = samples[delimiter]
+        try:
+            header = _find_header(rows, request)
+        except UsageError as error:
+            errors.append(error)
+            continue
+        if len(header.cells) == 1 and len(delimiters) > 1:
+            # One column shows no delimiter, so a comma is a field too many unless it is the mark.
+            delimiter = ";" if options.decimal == "," else ","
+        body = [row for row in rows if row.number > header.number]
+        return _layout(text, delimiter, header, body)
+    if "\0" in text[:4096]:
+        raise DataError("it is not text, Parquet or Arrow. If it is text, name its --encoding.")
+    raise errors[0]
+
+
+def _sample(text: str, start: int, skipped: int, delimiter: str) -> list[_Row]:
+    """The first rows that are not blank."""
+    end = start
+
+    def lines() -> Iterator[str]:
+        nonlocal end
+        for line in LINE.finditer(text, start):
+            end = line.end()
+            yield line[0]
+
+    reader = csv.reader(lines(), delimiter=delimiter, skipinitialspace=delimiter != " ")
+    rows: list[_Row] = []
+    number = skipped
+    while len(rows) < _SAMPLE_ROWS and (len(rows) < _TITLE_ROWS or end < _SAMPLE_CHARACTERS):
+        begin, number = end, number + 1
+        try:
+            row = _Row(next(reader), number, begin, end)
+        except StopIteration:
+            break
+        except csv.Error:
+            # The csv module takes no long field. Above the header that would lose a row unseen.
+            if rows:
+                continue
+            break
+        if "".join(row.cells).strip():
+            rows.append(row)
+    return rows
+
+
+def _usual_width(rows: list[_Row]) -> int:
+    counts = Counter(len(row.cells) for row in rows)
+    # Title rows may outnumber the rows of a short table, but never its cells.
+    return max(counts, key=lambda width: (counts[width] > 1) * counts[width] * width)
+
+
+def _regularity(rows: list[_Row]) -> tuple[bool, int, int]:
+    width = _usual_width(rows)
+    return width > 1, sum(len(row.cells) == width for row in rows), width
+
+
+def _find_header(rows: list[_Row], request: Request) -> _Row:
+    """The row that names the columns wanted. The first to span the table is the likeliest."""
+    top = rows[:1] if request.options.skip is not None else rows
+    width = _usual_width(top)
+    most = max(row.filled for row in top[: 4 * _TITLE_ROWS] + top[-1:] if len(row.cells) <= width)
+    place = next(i for i, row in enumerate(top) if _spans(row, most))
+    if len(top[place].cells) > limits.COLUMNS:
+        raise LimitError(f"it has more than the limit of {limits.COLUMNS:,} columns.")
+    try:
+        request.needed(_names(top[place]))
+    except UsageError as error:
+        failure = error
+    else:
+        return top[place]
+    # Further down, a name could be a value in a row of data, so the row must look like a header.
+    below = (
+        row
+        for i, row in islice(enumerate(top), place + 1, _TITLE_ROWS)
+        if not row.has_numbers and any(later.has_numbers for later in top[i + 1 : i + 3])
+    )
+    for row in (*top[: min(place, _TITLE_ROWS)], *below):
+        try:
+            if request.needed(_names(row)):
+                return row
+        except UsageError:
+            continue
+    raise UsageError(f"{failure}{_advice(top[place])}")
+
+
+def _spans(row: _Row, most: int) -> bool:
+    # R and pandas leave the name of their index column blank.
+    unnamed_index = not row.cells[0].strip() and row.filled == len(row.cells) - 1
+    return 2 * (row.filled + unnamed_index) > most
+
+
+def _advice(header: _Row) -> str:
+    if has_bad_bytes("".join(header.cells)):
+        return " The header is not UTF-8: name the file's encoding with --encoding, such as cp1252."
+    if header.number > 1:
+        return f" Row {header.number} was taken for the header; --skip says how many lie above it."
+    if header.has_numbers:
+        return " The first row must name the columns; --skip passes over lines above it."
+    return " If there are more columns, give --delimiter." if len(header.cells) == 1 else ""
+
+
+def _names(header: _Row) -> list[str]:
+    return [legible(cell.strip()) for cell in header.cells]
+
+
+def _layout(text: str, delimiter: str, header: _Row, body: list[_Row]) -> Layout:
+    names, spare = _names(header), 0
+    width = _usual_width(body) if body else len(names)
+    table = [row.cells for row in body if len(row.cells) == width]
+    if width < len(names) and not any(names[width:]):
+        names = names[:width]
+    elif not any(cell.strip() for cells in table for cell in cells[len(names) :]):
+        spare = max(width - len(names), 0)
+    written = text[header.start : header.end].rstrip("\r\n").split(delimiter)
+    padded = 2 * sum(cell != cell.strip() != "" for cell in written) >= len(written)
+    marks = _marks([*zip(*table, strict=True)][: len(names)], len(names), delimiter)
+    return Layout(delimiter, names, spare, padded, header.end, header.number + 1, marks)
+
+
+def _marks(columns: list[tuple[str, ...]], count: int, delimiter: str) -> list[Mark]:
+    """Each column's decimal mark: the one it shows, or else the one that all the others show."""
+    shown = [marks_shown(set(column)) for column in columns]
+    shown += [set()] * (count - len(shown))
+    shared = set[Mark]().union(*shown)
+    if delimiter == ",":
+        # Here a quoted "1,5" is as likely a list as a number, and says nothing of other columns.
+        shared.discard(",")
+    # A semicolon is what spreadsheets write where the comma is the decimal mark.
+    unknown: Mark = "either" if delimiter == ";" or "," in shared else "unstated"
+    return [
+        next(iter(marks)) if len(marks := own or shared) == 1 else "either" if own else unknown
+        for own in shown
+    ]

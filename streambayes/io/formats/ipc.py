@@ -1,0 +1,43 @@
+"""Arrow IPC: the file format, and any number of streams end to end."""
+
+import io
+from collections.abc import Iterator
+
+import pyarrow as pa
+
+from streambayes.io.chunks import Chunk, empty_batch, numbered
+from streambayes.io.containers import Content
+from streambayes.io.formats.ipc_messages import CheckedStream, check_file
+from streambayes.io.options import Request
+
+
+def read(content: Content, request: Request) -> Iterator[Chunk]:
+    if not content.head.startswith(b"ARROW1"):
+        yield from numbered(content.name, _streams(content.stream, request), None)
+        return
+    with content.random_access() as file:
+        total = check_file(file)
+        places = request.places(pa.ipc.open_file(file).schema.names)
+        reader = pa.ipc.open_file(file, options=pa.ipc.IpcReadOptions(included_fields=places))
+        batches = map(reader.get_batch, range(reader.num_record_batches))
+        yield from numbered(content.name, _checked(batches, reader.schema), total)
+
+
+def _streams(stream: io.BufferedReader, request: Request) -> Iterator[pa.RecordBatch]:
+    while stream.peek(1):
+        reader = pa.ipc.open_stream(pa.PythonFile(CheckedStream(stream), mode="r"))
+        places = request.places(reader.schema.names)
+        schema = pa.schema(map(reader.schema.field, places))
+        yield from _checked((batch.select(places) for batch in reader), schema)
+
+
+def _checked(batches: Iterator[pa.RecordBatch], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+    """The batches if they are sound, or an empty one if there are none."""
+    empty = True
+    for batch in batches:
+        # Only the full check looks at offsets and dictionary indices, which later code trusts.
+        batch.validate(full=True)
+        empty = False
+        yield batch
+    if empty:
+        yield empty_batch(schema)

@@ -1,0 +1,98 @@
+"""From paths, globs and folders to a list of files."""
+
+import glob
+import os
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path, PurePath
+from urllib.parse import unquote
+
+from streambayes.errors import UsageError
+
+_NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+_NOT_DATA = re.compile(
+    r"[._].*|~\$.*|.*\.(md|pdf|crc)|.*_\$folder\$|(readme|licen[cs]e)(\.txt)?|thumbs\.db",
+    re.IGNORECASE,
+)
+
+
+def is_data(name: str) -> bool:
+    """Whether an entry of a folder or an archive is data, and not a marker or a document."""
+    return not _NOT_DATA.fullmatch(name) or (name.startswith("_") and "=" in name)
+
+
+def expand(paths: Sequence[str]) -> list[str]:
+    """Every file that the paths stand for, in order. Standard input stays "-"."""
+    files: list[str] = []
+    for path in map(os.fspath, paths):
+        if path == "-":
+            files.append(path)
+            continue
+        if re.match(r"\w{2,}://", path):
+            raise UsageError(f"{path} is a URL. Download it first, or pipe it in and name '-'.")
+        # A file whose name holds * or [ is meant as it stands.
+        entries = [path] if os.path.lexists(path) else _matches(path)
+        if not entries:
+            raise UsageError(_absent(path))
+        found = [file for entry in entries for file in _files(entry, ())]
+        if not found:
+            raise UsageError(f"There are no data files in {path}.")
+        files += dict.fromkeys(found)
+    if not files:
+        raise UsageError("There is no input. Name a file, a folder, or '-' for standard input.")
+    return files
+
+
+def _matches(pattern: str) -> list[str]:
+    pattern = os.path.expanduser(pattern)  # noqa: PTH111
+    named = set(PurePath(pattern).parts)
+    # Path.glob takes no absolute pattern.
+    found = sorted(glob.glob(pattern, recursive=True))  # noqa: PTH207
+    return [
+        str(PurePath(match))
+        for match in found
+        if all(
+            part in named or not part.startswith("_") or is_data(part)
+            for part in PurePath(match).parts[:-1]
+        )
+        and (is_data(PurePath(match).name) or not PurePath(pattern).name.startswith("*"))
+    ]
+
+
+def _files(path: str, above: tuple[Path, ...]) -> Iterator[str]:
+    folder = Path(path)
+    if not folder.is_dir():
+        yield path
+    elif (real := folder.resolve()) not in above:
+        if (folder / "_delta_log").is_dir():
+            raise UsageError(
+                f"{path} is a Delta table, whose files include deleted rows. Export it first."
+            )
+        for entry in sorted(folder.iterdir()):
+            if is_data(entry.name):
+                yield from _files(str(entry), (*above, real))
+
+
+def _absent(path: str) -> str:
+    import difflib
+
+    if re.search(r"[*?[]", path):
+        return f"No file matches {path}."
+    folder = Path(path).parent
+    names = [entry.name for entry in folder.iterdir()] if folder.is_dir() else []
+    near = difflib.get_close_matches(Path(path).name, names, n=1)
+    return f"There is no file {path}." + (f" Did you mean {folder / near[0]}?" if near else "")
+
+
+def partitions(path: str) -> dict[str, str | None]:
+    """The Hive partitions in a path.
+
+    >>> partitions("logs/city=New%20York/day=__HIVE_DEFAULT_PARTITION__/part-0.parquet")
+    {'city': 'New York', 'day': None}
+    """
+    pairs = (part.partition("=") for part in PurePath(path).parts[:-1])
+    return {
+        unquote(name): None if value == _NULL_PARTITION else unquote(value)
+        for name, equals, value in pairs
+        if name and equals
+    }

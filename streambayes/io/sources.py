@@ -1,0 +1,163 @@
+"""From paths to chunks of rows, whatever the format."""
+
+import importlib
+import os
+import re
+import stat
+import sys
+import zlib
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing, contextmanager, nullcontext
+from dataclasses import replace
+from pathlib import Path
+
+import pyarrow as pa
+
+from streambayes.errors import DataError, StreambayesError
+from streambayes.io.arrays import text_scalar
+from streambayes.io.chunks import BrokenRow, Chunk, split
+from streambayes.io.containers import Content, contents
+from streambayes.io.notation import Notation
+from streambayes.io.options import ReadOptions, Request, format_of
+from streambayes.io.paths import expand, partitions
+
+__all__ = ["BrokenRow", "Chunk", "ReadOptions", "read"]
+
+_MAGIC = {"parquet": rb"PAR[1E][\x00-\x08\x15]", "arrow": rb"ARROW1\x00|\xff\xff\xff\xff"}
+_FOREIGN = {
+    "an old Excel workbook. Save it as CSV": rb"\xd0\xcf\x11\xe0",
+    "compressed with xz. Unpack it, or pipe it in": rb"\xfd7zXZ",
+    "a tar archive. Unpack it first": rb"(?s).{257}ustar[\x00 ]",
+    "a SQLite database. Export the table first": rb"SQLite format 3\x00",
+    "an Avro file. Convert it to Parquet": rb"Obj\x01",
+}
+_READERS = {"parquet": "parquet", "arrow": "ipc", "csv": "csv", "tsv": "csv", "jsonl": "jsonl"}
+_DEFAULTS = ReadOptions()
+
+
+def read(
+    paths: Sequence[str],
+    columns: Callable[[Sequence[str]], list[str]],
+    options: ReadOptions = _DEFAULTS,
+    *,
+    whole_rows: bool = False,
+    dictionary: Sequence[str] = (),
+) -> Generator[Chunk, None, None]:
+    """The rows of files, globs, folders and standard input ("-"), in order.
+
+    `columns` picks the columns to read from those a source has, or raises UsageError.
+    `whole_rows` keeps all of each row, to be set aside if it is rejected. `dictionary` names the
+    key columns: Parquet may give them dictionary-encoded, and JSON keeps their numbers as written.
+    A source with columns but no rows gives one empty chunk, and one with neither gives none.
+    """
+    try:
+        files = expand(paths)
+        sizes = [_size(file) for file in files]
+    except OSError as error:
+        raise DataError(f"{error.filename}: {error.strerror}.") from None
+    total = None if None in sizes else sum(size or 0 for size in sizes)
+    done, empty = 0.0, True
+    for file, size in zip(files, sizes, strict=True):
+        request = Request(columns, options, whole_rows, dictionary, ())
+        with closing(_read_file(file, size, request)) as chunks:
+            for chunk in chunks:
+                progress = (done + (chunk.progress or 0) * (size or 0)) / total if total else None
+                yield from split(replace(chunk, progress=progress))
+                empty = False
+        done += size or 0
+    if empty:
+        named = ", ".join("standard input" if path == "-" else str(path) for path in paths)
+        raise DataError(f"{named}: it is empty, without even a header.")
+
+
+def _size(file: str) -> int | None:
+    """None for a pipe."""
+    if file == "-":
+        return None
+    status = Path(file).stat()
+    return status.st_size if stat.S_ISREG(status.st_mode) else None
+
+
+def _read_file(file: str, size: int | None, request: Request) -> Generator[Chunk, None, None]:
+    # The innermost name comes last, and an error is laid at its door.
+    names = ["standard input" if file == "-" else file]
+    with (
+        _naming(names),
+        nullcontext(sys.stdin.buffer) if file == "-" else Path(file).open("rb") as raw,
+    ):
+        for content in contents(names[0], file, raw, None if size is None else file):
+            names.append(content.name)
+            constants = partitions(file) | partitions(content.inner_name)
+            for chunk in _read_content(content, replace(request, partitions=list(constants))):
+                progress = chunk.progress
+                if size and (progress is None or content.path is None):
+                    progress = min(raw.tell() / size, 1)
+                batch = _complete(chunk.batch, constants, request)
+                yield replace(chunk, batch=batch, progress=progress)
+            names.pop()
+
+
+def _read_content(content: Content, request: Request) -> Iterator[Chunk]:
+    if not content.head:
+        if format_of(content.inner_name) in _MAGIC:
+            raise DataError("it is empty. Its writer may have failed, or may not have finished.")
+        return iter(())
+    name = request.options.format or _recognise(content)
+    if request.options.format == "tsv" and request.options.delimiter is None:
+        request = replace(request, options=replace(request.options, delimiter="\t"))
+    reader = importlib.import_module(f"streambayes.io.formats.{_READERS[name]}")
+    chunks: Iterator[Chunk] = reader.read(content, request)
+    return chunks
+
+
+def _recognise(content: Content) -> str:
+    for name, magic in _MAGIC.items():
+        if re.match(magic, content.head):
+            return name
+    for what, magic in _FOREIGN.items():
+        if re.match(magic, content.head):
+            raise DataError(f"it is {what}.")
+    looks_like_json = re.match(rb'(\xef\xbb\xbf)?[\s\[]*\{\s*["}]', content.head)
+    return format_of(content.inner_name) or ("jsonl" if looks_like_json else "csv")
+
+
+def _complete(
+    batch: pa.RecordBatch, constants: dict[str, str | None], request: Request
+) -> pa.RecordBatch:
+    """The batch with the columns that its path gives, and the user's notation on every column."""
+    names = batch.schema.names
+    absent = [name for name in constants if name not in names]
+    if absent:
+        needed = request.columns([*names, *absent])
+        for name in absent:
+            if request.whole_rows or name in needed:
+                column = pa.repeat(text_scalar(constants[name]), batch.num_rows)
+                batch = batch.append_column(name, column)
+    if request.options.notation() == Notation():
+        return batch
+    fields = (
+        request.options.notation(Notation.of(field).decimal).attach(field) for field in batch.schema
+    )
+    schema = pa.schema(fields)
+    return pa.RecordBatch.from_arrays(batch.columns, schema=schema)
+
+
+@contextmanager
+def _naming(names: list[str]) -> Iterator[None]:
+    """Turn whatever goes wrong in reading into an error that names the file."""
+    try:
+        yield
+    except StreambayesError as error:
+        raise type(error)(f"{names[-1]}: {error}") from None
+    except MemoryError:
+        raise DataError(f"{names[-1]}: it asks for more memory than there is.") from None
+    except Exception as error:
+        from zipfile import BadZipFile
+
+        if isinstance(error, OSError) and error.errno:
+            raise DataError(f"{names[-1]}: {os.strerror(error.errno)}.") from None
+        damage = (pa.ArrowException, OSError, EOFError, UnicodeError, BadZipFile, zlib.error)
+        if not isinstance(error, damage):
+            raise
+        cause = str(error).partition("\n")[0].rstrip(". ")
+        raise DataError(f"{names[-1]}: it is cut short or damaged ({cause}).") from None

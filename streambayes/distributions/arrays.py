@@ -68,7 +68,7 @@ def call_host(
     @jax.custom_jvp
     def call(*arrays: Array) -> Array:
         words = (lax.bitcast_convert_type(array, np.uint32) for array in arrays)
-        result = jax.ShapeDtypeStruct((*shape, 2), np.uint32)
+        result = jax.ShapeDtypeStruct((*shape, 2), np.uint32)  # type: ignore[no-untyped-call,unused-ignore]
         answer = jax.pure_callback(on_words, result, *words, vmap_method="broadcast_all")
         return lax.bitcast_convert_type(answer, np.float64)
 

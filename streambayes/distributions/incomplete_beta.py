@@ -18,6 +18,9 @@ def beta_tails(a: Numbers, b: Numbers, x: Numbers, rest: Numbers) -> tuple[Numbe
 
     flip = x > rest
     a, b, x = np.where(flip, b, a), np.where(flip, a, b), np.maximum(np.minimum(x, rest), 0)
+    # For whole parameters SciPy raises a rounded 1 − x to the power b, which at b = 10⁹ leaves
+    # seven digits. The next float up is not whole.
+    b = np.where((b > 1000) & (a < 100), np.nextafter(b, np.inf), b)
     near = betainc(a, b, x)
     far = 1 - near
     small = far < 0.002

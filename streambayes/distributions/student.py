@@ -48,7 +48,10 @@ class Student(Univariate):
     def _log_prob(self, x: Array) -> Numbers:
         # A normal density, averaged over a precision that is Gamma(df / 2, df / 2).
         z = (x - self.loc) / self.scale
-        averaged = gamma_log_moment(self.df / 2, self.df / 2, 0.5, z * z / 2)
+        # Before z² can overflow, the density has become a pure power.
+        held = jnp.clip(z, -1e150, 1e150)
+        beyond = (self.df + 1) * jnp.log(jnp.maximum(jnp.abs(z) / 1e150, 1))
+        averaged = gamma_log_moment(self.df / 2, self.df / 2, 0.5, held * held / 2) - beyond
         return averaged - LOG_TWO_PI / 2 - jnp.log(self.scale)
 
     def _sample(self, key: Array) -> Numbers:
@@ -58,7 +61,8 @@ class Student(Univariate):
         from scipy.special import stdtr
 
         z = (x - self.loc) / self.scale
-        far = stdtr(self.df, -np.abs(z))
+        held = np.minimum(np.abs(z), 1e150)
+        far = stdtr(self.df, -held) * np.maximum(np.abs(z) / 1e150, 1) ** -self.df
         return np.where(z < 0, far, 1 - far), np.where(z < 0, 1 - far, far)
 
     def _quantile(self, below: Numbers, above: Numbers) -> Numbers:

@@ -92,9 +92,12 @@ def _as_column(model: Model, part: Input, values: Any) -> Numbers:
     if part.labels == ():
         raise UsageError(f"{model.name} needs its categories outside an Engine. List them.")
     if isinstance(values, np.ma.MaskedArray):
-        values = np.where(np.ma.getmaskarray(values), None, values.data)
+        values = values.tolist()
     if part.labels and not is_traced(values) and np.asarray(values).dtype.kind in "OUT":
         values = _positions(model, part, np.asarray(values, dtype=object))
+    # NumPy would cast these without complaint, dropping an imaginary part or a unit of time.
+    if getattr(getattr(values, "dtype", None), "kind", "f") in "cmM":
+        raise DataError(f"{part.name} must hold numbers, but has the type {values.dtype}.")
     try:
         return as_numbers(values)
     except (TypeError, ValueError, OverflowError) as error:

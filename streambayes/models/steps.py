@@ -80,8 +80,8 @@ def _require_one(state: Model) -> None:
 
 
 def _equal(first: Any, second: Any) -> Numbers:
-    (mine, structure), (theirs, other_structure) = map(jax.tree.flatten, (first, second))
-    if structure != other_structure or list(map(np.shape, mine)) != list(map(np.shape, theirs)):
+    mine, theirs = jax.tree.leaves(first), jax.tree.leaves(second)
+    if len({jax.tree.structure(first), jax.tree.structure(second)}) > 1:
         return False
     xp = jnp if is_traced((mine, theirs)) else np
     return xp.all(xp.asarray([xp.array_equal(x, y) for x, y in zip(mine, theirs, strict=True)]))

@@ -1,0 +1,48 @@
+"""Synthetic events, and the GROUP BY that DuckDB and Polars run over them."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import duckdb
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import pyarrow.compute as pc
+
+BATCH_ROWS = 2**17
+
+
+@dataclass(frozen=True)
+class Workload:
+    keys: int
+    text: bool = False
+    zipf: bool = False
+
+    def __str__(self) -> str:
+        kind = "string" if self.text else "integer"
+        return f"{self.keys:,} {kind} keys, {'Zipf' if self.zipf else 'uniform'}"
+
+    def events(self, rows: int, seed: int = 0) -> pa.Table:
+        """Columns `key` and `x`. Ids are scattered over 12 digits, so none can index an array."""
+        ids = pa.array(np.random.default_rng(0).choice(10**12, self.keys, replace=False))
+        if self.text:
+            ids = pc.binary_join_element_wise("user-", ids.cast(pa.string()), "")
+        rng = np.random.default_rng(seed + 1)
+        weights = np.arange(1, self.keys + 1) ** (-1.1 if self.zipf else 0.0)
+        chosen = rng.choice(self.keys, rows, p=weights / weights.sum())
+        table = pa.table({"key": ids.take(chosen), "x": rng.normal(100, 15, rows)})
+        return pa.Table.from_batches(table.to_batches(BATCH_ROWS))
+
+
+def duckdb_group_by(events: pa.Table | Path) -> pa.Table:
+    with duckdb.connect() as connection:
+        in_memory = isinstance(events, pa.Table)
+        rows = connection.from_arrow(events) if in_memory else connection.read_parquet(str(events))
+        return rows.aggregate("key, count(x) n, avg(x) mean, var_samp(x) var").to_arrow_table()
+
+
+def polars_group_by(events: pa.Table | Path) -> pl.DataFrame:
+    in_memory = isinstance(events, pa.Table)
+    rows = pl.from_arrow(events, rechunk=False).lazy() if in_memory else pl.scan_parquet(events)
+    x = pl.col("x")
+    return rows.group_by("key").agg(n=x.count(), mean=x.mean(), var=x.var()).collect()

@@ -1,0 +1,51 @@
+"""What became of each row."""
+
+from dataclasses import dataclass
+
+from streambayes.errors import DataError
+
+
+@dataclass(frozen=True)
+class Counts:
+    """Every row that was read is in exactly one of these.
+
+    >>> print(Counts(used=1200, missing=3) + Counts(rejected=1))
+    1,204 read = 1,200 used + 3 missing + 0 filtered + 1 rejected
+    """
+
+    used: int = 0
+    missing: int = 0
+    filtered: int = 0
+    rejected: int = 0
+
+    @property
+    def read(self) -> int:
+        return sum(vars(self).values())
+
+    def __add__(self, other: "Counts") -> "Counts":
+        return Counts(**{name: count + getattr(other, name) for name, count in vars(self).items()})
+
+    def __str__(self) -> str:
+        parts = " + ".join(f"{count:,} {name}" for name, count in vars(self).items())
+        return f"{self.read:,} read = {parts}"
+
+
+@dataclass(frozen=True)
+class BadRow:
+    """A row that no model may see. `position` counts from 0 in what was passed to `update`."""
+
+    position: int
+    column: str
+    value: str
+    reason: str
+
+
+class BadRowError(DataError):
+    """The first bad row of an update that therefore changed nothing."""
+
+    def __init__(self, row: BadRow) -> None:
+        super().__init__(row)
+        self.row = row
+
+    def __str__(self) -> str:
+        return f"Row {self.row.position}, counting from 0: {self.row.reason}"

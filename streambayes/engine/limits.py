@@ -1,0 +1,14 @@
+"""How much one engine holds. The limits on files are in `streambayes.io.limits`."""
+
+KEYS = 100_000_000
+"""The default of `max_keys`."""
+
+MOST_KEYS = 500_000_000
+"""The largest `max_keys`: ids have 32 bits."""
+
+CATEGORIES = 16_384
+
+STATE_BYTES = 16 * 2**30
+"""Keys times the size of one key's summary."""
+
+SNAPSHOT_ROWS = 250_000_000

@@ -1,0 +1,47 @@
+"""The thread that runs the kernels."""
+
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+
+from streambayes.engine.table import Table, computing
+
+_QUEUED_STEPS = 4
+
+
+class TableWorker:
+    """Takes steps on a table in order, on a thread of its own, while the caller looks up keys."""
+
+    def __init__(self, table: Table) -> None:
+        self._table = table
+        self._thread = ThreadPoolExecutor(1, "streambayes-table")
+        self._queued: deque[Future[None]] = deque()
+        self._failure: BaseException | None = None
+
+    def wait(self, until: int = 0) -> None:
+        """Return when at most `until` steps are queued."""
+        while len(self._queued) > until:
+            self._queued[0].result()
+            self._queued.popleft()
+        if self._failure:
+            raise RuntimeError("An earlier update failed in its kernel.") from self._failure
+
+    def wait_for_room(self) -> None:
+        self.wait(_QUEUED_STEPS - 1)
+
+    def submit(self, step: Callable[[Table], Table]) -> None:
+        self._queued.append(self._thread.submit(self._take, step))
+
+    def table(self) -> Table:
+        """The table after all queued steps, valid until the next is submitted."""
+        self.wait()
+        return self._table
+
+    def _take(self, step: Callable[[Table], Table]) -> None:
+        if self._failure:
+            return
+        try:
+            with computing():
+                self._table = step(self._table)
+        except Exception as failure:
+            self._failure = failure

@@ -1,0 +1,90 @@
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+
+import streambayes as sb
+from streambayes.distributions.bernoulli import Bernoulli
+from streambayes.distributions.beta_binomial import BetaBinomial
+from streambayes.distributions.categorical import Categorical
+from streambayes.distributions.negative_binomial import NegativeBinomial, draw_poisson
+
+A, B = np.array([0.5, 3, 7.5, 0.4]), np.array([2, 0.7, 11, 0.6])
+TRIALS = np.array([9, 0, 60, 12])
+WEIGHTS = np.array([[1, 5, 2.5], [7, 1, 3]])
+K = np.arange(400.0)[:, None]
+
+CASES = [
+    (Bernoulli(A, B), stats.bernoulli(A / (A + B)).pmf(K)),
+    (BetaBinomial(A, B, TRIALS), stats.betabinom(TRIALS, A, B).pmf(K)),
+    (NegativeBinomial(3 * A, B), stats.nbinom(3 * A, B / (1 + B)).pmf(K)),
+    (Categorical(WEIGHTS), np.pad(WEIGHTS.T / WEIGHTS.sum(1), [(0, len(K) - 3), (0, 0)])),
+]
+every_case = pytest.mark.parametrize(
+    ("ours", "pmf"), CASES, ids=[type(ours).__name__ for ours, _ in CASES]
+)
+
+
+@every_case
+def test_everything_follows_from_the_probabilities(ours, pmf):
+    x = np.vstack([K[:70], [[-1], [0.5], [np.inf]]])
+    mean, sd, mode, log_prob = jax.jit(lambda d: (d.mean(), d.sd(), d.mode(), d.log_prob(x)))(ours)
+    assert_allclose(np.exp(log_prob), np.pad(pmf[:70], [(0, 3), (0, 0)]), rtol=1e-11)
+    assert_allclose(mean, (K * pmf).sum(0), rtol=1e-12)
+    assert_allclose(sd, np.sqrt(((K - (K * pmf).sum(0)) ** 2 * pmf).sum(0)), rtol=1e-12)
+    assert_allclose(mode, pmf.argmax(0))
+
+    assert_allclose(ours.cdf(K[:70] + 0.5), pmf.cumsum(0)[:70], rtol=1e-11)
+    assert_allclose(ours.sf(K[:70] - 1), pmf[::-1].cumsum(0)[::-1][:70], rtol=1e-11)
+    assert (ours.cdf(-np.inf) == 0).all()
+    assert (ours.cdf(np.inf) == 1).all()
+    for p in (0, 0.025, 0.47, 0.975):
+        assert_allclose(ours.quantile(p), (pmf.cumsum(0) < p).sum(0))
+
+
+@every_case
+@pytest.mark.parametrize("level", [0.3, 0.95])
+def test_the_hpd_is_the_heaviest_of_the_shortest_runs(ours, pmf, level):
+    for column, lower, upper in zip(pmf.T, *ours.hpd(level), strict=True):
+        windows = (np.convolve(column, np.ones(size), "valid") for size in range(1, 100))
+        masses = next(masses for masses in windows if masses.max() >= level)
+        assert (lower, upper - lower) == (masses.argmax(), len(column) - len(masses))
+
+
+@every_case
+def test_samples_follow_the_distribution(ours, pmf):
+    draws = np.asarray(jax.jit(lambda d: d.sample(jax.random.key(0), (4000,)))(ours))
+    shares = (draws[:, None] <= K[:70]).mean(0)
+    assert np.abs(shares - pmf.cumsum(0)[:70]).max() < 2 / np.sqrt(4000)
+
+
+def test_large_poisson_draws_have_the_right_spread_and_every_digit():
+    means = np.broadcast_to([999, 1001, 1e12], (20_000, 3))
+    draws = np.asarray(jax.jit(draw_poisson)(jax.random.key(0), means))
+    z = (draws - means) / np.sqrt(means)
+    assert_allclose([z.mean(0), z.std(0) - 1, (draws % 2).mean(0) - 0.5], 0, atol=0.025)
+
+
+def test_the_last_quantile_is_the_end_of_the_support():
+    assert BetaBinomial(1, 1e4, 500).quantile(1) == 500
+    assert NegativeBinomial(2, 1).quantile(1) == np.inf
+
+
+def test_a_quantile_that_lands_on_a_step_takes_that_step():
+    assert BetaBinomial(1, 1, 9).quantile(np.arange(1, 10) / 10).tolist() == list(range(9))
+
+
+def test_a_negative_binomial_from_very_many_events_is_poisson():
+    ours, k = NegativeBinomial(4e15, 1e15), np.arange(30)
+    assert_allclose(ours.sf(k), stats.poisson(4).sf(k), rtol=1e-11)
+
+
+def test_many_beta_binomials_are_summed_in_blocks():
+    trials = np.array([600_000, 5, 300_000])
+    assert_allclose(BetaBinomial(1, 1, trials).cdf(3), 4 / (trials + 1), rtol=1e-9)
+
+
+def test_too_many_trials_to_sum_are_refused():
+    with pytest.raises(sb.LimitError, match="at most 10,000,000"):
+        BetaBinomial(1, 1, 1e9).interval()

@@ -1,0 +1,37 @@
+import pytest
+
+import streambayes as sb
+from streambayes.models.catalogue import MODELS, prior_named
+
+
+def test_each_name_gives_the_model_of_that_name_in_any_letter_case():
+    assert " ".join(MODELS) == "bernoulli binomial poisson exponential categorical normal lognormal"
+    for name, entry in MODELS.items():
+        assert prior_named(f" {name.upper()}").name == name
+        assert entry.example.startswith(f"--model {name} ")
+
+
+def test_options_and_prior_reach_the_model():
+    prior = prior_named("normal", {"Mean": 3, "sd": 4}, noise_sd=2)
+    assert (type(prior), prior.noise_sd, prior.mean, prior.sd) == (sb.NormalKnownVariance, 2, 3, 4)
+    prior = prior_named("categorical", {"concentration": 0.5}, categories=["x", "y"])
+    assert (prior.categories, prior.concentration) == (("x", "y"), 0.5)
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "message"),
+    [
+        ("poison", {}, "Did you mean 'poisson'"),
+        ("poisson", {"prior": {"shap": 1}}, "Did you mean 'shape'"),
+        ("poisson", {"prior": {"summary": 1}}, "The choices: 'shape', 'rate'.$"),
+        ("categorical", {"prior": {"listed": 1}}, "The choices: 'concentration'.$"),
+        ("normal", {"prior": {"sd": 1}}, "The choices: 'mean', 'kappa', 'variance', 'df'.$"),
+        ("normal", {"prior": {"df": 1}, "noise_sd": 1}, "normal --noise-sd .* 'mean', 'sd'.$"),
+        ("bernoulli", {"prior": {"a": 1, "A": 2}}, "gives a twice"),
+        ("lognormal", {"noise_sd": 1}, "takes no --noise-sd. It is for --model normal"),
+        ("normal", {"categories": ["a", "b"]}, "It is for --model categorical"),
+    ],
+)
+def test_a_wrong_request_says_what_would_be_right(name, arguments, message):
+    with pytest.raises(sb.UsageError, match=message):
+        prior_named(name, **arguments)

@@ -31,9 +31,10 @@ from streambayes import *
 import streambayes.testing
 from streambayes.distributions.beta import Beta
 from streambayes.distributions.student import Student
-from streambayes.models.catalogue import MODELS, prior_named
+from streambayes.models.catalogue import entries, prior_named
 
-for name in MODELS:
+entries()
+for name in "bernoulli binomial poisson exponential categorical normal lognormal".split():
     prior_named(name)
 NormalKnownVariance(noise_sd=1)
 assert "scipy.special" not in sys.modules

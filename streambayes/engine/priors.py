@@ -34,7 +34,7 @@ def checked_prior(
 
 
 def _check_step(model: Model) -> None:
-    event = [jax.ShapeDtypeStruct((), np.float64) for _ in model.inputs]
+    event = [jax.ShapeDtypeStruct(part.shape, np.float64) for part in model.inputs]
     with computing():
         after = jax.eval_shape(type(model).observe, model, *event)
     before, after = Layout.of(model.summary), Layout.of(after)

@@ -15,35 +15,35 @@ from streambayes.models.model import Model
 
 
 def columns_of(model: Model, batch: Any, named: Mapping[str, Any]) -> list[Numbers]:
-    """Vectors of one length, in NumPy unless any is traced. A single number serves every row."""
+    """Arrays of one length, in NumPy unless any is traced. A single event serves every row."""
     given = _by_name(model, batch, named)
     columns = []
     for part in model.inputs:
         if part.name not in given and part.default is None:
             raise UsageError(f"{model.name} needs {part.name}: pass {part.name}=... to update.")
         column = _as_column(model, part, given.get(part.name, part.default))
-        if column.ndim > 1:
-            raise UsageError(
-                f"{part.name} has shape {column.shape}, but a batch has one axis. "
-                "For a state per row, use jax.vmap."
-            )
+        if part.shape not in (column.shape, column.shape[1:]):
+            raise _misshapen(part, column.shape)
         columns.append(column)
-    lengths = {part.name: len(c) for part, c in zip(model.inputs, columns, strict=True) if c.ndim}
+    pairs = list(zip(model.inputs, columns, strict=True))
+    lengths = {part.name: len(column) for part, column in pairs if column.shape != part.shape}
     if len(set(lengths.values())) > 1:
         listed = ", ".join(f"{name} has {length:,}" for name, length in lengths.items())
         raise UsageError(f"The inputs must have one length, but {listed}.")
     xp = jnp if is_traced(columns) else np
-    return [xp.broadcast_to(column, max(lengths.values(), default=1)) for column in columns]
+    length = max(lengths.values(), default=1)
+    return [xp.broadcast_to(column, (length, *part.shape)) for part, column in pairs]
 
 
 def present(columns: Sequence[Numbers]) -> Numbers:
     """The rows in which no input is NaN."""
-    return functools.reduce(operator.and_, (column == column for column in columns))
+    return functools.reduce(operator.and_, (_by_row(column == column) for column in columns))
 
 
 def valid(model: Model, columns: Sequence[Numbers]) -> Numbers:
     """The rows that the model can observe."""
-    checks = [part.support.holds(c) for part, c in zip(model.inputs, columns, strict=True)]
+    pairs = zip(model.inputs, columns, strict=True)
+    checks = [_by_row(part.support.holds(column)) for part, column in pairs]
     return functools.reduce(operator.and_, checks + [rule.holds(*columns) for rule in model.rules])
 
 
@@ -55,12 +55,28 @@ def refuse_invalid(model: Model, columns: Sequence[Numbers]) -> None:
         return
     row = int(bad.argmax())
     event = [column[row] for column in columns]
-    told = [f"{part.name} is {x:.16g}" for part, x in zip(model.inputs, event, strict=True)]
+    told = [f"{part.name} is {_spelled(x)}" for part, x in zip(model.inputs, event, strict=True)]
     for part, x, what in zip(model.inputs, event, told, strict=True):
-        if not part.support.holds(x):
+        if not np.all(part.support.holds(x)):
             raise _refusal(model, row, what, part.support.description, part.advice)
     broken = next(rule for rule in model.rules if not rule.holds(*event))
     raise _refusal(model, row, " and ".join(told), broken.description)
+
+
+def _by_row(flags: Numbers) -> Numbers:
+    return flags.all(axis=1) if flags.ndim > 1 else flags
+
+
+def _spelled(x: Numbers) -> str:
+    return f"[{', '.join(map(_spelled, x))}]" if np.ndim(x) else f"{x:.16g}"
+
+
+def _misshapen(part: Input, shape: tuple[int, ...]) -> UsageError:
+    if part.entries is None:
+        wanted = "a batch has one axis. For a state per row, use jax.vmap"
+    else:
+        wanted = f"must be (events, {len(part.entries)}), for {', '.join(part.entries)}"
+    return UsageError(f"{part.name} has shape {shape}, but {wanted}.")
 
 
 def _refusal(model: Model, row: int, what: str, wanted: str, advice: str = "") -> DataError:

@@ -12,6 +12,7 @@ from streambayes.distributions.arrays import Numbers, in_float64
 from streambayes.distributions.bernoulli import Bernoulli
 from streambayes.distributions.special import sequence_peak
 from streambayes.models.chance import Chance
+from streambayes.models.entry import Entry
 from streambayes.models.inputs import BINARY, Input
 from streambayes.precision import as_float64
 from streambayes.pytree import Pytree
@@ -70,3 +71,15 @@ class BetaBernoulli(Chance):
 
     def _peak(self) -> Array:
         return sequence_peak(jnp.stack([self.summary.successes, self.summary.failures]))
+
+
+ENTRY = Entry(
+    (BetaBernoulli,),
+    group="Chances",
+    about="The chance that an event succeeds.",
+    use_when="Each row is a yes or a no: a click, a conversion, a late flight.",
+    parameters="p, the chance of a 1.",
+    prior="a=1,b=1: Beta(a, b), as if a successes and b failures had been seen. The default is "
+    "uniform.",
+    example='--model bernoulli --value "arr_delay > 15" --by origin',
+)

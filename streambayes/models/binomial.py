@@ -11,6 +11,7 @@ from streambayes.distributions import beta_binomial
 from streambayes.distributions.arrays import Numbers, in_float64
 from streambayes.distributions.special import binomial_peak, pooling_loss
 from streambayes.models.chance import Chance
+from streambayes.models.entry import Entry
 from streambayes.models.inputs import COUNT, Input, Rule
 from streambayes.models.priors import condition
 from streambayes.precision import as_float64
@@ -86,3 +87,15 @@ class BetaBinomial(Chance):
 
     def _peak(self) -> Numbers:
         return self.summary.peak
+
+
+ENTRY = Entry(
+    (BetaBinomial,),
+    group="Chances",
+    about="The chance that a trial succeeds, from rows that count many trials.",
+    use_when="Each row has a number of successes and, in --trials, a number of tries.",
+    parameters="p, the chance of success in one trial.",
+    prior="a=1,b=1: Beta(a, b), as if a successes and b failures had been seen. The default is "
+    "uniform.",
+    example="--model binomial --value clicks --trials impressions --by headline",
+)

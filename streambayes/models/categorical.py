@@ -15,6 +15,7 @@ from streambayes.distributions.categorical import Categorical
 from streambayes.distributions.dirichlet import Dirichlet
 from streambayes.distributions.special import dirichlet_occam, sequence_peak
 from streambayes.errors import UsageError
+from streambayes.models.entry import Entry
 from streambayes.models.inputs import COUNT, NON_NEGATIVE, Input, Support
 from streambayes.models.model import Marginals, Model
 from streambayes.models.priors import if_proper, parameter
@@ -135,3 +136,16 @@ def _checked(categories: Any) -> tuple[str, ...]:
     if times > 1:
         raise UsageError(f"categories has {label!r} {times} times. List each once.")
     return tuple(map(str, labels))
+
+
+ENTRY = Entry(
+    (DirichletCategorical,),
+    group="Chances",
+    about="The share of each category.",
+    use_when="Each row is one label of several: a status, a country, a destination.",
+    parameters="Each category's share, under the category's name.",
+    prior="concentration=1: Dirichlet, as if each category had been seen so many times. The "
+    "default is uniform. The categories are those of --categories, or else those seen on any "
+    "key; the evidence needs the list.",
+    example="--model categorical --value origin --categories EWR,JFK,LGA --by carrier",
+)

@@ -11,6 +11,7 @@ from streambayes.distributions.arrays import Numbers, in_float64
 from streambayes.distributions.gamma import Gamma
 from streambayes.distributions.lomax import Lomax
 from streambayes.distributions.special import gamma_log_moment
+from streambayes.models.entry import Entry
 from streambayes.models.inputs import NON_NEGATIVE, Input
 from streambayes.models.moments import carry
 from streambayes.models.priors import if_proper
@@ -92,3 +93,15 @@ class GammaExponential(Rate):
 
     def draw(self, key: Array, parameters: Array) -> Array:
         return jax.random.exponential(key) / as_float64(parameters)
+
+
+ENTRY = Entry(
+    (GammaExponential,),
+    group="Waits",
+    about="The rate at which things happen, from the waits between them.",
+    use_when="Each row is the time until something that is as likely at any moment.",
+    parameters="rate, which is 1 over the mean wait.",
+    prior="shape=0,rate=0: Gamma(shape, rate), as if shape waits had summed to rate. The "
+    "default is ∝ 1/rate, which suits any unit and has no evidence.",
+    example="--model exponential --value seconds_between --by queue",
+)

@@ -42,6 +42,12 @@ class Input:
     """Used when no column is given. Without one the input is required."""
     labels: tuple[str, ...] | None = None
     """Set for text: the model sees a label's position here. Empty if the data decide."""
+    entries: tuple[str, ...] | None = None
+    """Set for a vector: a name for each entry. The support is that of every entry."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return () if self.entries is None else (len(self.entries),)
 
 
 @dataclass(frozen=True)
@@ -49,6 +55,6 @@ class Rule:
     """A condition that ties the inputs of one event together."""
 
     holds: Callable[..., Any]
-    """Takes the inputs in their declared order. Elementwise, for NumPy and JAX arrays alike."""
+    """Takes the inputs in their declared order, in NumPy or JAX, for one event or a row each."""
     description: str
     """Completes "but binomial takes …"."""

@@ -7,6 +7,7 @@ from jax import Array
 
 from streambayes.distributions.arrays import Numbers, in_float64
 from streambayes.distributions.log_student import LogStudent
+from streambayes.models.entry import Entry
 from streambayes.models.inputs import POSITIVE, Input
 from streambayes.models.normal import NormalInverseGamma
 from streambayes.precision import as_float64
@@ -50,3 +51,15 @@ class LogNormal(NormalInverseGamma):
 
     def draw(self, key: Array, parameters: Array) -> Array:
         return jnp.exp(super().draw(key, parameters))
+
+
+ENTRY = Entry(
+    (LogNormal,),
+    group="Measurements",
+    about="The mean and variance of a measurement's logarithm.",
+    use_when="Each row is positive, with a long right tail: a latency, a price, a size.",
+    parameters="mean and variance, of the natural logarithm. exp(mean) is the median.",
+    prior="mean,kappa,variance,df: as for normal, but of the logarithm. The default is "
+    "∝ 1/variance, which suits any unit and has no evidence.",
+    example="--model lognormal --value latency --by route",
+)

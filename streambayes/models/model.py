@@ -28,6 +28,8 @@ class Model(Pytree, ABC):
     name: ClassVar[str] = "the model"
     tolerance: ClassVar[float] = 1e-9
     """How closely, in relative terms, the model keeps its laws. An approximate one says more."""
+    failures: ClassVar[tuple[str, ...]] = ()
+    """Why `report` may find no posterior. Each completes "3 keys have no estimate: …"."""
 
     def __post_init__(self) -> None:
         if self.summary is None:
@@ -58,6 +60,13 @@ class Model(Pytree, ABC):
     def log_evidence(self) -> Array:
         """The log probability of the events seen. NaN under an improper prior."""
 
+    def report(self) -> tuple[Marginals, Array, Array | int]:
+        """The marginals, the log evidence, and a place in `failures` or else -1.
+
+        A model whose posterior is costly, or can fail, overrides this to find all three at once.
+        """
+        return self.marginals(), self.log_evidence(), -1
+
     def can(self, method: str) -> bool:
         """Whether the model has one of the optional methods that follow, such as "combine"."""
         return getattr(type(self), method) is not getattr(Model, method)
@@ -70,7 +79,7 @@ class Model(Pytree, ABC):
         """The distribution of all the parameters, in the order of `marginals`."""
         raise NotImplementedError(f"{type(self).__name__} has no joint posterior.")
 
-    def predictive(self, *given: Any, **named: Any) -> Univariate:
+    def predictive(self, *given: Any, **named: Any) -> Univariate | Joint:
         """The distribution of the next event's value, given its other inputs."""
         raise NotImplementedError(f"{type(self).__name__} cannot predict.")
 

@@ -12,9 +12,11 @@ from streambayes.distributions.normal_inverse_chi_squared import NormalInverseCh
 from streambayes.distributions.special import LOG_TWO_PI, gamma_log_moment, log1p_ratio
 from streambayes.distributions.univariate import Univariate
 from streambayes.errors import UsageError
+from streambayes.models.entry import Entry
 from streambayes.models.inputs import LARGEST, NON_NEGATIVE, REAL, Support
 from streambayes.models.model import Marginals, Model
 from streambayes.models.moments import Moments
+from streambayes.models.normal_known_variance import NormalKnownVariance
 from streambayes.models.priors import if_proper, parameter
 from streambayes.precision import as_float64
 
@@ -129,3 +131,18 @@ class NormalInverseGamma(Model):
         seen = self.summary
         weight = self.kappa * seen.count / or_one(self.kappa + seen.count)
         return seen.squares + weight * seen.gap_to(self.mean) ** 2
+
+
+ENTRY = Entry(
+    (NormalInverseGamma, NormalKnownVariance),
+    group="Measurements",
+    about="The mean and variance of a measurement.",
+    use_when="Each row is a number and you want its average. With many rows the mean's "
+    "interval holds for data that are not normal; the variance's does not.",
+    parameters="mean and variance. With --noise-sd, the known sd of a value, only mean.",
+    prior="mean,kappa,variance,df: a guess at the mean worth kappa events, and one at the "
+    "variance worth df events; each weight is 1 unless given. The default is ∝ 1/variance, "
+    "which gives Student's interval and no evidence. With --noise-sd it is mean,sd: a normal "
+    "prior, flat by default.",
+    example="--model normal --value arr_delay --by carrier",
+)

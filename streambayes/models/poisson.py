@@ -10,6 +10,7 @@ from streambayes.distributions.arrays import Numbers, in_float64
 from streambayes.distributions.gamma import Gamma
 from streambayes.distributions.negative_binomial import NegativeBinomial, draw_poisson
 from streambayes.distributions.special import gamma_occam, poisson_peak, pooling_loss
+from streambayes.models.entry import Entry
 from streambayes.models.inputs import COUNT, POSITIVE, Input
 from streambayes.models.moments import carry
 from streambayes.models.priors import condition, if_proper
@@ -105,3 +106,17 @@ class GammaPoisson(Rate):
 
     def draw(self, key: Array, parameters: Array, exposure: Numbers = 1.0) -> Array:
         return draw_poisson(key, parameters * as_float64(exposure))
+
+
+ENTRY = Entry(
+    (GammaPoisson,),
+    group="Counts",
+    about="The rate at which things happen, from counts.",
+    use_when="Each row counts independent things, such as errors or orders. If rows cover "
+    "unequal spans, give those in --exposure. For counts that come in bursts the intervals "
+    "are too narrow: use normal.",
+    parameters="rate, the expected count per row, or per unit of exposure.",
+    prior="shape=0.5,rate=0: Gamma(shape, rate), as if shape things had been counted over an "
+    "exposure of rate. The default is Jeffreys's, which suits any unit and has no evidence.",
+    example="--model poisson --value errors --exposure hours --by service",
+)

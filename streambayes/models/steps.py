@@ -91,7 +91,7 @@ def _padded(columns: Sequence[Numbers]) -> Iterator[list[Numbers]]:
     for start in range(0, len(columns[0]), _SIZES[-1]):
         piece = [column[start : start + _SIZES[-1]] for column in columns]
         spare = next(size for size in _SIZES if size >= len(piece[0])) - len(piece[0])
-        yield [np.concatenate([column, np.full(spare, np.nan)]) for column in piece]
+        yield [np.concatenate([c, np.full((spare, *c.shape[1:]), np.nan)]) for c in piece]
 
 
 @jax.jit
@@ -104,7 +104,11 @@ def _observe_all(state: Model, columns: Sequence[Array]) -> Any:
     usable = valid(state, columns)
     # A skipped row is still computed, and a NaN in it would reach the gradient.
     harmless = [
-        jnp.where(usable, column, min(max(1.0, part.support.low), part.support.high))
+        jnp.where(
+            usable[:, None] if part.shape else usable,
+            column,
+            min(max(1.0, part.support.low), part.support.high),
+        )
         for part, column in zip(state.inputs, columns, strict=True)
     ]
     summary, _ = lax.scan(step, state.summary, (usable, harmless))

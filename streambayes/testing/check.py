@@ -8,7 +8,7 @@ import numpy as np
 from streambayes.distributions.arrays import Numbers
 from streambayes.errors import UsageError, unknown_name
 from streambayes.models.batches import columns_of, present, refuse_invalid, valid
-from streambayes.models.inputs import Support
+from streambayes.models.inputs import Input
 from streambayes.models.model import Model
 from streambayes.precision import require_float64
 from streambayes.testing.laws import LAWS
@@ -71,13 +71,14 @@ def _given(prior: Model, events: Any) -> tuple[Numbers, ...]:
 def _invented(prior: Model, seed: int) -> tuple[Numbers, ...]:
     random = np.random.default_rng(seed)
 
-    def near_zero(support: Support) -> Numbers:
+    def near_zero(part: Input) -> Numbers:
+        support = part.support
         centre = min(max(0, support.low), support.high)
         low, high = max(support.low, centre - 3), min(support.high, centre + 9)
-        values = random.uniform(low, high, 100 * _EVENTS)
+        values = random.uniform(low, high, (100 * _EVENTS, *part.shape))
         return values.round() if support.whole else values
 
-    columns = [near_zero(part.support) for part in prior.inputs]
+    columns = [near_zero(part) for part in prior.inputs]
     rows = np.flatnonzero(valid(prior, columns))[:_EVENTS]
     if len(rows) < _EVENTS:
         raise UsageError(f"Few small numbers satisfy the rules of {prior.name}. Pass events.")

@@ -38,7 +38,7 @@ def _count(trial: Trial) -> None:
 
 
 def _empty(trial: Trial) -> None:
-    missing = tuple(np.full(3, np.nan) for _ in trial.columns)
+    missing = tuple(np.full((3, *column.shape[1:]), np.nan) for column in trial.columns)
     for state in (trial.prior, trial.whole):
         trial.require_same(trial.feed(state, slice(0)), state)
         trial.require_same(update(state, missing), state)
@@ -55,7 +55,8 @@ def _split(trial: Trial) -> None:
 
 def _order(trial: Trial) -> None:
     shuffled = np.random.default_rng(trial.seed).permutation(len(trial))
-    for rows in (slice(None, None, -1), shuffled, np.argsort(trial.columns[0])):
+    rising = np.argsort(trial.columns[0].reshape(len(trial), -1)[:, 0])
+    for rows in (slice(None, None, -1), shuffled, rising):
         trial.require_same(trial.feed(trial.prior, rows), trial.whole)
 
 

@@ -21,7 +21,7 @@ class Breach(Exception):
 class Trial:
     prior: Model
     columns: tuple[Numbers, ...]
-    """The events, all present and valid: a vector for each of the model's inputs."""
+    """The events, all present and valid: an array for each of the model's inputs."""
     tolerance: float
     seed: int
 
@@ -73,5 +73,5 @@ def answers(state: Model) -> dict[str, Numbers]:
 
 @jax.jit
 def _summarise(state: Model) -> tuple[Numbers, dict[str, tuple[Univariate, Numbers, Numbers]]]:
-    marginals = state.marginals().items()
-    return state.log_evidence(), {repr(name): (m, m.mean(), m.sd()) for name, m in marginals}
+    marginals, evidence, _ = state.report()
+    return evidence, {repr(name): (m, m.mean(), m.sd()) for name, m in marginals.items()}

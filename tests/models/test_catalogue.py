@@ -1,13 +1,13 @@
 import pytest
 
 import streambayes as sb
-from streambayes.models.catalogue import MODELS, prior_named
+from streambayes.models.catalogue import entries, prior_named
 
 
 def test_each_name_gives_the_model_of_that_name_in_any_letter_case():
-    assert " ".join(MODELS) == "bernoulli binomial poisson exponential categorical normal lognormal"
-    for name, entry in MODELS.items():
-        assert prior_named(f" {name.upper()}").name == name
+    assert prior_named(" LogNormal").name == "lognormal"
+    for name, entry in entries().items():
+        assert {model.name for model in entry.models} == {name}
         assert entry.example.startswith(f"--model {name} ")
 
 
@@ -28,7 +28,7 @@ def test_options_and_prior_reach_the_model():
         ("normal", {"prior": {"sd": 1}}, "The choices: 'mean', 'kappa', 'variance', 'df'.$"),
         ("normal", {"prior": {"df": 1}, "noise_sd": 1}, "normal --noise-sd .* 'mean', 'sd'.$"),
         ("bernoulli", {"prior": {"a": 1, "A": 2}}, "gives a twice"),
-        ("lognormal", {"noise_sd": 1}, "takes no --noise-sd. It is for --model normal"),
+        ("lognormal", {"noise_sd": 1}, "takes no --noise-sd. It is for --model .*normal"),
         ("normal", {"categories": ["a", "b"]}, "It is for --model categorical"),
     ],
 )

@@ -16,7 +16,7 @@ from streambayes.models.moments import Moments
 from streambayes.models.priors import parameter
 from streambayes.precision import as_float64
 
-_SD = Support("a number above 0, or inf for a flat prior", low=1 / LARGEST, high=np.inf)
+PRIOR_SD = Support("a number above 0, or inf for a flat prior", low=1 / LARGEST, high=np.inf)
 
 
 class NormalKnownVariance(Model):
@@ -51,7 +51,7 @@ class NormalKnownVariance(Model):
         self._settle(
             noise_sd=parameter("noise_sd", self.noise_sd, POSITIVE),
             mean=parameter("mean", 0 if self.mean is None else self.mean, REAL),
-            sd=parameter("sd", np.inf if self.sd is None else self.sd, _SD),
+            sd=parameter("sd", np.inf if self.sd is None else self.sd, PRIOR_SD),
         )
         super().__post_init__()
 

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
+from typing import ClassVar
 
 import numpy as np
 
@@ -18,6 +19,8 @@ _CELLS = 2**20
 
 class Tabulated(Univariate):
     """A distribution on 0, 1, 2, … up to a last outcome."""
+
+    discrete: ClassVar[bool] = True
 
     @abstractmethod
     def _last(self) -> Numbers:

@@ -34,6 +34,8 @@ class Univariate(Parameters, ABC):
     run on the host get NumPy vectors, all of one length.
     """
 
+    discrete: ClassVar[bool] = False
+    """Whether the outcomes are whole numbers, and `log_prob` is of a probability."""
     _parameter_axes: ClassVar[int] = 0
     """How many trailing axes of each parameter belong to a single distribution."""
 
@@ -87,6 +89,11 @@ class Univariate(Parameters, ABC):
         """The shortest interval that holds `level`: that of highest density, given one mode."""
         lower, upper = self._on_host(type(self)._shortest, _probability("level", level), 2)
         return lower, upper
+
+    def entry(self, place: int) -> Self:
+        """The distributions at one place along the batch's last axis."""
+        index = (..., place, *[slice(None)] * self._parameter_axes)
+        return self._spread(self.batch_shape, jnp if is_traced(self) else np)._rows(index)
 
     @abstractmethod
     def _proper(self) -> Numbers:

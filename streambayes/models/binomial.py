@@ -25,6 +25,17 @@ class Trials(Pytree):
     peak: Numbers
     """The highest log likelihood. Σ log C(n, k) would serve, but cancels for large n."""
 
+    def combine(self, other: "Trials") -> "Trials":
+        n, m = self.successes + self.failures, other.successes + other.failures
+        loss = pooling_loss(self.successes, n, other.successes, m)
+        loss += pooling_loss(self.failures, n, other.failures, m)
+        return Trials(
+            self.count + other.count,
+            self.successes + other.successes,
+            self.failures + other.failures,
+            self.peak + (other.peak - loss),
+        )
+
 
 class BetaBinomial(Chance):
     """Rows of k successes in n trials, with one chance of success.
@@ -61,16 +72,7 @@ class BetaBinomial(Chance):
 
     @in_float64
     def combine(self, other: Trials) -> Any:
-        seen = self.summary
-        n, m = seen.successes + seen.failures, other.successes + other.failures
-        loss = pooling_loss(seen.successes, n, other.successes, m)
-        loss += pooling_loss(seen.failures, n, other.failures, m)
-        return Trials(
-            seen.count + other.count,
-            seen.successes + other.successes,
-            seen.failures + other.failures,
-            seen.peak + (other.peak - loss),
-        )
+        return self.summary.combine(other)
 
     def predictive(self, trials: Any = 1) -> beta_binomial.BetaBinomial:
         """The successes in `trials` more tries."""

@@ -1,5 +1,6 @@
 """The interface between a model and everything that runs one."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import field
@@ -67,6 +68,14 @@ class Model(Pytree, ABC):
         """
         return self.marginals(), self.log_evidence(), -1
 
+    def densities(self) -> Any:
+        """How many numbers the evidence is a density of, rather than a probability.
+
+        It is the power of the data's unit in the evidence: models compare only where it is equal.
+        """
+        value = self.inputs[0]
+        return self.summary.count * (0 if value.support.whole else math.prod(value.shape))
+
     def can(self, method: str) -> bool:
         """Whether the model has one of the optional methods that follow, such as "combine"."""
         return getattr(type(self), method) is not getattr(Model, method)
@@ -76,7 +85,7 @@ class Model(Pytree, ABC):
         raise NotImplementedError(f"{type(self).__name__} cannot be merged.")
 
     def posterior(self) -> Univariate | Joint:
-        """The distribution of all the parameters, in the order of `marginals`."""
+        """The distribution of all the parameters. `marginals` lists them first, in this order."""
         raise NotImplementedError(f"{type(self).__name__} has no joint posterior.")
 
     def predictive(self, *given: Any, **named: Any) -> Univariate | Joint:
@@ -87,8 +96,11 @@ class Model(Pytree, ABC):
         """The log probability of one event's value, at a point of `posterior`."""
         raise NotImplementedError(f"{type(self).__name__} states no likelihood.")
 
-    def draw(self, key: Array, parameters: Array, *given: Any, **named: Any) -> Array:
-        """A random value for one event, at a point of `posterior` and given its other inputs."""
+    def draw(self, key: Array, parameters: Array, *given: Any, **named: Any) -> Any:
+        """A random value for one event, at a point of `posterior` and given its other inputs.
+
+        Where those are random too, as a mark of censoring is, a tuple of all the event's inputs.
+        """
         raise NotImplementedError(f"{type(self).__name__} cannot draw events.")
 
     def with_labels(self, labels: tuple[str, ...], positions: Array) -> Self:

@@ -11,16 +11,14 @@ from streambayes.distributions.normal import Normal
 from streambayes.distributions.normal_inverse_chi_squared import NormalInverseChiSquared
 from streambayes.distributions.special import LOG_TWO_PI, gamma_log_moment, log1p_ratio
 from streambayes.distributions.univariate import Univariate
-from streambayes.errors import UsageError
 from streambayes.models.entry import Entry
-from streambayes.models.inputs import LARGEST, NON_NEGATIVE, REAL, Support
+from streambayes.models.inputs import REAL
 from streambayes.models.model import Marginals, Model
 from streambayes.models.moments import Moments
+from streambayes.models.normal_known_mean import VARIANCE, NormalKnownMean
 from streambayes.models.normal_known_variance import NormalKnownVariance
-from streambayes.models.priors import if_proper, parameter
+from streambayes.models.priors import if_proper, weighted_guess
 from streambayes.precision import as_float64
-
-_VARIANCE = Support("a number from 0 to 1e280", low=0, high=LARGEST**2)
 
 
 class NormalInverseGamma(Model):
@@ -54,20 +52,9 @@ class NormalInverseGamma(Model):
     name: ClassVar[str] = "normal"
 
     def __post_init__(self) -> None:
-        self._settle_guess("mean", REAL, "kappa")
-        self._settle_guess("variance", _VARIANCE, "df")
+        self._settle(**weighted_guess(self, "mean", REAL, "kappa"))
+        self._settle(**weighted_guess(self, "variance", VARIANCE, "df"))
         super().__post_init__()
-
-    def _settle_guess(self, name: str, support: Support, weight_name: str) -> None:
-        guess, weight = getattr(self, name), getattr(self, weight_name)
-        if guess is None and weight is not None:
-            raise UsageError(
-                f"{weight_name} says how many events the prior's {name} is worth. Give {name} too."
-            )
-        if guess is None:
-            guess, weight = 0, 0
-        weight = parameter(weight_name, 1 if weight is None else weight, NON_NEGATIVE)
-        self._settle(**{name: parameter(name, guess, support), weight_name: weight})
 
     def empty(self) -> Moments:
         return Moments.empty()
@@ -134,15 +121,16 @@ class NormalInverseGamma(Model):
 
 
 ENTRY = Entry(
-    (NormalInverseGamma, NormalKnownVariance),
+    (NormalInverseGamma, NormalKnownVariance, NormalKnownMean),
     group="Measurements",
     about="The mean and variance of a measurement.",
     use_when="Each row is a number and you want its average. With many rows the mean's "
     "interval holds for data that are not normal; the variance's does not.",
-    parameters="mean and variance. With --noise-sd, the known sd of a value, only mean.",
+    parameters="mean and variance. With --noise-sd, the known sd of a value, only mean. "
+    "With --known mean=M, only variance.",
     prior="mean,kappa,variance,df: a guess at the mean worth kappa events, and one at the "
     "variance worth df events; each weight is 1 unless given. The default is ∝ 1/variance, "
     "which gives Student's interval and no evidence. With --noise-sd it is mean,sd: a normal "
-    "prior, flat by default.",
+    "prior, flat by default. With --known mean=M it is variance,df.",
     example="--model normal --value arr_delay --by carrier",
 )

@@ -9,7 +9,7 @@ from jax import Array
 
 from streambayes.distributions.arrays import Numbers, as_numbers, is_traced, or_one
 from streambayes.errors import UsageError
-from streambayes.models.inputs import Support
+from streambayes.models.inputs import NON_NEGATIVE, Support
 
 
 def condition(name: str, value: Any, support: Support) -> Numbers:
@@ -33,6 +33,22 @@ def parameter(name: str, value: Any, support: Support, shape: tuple[int, ...] = 
         )
     # A copy, so that the caller's array cannot change the prior later.
     return number.copy()
+
+
+def weighted_guess(prior: Any, name: str, support: Support, weight_name: str) -> dict[str, Numbers]:
+    """Two fields of a prior, checked: a guess, and how many events it is worth.
+
+    Without the guess both are 0. Without the weight it is worth one event.
+    """
+    guess, weight = getattr(prior, name), getattr(prior, weight_name)
+    if guess is None and weight is not None:
+        raise UsageError(
+            f"{weight_name} says how many events the prior's {name} is worth. Give {name} too."
+        )
+    if guess is None:
+        guess, weight = 0, 0
+    weight = parameter(weight_name, 1 if weight is None else weight, NON_NEGATIVE)
+    return {name: parameter(name, guess, support), weight_name: weight}
 
 
 def if_proper(formula: Callable[..., Numbers], *weights: Numbers) -> Array:

@@ -112,9 +112,12 @@ def _coverage(trial: Trial) -> None:
     size = min(8, len(trial))
 
     def world(prior: Model, given: Any, truth: Array, key: Array) -> list[Any]:
-        draw = jax.vmap(lambda key, *given: prior.draw(key, truth, *given))
-        values = draw(jax.random.split(key, size), *given)
-        return list(update(prior, (values, *given)).marginals().values())
+        def draw(key: Array, *given: Array) -> Any:
+            return prior.draw(key, truth, *given)
+
+        drawn = jax.vmap(draw)(jax.random.split(key, size), *given)
+        events = drawn if isinstance(drawn, tuple) else (drawn, *given)
+        return list(update(prior, events).marginals().values())
 
     @jax.jit
     def worlds(prior: Model, given: Any, truths: Array) -> list[Any]:
@@ -128,7 +131,8 @@ def _coverage(trial: Trial) -> None:
     marginals, truths = worlds(trial.prior, given, drawn), side_by_side([drawn])
     for level in _LEVELS:
         ends = zip(*(marginal.interval(level) for marginal in marginals), strict=True)
-        lower, upper = map(side_by_side, ends)
+        # Any further marginals are of functions of the parameters.
+        lower, upper = (side_by_side(end)[:, : truths.shape[1]] for end in ends)
         # A vague prior draws worlds that float64 cannot hold, with no interval or one of no
         # width. They count as whichever of a hit and a miss is kinder.
         judged = lower < upper

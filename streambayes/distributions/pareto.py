@@ -1,0 +1,153 @@
+"""The Pareto distribution, and the next values of the uniform and Pareto models."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from streambayes.distributions.arrays import Numbers, or_one
+from streambayes.distributions.lomax import Lomax
+from streambayes.distributions.special import log1p_ratio
+from streambayes.distributions.univariate import Univariate, positive
+
+
+def log_excess(x: Numbers, minimum: Numbers) -> Array:
+    """log(x / minimum), with all its digits just above the minimum. It is 0 below it."""
+    return log1p_ratio(jnp.where(x >= minimum, x - minimum, 0.0), minimum)
+
+
+class Pareto(Univariate):
+    """P(X > x) = (minimum / x)^shape, from `minimum` on.
+
+    >>> print(Pareto(shape=2, minimum=3).mean())
+    6.0
+    """
+
+    shape: Numbers
+    minimum: Numbers
+
+    @property
+    def _excess(self) -> Lomax:
+        return Lomax(self.shape, self.minimum)
+
+    def _proper(self) -> Numbers:
+        return self._excess._proper()
+
+    def _mean(self) -> Numbers:
+        return self.minimum + self._excess._mean()
+
+    def _sd(self) -> Numbers:
+        return self._excess._sd()
+
+    def _mode(self) -> Numbers:
+        return self.minimum
+
+    def _log_prob(self, x: Array) -> Numbers:
+        return self._excess._log_prob(x - self.minimum)
+
+    def _sample(self, key: Array) -> Numbers:
+        return self.minimum + self._excess._sample(key)
+
+    def _tails(self, x: Numbers) -> tuple[Numbers, Numbers]:
+        return self._excess._tails(x - self.minimum)
+
+    def _quantile(self, below: Numbers, above: Numbers) -> Numbers:
+        return self.minimum + self._excess._quantile(below, above)
+
+    def _shortest(self, level: Numbers) -> tuple[Numbers, Numbers]:
+        return self.minimum, self._quantile(level, 1 - level)
+
+
+class UniformPareto(Univariate):
+    """Uniform from 0 to a bound that is Pareto(shape, knee): flat to the knee, then falling.
+
+    >>> print(UniformPareto(shape=3, knee=2).sf(2))
+    0.25
+    """
+
+    shape: Numbers
+    knee: Numbers
+
+    @property
+    def _bound(self) -> Pareto:
+        return Pareto(self.shape, self.knee)
+
+    def _proper(self) -> Numbers:
+        return self._bound._proper()
+
+    def _mean(self) -> Numbers:
+        return self._bound._mean() / 2
+
+    def _sd(self) -> Numbers:
+        return jnp.hypot(self._bound._sd(), self._mean()) / np.sqrt(3)
+
+    def _mode(self) -> Numbers:
+        return jnp.nan
+
+    def _log_prob(self, x: Array) -> Numbers:
+        flat = -log1p_ratio(1.0, self.shape) - jnp.log(self.knee)
+        return jnp.where(x >= 0, flat - (self.shape + 1) * log_excess(x, self.knee), -jnp.inf)
+
+    def _sample(self, key: Array) -> Numbers:
+        first, second = jax.random.split(key)
+        return self._bound._sample(first) * jax.random.uniform(second, self.batch_shape)
+
+    def _tails(self, x: Numbers) -> tuple[Numbers, Numbers]:
+        flat, (below, above) = np.clip(x, 0, self.knee), self._bound._tails(x)
+        return (
+            (self.shape * (flat / self.knee) + below) / (self.shape + 1),
+            (self.shape * ((self.knee - flat) / self.knee) + above) / (self.shape + 1),
+        )
+
+    def _quantile(self, below: Numbers, above: Numbers) -> Numbers:
+        beyond = above * (self.shape + 1)
+        flat = below * (1 + 1 / self.shape)
+        return self.knee * np.where(beyond < 1, beyond ** (-1 / self.shape), flat)
+
+    def _shortest(self, level: Numbers) -> tuple[Numbers, Numbers]:
+        return np.zeros_like(level), self._quantile(level, 1 - level)
+
+
+class LogLomax(Univariate):
+    """`minimum` times exp of a Lomax(shape, scale) variable: Pareto with a gamma index.
+
+    The index may always be below 1, so there is neither mean nor sd.
+
+    >>> print(LogLomax(shape=2, scale=1, minimum=1).sf(np.e).round(6))
+    0.25
+    """
+
+    shape: Numbers
+    scale: Numbers
+    minimum: Numbers
+
+    @property
+    def _log(self) -> Lomax:
+        return Lomax(self.shape, self.scale)
+
+    def _proper(self) -> Numbers:
+        return self._log._proper() & positive(self.minimum)
+
+    def _mean(self) -> Numbers:
+        return jnp.nan
+
+    _sd = _mean
+
+    def _mode(self) -> Numbers:
+        return self.minimum
+
+    def _log_prob(self, x: Array) -> Numbers:
+        inside = self._log._log_prob(log_excess(x, self.minimum)) - jnp.log(or_one(x))
+        return jnp.where(x >= self.minimum, inside, -jnp.inf)
+
+    def _sample(self, key: Array) -> Numbers:
+        return self.minimum * jnp.exp(self._log._sample(key))
+
+    def _tails(self, x: Numbers) -> tuple[Numbers, Numbers]:
+        return self._log._tails(np.log1p(np.maximum(x - self.minimum, 0) / self.minimum))
+
+    def _quantile(self, below: Numbers, above: Numbers) -> Numbers:
+        return self.minimum * np.exp(self._log._quantile(below, above))
+
+    def _shortest(self, level: Numbers) -> tuple[Numbers, Numbers]:
+        return self.minimum, self._quantile(level, 1 - level)

@@ -1,0 +1,54 @@
+"""The multivariate Student distribution."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from streambayes.distributions.arrays import Numbers, in_float64, or_one
+from streambayes.distributions.correlated import Correlated
+from streambayes.distributions.special import LOG_TWO_PI, gamma_log_moment
+from streambayes.distributions.student import Student
+from streambayes.distributions.triangular import row_norms, sweep
+from streambayes.distributions.univariate import Univariate
+
+
+class MultivariateStudent(Correlated):
+    """loc + chol · z / √w, for standard normals z and w ~ Gamma(df / 2, df / 2).
+
+    >>> print(MultivariateStudent([1, 2], [[3, 0], [3, 4]], df=4).sd() ** 2)
+    [18. 50.]
+    """
+
+    df: Numbers
+
+    @in_float64
+    def of_each(self) -> Student:
+        return Student(self.loc, row_norms(self.chol), self.df[..., None])
+
+    def mode(self) -> Array:
+        return self.mean()
+
+    @in_float64
+    def log_prob(self, x: Any) -> Array:
+        """NaN if `chol` is singular, since there is then no density."""
+        x = self._points(x, self.size)
+        swept, half = sweep(self.chol, doubtful=False), or_one(self.df) / 2
+        z = (x - jnp.broadcast_to(self.loc, x.shape)) @ swept.whitening.T
+        averaged = gamma_log_moment(half, half, self.size / 2, (z * z).sum(-1) / 2)
+        density = averaged - self.size * LOG_TWO_PI / 2 - swept.log_volume
+        density = jnp.where(jnp.isinf(x).any(-1), -jnp.inf, density)
+        return jnp.where(swept.free.all() & (self.df > 0), density, jnp.nan)
+
+    @in_float64
+    def sample(self, key: Array, shape: tuple[int, ...] = ()) -> Array:
+        first, second = jax.random.split(key)
+        half = or_one(self.df) / 2
+        steps = jax.random.normal(first, (*shape, self.size)) @ self.chol.T
+        steps /= jnp.sqrt(jax.random.gamma(second, half, (*shape, 1)) / half)
+        loc = jnp.where(self.of_each()._proper(), self.loc, jnp.nan)
+        return jnp.add(jnp.broadcast_to(loc, steps.shape), steps)
+
+    def _blocks(self) -> tuple[Univariate, ...]:
+        return (self.of_each(),)

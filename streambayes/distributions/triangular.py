@@ -1,0 +1,112 @@
+"""Lower triangular factors, singular ones included, in plain JAX.
+
+Nothing here calls LAPACK, so it can run for each event inside the engine's compiled loop, and
+every gradient is finite where a factor is singular.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from streambayes.distributions.arrays import Numbers
+
+Pair = tuple[Array, Array]
+
+ROUNDING = 4 * float(np.finfo(np.float64).eps)
+"""The relative error allowed for in a number that a few operations have made."""
+
+
+def safe_sqrt(x: Numbers) -> Array:
+    """√x, with a gradient of 0 at 0."""
+    return jnp.where(x == 0, 0.0, jnp.sqrt(jnp.where(x == 0, 1.0, x)))
+
+
+def row_norms(matrix: Numbers) -> Array:
+    return safe_sqrt((matrix * matrix).sum(-1))
+
+
+class Sweep(NamedTuple):
+    """Correlated variables, each split into a part that those before it explain and a residual."""
+
+    chol: Array
+    """The factor of their covariance. A variable that is wholly explained has a zero column."""
+    contrasts: Array
+    """Unit lower triangular. Row j combines the variables into the residual of the j-th."""
+
+    @property
+    def pivots(self) -> Array:
+        """The standard deviation of each residual."""
+        return jnp.diagonal(self.chol)
+
+    @property
+    def free(self) -> Array:
+        """Which variables have a residual."""
+        return jnp.asarray(self.pivots != 0)
+
+    @property
+    def whitening(self) -> Array:
+        """The inverse of `chol`, with a zero row for each variable that is not free."""
+        scaled = self.contrasts / jnp.where(self.free, self.pivots, 1.0)[:, None]
+        return jnp.where(self.free[:, None], scaled, 0.0)
+
+    @property
+    def constraints(self) -> Array:
+        """The combinations that have no variance, with a zero row for each free variable."""
+        return jnp.where(self.free[:, None], 0.0, self.contrasts)
+
+    @property
+    def log_volume(self) -> Array:
+        """The log determinant of `chol`, over the free variables."""
+        return jnp.log(jnp.where(self.free, self.pivots, 1.0)).sum()
+
+    def first(self, count: int) -> "Sweep":
+        return Sweep(self.chol[:count, :count], self.contrasts[:count, :count])
+
+
+@jax.jit
+def sweep(root: Numbers, rounding: Numbers = None, doubtful: Numbers = True) -> Sweep:
+    """Factor root · rootᵀ without forming it, by modified Gram–Schmidt on the rows.
+
+    `rounding` is the error that each row may carry, by default that of its own size. A residual
+    within the error of the rows that make it counts as 0, a test that no row's unit affects.
+    It is applied only to the `doubtful` rows, for a caller who knows that others are free.
+    """
+    size = len(root)
+    places = jnp.arange(size)
+    if rounding is None:
+        rounding = ROUNDING * size * row_norms(root)
+    doubtful = jnp.broadcast_to(doubtful, size)
+
+    def step(carry: Pair, j: Array) -> tuple[Pair, tuple[Array, ...]]:
+        rows, contrasts = carry
+        row, contrast = rows[j][None], contrasts[j]
+        overlaps = (rows * row).sum(1)
+        limit = jnp.where(doubtful[j], (abs(contrast) * rounding).sum() ** 2, 0.0)
+        squares = jnp.where(overlaps[j] <= limit, 0.0, overlaps[j])
+        shares = overlaps / jnp.where(squares == 0, 1.0, squares)
+        shares = jnp.where((places > j) & (squares != 0), shares, 0.0)[:, None]
+        return (rows - shares * row, contrasts - shares * contrast[None]), (
+            shares,
+            squares,
+            contrast,
+        )
+
+    # Each row is removed twice: once leaves ε of it, which swamps a residual if a prior is wide.
+    start = jnp.asarray(root), jnp.eye(size)
+    shares, squares, contrasts = lax.scan(step, start, np.repeat(np.arange(size), 2))[1]
+    unit = shares.reshape(size, 2, size).sum(1).T + jnp.eye(size)
+    return Sweep(jnp.tril(unit * safe_sqrt(squares[::2])[None]), contrasts[::2])
+
+
+def triangularise(root: Numbers) -> Array:
+    """The lower triangular `chol` with chol · cholᵀ = root · rootᵀ, for a root of any width.
+
+    >>> print(triangularise(np.array([[3.0, 4.0], [6.0, 8.0]])))
+    [[ 5.  0.]
+     [10.  0.]]
+    """
+    swept: Sweep = sweep(root)
+    return swept.chol

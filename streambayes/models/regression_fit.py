@@ -1,0 +1,123 @@
+"""Penalised least squares from a summary, and which of its answers the data identify."""
+
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from streambayes.distributions.arrays import Numbers, or_one
+from streambayes.distributions.special import log1p_ratio
+from streambayes.distributions.triangular import ROUNDING, Sweep, row_norms, safe_sqrt, sweep
+from streambayes.models.scatter import Scatter
+from streambayes.pytree import Pytree, static
+
+
+class Estimate(NamedTuple):
+    """Linear functions of the coefficients. One that is not identified is NaN throughout."""
+
+    loc: Array
+    root: Array
+    """root · rootᵀ is their covariance, were the noise variance 1."""
+
+    @property
+    def spread(self) -> Array:
+        return row_norms(self.root)
+
+    @property
+    def chol(self) -> Array:
+        unknown = jnp.isnan(self.loc)[:, None]
+        chol = sweep(jnp.where(unknown, 0.0, self.root), doubtful=False).chol
+        return jnp.tril(jnp.where(unknown, jnp.nan, chol))
+
+
+class Fit(Pytree):
+    """The minimum of Σ(y − xᵀβ)² + Σ kappa (β − mean)², as a plane through a `centre`.
+
+    About the centre the plane's height is independent of its slopes, so an offset in a feature
+    costs no digits.
+    """
+
+    intercept: bool = static()
+    centre: Array
+    """A point (features…, value), which is `centre + centre_low`."""
+    centre_low: Array
+    centre_spread: Array
+    """The sd of the height at the centre, per unit of noise. NaN if nothing fixes the height."""
+    slopes: Array
+    """One solution among many, if the features are collinear."""
+    features: Sweep
+    rounding: Array
+    squares: Array
+    """The minimum itself: exactly 0 for a fit that is perfect to within rounding."""
+    spent: Array
+    """How many events went to finding coefficients whose prior is flat."""
+    log_shrinkage: Array
+    """The log of the prior's volume over the posterior's. NaN if the prior is improper."""
+
+    def coefficients(self) -> Estimate:
+        size = len(self.slopes)
+        heights, steps = jnp.zeros(size), jnp.eye(size)
+        if self.intercept:
+            heights = jnp.append(1.0, heights)
+            steps = jnp.vstack([self._from_centre(jnp.zeros(size)), steps])
+        return Estimate(*jax.vmap(self._linear)(heights, steps, abs(steps)))
+
+    def at(self, features: Array) -> Estimate:
+        """The plane's height at each point along the last axis."""
+
+        def height(point: Array) -> tuple[Array, Array]:
+            return self._linear(1.0, self._from_centre(point), abs(point))
+
+        return Estimate(*jnp.vectorize(height, signature="(p)->(),(k)")(features))
+
+    def _from_centre(self, point: Array) -> Array:
+        return (point - self.centre[:-1]) - self.centre_low[:-1]
+
+    def _linear(self, height: Numbers, step: Array, size: Array) -> tuple[Array, Array]:
+        """height × the height at the centre + step · slopes, for a step rounded at `size`."""
+        loc = height * self.centre[-1] + (height * self.centre_low[-1] + step @ self.slopes)
+        own = jnp.where(height == 0, 0.0, self.centre_spread)
+        root = jnp.append(own, self.features.whitening @ step)
+        # It is identified if, as one more row, it would leave every dependence among the features
+        # standing. The slack grows with its leverage, as does the error in a dependence.
+        constraints = self.features.constraints
+        slack = abs(constraints) @ (self.rounding * row_norms(root) + ROUNDING * size)
+        identified = (abs(constraints @ step) <= slack).all()
+        return jnp.where(identified, loc, jnp.nan), jnp.where(identified, root, jnp.nan)
+
+
+@partial(jax.jit, static_argnames="intercept")
+def fit(seen: Scatter, mean: Numbers, kappa: Numbers, *, intercept: bool) -> Fit:
+    """`seen` summarises (features…, value). `mean` and `kappa` start with the intercept, if any."""
+    n, size = seen.count, len(seen.mean) - 1
+    mean, kappa = (jnp.broadcast_to(given, (size + intercept,)) for given in (mean, kappa))
+    # A prior on the intercept is so many events at the origin. No intercept is infinitely many.
+    origin = jnp.zeros(size + 1)
+    share, pull, spread, log_shrinkage, spent = jnp.array([0.0, 1.0, 0.0, 0.0, 0.0])
+    if intercept:
+        origin, total = origin.at[-1].set(mean[0]), n + kappa[0]
+        share, pull = n / or_one(total), kappa[0] / or_one(total)
+        spread = jnp.where(total > 0, or_one(total) ** -0.5, jnp.nan)
+        log_shrinkage = log1p_ratio(n, or_one(kappa[0])) / 2
+        spent = jnp.where((kappa[0] == 0) & (n > 0), 1.0, 0.0)
+    proper, mean, kappa = (kappa > 0).all(), mean[-size:], kappa[-size:]
+    to_origin = safe_sqrt(n) * safe_sqrt(pull) * seen.gap_to(origin)
+    penalties = jnp.vstack([jnp.eye(size), mean]) * safe_sqrt(kappa)[None]
+    rounding = seen.rounding()
+    swept = sweep(jnp.hstack([seen.chol, to_origin[:, None], penalties]), rounding)
+    features = swept.first(size)
+    log_shrinkage += features.log_volume - jnp.log(or_one(kappa)).sum() / 2
+    return Fit(
+        intercept,
+        centre=share * seen.mean + pull * origin,
+        centre_low=share * seen.mean_low,
+        centre_spread=spread,
+        slopes=-swept.contrasts[-1, :-1],
+        features=features,
+        rounding=rounding[:-1],
+        squares=swept.pivots[-1] ** 2,
+        spent=spent + (features.free & (kappa == 0)).sum(),
+        log_shrinkage=jnp.where(proper & features.free.all(), log_shrinkage, jnp.nan),
+    )

@@ -8,59 +8,121 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from streambayes.distributions.gaussian import Gaussian
     from streambayes.engine import Counts, Engine
     from streambayes.errors import DataError, LimitError, StreambayesError, UsageError
     from streambayes.models.bernoulli import BetaBernoulli
     from streambayes.models.binomial import BetaBinomial
     from streambayes.models.categorical import DirichletCategorical
     from streambayes.models.exponential import GammaExponential
+    from streambayes.models.gamma_known_shape import GammaKnownShape
+    from streambayes.models.geometric import BetaGeometric
+    from streambayes.models.hurdle_lognormal import HurdleLogNormal
     from streambayes.models.inputs import Input, Rule, Support
     from streambayes.models.lognormal import LogNormal
     from streambayes.models.model import Model
+    from streambayes.models.multinomial import DirichletMultinomial
+    from streambayes.models.multivariate_normal import MultivariateNormal
+    from streambayes.models.multivariate_normal_known_cov import MultivariateNormalKnownCov
+    from streambayes.models.negative_binomial import BetaNegativeBinomial
     from streambayes.models.normal import NormalInverseGamma
+    from streambayes.models.normal_known_mean import NormalKnownMean
     from streambayes.models.normal_known_variance import NormalKnownVariance
+    from streambayes.models.pareto import GammaPareto
     from streambayes.models.poisson import GammaPoisson
+    from streambayes.models.rayleigh import Rayleigh
+    from streambayes.models.regression import Regression
+    from streambayes.models.regression_known_noise import RegressionKnownNoise
     from streambayes.models.steps import merge, update
+    from streambayes.models.uniform import ParetoUniform
+    from streambayes.models.weibull import WeibullKnownShape
+    from streambayes.questions.bayes_factor import log_bayes_factor
+    from streambayes.questions.comparison import probability_greater
+    from streambayes.questions.elicitation import beta_prior, gamma_prior, normal_prior
+    from streambayes.questions.region import hpd_region
+    from streambayes.questions.simulation import simulate
 
 __version__ = "0.1.0"
 
 __all__ = [
     "BetaBernoulli",
     "BetaBinomial",
+    "BetaGeometric",
+    "BetaNegativeBinomial",
     "Counts",
     "DataError",
     "DirichletCategorical",
+    "DirichletMultinomial",
     "Engine",
     "GammaExponential",
+    "GammaKnownShape",
+    "GammaPareto",
     "GammaPoisson",
+    "Gaussian",
+    "HurdleLogNormal",
     "Input",
     "LimitError",
     "LogNormal",
     "Model",
+    "MultivariateNormal",
+    "MultivariateNormalKnownCov",
     "NormalInverseGamma",
+    "NormalKnownMean",
     "NormalKnownVariance",
+    "ParetoUniform",
+    "Rayleigh",
+    "Regression",
+    "RegressionKnownNoise",
     "Rule",
     "StreambayesError",
     "Support",
     "UsageError",
+    "WeibullKnownShape",
+    "beta_prior",
+    "gamma_prior",
+    "hpd_region",
+    "log_bayes_factor",
     "merge",
+    "normal_prior",
+    "probability_greater",
+    "simulate",
     "update",
 ]
 
 _HOMES = {
+    "distributions.gaussian": ("Gaussian",),
     "engine": ("Counts", "Engine"),
     "errors": ("DataError", "LimitError", "StreambayesError", "UsageError"),
     "models.bernoulli": ("BetaBernoulli",),
     "models.binomial": ("BetaBinomial",),
     "models.categorical": ("DirichletCategorical",),
     "models.exponential": ("GammaExponential",),
+    "models.gamma_known_shape": ("GammaKnownShape",),
+    "models.geometric": ("BetaGeometric",),
+    "models.hurdle_lognormal": ("HurdleLogNormal",),
     "models.inputs": ("Input", "Rule", "Support"),
     "models.lognormal": ("LogNormal",),
     "models.model": ("Model",),
+    "models.multinomial": ("DirichletMultinomial",),
+    "models.multivariate_normal": ("MultivariateNormal",),
+    "models.multivariate_normal_known_cov": ("MultivariateNormalKnownCov",),
+    "models.negative_binomial": ("BetaNegativeBinomial",),
     "models.normal": ("NormalInverseGamma",),
+    "models.normal_known_mean": ("NormalKnownMean",),
     "models.normal_known_variance": ("NormalKnownVariance",),
+    "models.pareto": ("GammaPareto",),
     "models.poisson": ("GammaPoisson",),
+    "models.rayleigh": ("Rayleigh",),
+    "models.regression": ("Regression",),
+    "models.regression_known_noise": ("RegressionKnownNoise",),
     "models.steps": ("merge", "update"),
+    "models.uniform": ("ParetoUniform",),
+    "models.weibull": ("WeibullKnownShape",),
+    "questions.bayes_factor": ("log_bayes_factor",),
+    "questions.comparison": ("probability_greater",),
+    "questions.elicitation": ("beta_prior", "gamma_prior", "normal_prior"),
+    "questions.region": ("hpd_region",),
+    "questions.simulation": ("simulate",),
 }
 
 

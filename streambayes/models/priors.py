@@ -35,7 +35,9 @@ def parameter(name: str, value: Any, support: Support, shape: tuple[int, ...] = 
     return number.copy()
 
 
-def weighted_guess(prior: Any, name: str, support: Support, weight_name: str) -> dict[str, Numbers]:
+def weighted_guess(
+    prior: Any, name: str, support: Support, weight_name: str, shape: tuple[int, ...] = ()
+) -> dict[str, Numbers]:
     """Two fields of a prior, checked: a guess, and how many events it is worth.
 
     Without the guess both are 0. Without the weight it is worth one event.
@@ -48,7 +50,7 @@ def weighted_guess(prior: Any, name: str, support: Support, weight_name: str) ->
     if guess is None:
         guess, weight = 0, 0
     weight = parameter(weight_name, 1 if weight is None else weight, NON_NEGATIVE)
-    return {name: parameter(name, guess, support), weight_name: weight}
+    return {name: parameter(name, guess, support, shape), weight_name: weight}
 
 
 def if_proper(formula: Callable[..., Numbers], *weights: Numbers) -> Array:

@@ -11,10 +11,15 @@ if TYPE_CHECKING:
     from streambayes.distributions.gaussian import Gaussian
     from streambayes.engine import Counts, Engine
     from streambayes.errors import DataError, LimitError, StreambayesError, UsageError
+    from streambayes.inference.laplace import laplace
     from streambayes.models.bernoulli import BetaBernoulli
+    from streambayes.models.beta import BetaFractions
     from streambayes.models.binomial import BetaBinomial
     from streambayes.models.categorical import DirichletCategorical
+    from streambayes.models.dirichlet import DirichletShares
     from streambayes.models.exponential import GammaExponential
+    from streambayes.models.family import ExponentialFamily
+    from streambayes.models.gamma import GammaShapeRate
     from streambayes.models.gamma_known_shape import GammaKnownShape
     from streambayes.models.geometric import BetaGeometric
     from streambayes.models.hurdle_lognormal import HurdleLogNormal
@@ -35,6 +40,7 @@ if TYPE_CHECKING:
     from streambayes.models.regression_known_noise import RegressionKnownNoise
     from streambayes.models.steps import merge, update
     from streambayes.models.uniform import ParetoUniform
+    from streambayes.models.von_mises import VonMises
     from streambayes.models.weibull import WeibullKnownShape
     from streambayes.questions.bayes_factor import log_bayes_factor
     from streambayes.questions.comparison import probability_greater
@@ -47,17 +53,21 @@ __version__ = "0.1.0"
 __all__ = [
     "BetaBernoulli",
     "BetaBinomial",
+    "BetaFractions",
     "BetaGeometric",
     "BetaNegativeBinomial",
     "Counts",
     "DataError",
     "DirichletCategorical",
     "DirichletMultinomial",
+    "DirichletShares",
     "Engine",
+    "ExponentialFamily",
     "GammaExponential",
     "GammaKnownShape",
     "GammaPareto",
     "GammaPoisson",
+    "GammaShapeRate",
     "Gaussian",
     "HurdleLogNormal",
     "Input",
@@ -77,10 +87,12 @@ __all__ = [
     "StreambayesError",
     "Support",
     "UsageError",
+    "VonMises",
     "WeibullKnownShape",
     "beta_prior",
     "gamma_prior",
     "hpd_region",
+    "laplace",
     "log_bayes_factor",
     "merge",
     "normal_prior",
@@ -93,10 +105,15 @@ _HOMES = {
     "distributions.gaussian": ("Gaussian",),
     "engine": ("Counts", "Engine"),
     "errors": ("DataError", "LimitError", "StreambayesError", "UsageError"),
+    "inference.laplace": ("laplace",),
     "models.bernoulli": ("BetaBernoulli",),
+    "models.beta": ("BetaFractions",),
     "models.binomial": ("BetaBinomial",),
     "models.categorical": ("DirichletCategorical",),
+    "models.dirichlet": ("DirichletShares",),
     "models.exponential": ("GammaExponential",),
+    "models.family": ("ExponentialFamily",),
+    "models.gamma": ("GammaShapeRate",),
     "models.gamma_known_shape": ("GammaKnownShape",),
     "models.geometric": ("BetaGeometric",),
     "models.hurdle_lognormal": ("HurdleLogNormal",),
@@ -117,6 +134,7 @@ _HOMES = {
     "models.regression_known_noise": ("RegressionKnownNoise",),
     "models.steps": ("merge", "update"),
     "models.uniform": ("ParetoUniform",),
+    "models.von_mises": ("VonMises",),
     "models.weibull": ("WeibullKnownShape",),
     "questions.bayes_factor": ("log_bayes_factor",),
     "questions.comparison": ("probability_greater",),

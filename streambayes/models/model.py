@@ -76,6 +76,13 @@ class Model(Pytree, ABC):
         value = self.inputs[0]
         return self.summary.count * (0 if value.support.whole else math.prod(value.shape))
 
+    def verify(self) -> None:
+        """Raise `UsageError` for a fault of the prior that takes JAX to find.
+
+        Making a prior starts no backend, so this is called before events are observed.
+        """
+        return
+
     def can(self, method: str) -> bool:
         """Whether the model has one of the optional methods that follow, such as "combine"."""
         return getattr(type(self), method) is not getattr(Model, method)

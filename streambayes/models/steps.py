@@ -35,6 +35,7 @@ def update(state: State, batch: Any, **inputs: Any) -> State:
     2.0 8.0 22.0
     """
     _require_one(state)
+    state.verify()
     columns = columns_of(state, batch, inputs)
     if not is_traced(columns):
         refuse_invalid(state, columns)

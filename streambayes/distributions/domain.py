@@ -1,0 +1,109 @@
+"""Where one number may lie, and a smooth rising map from the whole line onto that."""
+
+import math
+from typing import Any, Literal, TypeAlias
+
+import jax.numpy as jnp
+import numpy as np
+
+from streambayes.distributions.arrays import Numbers
+from streambayes.errors import UsageError
+from streambayes.pytree import Pytree, static
+
+Range: TypeAlias = Literal["real", "positive", "negative"] | tuple[float, float]
+"""How a user states a domain. The ends of a pair are left out, and either may be infinite."""
+
+_NAMED = {"real": (-math.inf, math.inf), "positive": (0, math.inf), "negative": (-math.inf, 0)}
+
+
+class Domain(Pytree):
+    """The line, the half of it above or below `origin`, or a stretch of `width` from there.
+
+    A "circle" is such a stretch whose ends meet, so that no number is outside it. A point of the
+    whole line is called free. Methods work in the array library `xp`.
+    """
+
+    kind: Literal["line", "above", "below", "between", "circle"] = static()
+    origin: Numbers = 0.0
+    width: Numbers = 1.0
+
+    @property
+    def unbounded(self) -> tuple[bool, bool]:
+        """Below, and above."""
+        return self.kind in ("line", "below"), self.kind in ("line", "above")
+
+    @property
+    def ends(self) -> tuple[Numbers, Numbers]:
+        low = -np.inf if self.unbounded[0] else self.origin
+        if self.unbounded[1]:
+            return low, np.inf
+        return low, self.origin if self.kind == "below" else self.origin + self.width
+
+    def holds(self, x: Numbers) -> Numbers:
+        low, high = (-np.inf, np.inf) if self.kind == "circle" else self.ends
+        return (x > low) & (x < high)
+
+    def constrain(self, free: Numbers, xp: Any = jnp) -> Numbers:
+        match self.kind:
+            case "line":
+                return free
+            case "above":
+                return self.origin + xp.exp(free)
+            case "below":
+                return self.origin - xp.exp(-free)
+        return self.origin + self.width * (1 / (1 + xp.exp(-free)))
+
+    def release(self, x: Numbers, xp: Any = jnp) -> Numbers:
+        """The inverse of `constrain`: infinite at an end, and NaN past it."""
+        match self.kind:
+            case "line":
+                return x
+            case "above":
+                return xp.log(x - self.origin)
+            case "below":
+                return -xp.log(self.origin - x)
+        return xp.log(x - self.origin) - xp.log(self.ends[1] - x)
+
+    def log_slope(self, free: Numbers, xp: Any = jnp) -> Numbers:
+        """The log derivative of `constrain`."""
+        match self.kind:
+            case "line":
+                return xp.zeros_like(free)
+            case "above":
+                return free
+            case "below":
+                return -free
+        return xp.log(self.width) - free - 2 * xp.log(1 + xp.exp(-free))
+
+
+def between(low: float, high: float) -> Domain:
+    if math.isinf(high):
+        return Domain("line") if math.isinf(low) else Domain("above", float(low))
+    if math.isinf(low):
+        return Domain("below", float(high))
+    return Domain("between", float(low), float(high - low))
+
+
+def domain_of(name: str, stated: Any) -> Domain:
+    """The domain that the argument `name` states as a `Range`."""
+    ends = _NAMED.get(stated) if isinstance(stated, str) else stated
+    if not _is_pair(ends) or not ends[0] < ends[1]:  # type: ignore[index]
+        raise UsageError(
+            f"{name} is {stated!r}, but must be 'real', 'positive', 'negative' or a pair "
+            "(low, high) with low below high."
+        )
+    return between(*ends)  # type: ignore[misc]
+
+
+def domains_of(name: str, stated: Any, size: int) -> tuple[Domain, ...]:
+    """A domain for each of `size` entries, from one `Range` for all or a list of one each."""
+    if _is_pair(stated) or not isinstance(stated, list | tuple):
+        return (domain_of(name, stated),) * size
+    if len(stated) != size:
+        raise UsageError(f"{name} lists {len(stated)} ranges, but there are {size} parameters.")
+    return tuple(domain_of(f"{name}[{i}]", entry) for i, entry in enumerate(stated))
+
+
+def _is_pair(stated: Any) -> bool:
+    listed = isinstance(stated, list | tuple) and len(stated) == 2
+    return listed and all(isinstance(end, int | float | np.number) for end in stated)

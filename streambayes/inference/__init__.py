@@ -1,0 +1,1 @@
+"""Approximations to any log density. Nothing here knows of a model."""

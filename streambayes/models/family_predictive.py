@@ -1,0 +1,183 @@
+"""The next event of an exponential family, with the parameters averaged out."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from streambayes.distributions.arrays import Numbers, as_numbers
+from streambayes.distributions.categorical import Categorical
+from streambayes.distributions.joint import Joint
+from streambayes.distributions.univariate import Univariate
+from streambayes.errors import UsageError
+from streambayes.inference.fits import find_peak, fit_closely
+from streambayes.inference.slices import reach
+from streambayes.inference.target import Target
+from streambayes.precision import as_float64
+from streambayes.pytree import Pytree
+
+_OUTCOMES = 1024
+"""Counts that spread over more than this are tabulated in even strides."""
+_MOST_MISSING = 2e-3
+
+
+class _Table(NamedTuple):
+    """The distribution of (value − first) / stride."""
+
+    distribution: Univariate
+    first: Numbers
+    stride: Numbers
+
+
+class Predictive(Pytree):
+    """p(x) = h(x) F(α + φ(x), ν + 1) / F(α, ν), for one state of a family or a batch of them.
+
+    `log_prob` is that ratio. The other answers come from a table of the density, and are NaN
+    unless it sums to 1 over the family's `support`.
+    """
+
+    state: Any
+
+    def log_prob(self, x: Any) -> Array:
+        x, event = as_float64(x), self.state.inputs[0].shape
+        if x.shape[x.ndim - len(event) :] != event:
+            raise UsageError(
+                f"x has shape {x.shape}, but its last axis must have {event[0]} entries."
+            )
+        if shape := np.shape(self.state.summary.count):
+            raise UsageError(f"This is a batch of states, of shape {shape}. Use jax.vmap.")
+        flat: Array = _log_ratios(self.state, x.reshape(-1, *event))
+        return flat.reshape(x.shape[: x.ndim - len(event)])
+
+    def mean(self) -> Array:
+        return as_float64(self._place(lambda table: table.mean()))
+
+    def mode(self) -> Array:
+        return as_float64(self._place(lambda table: table.mode()))
+
+    def sd(self) -> Array:
+        table = self._table()
+        return as_float64(table.stride * table.distribution.sd())
+
+    def quantile(self, p: Any) -> Numbers:
+        return self._place(lambda table: table.quantile(p))
+
+    def interval(self, level: Any = 0.95) -> Any:
+        return self._place(lambda table: table.interval(level))
+
+    def hpd(self, level: Any = 0.95) -> Any:
+        return self._place(lambda table: table.hpd(level))
+
+    def _place(self, ask: Callable[[Univariate], Any]) -> Any:
+        distribution, first, stride = self._table()
+        first, stride = as_numbers(first), as_numbers(stride)
+        return jax.tree.map(lambda x: first + stride * x, ask(distribution))
+
+    def _table(self) -> _Table:
+        table: _Table = _tabulate(self.state)
+        return table
+
+
+@Univariate.register
+class NextNumber(Predictive):
+    @property
+    def discrete(self) -> bool:
+        return bool(self.state.inputs[0].support.whole)
+
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        return tuple(np.shape(self.state.summary.count))
+
+    def sample(self, key: Array, shape: tuple[int, ...] = ()) -> Array:
+        distribution, first, stride = self._table()
+        draws, ahead = distribution.sample(key, shape), (None,) * len(shape)
+        return as_float64(first[ahead] + stride[ahead] * draws)
+
+    def cdf(self, x: Any) -> Numbers:
+        distribution, first, stride = self._table()
+        return distribution.cdf((as_numbers(x) - as_numbers(first)) / as_numbers(stride))
+
+    def sf(self, x: Any) -> Numbers:
+        distribution, first, stride = self._table()
+        return distribution.sf((as_numbers(x) - as_numbers(first)) / as_numbers(stride))
+
+
+@Joint.register
+class NextVector(Predictive):
+    def sample(self, key: Array, shape: tuple[int, ...] = ()) -> Array:
+        first, second = jax.random.split(key)
+        points = self.state.posterior().sample(first, shape)
+        points = points.reshape(-1, points.shape[-1])
+        draws: Array = jax.vmap(self.state.draw)(jax.random.split(second, len(points)), points)
+        return draws.reshape(*shape, -1)
+
+
+def predictive_of(state: Any) -> Predictive:
+    return NextVector(state) if state.inputs[0].shape else NextNumber(state)
+
+
+@jax.jit
+def _log_ratios(state: Any, values: Array) -> Array:
+    # The state itself rides along as the last row, so that the integration is compiled once.
+    grown = jax.vmap(state.observe)(values)
+    both = jax.tree.map(lambda many, one: jnp.concatenate([many, one[None]]), grown, state.summary)
+    log_f = jax.vmap(lambda summary: state.replace(summary=summary).log_normaliser())(both)
+    ratios = jax.vmap(state.log_base)(values) + (log_f[:-1] - log_f[-1])
+    possible = state.inputs[0].support.holds(values).reshape(len(values), -1).all(1)
+    for rule in state.rules:
+        possible &= rule.holds(values)
+    unknown = jnp.isnan(values).reshape(len(values), -1).any(1) | jnp.isnan(log_f[-1])
+    return jnp.where(unknown, jnp.nan, jnp.where(possible, ratios, -jnp.inf))
+
+
+@jax.jit
+def _tabulate(state: Any) -> Any:
+    if np.ndim(state.summary.count):
+        return jax.vmap(_tabulate)(state)
+    # The ratio of normalisers is the likelihood's posterior mean, so the same points serve any x.
+    points, log_weights = state.fit(refine=True).weighted_points()
+    points = jnp.where(
+        (log_weights == -jnp.inf)[:, None], points[log_weights.argmax()][None], points
+    )
+    part = state.inputs[0]
+
+    def of_entry(entry: Array) -> _Table:
+        target = Target(_mixture, (state, points, log_weights, entry), (state.value_domain(),))
+        start = target.constrain(jnp.full(1, 0.1))
+        return (
+            _listed(target, start, part.support) if part.support.whole else _gridded(target, start)
+        )
+
+    return jax.vmap(of_entry)(jnp.arange(part.shape[0])) if part.shape else of_entry(jnp.array(0))
+
+
+def _mixture(x: Array, state: Any, points: Array, log_weights: Array, entry: Array) -> Array:
+    each = jax.vmap(lambda point: state.entry_log_likelihood(point, entry, x[0]))(points)
+    return jax.nn.logsumexp(log_weights + each)
+
+
+def _gridded(target: Target, start: Array) -> _Table:
+    fit = fit_closely(target, start)
+    whole = jnp.abs(fit.log_normaliser) < _MOST_MISSING
+    return _Table(fit.marginals[0], jnp.where(whole, 0.0, jnp.nan), jnp.where(whole, 1.0, jnp.nan))
+
+
+def _listed(target: Target, start: Array, support: Any) -> _Table:
+    first, last = support.low, support.high
+    if last - first >= _OUTCOMES:
+        peak, _ = find_peak(target.with_barrier, target, start)
+        middle, sd = peak.point[0], peak.root[0, 0]
+        sds = reach(lambda sds: peak.value - target.with_barrier(peak.point + sds * sd), 18.0)
+        first = jnp.maximum(jnp.floor(middle - sds[0] * sd), first)
+        last = jnp.minimum(jnp.ceil(middle + sds[1] * sd), last)
+    stride = jnp.floor((last - first) / _OUTCOMES) + 1
+    outcomes = first + stride * jnp.arange(int(min(_OUTCOMES, support.high - support.low + 1)))
+    masses = stride * jnp.exp(jax.vmap(target.log_density)(outcomes[:, None]))
+    masses = jnp.where(outcomes <= support.high, masses, 0.0)
+    whole = jnp.abs(masses.sum() - 1) < _MOST_MISSING
+    return _Table(
+        Categorical(jnp.where(whole, masses + 1e-300, jnp.nan)), as_float64(first), stride
+    )

@@ -5,20 +5,20 @@ from typing import Any
 
 import pyarrow as pa
 
-from streambayes.engine.parcels import PARCEL_EVENTS
+_ROWS = 2**20
 
 
 def batches_of(data: Any) -> Iterator[pa.RecordBatch]:
     """At least one batch, so that a source without rows still shows its columns."""
-    if isinstance(data, pa.RecordBatch) and len(data) <= PARCEL_EVENTS:
+    if isinstance(data, pa.RecordBatch) and len(data) <= _ROWS:
         yield data
         return
     reader = _reader(data)
     empty = True
     for batch in reader:
-        for start in range(0, len(batch), PARCEL_EVENTS):
+        for start in range(0, len(batch), _ROWS):
             empty = False
-            yield batch.slice(start, PARCEL_EVENTS)
+            yield batch.slice(start, _ROWS)
     if empty:
         columns = [pa.nulls(0, field.type) for field in reader.schema]
         yield pa.RecordBatch.from_arrays(columns, schema=reader.schema)

@@ -10,14 +10,14 @@ import pyarrow as pa
 
 from streambayes.engine import limits
 from streambayes.engine.batches import batches_of
+from streambayes.engine.computing import computing
 from streambayes.engine.counts import BadRow, BadRowError, Counts
 from streambayes.engine.ordering import sort_order
 from streambayes.engine.priors import checked_prior
+from streambayes.engine.probes import Ids
 from streambayes.engine.screening import Screen
 from streambayes.engine.snapshot import Interval, Relabelling, Report, narrowed, snapshot, unclashed
 from streambayes.engine.store import Store
-from streambayes.engine.table import computing
-from streambayes.engine.word_index import Ids
 from streambayes.errors import UsageError
 from streambayes.io.arrays import from_numpy, from_texts
 from streambayes.models.model import Model
@@ -93,7 +93,7 @@ class Engine:
     def wait(self) -> None:
         """Return when all queued work is done. `snapshot` and `states` wait by themselves."""
         with self._lock:
-            self._store.wait()
+            self._store.table()
 
     def snapshot(
         self,

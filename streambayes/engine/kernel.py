@@ -4,30 +4,35 @@ from collections.abc import Sequence
 from functools import partial
 
 import jax
+import numpy as np
 from jax import Array, lax
 from jax.experimental.xla_metadata import set_xla_metadata
 
-from streambayes.engine.layout import Blocks, Layout
+from streambayes.engine.layout import Layout
 from streambayes.engine.parcels import Parcel
 from streambayes.models.model import Model
 
 _WARM_EVENTS = 256
 _CACHE_BYTES = 2**22
+_SMALL_ROW_BYTES = 32
 
 
-def observe_parcel(prior: Model, layout: Layout, blocks: Blocks, parcel: Parcel) -> Blocks:
-    """`blocks` after the parcel's events, in order. It takes over their memory."""
-    updated: Blocks = _kernel(prior, layout, blocks, parcel.count, parcel.slots, parcel.inputs)[0]
+def observe_parcel(prior: Model, layout: Layout, rows: Array, parcel: Parcel) -> Array:
+    """`rows` after the parcel's events, in order. It takes over their memory.
+
+    The last row must belong to no key: it takes the event that pads an odd count.
+    """
+    updated: Array = _kernel(prior, layout, rows, parcel.count, parcel.slots, parcel.inputs)[0]
     return updated
 
 
-@partial(jax.jit, static_argnames="layout", donate_argnames="blocks")
+@partial(jax.jit, static_argnames="layout", donate_argnames="rows")
 def _kernel(
-    prior: Model, layout: Layout, blocks: Blocks, count: int, slots: Array, inputs: Sequence[Array]
-) -> tuple[Blocks, Array]:
+    prior: Model, layout: Layout, rows: Array, count: int, slots: Array, inputs: Sequence[Array]
+) -> tuple[Array, Array]:
     # Unmarked, XLA runs all but the smallest loop bodies an operation at a time.
-    loop = _loop(prior, layout, blocks, count, slots, inputs)
-    marked: tuple[Blocks, Array] = set_xla_metadata(  # type: ignore[no-untyped-call]
+    loop = _loop(prior, layout, rows, count, slots, inputs)
+    marked: tuple[Array, Array] = set_xla_metadata(  # type: ignore[no-untyped-call]
         loop, xla_cpu_small_call="true", inlineable="false"
     )
     return marked
@@ -35,38 +40,41 @@ def _kernel(
 
 @partial(jax.jit, static_argnames="layout")
 def _loop(
-    prior: Model, layout: Layout, blocks: Blocks, count: int, slots: Array, inputs: Sequence[Array]
-) -> tuple[Blocks, Array]:
-    def observe(i: Array, blocks: Blocks) -> Blocks:
-        slot = _at(slots, i)
-        state = prior.replace(summary=layout.unpack(tuple(_at(block, slot) for block in blocks)))
-        rows = layout.pack(state.observe(*(_at(values, i) for values in inputs)))
-        return tuple(
-            lax.dynamic_update_index_in_dim(block, row, slot, 0, allow_negative_indices=False)
-            for block, row in zip(blocks, rows, strict=True)
-        )
+    prior: Model, layout: Layout, rows: Array, count: int, slots: Array, inputs: Sequence[Array]
+) -> tuple[Array, Array]:
+    # The loop's own bookkeeping costs as much as a small model's step, so those go in pairs.
+    stride = 2 if layout.row_bytes <= _SMALL_ROW_BYTES else 1
+    grouped = [array.reshape(-1, stride, *array.shape[1:]) for array in (slots, *inputs)]
+    steps, run_steps = lax.div(count + stride - 1, stride), _WARM_EVENTS // stride
 
-    def warm_then_observe(run: Array, carry: tuple[Blocks, Array]) -> tuple[Blocks, Array]:
-        # A bare loop of reads has many cache misses in flight at once; `observe` has two or three.
-        # The result is returned only so that the reads are not optimised away.
-        blocks, checksum = carry
-        start = run * _WARM_EVENTS
-        stop = lax.min(start + _WARM_EVENTS, count)
+    def observe(step: Array, rows: Array) -> Array:
+        group = [_at(array, step) for array in grouped]
+        for member in range(stride):
+            slot, *event = (array[member] for array in group)
+            state = prior.replace(summary=layout.unpack(_at(rows, slot)))
+            row = layout.pack(state.observe(*event))
+            rows = lax.dynamic_update_index_in_dim(rows, row, slot, 0, allow_negative_indices=False)
+        return rows
 
-        def warm(i: Array, checksum: Array) -> Array:
-            return checksum + _at(blocks[0], _at(slots, i))[0]
+    def warm_then_observe(run: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        # A bare gather has many cache misses in flight at once; `observe` has two or three.
+        # Its sum is returned only so that the reads are not optimised away.
+        rows, checksum = carry
+        ahead = _at(slots.reshape(-1, _WARM_EVENTS), run)
+        read = rows.at[ahead, 0].get(mode="clip", wrap_negative_indices=False).sum()
+        start, stop = run * run_steps, lax.min((run + 1) * run_steps, steps)
+        # Unless the loop seems to depend on the reads, XLA copies the table to keep them apart.
+        start = lax.select(read == read, start, lax.min(start, stop))
+        return lax.fori_loop(start, stop, observe, rows), checksum + read
 
-        checksum = lax.fori_loop(start, stop, warm, checksum)
-        blocks, checksum = lax.optimization_barrier((blocks, checksum))
-        return lax.fori_loop(start, stop, observe, blocks), checksum
-
-    nothing = lax.full((), 0, blocks[0].dtype)
-    if len(blocks[0]) * layout.row_bytes <= _CACHE_BYTES:
-        return lax.fori_loop(0, count, observe, blocks), nothing
-    runs = (count + _WARM_EVENTS - 1) // _WARM_EVENTS
-    result: tuple[Blocks, Array] = lax.fori_loop(0, runs, warm_then_observe, (blocks, nothing))
+    nothing = lax.full((), 0, np.float64)
+    if len(rows) * layout.row_bytes <= _CACHE_BYTES:
+        return lax.fori_loop(0, steps, observe, rows), nothing
+    runs = lax.div(steps + run_steps - 1, run_steps)
+    result: tuple[Array, Array] = lax.fori_loop(0, runs, warm_then_observe, (rows, nothing))
     return result
 
 
 def _at(array: Array, index: Array) -> Array:
+    """An index past the end gives the last entry, here and in an update."""
     return lax.dynamic_index_in_dim(array, index, keepdims=False, allow_negative_indices=False)

@@ -64,7 +64,7 @@ def common_type(first: pa.DataType, second: pa.DataType) -> pa.DataType:
 def as_integers(array: pa.Array) -> NDArray[np.int64] | None:
     """A decoded array without nulls as int64, if that loses nothing."""
     kind = array.type
-    if pa.types.is_temporal(kind):
+    if pa.types.is_temporal(kind) or pa.types.is_signed_integer(kind):
         return values_of(array, f"i{kind.byte_width}").astype(np.int64, copy=False)
     if pa.types.is_floating(kind):
         values = values_of(array, f"f{kind.byte_width}")

@@ -7,8 +7,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from streambayes.engine import key_types
+from streambayes.engine.probes import Ids
 from streambayes.engine.text_index import TextIndex
-from streambayes.engine.word_index import Ids, Undo, WordIndex
+from streambayes.engine.word_index import Undo, WordIndex
 from streambayes.io.arrays import from_numpy, is_valid, values_of
 
 
@@ -84,8 +85,7 @@ class KeyColumn:
             integers = None if common == key_types.TEXT else key_types.as_integers(array)
             if integers is not None and common != key_types.BYTES:
                 self._type = common
-                rows = integers.view(np.uint64)[:, None]
-                return self._index.assign(len(rows), rows.__getitem__)
+                return self._index.assign_words(integers.view(np.uint64))
             self._index = self._respelled()
         self._type = common
         return self._index.assign(key_types.as_text(array))
@@ -128,8 +128,8 @@ class Keys:
             return np.zeros(count, np.int32)
         slots = self._columns[0].assign(arrays[0])
         for column, pairs, array in zip(self._columns[1:], self._pairs, arrays[1:], strict=True):
-            rows = np.stack([slots, column.assign(array)], axis=1).view(np.uint64)
-            slots = pairs.assign(count, rows.__getitem__)
+            joined = np.stack([slots, column.assign(array)], axis=1)
+            slots = pairs.assign_words(joined.view(np.uint64)[:, 0])
         return slots
 
     def values(self, slots: Ids) -> list[pa.Array]:

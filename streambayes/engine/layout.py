@@ -7,17 +7,16 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
-Blocks = tuple[Array, ...]
+from streambayes.distributions.arrays import Numbers
 
 
 @dataclass(frozen=True)
 class Layout:
-    """One key's summary as a row in each of a few blocks, a block for each dtype.
+    """One key's summary as a row of float64, whatever the types of its leaves.
 
     With a million keys the cost of an event is its cache misses, and an array for each leaf would
-    take one for each.
+    take one for each. XLA also updates one array in place, where it would copy several.
     """
 
     structure: Any
@@ -32,23 +31,24 @@ class Layout:
 
     @property
     def row_bytes(self) -> int:
-        pairs = zip(self.shapes, self.dtypes, strict=True)
-        return sum(math.prod(shape) * dtype.itemsize for shape, dtype in pairs)
+        return 8 * sum(map(math.prod, self.shapes))
 
-    def pack(self, summary: Any, xp: Any = jnp) -> Blocks:
-        """A row for each block. `xp` is the array module to work in."""
-        blocks: dict[np.dtype[Any], list[Array]] = {}
-        for leaf, dtype in zip(jax.tree.leaves(summary), self.dtypes, strict=True):
-            blocks.setdefault(dtype, []).append(xp.ravel(leaf))
-        return tuple(xp.concatenate(parts) for parts in blocks.values())
+    def pack(self, summary: Any, xp: Any = jnp) -> Numbers:
+        """`xp` is the array module to work in."""
+        leaves = map(xp.ravel, jax.tree.leaves(summary))
+        return xp.concatenate([_converted(leaf, np.dtype(np.float64)) for leaf in leaves])
 
-    def unpack(self, blocks: Blocks) -> Any:
-        """The summary in a row of each block. Leading axes, one for each key, are kept."""
-        by_dtype = dict(zip(dict.fromkeys(self.dtypes), blocks, strict=True))
-        taken = dict.fromkeys(self.dtypes, 0)
-        leaves = []
+    def unpack(self, rows: Numbers) -> Any:
+        """The summary in a row. Leading axes, one for each key, are kept."""
+        leaves, start = [], 0
         for shape, dtype in zip(self.shapes, self.dtypes, strict=True):
-            block, start = by_dtype[dtype], taken[dtype]
-            taken[dtype] += math.prod(shape)
-            leaves.append(block[..., start : taken[dtype]].reshape(block.shape[:-1] + shape))
+            cells = rows[..., start : (start := start + math.prod(shape))]
+            leaves.append(_converted(cells, dtype).reshape(rows.shape[:-1] + shape))
         return jax.tree.unflatten(self.structure, leaves)
+
+
+def _converted(array: Numbers, dtype: np.dtype[Any]) -> Numbers:
+    """A 64-bit integer keeps its bits, and a narrower type its value."""
+    if array.dtype == dtype:
+        return array
+    return array.view(dtype) if array.dtype.itemsize == dtype.itemsize else array.astype(dtype)

@@ -1,41 +1,55 @@
 """Events on their way to the kernel."""
 
+import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
-import pyarrow as pa
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
-from streambayes.engine.word_index import Ids
+from streambayes.engine.computing import aligned_empty
+from streambayes.engine.probes import Ids
 
-PARCEL_EVENTS = 2**17
+_NUMBERS = 2**18
+_FEWEST_EVENTS = 2**8
+_LAST_SLOT = np.iinfo(np.int32).max
 
 
 class Parcel:
     """The first `count` entries of arrays of one length, so that no batch forces a compilation."""
 
-    def __init__(self, inputs: Sequence[NDArray[np.float64]]) -> None:
+    def __init__(self, shapes: Sequence[tuple[int, ...]]) -> None:
+        numbers = sum(map(math.prod, shapes))
+        length = max(_FEWEST_EVENTS, _NUMBERS >> numbers.bit_length() - 1)
         self.count = 0
-        self.slots: Ids = _aligned((), np.int32)
-        self.inputs = tuple(_aligned(values.shape[1:], np.float64) for values in inputs)
+        self.slots: Ids = aligned_empty((length,), np.int32)
+        self.inputs = tuple(aligned_empty((length, *shape), np.float64) for shape in shapes)
+
+    @property
+    def room(self) -> int:
+        return len(self.slots) - self.count
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in (self.slots, *self.inputs))
+
+    def cut(self, count: int) -> None:
+        """End after `count` events. A copy of the last, for no key, follows to make up a pair."""
+        self.count = count
+        if self.room:
+            self.slots[count] = _LAST_SLOT
+            for values in self.inputs:
+                values[count] = values[count - 1]
 
 
 def pack(parcels: list[Parcel], slots: Ids, inputs: Sequence[NDArray[np.float64]]) -> None:
     """Append a copy of the events: the caller may reuse its arrays before the kernel has run."""
     done = 0
     while done < len(slots):
-        if not parcels or parcels[-1].count == PARCEL_EVENTS:
-            parcels.append(Parcel(inputs))
+        if not parcels or not parcels[-1].room:
+            parcels.append(Parcel([values.shape[1:] for values in inputs]))
         parcel = parcels[-1]
-        count = min(len(slots) - done, PARCEL_EVENTS - parcel.count)
+        count = min(len(slots) - done, parcel.room)
         for target, source in zip((parcel.slots, *parcel.inputs), (slots, *inputs), strict=True):
             target[parcel.count : parcel.count + count] = source[done : done + count]
-        parcel.count += count
+        parcel.cut(parcel.count + count)
         done += count
-
-
-def _aligned(event_shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
-    # Arrow aligns to 64 bytes, which lets JAX read the array in place.
-    size = PARCEL_EVENTS * np.empty(event_shape, dtype).nbytes
-    return np.ndarray((PARCEL_EVENTS, *event_shape), dtype, pa.allocate_buffer(size))

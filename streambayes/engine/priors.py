@@ -6,8 +6,8 @@ import jax
 import numpy as np
 
 from streambayes.engine import limits
+from streambayes.engine.computing import computing
 from streambayes.engine.layout import Layout
-from streambayes.engine.table import computing
 from streambayes.errors import LimitError, UsageError
 from streambayes.models.catalogue import prior_named
 from streambayes.models.model import Model

@@ -12,8 +12,8 @@ from jax import Array
 from numpy.typing import NDArray
 
 from streambayes.engine import limits
+from streambayes.engine.probes import Ids
 from streambayes.engine.table import Table
-from streambayes.engine.word_index import Ids
 from streambayes.errors import LimitError, UsageError, unknown_name
 from streambayes.io.arrays import from_numpy, from_texts
 from streambayes.models.model import Model

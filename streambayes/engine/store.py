@@ -10,10 +10,10 @@ from streambayes.engine.counts import Counts
 from streambayes.engine.key_types import decoded
 from streambayes.engine.keys import Keys
 from streambayes.engine.labels import Labels
-from streambayes.engine.parcels import PARCEL_EVENTS, Parcel, pack
+from streambayes.engine.parcels import Parcel, pack
+from streambayes.engine.probes import Ids
 from streambayes.engine.screening import Screened
 from streambayes.engine.table import Table, label_room
-from streambayes.engine.word_index import Ids
 from streambayes.engine.worker import TableWorker
 from streambayes.errors import LimitError
 from streambayes.io.arrays import Mask, from_numpy
@@ -26,7 +26,7 @@ class Store:
     Events wait in parcels until the transaction ends, so that most failures have nothing to take
     back but new keys. Once the parcels outweigh the table, the table is copied instead and the
     events go ahead: memory stays level on a stream of any length, and the copy costs no more
-    than the events have.
+    than the events have. A parcel that is not full waits on, until a result is asked for.
     """
 
     def __init__(
@@ -49,23 +49,30 @@ class Store:
     @contextmanager
     def transaction(self) -> Iterator[None]:
         undo_keys, labels, counts = self.keys.savepoint(), self.labels, self.counts
+        waiting = [(parcel, parcel.count) for parcel in self._waiting]
         self._slots_before = self.keys.slots.stop
         try:
             yield
-            self._release()
+            self._worker.wait_for_room()
         except BaseException:
             undo_keys()
             self.labels, self.counts = labels, counts
             if (copy := self._copy) is not None:
                 self._worker.submit(lambda _: copy)
+            self._waiting = [parcel for parcel, _ in waiting]
+            for parcel, count in waiting:
+                parcel.cut(count)
             raise
         finally:
-            self._waiting, self._copy = [], None
+            self._copy = None
+        self._release(whole_only=True)
 
     def add(self, batch: Screened) -> None:
-        if len(self._waiting) * PARCEL_EVENTS > self._slots_before + PARCEL_EVENTS:
+        held = sum(parcel.nbytes for parcel in self._waiting[2:])
+        if self._copy or held > self._slots_before * self._row_bytes:
             self._copy = self._copy or self._worker.table().trimmed(self._slots_before)
-            self._release()
+            self._worker.wait_for_room()
+            self._release(whole_only=True)
         keys, inputs, used = batch.keys, batch.inputs, batch.used
         if batch.accepted is not None:
             keys = [decoded(key).filter(from_numpy(batch.accepted)) for key in keys]
@@ -80,17 +87,15 @@ class Store:
 
     def table(self) -> Table:
         """The table with all events in it, valid until the next transaction."""
-        self._release()
+        self._release(whole_only=False)
         return self._worker.table()
-
-    def wait(self) -> None:
-        self._worker.wait()
 
     def slots(self) -> Ids:
         return np.arange(self.keys.slots.start, self.keys.slots.stop, dtype=np.int32)
 
     def changed_slots(self) -> Ids:
         """Those whose posterior is new, or has moved, since `mark_reported`."""
+        self._release(whole_only=False)
         slots, (reported, labels) = self.slots(), self._reported
         # A new label takes a share of every key's prior.
         if self._touched is None or labels is not self.labels:
@@ -103,10 +108,13 @@ class Store:
         self._touched = np.zeros(self.keys.slots.stop, bool)
         self._reported = (self.keys.slots, self.labels)
 
-    def _release(self) -> None:
+    def _release(self, *, whole_only: bool) -> None:
         """Hand the waiting events to the worker."""
-        self._worker.wait_for_room()
         parcels, self._waiting = self._waiting, []
+        if whole_only and parcels and parcels[-1].room:
+            self._waiting.append(parcels.pop())
+        if whole_only and not parcels:
+            return
         slots, labels = self.keys.slots.stop, self._label_count()
         if self._touched is not None:
             for parcel in parcels:

@@ -7,7 +7,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from streambayes.engine.word_index import Ids, Undo, WordIndex, Words
+from streambayes.engine import probes
+from streambayes.engine.probes import Ids, Words
+from streambayes.engine.word_index import Undo, WordIndex
 from streambayes.io.arrays import from_numpy
 
 _SHORT = 63
@@ -26,6 +28,7 @@ class TextIndex:
 
     def __init__(self) -> None:
         self._main = WordIndex(1)
+        self._longest = 0
         self._long: dict[int, WordIndex] = {}
 
     @classmethod
@@ -33,9 +36,10 @@ class TextIndex:
         """An index in which short, distinct strings have the ids 1, 2, 3 and so on."""
         index = cls()
         if len(distinct):
-            data, starts, lengths = _parts(distinct)
+            data, edges = _parts(distinct)
+            lengths = np.diff(edges)
             width = index._widen(int(lengths.max()))
-            index._main = WordIndex.of(_short_rows(data, starts, lengths, width))
+            index._main = WordIndex.of(_short_rows(data, edges[:-1], lengths, width))
         return index
 
     @property
@@ -46,13 +50,10 @@ class TextIndex:
         """The ids of a string or binary array without nulls, new ones added."""
         if not len(strings):
             return np.empty(0, np.int32)
-        data, starts, lengths = _parts(strings)
-        longest = int(lengths.max())
-        if longest > _SHORT:
-            return self._assign_mixed(data, starts, lengths)
-        width = self._widen(longest)
-        return self._main.assign(
-            len(starts), lambda piece: _short_rows(data, starts[piece], lengths[piece], width)
+        return self._main.probe_first(
+            len(strings),
+            probes.of_text(*_parts(strings), self._longest),
+            lambda at: self._assign(strings if at is None else strings.take(from_numpy(at))),
         )
 
     def strings(self, ids: Ids) -> pa.Array:
@@ -72,15 +73,26 @@ class TextIndex:
         return pa.concat_arrays(parts).take(from_numpy(order))
 
     def savepoint(self) -> Undo:
-        main, long = self._main, dict(self._long)
+        main, long, longest = self._main, dict(self._long), self._longest
         undos = [index.savepoint() for index in (main, *long.values())]
 
         def undo() -> None:
-            self._main, self._long = main, long
+            self._main, self._long, self._longest = main, long, longest
             for step in undos:
                 step()
 
         return undo
+
+    def _assign(self, strings: pa.Array) -> Ids:
+        data, edges = _parts(strings)
+        starts, lengths = edges[:-1], np.diff(edges)
+        longest = int(lengths.max())
+        if longest > _SHORT:
+            return self._assign_mixed(data, starts, lengths)
+        width = self._widen(longest)
+        return self._main.assign(
+            len(starts), lambda piece: _short_rows(data, starts[piece], lengths[piece], width)
+        )
 
     def _assign_mixed(
         self, data: NDArray[np.uint8], starts: NDArray[Any], lengths: NDArray[Any]
@@ -102,6 +114,7 @@ class TextIndex:
 
     def _widen(self, length: int) -> int:
         """Make room for strings of `length` bytes. Ids stay as they are."""
+        self._longest = max(self._longest, length)
         width = 1 << (length // 8).bit_length()
         if width > self._main.width:
             old = self._main.rows(np.arange(1, self.size + 1, dtype=np.int32)).view(np.uint8)
@@ -111,12 +124,12 @@ class TextIndex:
         return self._main.width
 
 
-def _parts(strings: pa.Array) -> tuple[NDArray[np.uint8], NDArray[Any], NDArray[Any]]:
+def _parts(strings: pa.Array) -> tuple[NDArray[np.uint8], NDArray[Any]]:
     _, offsets, data = strings.buffers()
     large = strings.type in (pa.large_string(), pa.large_binary())
     count = strings.offset + len(strings) + 1
     edges = np.frombuffer(offsets, np.int64 if large else np.int32, count)[strings.offset :]
-    return np.frombuffer(data or b"", np.uint8), edges[:-1], np.diff(edges)
+    return np.frombuffer(data or b"", np.uint8), edges
 
 
 def _windows(data: NDArray[np.uint8], starts: NDArray[Any], width: int) -> Words:

@@ -2,20 +2,21 @@
 
 import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-Words = NDArray[np.uint64]
-Ids = NDArray[np.int32]
+from streambayes.engine import probes
+from streambayes.engine.computing import aligned_zeros
+from streambayes.engine.probes import GOLDEN, Ids, Probe, Words
+
 Undo = Callable[[], None]
 
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
-_PIECE_WORDS = 2**17  # With its temporaries, a piece stays in a core's own cache.
+_PIECE_WORDS = 2**16  # With its temporaries, a piece stays in a core's own cache.
 _CELLS_PER_ROW = 4  # Seven rows in eight are then found at the first probe.
-_SEARCHERS = ThreadPoolExecutor(min(os.cpu_count() or 1, 4), "streambayes-keys")
+_FIRST_CELLS = 2**16
+_ROWS_BEFORE_COMPILING = 2**19
 
 
 class WordIndex:
@@ -29,47 +30,67 @@ class WordIndex:
         self.width = width
         self.size = 0
         self._rows: Words = np.zeros((1, width), np.uint64)
-        self._cells: Ids = np.zeros(2**16, np.int32)
-        self._edits = 0
         self._seeds = np.frombuffer(os.urandom(8 * width), np.uint64)
-        self._multipliers = np.cumprod(np.full(width, _GOLDEN))
+        self._multipliers = probes.multipliers(width)
+        self._asked = 0
+        self._rebuild(max(16, _FIRST_CELLS * 8 // max(8, width)))
 
     @classmethod
     def of(cls, distinct: Words) -> Self:
         """An index in which the rows have the ids 1, 2, 3 and so on."""
         index = cls(distinct.shape[1])
-        index._append(distinct)
+        index._rows, index.size = np.concatenate([index._rows[:1], distinct]), len(distinct)
         index._rebuild(max(len(index._cells), 1 << (len(distinct) * _CELLS_PER_ROW).bit_length()))
         return index
 
     def assign(self, count: int, rows_in: Callable[[slice], Words]) -> Ids:
-        """The ids of `count` rows, new ones added. `rows_in` may be called from any thread."""
+        """The ids of `count` rows, new ones added."""
         ids = np.empty(count, np.int32)
         step = max(1, _PIECE_WORDS // max(2, self.width))
-
-        def search(start: int) -> tuple[NDArray[np.intp], Words]:
-            piece = slice(start, min(start + step, count))
+        for start in range(0, count, step):
+            piece = slice(start, start + step)
             rows = rows_in(piece)
-            ids[piece] = self._find(rows)
-            absent = np.flatnonzero(ids[piece] == 0)
-            return absent + start, rows.take(absent, axis=0)
+            ids[piece] = found = self._find(rows)
+            if len(absent := np.flatnonzero(found == 0)):
+                ids[start + absent] = self._add(rows.take(absent, axis=0))
+        return ids
 
-        each = _SEARCHERS.map if count > step else map
-        for absent, rows in list(each(search, range(0, count, step))):
-            if len(absent):
-                ids[absent] = self._add(rows)
+    def assign_words(self, words: Words) -> Ids:
+        """`assign`, for an index that is one word wide."""
+
+        def rest(at: NDArray[np.intp] | None) -> Ids:
+            rows = (words if at is None else words.take(at))[:, None]
+            return self.assign(len(rows), rows.__getitem__)
+
+        return self.probe_first(len(words), probes.of_words(words), rest)
+
+    def probe_first(
+        self, count: int, probe: Probe, rest: Callable[[NDArray[np.intp] | None], Ids]
+    ) -> Ids:
+        """Ids from `probe`, if it is worth compiling, and from `rest` at the other positions."""
+        self._asked += count
+        if count <= probes.FEWEST_ROWS or self._asked <= _ROWS_BEFORE_COMPILING:
+            return rest(None)
+        ids = probes.confirmed(probe, count, self._cells, self._rows)
+        if len(pending := np.flatnonzero(ids == 0)):
+            ids[pending] = rest(pending)
         return ids
 
     def rows(self, ids: Ids) -> Words:
         return self._rows.take(ids, axis=0)
 
     def savepoint(self) -> Undo:
-        size, edits, cells = self.size, self._edits, len(self._cells)
+        """Only the latest savepoint can be returned to."""
+        size, cells = self.size, len(self._cells)
+        self._filled = []
 
         def undo() -> None:
-            if self._edits != edits:
-                self.size = size
+            self.size = size
+            if len(self._cells) != cells:
                 self._rebuild(cells)
+            # No older row was pushed past these cells, so they can simply be emptied.
+            for filled in self._filled:
+                self._cells[filled] = 0
 
         return undo
 
@@ -88,7 +109,6 @@ class WordIndex:
 
     def _add(self, rows: Words) -> Ids:
         """Each row's id, new or not."""
-        self._edits += 1
         ids = np.empty(len(rows), np.int32)
         start = 0
         while start < len(rows):
@@ -108,6 +128,7 @@ class WordIndex:
             free = np.flatnonzero(found == 0)
             # Rows that want the same free cell each write a ticket, and the one that stays wins.
             wanted, tickets = cell[free], -1 - free
+            self._filled.append(wanted)
             self._cells[wanted] = tickets
             winners = free[self._cells[wanted] == tickets]
             self._cells[cell[winners]] = self._append(rows.take(winners, axis=0))
@@ -121,16 +142,16 @@ class WordIndex:
 
     def _append(self, rows: Words) -> Ids:
         start, stop = self.size + 1, self.size + 1 + len(rows)
-        if stop > len(self._rows):
-            grown = np.zeros((2 * stop, self.width), np.uint64)
-            grown[:start] = self._rows[:start]
-            self._rows = grown
         self._rows[start:stop] = rows
         self.size += len(rows)
         return np.arange(start, stop, dtype=np.int32)
 
     def _rebuild(self, cells: int) -> None:
-        self._cells = np.zeros(cells, np.int32)
+        self._cells: Ids = aligned_zeros((cells,), np.int32)
+        self._filled: list[NDArray[np.int64]] = []
+        held = self._rows[: self.size + 1]
+        self._rows = aligned_zeros((cells // 2 + 1, self.width), np.uint64)
+        self._rows[: len(held)] = held
         # Oldest first: under skew the frequent rows came early, and get the cheap first probe.
         for start in range(1, self.size + 1, 2**14):
             stop = min(start + 2**14, self.size + 1)
@@ -154,12 +175,12 @@ class WordIndex:
         return occupied
 
     def _first_cell(self, rows: Words) -> NDArray[np.int64]:
-        return self._top_bits(rows[:, 0] * _GOLDEN if self.width == 1 else rows @ self._multipliers)
+        return self._top_bits(rows[:, 0] * GOLDEN if self.width == 1 else rows @ self._multipliers)
 
     def _second_cell(self, rows: Words) -> NDArray[np.int64]:
         mixed = rows ^ self._seeds
         for _ in range(2):
-            mixed *= _GOLDEN
+            mixed *= GOLDEN
             mixed ^= mixed >> np.uint64(32)
         return self._top_bits(mixed @ self._multipliers)
 

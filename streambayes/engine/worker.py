@@ -4,7 +4,8 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 
-from streambayes.engine.table import Table, computing
+from streambayes.engine.computing import computing
+from streambayes.engine.table import Table
 
 _QUEUED_STEPS = 4
 

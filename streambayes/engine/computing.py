@@ -1,0 +1,43 @@
+"""What the engine needs of JAX: its settings, and memory that it reads in place."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import jax
+import numpy as np
+import pyarrow as pa
+from numpy.typing import DTypeLike, NDArray
+
+_ALIGNMENT = 64
+"""JAX copies a NumPy argument unless it starts at a multiple of this."""
+
+
+@contextmanager
+def computing() -> Iterator[None]:
+    """Float64 on the CPU for this thread, whatever the caller has set.
+
+    A loop over events is the wrong shape for an accelerator, and NaN is how a model says null.
+    """
+    with (
+        jax.enable_x64(True),
+        jax.default_device(jax.devices("cpu")[0]),
+        jax.debug_nans(False),
+        jax.debug_infs(False),
+        jax.transfer_guard("allow"),
+        jax.numpy_dtype_promotion("standard"),
+    ):
+        yield
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+    """From Arrow's pool, which hands the same pages out again rather than fault in new ones."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    return np.ndarray(shape, dtype, pa.allocate_buffer(size))
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+    """Pages that are never written take no memory."""
+    raw = np.zeros(math.prod(shape) * np.dtype(dtype).itemsize + _ALIGNMENT, np.uint8)
+    return np.ndarray(shape, dtype, raw, -raw.ctypes.data % _ALIGNMENT)

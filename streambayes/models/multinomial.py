@@ -116,8 +116,9 @@ class DirichletMultinomial(Model):
         each = xlogy(counts, parameters) - gammaln(counts + 1)
         return jnp.add(gammaln(counts.sum() + 1), each.sum())
 
-    def draw(self, key: Array, parameters: Array, trials: Numbers = 5.0) -> Array:
-        return as_float64(jax.random.multinomial(key, as_float64(trials), parameters))
+    def draw(self, key: Array, parameters: Array, trials: int = 5) -> Array:
+        tries = jax.random.categorical(key, jnp.log(parameters), shape=(trials,))
+        return as_float64(jnp.bincount(tries, length=len(self.names)))
 
 
 ENTRY = Entry(

@@ -103,9 +103,12 @@ def _survey(distribution: Univariate) -> tuple[Numbers, Numbers]:
     knots = np.clip(knots, -1e300, 1e300)
     # A valley holds no probability, and so no knot.
     points = np.sort(np.r_[knots, knots[:-1] / 2 + knots[1:] / 2])
-    heights = np.array(_log_prob(distribution, points))
-    if distribution.cdf(points[0]) > _TAILS[0]:
-        heights[points == points[0]] = np.inf
+    # Compiled code flushes the smallest numbers to 0 midway, and would find a gap beside a pole.
+    points[np.abs(points) < 1e-300] = 0
+    heights, start = np.array(_log_prob(distribution, points)), points == points[0]
+    # The support starts with an atom, or else as high as it is just inside.
+    atom = distribution.cdf(points[0]) > _TAILS[0]
+    heights[start] = np.inf if atom else heights[start.argmin()]
     return points, heights
 
 

@@ -28,7 +28,7 @@ def region_of_draws(draws: Any, level: float) -> Numbers:
     outcomes, times = np.unique(x, return_counts=True)
     if len(outcomes) <= math.sqrt(len(x)):
         return likeliest_runs(outcomes, times / len(x), level)
-    sparseness, distance = _hills(np.clip(x, -1e300, 1e300))
+    sparseness, distance = _hills(_untied(np.clip(outcomes, -1e300, 1e300), times))
     chosen = np.zeros(len(x) - 1, bool)
     chosen[np.lexsort((distance, sparseness))[: math.ceil(level * len(x))]] = True
     return x[runs(chosen) + np.array([0, 1])]
@@ -63,6 +63,14 @@ def _sorted(draws: Any) -> Numbers:
             "along one axis. Flatten the chains of one parameter."
         )
     return np.sort(x)
+
+
+def _untied(outcomes: Numbers, times: Numbers) -> Numbers:
+    """The draws with each tie spread over the usual step between values, as before rounding."""
+    steps = np.diff(outcomes)
+    room = np.minimum(np.minimum(np.r_[np.inf, steps], np.r_[steps, np.inf]), np.median(steps))
+    rank = np.arange(times.sum()) - np.repeat(times.cumsum() - (times + 1) / 2, times)
+    return np.repeat(outcomes, times) + rank * np.repeat(room / times, times)
 
 
 def _hills(x: Numbers) -> tuple[Numbers, Numbers]:

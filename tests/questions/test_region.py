@@ -71,7 +71,9 @@ def test_a_mode_below_the_cut_gets_none():
     assert_allclose(sb.hpd_region(TwoHills(20), 0.1), [[-reach, reach]], rtol=1e-8)
 
 
-@pytest.mark.parametrize(("a", "b", "level"), [(0.5, 0.5, 0.95), (0.3, 0.8, 0.9), (0.9, 0.6, 0.5)])
+@pytest.mark.parametrize(
+    ("a", "b", "level"), [(0.5, 0.5, 0.95), (0.3, 0.8, 0.9), (0.9, 0.6, 0.5), (0.01, 0.01, 0.95)]
+)
 def test_a_u_shaped_beta_gives_both_ends(a, b, level):
     (start, left), (right, end) = sb.hpd_region(Beta(a, b), level)
     theirs = stats.beta(a, b)
@@ -123,6 +125,14 @@ def test_noise_in_draws_makes_no_crumbs(n):
     random = np.random.default_rng(0)
     for draws in (*random.random((20, n)), *random.normal(size=(20, n))):
         assert len(sb.hpd_region(draws, 0.5)) == 1
+
+
+def test_ties_in_draws_make_no_crumbs_but_an_atom_stands_apart():
+    random, n = np.random.default_rng(0), 100_000
+    assert_allclose(sb.hpd_region(random.poisson(1e4, n)), [[9804, 10196]], atol=10)
+    assert_allclose(sb.hpd_region(random.normal(size=n).round(2)), [[-1.96, 1.96]], atol=0.1)
+    revenue = (random.random(n) < 0.2) * random.normal(20, 1, n)
+    assert_allclose(sb.hpd_region(revenue), [[0, 0], [18.85, 21.15]], atol=0.15)
 
 
 def test_draws_of_few_values_are_counted():

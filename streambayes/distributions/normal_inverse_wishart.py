@@ -30,8 +30,8 @@ class NormalInverseWishart(Correlated):
     each of those has a known marginal. `log_prob` and `mode` are of the textbook density, which is
     over μ and the entries of Σ.
 
-    >>> print(NormalInverseWishart([1, 2], np.eye(2), kappa=1, df=5).mean().round(6) + 0)
-    [1.  2.  0.5 0.5 0. ]
+    >>> print(NormalInverseWishart([1, 2], np.eye(2), kappa=1, df=5).of_variances().mean())
+    [0.5 0.5]
     """
 
     kappa: Numbers

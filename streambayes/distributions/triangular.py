@@ -39,12 +39,12 @@ class Sweep(NamedTuple):
     @property
     def pivots(self) -> Array:
         """The standard deviation of each residual."""
-        return jnp.diagonal(self.chol)
+        return self.chol.diagonal()
 
     @property
     def free(self) -> Array:
         """Which variables have a residual."""
-        return jnp.asarray(self.pivots != 0)
+        return self.pivots != 0
 
     @property
     def whitening(self) -> Array:
@@ -96,7 +96,7 @@ def sweep(root: Numbers, rounding: Numbers = None, doubtful: Numbers = True) -> 
 
     # Each row is removed twice: once leaves ε of it, which swamps a residual if a prior is wide.
     start = jnp.asarray(root), jnp.eye(size)
-    shares, squares, contrasts = lax.scan(step, start, np.repeat(np.arange(size), 2))[1]
+    shares, squares, contrasts = lax.scan(step, start, jnp.repeat(places, 2))[1]
     unit = shares.reshape(size, 2, size).sum(1).T + jnp.eye(size)
     return Sweep(jnp.tril(unit * safe_sqrt(squares[::2])[None]), contrasts[::2])
 

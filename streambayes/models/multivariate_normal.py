@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from streambayes.distributions.arguments import checked_cov, cholesky
+from streambayes.distributions.arguments import checked_cov
 from streambayes.distributions.arrays import Numbers, in_float64, or_one
 from streambayes.distributions.gaussian import Gaussian
 from streambayes.distributions.multivariate_student import MultivariateStudent
@@ -16,7 +16,7 @@ from streambayes.distributions.triangular import safe_sqrt, sweep
 from streambayes.distributions.univariate import Univariate
 from streambayes.errors import UsageError
 from streambayes.models.entry import Entry
-from streambayes.models.inputs import NON_NEGATIVE, REAL, Support
+from streambayes.models.inputs import REAL, Support
 from streambayes.models.model import Marginals
 from streambayes.models.multivariate_normal_base import Vectors
 from streambayes.models.multivariate_normal_known_cov import MultivariateNormalKnownCov
@@ -53,12 +53,8 @@ class MultivariateNormal(Vectors):
     def __post_init__(self) -> None:
         super().__post_init__()
         size = len(self.names)
-        if self.mean is None:
-            self._settle(**weighted_guess(self, "mean", REAL, "kappa"))
-        self._settle(
-            mean=parameter("mean", self.mean, REAL, (size,)) + np.zeros(size),
-            kappa=parameter("kappa", 1 if self.kappa is None else self.kappa, NON_NEGATIVE),
-        )
+        self._settle(**weighted_guess(self, "mean", REAL, "kappa", (size,)))
+        self._settle(mean=self.mean + np.zeros(size))
         if (self.scale is None) != (self.df is None):
             raise UsageError("The prior needs both scale and df for the covariance, or neither.")
         if self.df is None:
@@ -88,7 +84,7 @@ class MultivariateNormal(Vectors):
         started = (seen.count > 0) | ((self.kappa > 0) & self.scale.any())
         loc = jnp.where(started, pull * self.mean + share * seen.mean, jnp.nan)
         surprise = safe_sqrt(self.kappa * share) * seen.gap_to(self.mean)
-        root = jnp.hstack([cholesky(self.scale), seen.chol, surprise[:, None]])
+        root = jnp.hstack([self._scale_chol(), seen.chol, surprise[:, None]])
         chol = sweep(root, seen.rounding(), doubtful=~self.scale.any()).chol
         return NormalInverseWishart(loc, chol, kappa, self.df + (seen.count - (self.kappa == 0)))
 
@@ -115,7 +111,7 @@ class MultivariateNormal(Vectors):
             each = gammas - volumes - (n * np.log(np.pi) + log1p_ratio(n, kappa)) / 2
             return each.sum()
 
-        pivots = map(jnp.diagonal, (cholesky(self.scale), self.posterior().chol))
+        pivots = map(jnp.diagonal, (self._scale_chol(), self.posterior().chol))
         return if_proper(evidence, self.kappa, self.df - size + 1, *pivots)
 
     def log_likelihood(self, parameters: Array, value: Numbers) -> Array:
@@ -123,6 +119,11 @@ class MultivariateNormal(Vectors):
 
     def draw(self, key: Array, parameters: Array) -> Array:
         return Gaussian(*split(as_float64(parameters), len(self.names))).sample(key)
+
+    def _scale_chol(self) -> Array:
+        given = self.scale.any()
+        chol = jnp.linalg.cholesky(jnp.where(given, self.scale, jnp.eye(len(self.names))))
+        return jnp.where(given, chol, 0.0)
 
 
 ENTRY = Entry(

@@ -5,14 +5,15 @@ from dataclasses import field
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.numpy.linalg import cholesky
+from jax.scipy.linalg import solve_triangular
 
-from streambayes.distributions.arguments import checked_cov, cholesky
+from streambayes.distributions.arguments import checked_cov
 from streambayes.distributions.arrays import Numbers, in_float64, or_one
 from streambayes.distributions.gaussian import Gaussian
 from streambayes.distributions.gaussian_roots import conditioned
 from streambayes.distributions.normal import Normal
 from streambayes.distributions.special import LOG_TWO_PI
-from streambayes.distributions.triangular import sweep
 from streambayes.errors import UsageError
 from streambayes.models.inputs import REAL
 from streambayes.models.model import Marginals
@@ -80,10 +81,10 @@ class MultivariateNormalKnownCov(Vectors):
 
     @in_float64
     def log_evidence(self) -> Array:
-        n, size, noise = self.summary.count, len(self.names), sweep(cholesky(self.noise_cov))
-        squares = ((noise.whitening @ self.summary.chol) ** 2).sum()
+        n, size, noise = self.summary.count, len(self.names), cholesky(self.noise_cov)
+        squares = (solve_triangular(noise, self.summary.chol, lower=True) ** 2).sum()
         # The density of the events given their mean, in which μ plays no part.
-        log_volume = (n - 1) * (noise.log_volume + size * LOG_TWO_PI / 2)
+        log_volume = (n - 1) * (jnp.log(noise.diagonal()) + LOG_TWO_PI / 2).sum()
         about_mean = -log_volume - (squares + size * jnp.log(or_one(n))) / 2
         return jnp.add(self._given_mean()[1], jnp.where(n > 0, about_mean, 0.0))
 

@@ -107,7 +107,8 @@ class Linear(Model):
                 f"features has shape {points.shape}, but must be ({size},) or (rows, {size}), "
                 f"for {', '.join(self.features)}."
             )
-        return fitted.at(as_float64(points))
+        height: Estimate = fitted.at(as_float64(points))
+        return height
 
     def _plane(self, coefficients: Array, features: Numbers) -> Array:
         design = jnp.append(1.0, as_float64(features)) if self.intercept else as_float64(features)

@@ -56,6 +56,7 @@ class Fit(Pytree):
     log_shrinkage: Array
     """The log of the prior's volume over the posterior's. NaN if the prior is improper."""
 
+    @jax.jit
     def coefficients(self) -> Estimate:
         size = len(self.slopes)
         heights, steps = jnp.zeros(size), jnp.eye(size)
@@ -64,6 +65,7 @@ class Fit(Pytree):
             steps = jnp.vstack([self._from_centre(jnp.zeros(size)), steps])
         return Estimate(*jax.vmap(self._linear)(heights, steps, abs(steps)))
 
+    @jax.jit
     def at(self, features: Array) -> Estimate:
         """The plane's height at each point along the last axis."""
 

@@ -119,7 +119,9 @@ def _rotate(column: Array, z: Array, weight: Array) -> tuple[Array, Array, Array
     started = after > _TINY
     inverse = 1 / jnp.where(started, after, 1.0)
     kept, gain = jnp.where(started, before * inverse, 1.0), weight * first * inverse
-    rest = z[1:] - first * below
+    # The bound keeps the product out of a fused multiply-add. XLA computes `rest` anew for each
+    # use, and where it cancels, a copy that is fused and one that is not share no digits.
+    rest = z[1:] - jnp.maximum(first * below, np.finfo(np.float64).min)
     # The first form leaves an exact dependence undisturbed, but cancels if the event dominates.
     below = jnp.where(kept > 0.25, below + gain * rest, kept * below + gain * z[1:])
     return jnp.concatenate([after[None], below]), rest, weight * kept

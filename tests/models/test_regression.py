@@ -157,6 +157,22 @@ def test_collinear_features_null_only_what_they_leave_open(second, known, units)
     assert_allclose(predictive.loc, [*height, np.nan], rtol=1e-11)
 
 
+def test_random_designs_of_every_rank_null_what_exact_arithmetic_would():
+    random, designs, open_, squares = np.random.default_rng(1), [], [], []
+    for count, rank in random.integers(1, [13, 6], size=(1500, 2)):
+        mixing = random.integers(-2, 3, (rank, 5)) * (random.random((rank, 5)) < 0.6)
+        x = random.integers(-9, 10, (count, rank)) @ mixing + random.choice([0, 917], 5)
+        open_.append(abs(linalg.null_space(with_ones(x), 1e-13)).max(1, initial=0) > 1e-9)
+        residuals = Y[:count] @ linalg.null_space(with_ones(x).T, 1e-13)
+        squares.append(residuals @ residuals)
+        designs.append(np.r_[x * 10 ** random.uniform(-9, 9, 5), np.full((14 - count, 5), np.nan)])
+    prior = sb.Regression(list("abcde"))
+    fit = jax.jit(jax.vmap(lambda x: sb.update(prior, (Y, x)).least_squares()))
+    estimates, _, sd, df = map(np.asarray, fit(np.array(designs)))
+    assert_array_equal(np.isnan(estimates), open_)
+    assert_allclose(np.nan_to_num(sd**2 * df), squares, rtol=1e-8, atol=1e-8)
+
+
 def test_a_full_set_of_indicators_still_predicts_each_group():
     groups = np.arange(len(Y)) % 3
     coefficients, _, predictive = answers(np.eye(3)[groups], Y, np.eye(3)[:2])

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from streambayes.distributions.gaussian import Gaussian
-    from streambayes.engine import Counts, Engine
+    from streambayes.engine import BadRow, BadRowError, Counts, Engine
     from streambayes.errors import DataError, LimitError, StreambayesError, UsageError
     from streambayes.inference.laplace import laplace
     from streambayes.models.bernoulli import BetaBernoulli
@@ -51,6 +51,8 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
+    "BadRow",
+    "BadRowError",
     "BetaBernoulli",
     "BetaBinomial",
     "BetaFractions",
@@ -103,7 +105,7 @@ __all__ = [
 
 _HOMES = {
     "distributions.gaussian": ("Gaussian",),
-    "engine": ("Counts", "Engine"),
+    "engine": ("BadRow", "BadRowError", "Counts", "Engine"),
     "errors": ("DataError", "LimitError", "StreambayesError", "UsageError"),
     "inference.laplace": ("laplace",),
     "models.bernoulli": ("BetaBernoulli",),

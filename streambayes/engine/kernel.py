@@ -77,4 +77,5 @@ def _loop(
 
 def _at(array: Array, index: Array) -> Array:
     """An index past the end gives the last entry, here and in an update."""
-    return lax.dynamic_index_in_dim(array, index, keepdims=False, allow_negative_indices=False)
+    entry: Array = lax.dynamic_index_in_dim(array, index, 0, False, allow_negative_indices=False)
+    return entry

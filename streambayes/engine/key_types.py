@@ -112,6 +112,17 @@ def from_text(text: pa.Array, kind: pa.DataType) -> pa.Array:
     return text.cast(kind) if parsed else text
 
 
+def narrowed(array: pa.Array) -> pa.Array | pa.ChunkedArray:
+    """Text with 32-bit offsets, which every reader takes, in as many chunks as that needs."""
+    narrow = {TEXT: pa.string(), BYTES: pa.binary()}.get(array.type)
+    if narrow is None:
+        return array
+    if array.nbytes < 2**31:
+        return pa.concat_arrays([array]).cast(narrow)
+    halves = [narrowed(array[: len(array) // 2]), narrowed(array[len(array) // 2 :])]
+    return pa.chunked_array([c for half in halves for c in getattr(half, "chunks", [half])])
+
+
 def _integral(values: NDArray[np.floating]) -> NDArray[np.bool_]:
     whole: NDArray[np.bool_] = (np.trunc(values) == values) & (np.abs(values) < 2.0**63)
     return whole

@@ -17,13 +17,16 @@ class Labels:
 
     def __init__(self, names: tuple[str, ...], column: str) -> None:
         self.names = names
-        self._column = column
+        self.column = column
         self._listed = from_texts(names)
+
+    def __str__(self) -> str:
+        return ", ".join(self.names[:10]) + (", …" if len(self.names) > 10 else "")
 
     def spell(self, array: pa.Array) -> pa.Array:
         """The labels of a batch as strings, null where missing."""
         array = key_types.decoded(array)
-        key_types.reported_type(array.type, self._column)
+        key_types.reported_type(array.type, self.column)
         text = as_text(key_types.as_text(array))
         present = is_valid(text) & (values_of(pc.binary_length(text), np.int32) > 0)
         if pa.types.is_floating(array.type):
@@ -40,7 +43,7 @@ class Labels:
         new = pc.unique(unlisted)
         if len(self.names) + len(new) > limits.CATEGORIES:
             raise LimitError(
-                f"{self._column} has more than {limits.CATEGORIES:,} categories, which is the "
+                f"{self.column} has more than {limits.CATEGORIES:,} categories, which is the "
                 "limit. If it holds ids, use it as a key; if measurements, use another model."
             )
-        return Labels(self.names + tuple(new.to_pylist()), self._column)
+        return Labels(self.names + tuple(new.to_pylist()), self.column)

@@ -8,6 +8,9 @@ MOST_KEYS = 500_000_000
 
 CATEGORIES = 16_384
 
+ENTRIES = 256
+"""The features of a regression, indicators included, or the entries of another vector."""
+
 STATE_BYTES = 16 * 2**30
 """Keys times the size of one key's summary."""
 

@@ -49,7 +49,9 @@ def pack(parcels: list[Parcel], slots: Ids, inputs: Sequence[NDArray[np.float64]
             parcels.append(Parcel([values.shape[1:] for values in inputs]))
         parcel = parcels[-1]
         count = min(len(slots) - done, parcel.room)
-        for target, source in zip((parcel.slots, *parcel.inputs), (slots, *inputs), strict=True):
-            target[parcel.count : parcel.count + count] = source[done : done + count]
+        to, part = slice(parcel.count, parcel.count + count), slice(done, done + count)
+        parcel.slots[to] = slots[part]
+        for target, values in zip(parcel.inputs, inputs, strict=True):
+            target[to] = values[part]
         parcel.cut(parcel.count + count)
         done += count

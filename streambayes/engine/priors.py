@@ -1,6 +1,8 @@
 """Settles an engine's prior, and finds a faulty model before any kernel runs it."""
 
+import pkgutil
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import jax
 import numpy as np
@@ -8,38 +10,67 @@ import numpy as np
 from streambayes.engine import limits
 from streambayes.engine.computing import computing
 from streambayes.engine.layout import Layout
+from streambayes.engine.terms import Columns, Terms, entries_of, terms_for, vector_terms
 from streambayes.errors import LimitError, UsageError
-from streambayes.models.catalogue import prior_named
+from streambayes.models.catalogue import entry_named, prior_named, takes
 from streambayes.models.model import Model
 
 
-def checked_prior(
+def settled(
     model: str | Model,
-    prior: Mapping[str, float] | None,
-    noise_sd: float | None,
-    categories: Sequence[str] | None,
-) -> Model:
-    if isinstance(model, str):
-        model = prior_named(model, prior, noise_sd=noise_sd, categories=categories)
-    elif not isinstance(model, Model):
-        raise UsageError(f"The model is {model!r}, but must be a name or a state of sb.Model.")
-    elif any(option is not None for option in (prior, noise_sd, categories)):
-        raise UsageError("prior, noise_sd and categories go with a model's name, not a state.")
+    prior: Mapping[str, Any] | None,
+    settings: Mapping[str, Any],
+    inputs: Mapping[str, Columns],
+    levels: Mapping[str, Sequence[str]],
+) -> tuple[Model, Terms]:
+    """The state that every key starts from, and the columns that feed it."""
+    settings = {name: value for name, value in settings.items() if value is not None}
+    with computing():
+        if isinstance(model, str) and ":" in model:
+            model = _imported(model)
+        vectors = {}
+        if "features" in inputs or levels:
+            intercept = settings.get("intercept", getattr(model, "intercept", True))
+            vectors["features"] = vector_terms(inputs.get("features", ()), levels, intercept)
+        if isinstance(model, str):
+            if "features" in vectors:
+                settings["features"] = entries_of(vectors["features"])
+            if takes(entry_named(model), "names"):
+                if "value" not in inputs:
+                    raise UsageError(f"{model} needs several columns, as in --value a,b,c.")
+                settings["names"] = entries_of(vector_terms(inputs["value"], {}))
+            model = prior_named(model, prior, **settings)
+        elif not isinstance(model, Model):
+            raise UsageError(f"The model is {model!r}, but must be a name or a state of sb.Model.")
+        elif prior or settings:
+            given = ", ".join(["prior"] * bool(prior) + list(settings))
+            raise UsageError(f"The model is a state already, so it takes no {given}.")
+        _check(model)
+    return model, terms_for(model, inputs, vectors)
+
+
+def _imported(name: str) -> Any:
+    """The object that `module:attribute` names."""
+    try:
+        return pkgutil.resolve_name(name)
+    except Exception as error:
+        raise UsageError(f"Cannot load {name}: {type(error).__name__}: {error}") from error
+
+
+def _check(model: Model) -> None:
     if not hasattr(model.summary, "count") or np.shape(model.summary.count):
         raise UsageError(f"The summary of {model.name} needs a `count` that is one number.")
     if any(len(part.labels or ()) > limits.CATEGORIES for part in model.inputs):
         raise LimitError(f"A model takes at most {limits.CATEGORIES:,} categories.")
-    _check_step(model)
-    return model
-
-
-def _check_step(model: Model) -> None:
-    event = [jax.ShapeDtypeStruct(part.shape, np.float64) for part in model.inputs]
-    with computing():
-        after = jax.eval_shape(type(model).observe, model, *event)
-    before, after = Layout.of(model.summary), Layout.of(after)
+    event = [jax.ShapeDtypeStruct(part.shape, np.float64) for part in model.inputs]  # type: ignore[no-untyped-call,unused-ignore]
+    before, after = Layout.of(model.summary), Layout.of(jax.eval_shape(_observe, model, *event))
     if before != after:
         raise UsageError(
             f"{type(model).__name__}.observe must return a summary with the structure, shapes and "
             f"dtypes of the one it had. It turns {before} into {after}."
         )
+
+
+@jax.jit
+def _observe(model: Model, *event: jax.Array) -> Any:
+    return model.observe(*event)

@@ -26,7 +26,7 @@ GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
 def multipliers(width: int) -> Words:
-    return np.cumprod(np.full(width, GOLDEN))
+    return np.cumprod(np.full(width, GOLDEN), dtype=np.uint64)
 
 
 def confirmed(probe: Probe, count: int, cells: Ids, rows: Words) -> Ids:

@@ -1,6 +1,6 @@
 """Sorts the rows of a batch into used, missing, filtered and rejected."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,16 +9,15 @@ from numpy.typing import NDArray
 
 from streambayes.engine.counts import BadRow, Counts
 from streambayes.engine.labels import UNLISTED, Labels
+from streambayes.engine.refusals import Refusal, bad_rows
+from streambayes.engine.terms import Term, Terms
 from streambayes.errors import UsageError
-from streambayes.io.arrays import Mask, as_text, from_numpy
-from streambayes.io.escaping import printable
-from streambayes.io.selection import Fault, Selection
-from streambayes.models.inputs import Input, Support
-from streambayes.models.model import Model
+from streambayes.io.arrays import Mask, from_numpy, from_texts
+from streambayes.io.faults import Fault
+from streambayes.io.selection import Selection
+from streambayes.models.inputs import Input, Rule, Support
 
 Floats = NDArray[np.float64]
-
-_SHOWN_CHARACTERS = 60
 
 
 @dataclass(frozen=True)
@@ -36,127 +35,131 @@ class Screened:
     bad_rows: Iterator[BadRow]
 
 
-@dataclass(frozen=True)
-class _Refusal:
-    """Like a `Fault`, with the whole rest of the sentence after the value."""
+@dataclass
+class _Reading:
+    """One batch on its way through: the columns still to take, and what was wrong so far."""
 
-    column: str
-    rows: NDArray[np.int64]
-    values: pa.Array
-    ending: str
+    numbers: Iterator[Floats]
+    texts: Iterator[pa.Array]
+    refusals: list[Refusal]
+    complete: Mask | None = None
+
+    def refuse(self, column: str, bad: Mask, values: pa.Array, ending: str) -> None:
+        if len(rows := np.flatnonzero(bad)):
+            self.refusals.append(Refusal(column, rows, values.take(from_numpy(rows)), ending))
 
 
 class Screen:
-    """Knows which column gives each of a model's inputs, and what the model takes."""
+    """Knows which columns give each of a model's inputs, and what the model takes."""
 
     def __init__(
-        self, model: Model, columns: Mapping[str, str], by: Sequence[str], where: str | None
+        self,
+        name: str,
+        inputs: Sequence[Input],
+        rules: Sequence[Rule],
+        terms: Terms,
+        by: Sequence[str],
+        where: str | None,
     ) -> None:
-        _check_columns(model, columns)
-        self._name, self._inputs, self._rules = model.name, model.inputs, model.rules
-        self._columns = dict(columns)
-        given = [part for part in self._inputs if part.name in columns]
+        self._name, self._inputs, self._rules, self._terms = name, inputs, rules, terms
+        pairs = [(part, term) for part in inputs for term in terms.get(part.name, ())]
+        is_text = [part.labels is not None or bool(term.levels) for part, term in pairs]
         self.selection = Selection(
             keys=by,
-            numbers=[columns[part.name] for part in given if part.labels is None],
-            labels=[columns[part.name] for part in given if part.labels is not None],
+            numbers=[t.column for (_, t), text in zip(pairs, is_text, strict=True) if not text],
+            labels=[t.column for (_, t), text in zip(pairs, is_text, strict=True) if text],
             where=where,
         )
-
-    def first_labels(self) -> Labels | None:
-        lists = [
-            Labels(part.labels, self._columns[part.name])
-            for part in self._inputs
-            if part.labels is not None
-        ]
+        self._levels = {term: Labels(term.levels, term.column) for _, term in pairs if term.levels}
+        lists = [Labels(p.labels, term.column) for p, term in pairs if p.labels is not None]
         if len(lists) > 1:
-            raise UsageError(f"An engine takes one input of text, but {self._name} has more.")
-        return lists[0] if lists else None
+            raise UsageError(f"An engine takes one input of text, but {name} has more.")
+        self.first_labels = lists[0] if lists else None
 
     def apply(self, batch: pa.RecordBatch, labels: Labels | None, offset: int) -> Screened:
         """`offset` is added to the positions of bad rows."""
-        selected = self.selection.apply(batch)
-        text = labels.spell(selected.labels[0]) if labels else None
-        numbers, inputs, refusals = iter(selected.numbers), [], list(map(_refusal, selected.faults))
-        complete: Mask | None = None
+        selected, rows = self.selection.apply(batch), len(batch)
+        faults = [Refusal.of(fault, self._advice(fault)) for fault in selected.faults]
+        reading = _Reading(iter(selected.numbers), iter(selected.labels), faults)
+        inputs, text = [], None
         for part in self._inputs:
-            if labels and part.labels is not None:
-                values = labels.positions(text)
-                refusals += self._unlisted(part, values, text)
-            elif part.name in self._columns:
-                values = next(numbers)
+            if part.name not in self._terms:
+                inputs.append(np.full(rows, part.default, np.float64))
+            elif labels and part.labels is not None:
+                text = labels.spell(next(reading.texts))
+                ending = f"the categories ({labels}). {part.advice}" if part.labels else None
+                inputs.append(_positions(reading, labels, text, ending))
             else:
-                values = np.full(len(batch), part.default, np.float64)
-            inputs.append(values)
-            if part.labels is not None or not _all_inside(values, part.support):
-                complete = _both(complete, ~np.isnan(values))
-                refusals += self._outside(part, values)
-        refusals += self._against_rules(inputs, complete)
+                columns = [c for t in self._terms[part.name] for c in self._read(reading, part, t)]
+                inputs.append(
+                    np.reshape(columns, (len(columns), rows)).T if part.shape else columns[0]
+                )
+        self._apply_rules(reading, inputs)
 
         accepted = selected.kept
-        for refusal in refusals:
-            accepted = np.ones(len(batch), bool) if accepted is None else accepted.copy()
+        for refusal in reading.refusals:
+            accepted = np.ones(rows, bool) if accepted is None else accepted.copy()
             accepted[refusal.rows] = False
-        used = _both(accepted, complete)
-        kept_rows, accepted_rows, used_rows = (
-            len(batch) if mask is None else int(np.count_nonzero(mask))
-            for mask in (selected.kept, accepted, used)
-        )
-        counts = Counts(
-            used=used_rows,
-            missing=accepted_rows - used_rows,
-            filtered=len(batch) - kept_rows,
-            rejected=kept_rows - accepted_rows,
-        )
+        used = _both(accepted, reading.complete)
         for i, part in enumerate(self._inputs):
-            if labels and part.labels == () and (new := (inputs[i] == UNLISTED) & used).any():
-                labels = labels.extended(text.filter(from_numpy(new)))  # type: ignore[union-attr]
-                inputs[i] = labels.positions(text)
-        bad_rows = _bad_rows(refusals, selected.kept, offset)
-        return Screened(selected.keys, inputs, accepted, used, counts, labels, bad_rows)
+            if labels and part.labels == () and text is not None:
+                new = _both(used, inputs[i] == UNLISTED)
+                if new is not None and new.any():
+                    labels = labels.extended(text.filter(from_numpy(new)))
+                    inputs[i] = labels.positions(text)
+        counts = _counted(rows, selected.kept, accepted, used)
+        bad = bad_rows(reading.refusals, selected.kept, offset)
+        return Screened(selected.keys, inputs, accepted, used, counts, labels, bad)
 
-    def _outside(self, part: Input, values: Floats) -> list[_Refusal]:
-        if part.labels is not None:
-            return []
-        rows = np.flatnonzero(~(part.support.holds(values) | np.isnan(values)))
-        role = "" if part is self._inputs[0] else f" for {part.name}"
-        ending = f"but {self._name} takes {part.support.description}{role}. {part.advice}"
-        return self._refused(part, rows, from_numpy(values[rows]), ending)
+    def _read(self, reading: _Reading, part: Input, term: Term) -> list[Floats]:
+        if term.levels:
+            levels = self._levels[term]
+            text = levels.spell(next(reading.texts))
+            found = _positions(reading, levels, text, f"its levels ({levels}).")
+            return [(found == i).astype(float) for i in range(term.has_baseline, len(term.levels))]
+        values = next(reading.numbers)
+        if not _all_inside(values, part.support):
+            present = ~np.isnan(values)
+            reading.complete = _both(reading.complete, present)
+            role = "" if part.name == "value" else f" for {part.name}"
+            ending = f"but {self._name} takes {part.support.description}{role}. {part.advice}"
+            outside = present & ~part.support.holds(values)
+            reading.refuse(term.column, outside, from_numpy(values), ending)
+        return [values]
 
-    def _unlisted(self, part: Input, positions: Floats, text: pa.Array) -> list[_Refusal]:
-        if not part.labels:
-            return []
-        rows = np.flatnonzero(positions == UNLISTED)
-        listed = ", ".join(part.labels[:10]) + (", …" if len(part.labels) > 10 else "")
-        ending = f"which is not among the categories ({listed}). {part.advice}"
-        return self._refused(part, rows, text.take(from_numpy(rows)), ending)
-
-    def _against_rules(self, inputs: list[Floats], complete: Mask | None) -> list[_Refusal]:
-        refusals = []
+    def _apply_rules(self, reading: _Reading, inputs: list[Floats]) -> None:
         for rule in self._rules:
             with np.errstate(all="ignore"):
-                broken = ~np.asarray(rule.holds(*inputs))
-            rows = np.flatnonzero(broken if complete is None else broken & complete)
-            values = from_numpy(inputs[0][rows])
-            ending = f"but {self._name} takes {rule.description}."
-            refusals += self._refused(self._inputs[0], rows, values, ending)
-        return refusals
+                broken = _both(reading.complete, ~np.asarray(rule.holds(*inputs)))
+            if broken is not None and len(rows := np.flatnonzero(broken)):
+                column = ", ".join(term.column for term in self._terms[self._inputs[0].name])
+                first = inputs[0][rows]
+                values = (
+                    from_texts(map(str, first.tolist())) if first.ndim > 1 else from_numpy(first)
+                )
+                ending = f"but {self._name} takes {rule.description}."
+                reading.refusals.append(Refusal(column, rows, values, ending))
 
-    def _refused(
-        self, part: Input, rows: NDArray[np.int64], values: pa.Array, ending: str
-    ) -> list[_Refusal]:
-        column = self._columns.get(part.name, part.name)
-        return [_Refusal(column, rows, values, ending.strip())] if len(rows) else []
+    def _advice(self, fault: Fault) -> str:
+        features = [term.column.strip().casefold() for term in self._terms.get("features", ())]
+        if fault.column.strip().casefold() in features:
+            return f"If it is a text feature, state its levels: --levels {fault.column}=a,b,c."
+        return ""
 
 
-def _check_columns(model: Model, columns: Mapping[str, str]) -> None:
-    names = [part.name for part in model.inputs]
-    for name in columns:
-        if name not in names:
-            raise UsageError(f"{model.name} takes no --{name}, only --{' and --'.join(names)}.")
-    for part in model.inputs:
-        if part.default is None and part.name not in columns:
-            raise UsageError(f"{model.name} needs --{part.name}: a column or a SQL expression.")
+def _positions(reading: _Reading, labels: Labels, text: pa.Array, among: str | None) -> Floats:
+    """A label that is not listed is refused as not `among` these, if that is given."""
+    positions = labels.positions(text)
+    if text.null_count:
+        reading.complete = _both(reading.complete, ~np.isnan(positions))
+    if among:
+        reading.refuse(labels.column, positions == UNLISTED, text, f"which is not among {among}")
+    return positions
+
+
+def _counted(rows: int, *masks: Mask | None) -> Counts:
+    kept, accepted, used = (rows if m is None else int(np.count_nonzero(m)) for m in masks)
+    return Counts(used, missing=accepted - used, filtered=rows - kept, rejected=kept - accepted)
 
 
 def _all_inside(values: Floats, support: Support) -> bool:
@@ -171,24 +174,3 @@ def _both(first: Mask | None, second: Mask | None) -> Mask | None:
     if first is None or second is None:
         return second if first is None else first
     return first & second
-
-
-def _refusal(fault: Fault) -> _Refusal:
-    ending = f"which {fault.problem}"
-    return _Refusal(fault.column, fault.rows, fault.values, ending.removesuffix(".") + ".")
-
-
-def _bad_rows(refusals: list[_Refusal], kept: Mask | None, offset: int) -> Iterator[BadRow]:
-    """In the order of the rows, each with the first reason found."""
-    if not refusals:
-        return
-    rows = np.concatenate([refusal.rows for refusal in refusals])
-    owners = np.repeat(np.arange(len(refusals)), [len(refusal.rows) for refusal in refusals])
-    values = pa.concat_arrays([as_text(refusal.values) for refusal in refusals])
-    for i in np.unique(rows, return_index=True)[1].tolist():
-        if kept is None or kept[rows[i]]:
-            refusal, value = refusals[owners[i]], values[i].as_py() or ""
-            shown = printable(value[:_SHOWN_CHARACTERS]) + "…" * (len(value) > _SHOWN_CHARACTERS)
-            shown = shown if pa.types.is_floating(refusal.values.type) else f"'{shown}'"
-            reason = f"{refusal.column} is {shown}, {refusal.ending}"
-            yield BadRow(offset + int(rows[i]), refusal.column, value, reason)

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
+import pyarrow as pa
 
 from streambayes.engine import limits
 from streambayes.engine.counts import Counts
@@ -13,7 +14,7 @@ from streambayes.engine.labels import Labels
 from streambayes.engine.parcels import Parcel, pack
 from streambayes.engine.probes import Ids
 from streambayes.engine.screening import Screened
-from streambayes.engine.table import Table, label_room
+from streambayes.engine.table import NO_SLOT, Table, label_room
 from streambayes.engine.worker import TableWorker
 from streambayes.errors import LimitError
 from streambayes.io.arrays import Mask, from_numpy
@@ -84,6 +85,15 @@ class Store:
             inputs = [values[used] for values in inputs]
         pack(self._waiting, slots, inputs)
         self.counts += batch.counts
+
+    def find(self, keys: Sequence[pa.Array], count: int) -> Ids:
+        """The slots of these keys, and `NO_SLOT` for any that is new."""
+        known, undo = self.keys.slots, self.keys.savepoint()
+        try:
+            slots = self.keys.assign(keys, count)
+        finally:
+            undo()
+        return np.where((slots >= known.start) & (slots < known.stop), slots, NO_SLOT)
 
     def table(self) -> Table:
         """The table with all events in it, valid until the next transaction."""

@@ -33,6 +33,7 @@ class WordIndex:
         self._seeds = np.frombuffer(os.urandom(8 * width), np.uint64)
         self._multipliers = probes.multipliers(width)
         self._asked = 0
+        self._filled: list[NDArray[np.int64]] = []
         self._rebuild(max(16, _FIRST_CELLS * 8 // max(8, width)))
 
     @classmethod
@@ -148,7 +149,7 @@ class WordIndex:
 
     def _rebuild(self, cells: int) -> None:
         self._cells: Ids = aligned_zeros((cells,), np.int32)
-        self._filled: list[NDArray[np.int64]] = []
+        self._filled = []
         held = self._rows[: self.size + 1]
         self._rows = aligned_zeros((cells // 2 + 1, self.width), np.uint64)
         self._rows[: len(held)] = held

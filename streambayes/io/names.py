@@ -1,5 +1,6 @@
 """From a name as the user typed it to the column that it means."""
 
+import re
 import unicodedata
 from collections.abc import Sequence
 
@@ -26,12 +27,27 @@ def find(name: str, names: Sequence[str]) -> str | None:
     return None
 
 
-def require(name: str, names: Sequence[str]) -> str:
+def require(name: str, names: Sequence[str], kind: str = "column") -> str:
     """Like `find`, but an unknown name is an error that lists the near ones."""
     found = find(name, names)
     if found is None:
-        raise unknown_name("column", name, names)
+        raise unknown_name(kind, name, names)
     return found
+
+
+def split_list(text: str) -> list[str]:
+    """The parts between the commas that lie outside all quotes and brackets.
+
+    >>> split_list('a, round(b, 1), "c,d"')
+    ['a', 'round(b, 1)', '"c,d"']
+    """
+    cuts, depth = [-1], 0
+    for token in re.finditer(r"""(?<!\w)'[^']*'|"[^"]*"|[][(),]""", text):
+        depth += (token[0] in "([") - (token[0] in ")]")
+        if token[0] == "," and depth <= 0:
+            cuts.append(token.start())
+    parts = (text[a + 1 : b].strip() for a, b in zip(cuts, [*cuts[1:], len(text)], strict=True))
+    return [part for part in parts if part]
 
 
 def _fold(name: str) -> str:

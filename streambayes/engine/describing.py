@@ -1,0 +1,91 @@
+"""From many distributions to columns of numbers, a block of keys at a time."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import jax
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from streambayes.distributions.arrays import Numbers
+from streambayes.engine.probes import Ids
+from streambayes.engine.table import Table
+from streambayes.errors import UsageError, unknown_name
+from streambayes.io.arrays import from_numpy
+from streambayes.models.model import Model
+from streambayes.pytree import Pytree, static
+
+Interval = Literal["central", "hpd"]
+Columns = dict[str, NDArray[Any]]
+
+_BLOCK_BYTES = 2**17
+
+
+@dataclass(frozen=True)
+class Report:
+    """What is said about each distribution."""
+
+    level: float = 0.95
+    interval: Interval = "central"
+    above: float | None = None
+
+    def __post_init__(self) -> None:
+        if not 0 < self.level < 1:
+            raise UsageError(f"level is {self.level:g}, but it is a probability such as 0.95.")
+        if self.interval not in ("central", "hpd"):
+            raise unknown_name("interval", self.interval, ["central", "hpd"])
+        if self.above is not None and not np.isfinite(self.above):
+            raise UsageError(f"above is {self.above}, but it must be a finite number.")
+
+    def columns(self, distribution: Any, mean: Numbers, sd: Numbers) -> Columns:
+        """The mean and sd come from compiled code, and the rest is worked out on the host."""
+        bounds = distribution.hpd if self.interval == "hpd" else distribution.interval
+        lower, upper = bounds(self.level)
+        columns = {"mean": mean, "sd": sd, "lower": lower, "upper": upper}
+        if self.above is not None:
+            columns["p_above"] = distribution.sf(self.above)
+        return columns
+
+
+class StateMaker(Pytree):
+    """Makes a key's state from its summary, putting in order any labels that the data gave."""
+
+    prior: Model
+    earlier_evidence: Numbers
+    """That of any events that the prior has seen itself."""
+    positions: Numbers = None
+    labels: tuple[str, ...] | None = static(default=None)
+
+    def state(self, summary: Any) -> Model:
+        state = self.prior.replace(summary=summary)
+        return state if self.labels is None else state.with_labels(self.labels, self.positions)
+
+
+def in_blocks(
+    describe: Callable[..., Any], table: Table, slots: Ids, given: Sequence[Numbers] = ()
+) -> Iterator[Any]:
+    """`describe(summaries, *given)` for at least one block. Sizes are few, since each compiles."""
+    most = max(1, _BLOCK_BYTES // table.layout.row_bytes)
+    size = min(most, next((size for size in (16, 256) if len(slots) <= size), most))
+    for start in range(0, max(1, len(slots)), size):
+        count = min(size, len(slots) - start)
+        block, *rest = (_padded(array[start : start + size], size) for array in (slots, *given))
+        yield _first(count, describe(table.summaries(block), *rest))
+
+
+def joined(blocks: Sequence[Columns]) -> Columns:
+    return {name: np.concatenate([block[name] for block in blocks]).ravel() for name in blocks[0]}
+
+
+def with_nulls(columns: Mapping[str, NDArray[Any]]) -> dict[str, pa.Array]:
+    return {name: from_numpy(values, np.isfinite(values)) for name, values in columns.items()}
+
+
+def _padded(array: NDArray[Any], size: int) -> NDArray[Any]:
+    return np.resize(array, (size, *array.shape[1:]))
+
+
+def _first(count: int, tree: Any) -> Any:
+    return jax.tree.map(lambda leaf: np.asarray(leaf)[:count], tree)

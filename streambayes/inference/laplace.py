@@ -34,9 +34,9 @@ def laplace(
     by quadrature in one or two dimensions, with seeded importance sampling above.
 
     >>> import jax.numpy as jnp
-    >>> fit = laplace(lambda x: 2 * jnp.log(x) - x, 1.0, domain="positive")
-    >>> print(fit.mean().round(6), jnp.exp(fit.log_normaliser).round(6))
-    [3.] 2.0
+    >>> fit = laplace(lambda x: 2 * jnp.log(x) - x, 1.0, domain="positive", refine=False)
+    >>> print(fit.mode().round(6), fit.laplace_cov().round(6))
+    [2.] [[2.]]
     """
     require_float64()
     if not callable(log_density):

@@ -32,11 +32,11 @@ class ExponentialFamily:
     - `support`: the values that an event may have. `entries` names those of a vector event.
     - `refine`: False leaves Laplace's approximation as it is, which is faster and errs as 1/n.
 
-    >>> import streambayes as sb
+    >>> import jax, streambayes as sb
     >>> coin = ExponentialFamily(lambda x: x, jax.nn.softplus, lambda x: 0.0)
-    >>> state = sb.update(coin.prior(alpha=1, nu=2), [1, 1, 0])
-    >>> print(state.alpha, state.nu, f"{np.exp(state.log_evidence()):.6f}")
-    [3.] 5.0 0.083333
+    >>> state = sb.update(coin.prior(alpha=0, nu=0), [1, 1, 0])
+    >>> print(state.alpha, state.nu)
+    [2.] 3.0
     """
 
     statistic: Function

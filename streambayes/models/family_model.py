@@ -94,7 +94,7 @@ class FamilyModel(Model):
     @in_float64
     def observe(self, value: Numbers) -> Any:
         value = as_float64(value)
-        return self.summary.plus(1, jnp.append(self.statistic(value), self.log_base(value)))
+        return self.summary.plus(1, jnp.append(self.statistic(value), self._event_log_base(value)))
 
     @in_float64
     def combine(self, other: Sums) -> Any:
@@ -169,6 +169,10 @@ class FamilyModel(Model):
         low = -np.inf if support.low <= -LARGEST else support.low - support.whole
         high = np.inf if support.high >= (2**53 if support.whole else LARGEST) else support.high
         return between(low, high + support.whole)
+
+    def _event_log_base(self, value: Array) -> Numbers:
+        """`log_base` of a value that is known to be in the support."""
+        return self.log_base(value)
 
     def _target(self) -> Target:
         args = (self.replace(summary=None), self.alpha, self.nu)

@@ -1,12 +1,13 @@
 """The state of a family that a user wrote."""
 
 import functools
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from streambayes.distributions.arrays import Numbers, is_traced
 from streambayes.distributions.domain import Domain, domains_of
@@ -20,6 +21,8 @@ from streambayes.pytree import static
 
 if TYPE_CHECKING:
     from streambayes.models.family import ExponentialFamily
+
+_TABLED = 1024
 
 
 class OwnFamily(FamilyModel):
@@ -82,6 +85,18 @@ class OwnFamily(FamilyModel):
     def _refined(self) -> bool:
         return self.family.refine
 
+    def _event_log_base(self, value: Array) -> Numbers:
+        support = self.family.support
+        if not support.whole or value.ndim or support.high - support.low < 2 or support.low < 0:
+            return self.log_base(value)
+        # A count's base has a log Γ in it, which costs several times all the rest of an update.
+        table = jnp.asarray(_small_log_bases(self.family.log_base))
+        return lax.cond(
+            value < _TABLED,
+            lambda: lax.dynamic_index_in_dim(table, value.astype(jnp.int32), keepdims=False),
+            lambda: self.log_base(value),
+        )
+
     def _prior(self) -> tuple[Numbers, Numbers]:
         return self.prior_alpha, self.prior_nu
 
@@ -105,6 +120,12 @@ class OwnFamily(FamilyModel):
         known = self.family.log_normaliser(self.alpha.reshape(self.shape), self.nu)
         known = as_float64(known).reshape(())
         return jnp.where(jnp.isfinite(known), known, jnp.nan)
+
+
+@functools.lru_cache(maxsize=256)
+def _small_log_bases(log_base: Callable[..., Numbers]) -> Numbers:
+    with jax.core.eval_context():
+        return np.asarray(jax.jit(jax.vmap(log_base))(np.arange(float(_TABLED))), float).ravel()
 
 
 @functools.lru_cache(maxsize=256)

@@ -9,6 +9,8 @@ from jax import Array
 from streambayes.distributions.arrays import Numbers
 from streambayes.distributions.special import remainder_change, stirling_error
 
+_SHIFT = 16
+
 
 def log_power_mean(shape: Numbers, power: Numbers) -> Array:
     """log E[V^power], which needs shape + power > 0."""
@@ -23,7 +25,11 @@ def log_power_spread(shape: Numbers, power: Numbers) -> Array:
     It is a second difference of log Γ, taken on paper, since it shrinks as 1 / shape.
     """
     middle = jnp.where(shape + 2 * power > 0, shape, 1 - 2 * power) + power
+    # Γ's recurrence moves the middle to where Stirling's error is too small for rounding to show.
+    shifts = jnp.arange(float(_SHIFT)).reshape(-1, *[1] * middle.ndim)
+    moved = -jnp.log1p(-((power[None] / (middle[None] + shifts)) ** 2)).sum(0)
+    middle += _SHIFT
     step = power / middle
     errors = stirling_error(jnp.stack([middle - power, middle, middle + power]))
     main = (middle - 0.5) * jnp.log1p(-step * step) + 2 * power * jnp.arctanh(step)
-    return jnp.add(main, errors[0] - 2 * errors[1] + errors[2])
+    return jnp.add(moved + main, errors[0] - 2 * errors[1] + errors[2])

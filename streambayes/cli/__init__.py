@@ -1,1 +1,23 @@
-"""."""
+"""The command line: options to objects, and the settings of the process."""
+
+import os
+import signal
+import sys
+from contextlib import suppress
+from typing import NoReturn
+
+
+def main() -> NoReturn:
+    """Run a command, and leave without waiting for JAX to be torn down or a pipe to be read."""
+    # As an exception, a request to stop lets unfinished files be removed.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        from streambayes.cli.app import status_of
+
+        status = status_of(sys.argv[1:])
+    except KeyboardInterrupt:
+        status = 128 + signal.SIGINT
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError):
+            stream.flush()
+    os._exit(status)

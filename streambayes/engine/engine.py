@@ -39,7 +39,8 @@ class Engine:
 
     `model` is a prior state, the `module:attribute` of one, or a name, which the arguments from
     `prior` to `intercept` complete. Each of the model's inputs (`value`, `trials`, `features`…) is
-    given as a column or a SQL expression, as is the filter `where`. Any thread may call any method.
+    given as a column or a SQL expression, as is the filter `where`. `seed` goes to a model that has
+    a field of that name. Any thread may call any method.
     """
 
     def __init__(
@@ -55,6 +56,7 @@ class Engine:
         categories: Sequence[str] | None = None,
         intercept: bool = True,
         levels: Mapping[str, Sequence[str]] | None = None,
+        seed: int | None = None,
         max_keys: int = limits.KEYS,
         **inputs: Columns | None,
     ) -> None:
@@ -68,6 +70,8 @@ class Engine:
         settings |= {} if intercept else {"intercept": False}
         given = {name: columns for name, columns in inputs.items() if columns is not None}
         state, self._terms = settled(model, prior, settings, given, levels or {})
+        if seed is not None and "seed" in state.__dataclass_fields__:
+            state = state.replace(seed=seed)
         self.prior = state
         self._screen = Screen(state.name, state.inputs, state.rules, self._terms, self._by, where)
         self._store = Store(state, self._by, self._screen.first_labels, max_keys)

@@ -10,11 +10,12 @@ from numpy.typing import NDArray
 from streambayes.io.arrays import values_of
 
 
-def sort_order(columns: Sequence[pa.Array]) -> NDArray[np.int64]:
-    """Rising, nulls last. Text that is all numbers goes by value, so that 9 comes before 10."""
+def sort_order(columns: Sequence[pa.Array], *, falling: bool = False) -> NDArray[np.int64]:
+    """Nulls go last. Text that is all numbers goes by value, so that 9 comes before 10."""
     keys = [key for column in columns for key in (*_as_numbers(column), column)]
     names = [str(i) for i in range(len(keys))]
-    order = pc.sort_indices(pa.Table.from_arrays(keys, names), [(n, "ascending") for n in names])
+    way = "descending" if falling else "ascending"
+    order = pc.sort_indices(pa.Table.from_arrays(keys, names), [(name, way) for name in names])
     return values_of(order, np.int64)
 
 

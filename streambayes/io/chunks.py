@@ -51,24 +51,28 @@ class Chunk:
 
 
 def split(chunk: Chunk) -> Iterator[Chunk]:
-    """The chunk in even parts of at most `MOST_ROWS`, each with the broken rows that lie in it."""
+    """The chunk in even parts of at most `MOST_ROWS`."""
     count = chunk.batch.num_rows
     if count <= MOST_ROWS:
         yield chunk
         return
     size = -(-count // -(-count // MOST_ROWS))
-    broken = chunk.broken
     for start in range(0, count, size):
-        stop = start + size
-        end = chunk.row_numbers(np.array([stop]))[0] if stop < count else np.inf
-        yield replace(
-            chunk,
-            batch=chunk.batch.slice(start, size),
-            broken=[row for row in broken if row.row < end],
-            rows=chunk.rows + start if isinstance(chunk.rows, int) else chunk.rows[start:stop],
-            lines=None if chunk.lines is None else chunk.lines.slice(start, size),
-        )
-        broken = [row for row in broken if row.row >= end]
+        yield part(chunk, start, start + size)
+
+
+def part(chunk: Chunk, start: int, stop: int) -> Chunk:
+    """Some rows of the batch, with the broken rows that lie among them or before the next."""
+    count = chunk.batch.num_rows
+    first = chunk.row_numbers(np.array([start]))[0] if start else 0
+    end = chunk.row_numbers(np.array([stop]))[0] if stop < count else np.inf
+    return replace(
+        chunk,
+        batch=chunk.batch.slice(start, stop - start),
+        broken=[row for row in chunk.broken if first <= row.row < end],
+        rows=chunk.rows + start if isinstance(chunk.rows, int) else chunk.rows[start:stop],
+        lines=None if chunk.lines is None else chunk.lines.slice(start, stop - start),
+    )
 
 
 def empty_batch(schema: pa.Schema) -> pa.RecordBatch:

@@ -1,0 +1,74 @@
+"""Options from a TOML file, under those of the command line."""
+
+import dataclasses
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, get_args
+
+from streambayes.cli.options import ModelOptions, PassOptions
+from streambayes.errors import UsageError, unknown_name
+
+_LISTS = {"by", "categories", "features", "missing_words", "noise_cov", "parameter", "value"}
+_TABLES = {"known", "levels", "prior"}
+
+
+def settle(given: Mapping[str, Any]) -> tuple[PassOptions, list[ModelOptions]]:
+    """The command line's options come first, then a `[[models]]` table's, then the file's top."""
+    given = {
+        k: v for k, v in given.items() if v is not None and v is not False and v not in ([], ())
+    }
+    top, tables = _read(given["config"]) if "config" in given else ({}, [])
+    shared = PassOptions(**_among(PassOptions, top | given))
+    models = [ModelOptions(**_among(ModelOptions, top | each | given)) for each in tables or [{}]]
+    if not all(options.model for options in models):
+        raise UsageError("Name a model with --model. `streambayes models` explains each.")
+    return shared, models
+
+
+def _read(path: str) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+    try:
+        top = tomllib.loads(Path(path).read_text("utf-8-sig"))
+        tables = top.pop("models", [])
+        if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
+            raise UsageError("Give each model a table of its own, headed [[models]].")
+        return _checked(top, ModelOptions, PassOptions), [_checked(t, ModelOptions) for t in tables]
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{path}: {error}") from None
+
+
+def _checked(table: Mapping[str, Any], *declarations: type) -> dict[str, Any]:
+    kinds = {f.name: get_args(f.type)[0] for d in declarations for f in dataclasses.fields(d)}
+    kinds.pop("config", None)
+    options = {}
+    for key, value in table.items():
+        name = key.casefold().replace("-", "_")
+        if name not in kinds and _among(PassOptions, {name: value}):
+            raise UsageError(f"{key} is for the whole pass, so it goes above the first [[models]].")
+        if name not in kinds:
+            raise unknown_name("option", key, [name.replace("_", "-") for name in kinds])
+        options[name] = _converted(key, name, value, (get_args(kinds[name]) or (bool,))[0])
+    return options
+
+
+def _converted(key: str, name: str, value: Any, kind: Any) -> Any:
+    """As the command line would give it, but a list or a table is kept where one is meant."""
+    if (name in _LISTS and isinstance(value, list)) or (
+        name in _TABLES and isinstance(value, dict)
+    ):
+        return value
+    if kind == list[str]:
+        return [
+            _converted(key, "", item, str) for item in (value if type(value) is list else [value])
+        ]
+    allowed = {str: (str, int), float: (float, int)}.get(kind, (kind,))
+    if type(value) not in allowed:
+        wanted = {str: "text", float: "a number", int: "a whole number", bool: "true or false"}
+        raise UsageError(f"{key} is {value!r}, but it takes {wanted[kind]}.")
+    return kind(value)
+
+
+def _among(declaration: type, options: Mapping[str, Any]) -> dict[str, Any]:
+    return {f.name: options[f.name] for f in dataclasses.fields(declaration) if f.name in options}

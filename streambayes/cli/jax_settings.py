@@ -1,0 +1,47 @@
+"""JAX's global settings, which only the command line may change."""
+
+import hashlib
+import os
+import platform
+import re
+import stat
+import warnings
+from pathlib import Path
+
+
+def configure_jax() -> None:
+    import jax
+    import jaxlib
+
+    settings: dict[str, object] = {"jax_enable_x64": True, "jax_platforms": "cpu"}
+    if folder := cache_folder(jaxlib.__version__):
+        # By default the cache passes over all that compiles within a second.
+        settings["jax_persistent_cache_min_compile_time_secs"] = 0
+        settings["jax_compilation_cache_dir"] = str(folder)
+        # An entry that cannot be read or written only costs a compilation.
+        warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
+    for name, value in settings.items():
+        jax.config.update(name, value)  # type: ignore[no-untyped-call,unused-ignore]
+
+
+def cache_folder(version: str) -> Path | None:
+    """Where compiled kernels are kept. They are machine code, so it must be this user's alone."""
+    try:
+        home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "streambayes")
+        folder = home / f"jaxlib-{version}-{_processor()}"
+        for each in (home, folder):
+            each.mkdir(0o700, parents=True, exist_ok=True)
+            status = each.stat()
+            if status.st_uid != os.getuid() or status.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
+                return None
+    except (OSError, RuntimeError):
+        return None
+    return folder
+
+
+def _processor() -> str:
+    """A digest of the instruction set, since a home folder may be shared by many machines."""
+    listing = Path("/proc/cpuinfo")
+    found = listing.exists() and re.search(r"(?m)^(flags|Features).*", listing.read_text())
+    features = found[0] if found else platform.node()
+    return hashlib.sha256(f"{platform.machine()} {features}".encode()).hexdigest()[:12]

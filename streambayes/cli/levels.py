@@ -1,0 +1,79 @@
+"""Finds the levels of text features, in a pass of its own over the files."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import pyarrow.compute as pc
+
+from streambayes.cli import values
+from streambayes.cli.messages import tell
+from streambayes.cli.options import ModelOptions
+from streambayes.engine import limits
+from streambayes.engine.labels import Labels
+from streambayes.engine.ordering import sort_order
+from streambayes.errors import DataError, LimitError, UsageError
+from streambayes.io.arrays import from_numpy, from_texts
+from streambayes.io.names import require, split_list
+from streambayes.io.selection import Selection
+from streambayes.io.sources import ReadOptions, read
+
+
+def levels_for(options: ModelOptions, files: list[str], how: ReadOptions) -> dict[str, list[str]]:
+    """Those that were stated and, for other text features, those seen, in rising order."""
+    given = options.features or ()
+    features = split_list(given) if isinstance(given, str) else list(map(str, given))
+    levels = {require(c, features, "feature"): v for c, v in values.levels(options.levels).items()}
+    if all(Path(file).is_file() for file in files):
+        unstated = [feature for feature in features if feature not in levels]
+        levels |= {feature: [] for feature in _holding_text(unstated, files, how)}
+    elif unlisted := [feature for feature, listed in levels.items() if not listed]:
+        raise UsageError(f"A pipe is read only once, so list them: --levels {unlisted[0]}=a,b,c.")
+    if unlisted := [feature for feature, listed in levels.items() if not listed]:
+        for feature, seen in _seen(unlisted, options.where, files, how).items():
+            tell(f"The levels of {feature}: {', '.join(seen)}.")
+            levels[feature] = seen
+    return levels
+
+
+def _holding_text(features: Sequence[str], files: list[str], how: ReadOptions) -> list[str]:
+    """Those with text in them and no number. One number makes all its text a matter of bad rows."""
+    candidates, faulty = list(features), set()
+    if not candidates:
+        return []
+    with closing(read(files, Selection(keys=(), numbers=features).columns, how)) as chunks:
+        for chunk in chunks:
+            for feature in list(candidates):
+                selected = Selection(keys=(), numbers=[feature]).apply(chunk.batch)
+                if selected.faults:
+                    faulty.add(feature)
+                if not np.isnan(selected.numbers[0]).all():
+                    candidates.remove(feature)
+            if not candidates:
+                break
+    return [feature for feature in candidates if feature in faulty]
+
+
+def _seen(
+    features: list[str], where: str | None, files: list[str], how: ReadOptions
+) -> dict[str, list[str]]:
+    selection = Selection(keys=(), numbers=(), labels=features, where=where)
+    seen: dict[str, set[str]] = {feature: set() for feature in features}
+    for chunk in read(files, selection.columns, how):
+        selected = selection.apply(chunk.batch)
+        for feature, column in zip(features, selected.labels, strict=True):
+            text = Labels((), feature).spell(column)
+            text = text if selected.kept is None else text.filter(from_numpy(selected.kept))
+            seen[feature].update(pc.unique(text).drop_null().to_pylist())
+            if len(seen[feature]) > limits.ENTRIES:
+                raise LimitError(
+                    f"The feature {feature} is text with more than {limits.ENTRIES} levels, which "
+                    "is the limit. Such a column can be a key instead."
+                )
+    levels = {}
+    for feature, found in seen.items():
+        if len(names := list(found)) < 2:
+            raise DataError(f"The feature {feature} has fewer than two levels: {names}. Drop it.")
+        levels[feature] = [names[i] for i in sort_order([from_texts(names)])]
+    return levels

@@ -1,0 +1,140 @@
+"""Every option of `run`, declared once for the command line and for TOML. None is not given."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import typer
+
+
+def model_names() -> list[str]:
+    from streambayes.models.catalogue import entries
+
+    return list(entries())
+
+
+def _option(panel: str, metavar: str | None, text: str, *names: str, **more: Any) -> Any:
+    return typer.Option(*names, metavar=metavar, help=text, rich_help_panel=panel, **more)
+
+
+def _model(metavar: str | None, text: str, *names: str, **more: Any) -> Any:
+    return _option("The model", metavar, text, *names, **more)
+
+
+def _result(metavar: str, text: str, **more: Any) -> Any:
+    return _option("The result", metavar, text, **more)
+
+
+def _reading(metavar: str, text: str) -> Any:
+    return _option("Reading", metavar, text)
+
+
+Text = str | None
+
+
+@dataclass(frozen=True)
+class ModelOptions:
+    """Those that each model of a pass has for itself."""
+
+    model: Annotated[
+        Text,
+        _model(
+            "NAME",
+            "One of `streambayes models`, or your own prior as module:attribute.",
+            "--model",
+            autocompletion=model_names,
+        ),
+    ] = None
+    value: Annotated[
+        Text, _model("EXPR", "What to estimate from: a column or a SQL expression.")
+    ] = None
+    by: Annotated[Text, _model("A,B", "Key columns. Each key gets its own posterior.")] = None
+    where: Annotated[Text, _model("EXPR", "Use only the rows that pass this SQL filter.")] = None
+    prior: Annotated[Text, _model("A=2,B=20", "The prior, in its textbook parameters.")] = None
+    trials: Annotated[Text, _model("EXPR", "The number of tries in a row, for binomial.")] = None
+    exposure: Annotated[Text, _model("EXPR", "The span that a row covers, for poisson.")] = None
+    censored: Annotated[
+        Text, _model("EXPR", "True where a wait had not yet ended, for exponential.")
+    ] = None
+    categories: Annotated[
+        Text, _model("A,B,C", "The labels, for categorical.", show_default="those seen")
+    ] = None
+    noise_sd: Annotated[float | None, _model("S", "The sd of one value, if it is known.")] = None
+    noise_cov: Annotated[
+        Text, _model("MATRIX", "The covariance of one event, if it is known, row by row.")
+    ] = None
+    known: Annotated[Text, _model("SHAPE=2", "Parameters of the likelihood that are known.")] = None
+    features: Annotated[Text, _model("A,B", "A regression's columns or expressions.")] = None
+    levels: Annotated[
+        list[str] | None,
+        _model(
+            "COL=A,B,C",
+            "A text feature's levels, baseline first, or COL alone for those seen. Repeatable.",
+        ),
+    ] = None
+    no_intercept: Annotated[
+        bool, _model(None, "Leave out a regression's intercept.", "--no-intercept")
+    ] = False
+    max_keys: Annotated[
+        int | None, _model("N", "Refuse more keys than this.", show_default="100,000,000")
+    ] = None
+    seed: Annotated[
+        int | None, _model("N", "For a model that draws random numbers.", show_default="0")
+    ] = None
+
+    out: Annotated[
+        Text,
+        _result(
+            "PATH",
+            "A .parquet, .arrow, .csv or .jsonl file.",
+            show_default="a table on a terminal, CSV in a pipe",
+        ),
+    ] = None
+    level: Annotated[
+        float | None, _result("P", "The credible interval's probability.", show_default="0.95")
+    ] = None
+    interval: Annotated[
+        Text, _result("central|hpd", "Equal tails, or the shortest.", show_default="central")
+    ] = None
+    above: Annotated[
+        float | None, _result("X", "Add p_above: the probability that the parameter exceeds X.")
+    ] = None
+    parameter: Annotated[Text, _result("A,B", "Give only these parameters.")] = None
+    sort: Annotated[
+        Text,
+        _result(
+            "COLUMN",
+            "Order the keys by an estimate, largest first, or by a key column, rising. "
+            "Add :asc or :desc to choose.",
+        ),
+    ] = None
+    top: Annotated[
+        int | None, _result("N", "Give only the first N keys, by --sort or else the largest mean.")
+    ] = None
+    plot: Annotated[Text, _result("FILE", "Draw the intervals in a .png, .svg or .pdf.")] = None
+
+
+@dataclass(frozen=True)
+class PassOptions:
+    """Those that all models of a pass share."""
+
+    files: Annotated[
+        list[str] | None,
+        typer.Argument(help="Files, globs and folders, or - for standard input.", metavar="FILE…"),
+    ] = None
+    config: Annotated[
+        Text, _reading("FILE", "These options in TOML, for any number of models in one pass.")
+    ] = None
+    every: Annotated[
+        Text, _result("N|5s", "Give the keys that changed after so many rows, or so much time.")
+    ] = None
+    rejects: Annotated[
+        Text, _reading("PATH", "Set bad rows aside here, each with its reason, and go on.")
+    ] = None
+    format: Annotated[Text, _reading("NAME", "parquet, arrow, csv, tsv or jsonl.")] = None
+    delimiter: Annotated[Text, _reading("C", "The character between cells, or tab.")] = None
+    decimal: Annotated[Text, _reading(".|,", "The decimal mark in text.")] = None
+    encoding: Annotated[Text, _reading("NAME", "That of text which is not UTF-8 or UTF-16.")] = None
+    skip: Annotated[int | None, _reading("N", "The number of lines above the header.")] = None
+    missing_words: Annotated[
+        Text, _reading("A,B", "More spellings of a missing value, beside NA, null and so on.")
+    ] = None

@@ -1,0 +1,41 @@
+"""A progress bar, on a terminal, once a run has shown itself to be long."""
+
+import sys
+import time
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+_QUIET_SECONDS = 1.0
+
+
+class ProgressBar:
+    def __init__(self) -> None:
+        self._start = time.monotonic()
+        self._rows = 0
+        self._bar: Progress | None = None
+
+    def advance(self, rows: int, fraction: float | None) -> None:
+        """`fraction` is None where the input's size is not known."""
+        self._rows += rows
+        if time.monotonic() - self._start < _QUIET_SECONDS or not sys.stderr.isatty():
+            return
+        bar = self._bar = self._bar or _shown(total=None if fraction is None else 1)
+        bar.update(bar.task_ids[0], completed=fraction, description=f"{self._rows:,} rows")
+
+    def hide(self) -> None:
+        """Clear the line, for a result or an error. The next `advance` draws it again."""
+        if self._bar:
+            self._bar.stop()
+        self._bar = None
+
+
+def _shown(total: float | None) -> "Progress":
+    from rich.console import Console
+    from rich.progress import Progress
+
+    bar = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
+    bar.add_task("", total=total)
+    bar.start()
+    return bar

@@ -1,0 +1,59 @@
+"""Choosing and ordering the rows of a snapshot: `--parameter`, `--sort` and `--top`."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streambayes.engine.ordering import sort_order
+from streambayes.errors import UsageError
+from streambayes.io.arrays import from_numpy
+from streambayes.io.names import require
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """A key's rows stay together, and it is ranked by the first of them."""
+
+    parameters: Sequence[str] = ()
+    sort: str | None = None
+    top: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.top is not None and self.top < 1:
+            raise UsageError(f"--top is {self.top}, but it takes a number of keys from 1 up.")
+
+    def order(self, names: Sequence[str]) -> tuple[str, bool] | None:
+        """Which of a snapshot's columns to sort by, and whether the largest comes first."""
+        if self.sort is None and self.top is None:
+            return None
+        found = re.fullmatch(r"(?is)(-?)(.*?)(?:[: ](asc|desc))?", self.sort or "mean")
+        assert found
+        column = require(found[2], [name for name in names if name != "parameter"], "result column")
+        if found[1] or found[3]:
+            return column, (found[3] or "desc").lower() == "desc"
+        return column, column not in key_names(names)
+
+    def apply(self, snapshot: pa.Table) -> pa.Table:
+        order = self.order(snapshot.column_names)
+        if not len(snapshot) or not (order or self.parameters):
+            return snapshot
+        names = parameter_names(snapshot)
+        kept = [names.index(require(name, names, "parameter")) for name in self.parameters]
+        rows = np.arange(len(snapshot)).reshape(-1, len(names))[:, kept or slice(None)]
+        if order:
+            values = snapshot[order[0]].take(from_numpy(rows[:, 0])).combine_chunks()
+            rows = rows[sort_order([values], falling=order[1])[: self.top]]
+        return snapshot.take(from_numpy(rows.ravel()))
+
+
+def key_names(names: Sequence[str]) -> list[str]:
+    return [name for name in names[: names.index("parameter")] if name != "snapshot"]
+
+
+def parameter_names(snapshot: pa.Table) -> list[str]:
+    names: list[str] = pc.unique(snapshot["parameter"]).to_pylist()
+    return names

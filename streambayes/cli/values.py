@@ -1,0 +1,92 @@
+"""From an option's text to what it means. A TOML list or table means the same as its text."""
+
+import ast
+import csv
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from streambayes.errors import UsageError
+from streambayes.io.names import split_list
+
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
+
+
+def words(given: str | Sequence[Any] | None) -> list[str]:
+    """Names between commas. One that holds a comma is put in double quotes.
+
+    >>> words('a, b,"c, d"')
+    ['a', 'b', 'c, d']
+    """
+    if isinstance(given, str):
+        cells = next(csv.reader([" ".join(given.splitlines())], skipinitialspace=True), [])
+        return [cell.strip() for cell in cells if cell.strip()]
+    return [str(word).lower() if isinstance(word, bool) else str(word) for word in given or ()]
+
+
+def numbers(option: str, given: Any) -> Any:
+    """A number, or a list of them in brackets, or a list of such lists.
+
+    >>> numbers("--noise-cov", "[[1, .5], [.5, 2]]")
+    [[1, 0.5], [0.5, 2]]
+    """
+    if not isinstance(given, str):
+        return given
+    try:
+        return ast.literal_eval(given.strip()) if "[" in given else float(given)
+    except (ValueError, SyntaxError, TypeError, RecursionError):
+        raise UsageError(
+            f"{option} is {given!r}, but it takes a number, or a list such as [1,2]."
+        ) from None
+
+
+def assignments(option: str, given: str | Mapping[str, Any] | None) -> dict[str, Any]:
+    """Numbers by name.
+
+    >>> assignments("--prior", "mean=[0,1], sd=2")
+    {'mean': [0, 1], 'sd': 2.0}
+    """
+    if not isinstance(given, str):
+        return dict(given or {})
+    result: dict[str, Any] = {}
+    for part in split_list(given):
+        name, equals, text = map(str.strip, part.partition("="))
+        if not equals:
+            raise UsageError(
+                f"{option} has {part!r}, but it takes name=number pairs, as in a=2,b=0.5."
+            )
+        if name in result:
+            raise UsageError(f"{option} gives {name} twice.")
+        result[name] = numbers(f"{option} {name}", text)
+    return result
+
+
+def levels(given: Sequence[str] | Mapping[str, Any] | None) -> dict[str, list[str]]:
+    """Levels by column. They are empty where they are left to the data.
+
+    >>> levels(["origin=JFK,EWR", "month"])
+    {'origin': ['JFK', 'EWR'], 'month': []}
+    """
+    if isinstance(given, Mapping):
+        return {column: words(v if type(v) in (str, list) else [v]) for column, v in given.items()}
+    pairs = (text.partition("=") for text in given or ())
+    return {column.strip(): words(listed) for column, _, listed in pairs}
+
+
+def period(given: str | None) -> tuple[int | None, float | None]:
+    """`--every` as rows or else as seconds.
+
+    >>> period("10,000"), period("1.5m")
+    ((10000, None), (None, 90.0))
+    """
+    if given is None:
+        return None, None
+    found = re.fullmatch(r"(\d+(?:[,_]\d{3})*)|(\d*\.?\d+) ?(ms|[smhd])", given.strip())
+    rows = int(re.sub("[,_]", "", found[1])) if found and found[1] else None
+    seconds = float(found[2]) * _SECONDS[found[3]] if found and found[2] else None
+    if not (rows or seconds):
+        raise UsageError(
+            f"--every is {given!r}, but it takes a number of rows, such as 10000, or a time, "
+            "such as 5s."
+        )
+    return rows, seconds

@@ -18,6 +18,8 @@ _UNROLLED = 16
 _TINY = 1e-300
 """Squares below this count as 0, since their reciprocals would overflow."""
 
+_LOWEST = np.finfo(np.float64).min
+
 
 class Scatter(Pytree):
     """The count, the mean, and Σ(z − mean)(z − mean)ᵀ = L D Lᵀ, with L unit lower triangular.
@@ -114,14 +116,18 @@ def _absorb(columns: Any, z: Array, weight: Array) -> Any:
 
 def _rotate(column: Array, z: Array, weight: Array) -> tuple[Array, Array, Array]:
     """The column with z's first entry taken in, and the rest of z with the weight left to it."""
-    before, below, first = column[0], column[1:], z[0]
+    before, first = column[0], z[0]
     after = before + weight * first * first
     started = after > _TINY
     inverse = 1 / jnp.where(started, after, 1.0)
     kept, gain = jnp.where(started, before * inverse, 1.0), weight * first * inverse
     # The bound keeps the product out of a fused multiply-add. XLA computes `rest` anew for each
     # use, and where it cancels, a copy that is fused and one that is not share no digits.
-    rest = z[1:] - jnp.maximum(first * below, np.finfo(np.float64).min)
-    # The first form leaves an exact dependence undisturbed, but cancels if the event dominates.
-    below = jnp.where(kept > 0.25, below + gain * rest, kept * below + gain * z[1:])
-    return jnp.concatenate([after[None], below]), rest, weight * kept
+    explained = first * column[1:]
+    rest = z[1:] - jnp.where(explained < _LOWEST, _LOWEST, explained)
+    # column + gain · (z − first · column) equals kept · column + gain · z. The former leaves an
+    # exact dependence undisturbed, but cancels if the event outweighs those before it.
+    slight = kept > 0.25
+    step = gain * (z - jnp.where(slight, first, 0.0) * column)
+    column = jnp.where(slight, 1.0, kept) * column + step
+    return jnp.where(np.arange(len(z)) == 0, after, column), rest, weight * kept

@@ -108,15 +108,20 @@ def fit(seen: Scatter, mean: Numbers, kappa: Numbers, *, intercept: bool) -> Fit
     to_origin = safe_sqrt(n) * safe_sqrt(pull) * seen.gap_to(origin)
     penalties = jnp.vstack([jnp.eye(size), mean]) * safe_sqrt(kappa)[None]
     rounding = seen.rounding()
-    swept = sweep(jnp.hstack([seen.chol, to_origin[:, None], penalties]), rounding)
-    features = swept.first(size)
+    others = jnp.hstack([to_origin[:, None], penalties])
+    swept = sweep(root := jnp.hstack([seen.chol, others]), rounding)
+    features, contrast = swept.first(size), swept.contrasts[-1]
+    # A step of refinement, against the factor as it is stored, wins back the last digit.
+    unit, weights = seen.factors()
+    residuals = jnp.append(safe_sqrt(weights) * (contrast @ unit), contrast @ others)
+    correction = (features.whitening @ (root[:-1] @ residuals)) @ features.whitening
     log_shrinkage += features.log_volume - jnp.log(or_one(kappa)).sum() / 2
     return Fit(
         intercept,
         centre=share * seen.mean + pull * origin,
         centre_low=share * seen.mean_low,
         centre_spread=spread,
-        slopes=-swept.contrasts[-1, :-1],
+        slopes=correction - contrast[:-1],
         features=features,
         rounding=rounding[:-1],
         squares=swept.pivots[-1] ** 2,

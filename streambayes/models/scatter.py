@@ -59,7 +59,7 @@ class Scatter(Pytree):
         )
         count, gap = large.count + small.count, large.gap_to(small.mean) + small.mean_low
         share = small.count / or_one(count)
-        unit, weights = small._factors()
+        unit, weights = small.factors()
         rows = jnp.vstack([unit.T, gap]), jnp.append(weights, large.count * share)
         columns, _ = lax.scan(lambda seen, row: (_absorb(seen, *row), None), large.columns, rows)
         return type(self)(count, *carry(large.mean, large.mean_low + gap * share), columns)
@@ -68,7 +68,7 @@ class Scatter(Pytree):
     @in_float64
     def chol(self) -> Array:
         """The Cholesky factor of the scatter about the mean."""
-        unit, weights = self._factors()
+        unit, weights = self.factors()
         return unit * safe_sqrt(weights)[None]
 
     @in_float64
@@ -86,7 +86,7 @@ class Scatter(Pytree):
         """Σ z zᵀ, for reading only."""
         return jnp.add(self.chol @ self.chol.T, self.count * jnp.outer(self.mean, self.mean))
 
-    def _factors(self) -> tuple[Array, Array]:
+    def factors(self) -> tuple[Array, Array]:
         """L, and the diagonal of D."""
         lengths = [len(self.mean) - j for j in range(len(self.mean))]
         if isinstance(self.columns, tuple):

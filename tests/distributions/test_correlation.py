@@ -6,6 +6,8 @@ from scipy import integrate, special, stats
 
 from streambayes.distributions.correlation import Correlation
 
+pytestmark = pytest.mark.usefixtures("quick_compiling")
+
 R = np.array([0.3, -0.6, 0.9, -0.999, 0.5, 0.05])
 DF = np.array([1, 2, 2.5, 9, 100, 1e4])
 OURS = Correlation(np.arctanh(R), DF)

@@ -8,6 +8,8 @@ import streambayes as sb
 from streambayes.models.catalogue import prior_named
 from streambayes.testing import check_model
 
+pytestmark = pytest.mark.usefixtures("quick_compiling")
+
 NAMES = ["a", "b", "c"]
 COV = np.array([[2, 1, -0.5], [1, 3, 0.2], [-0.5, 0.2, 1]])
 GUESS = np.array([1.0, -2, 0])

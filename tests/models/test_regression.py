@@ -1,4 +1,5 @@
 import json
+from itertools import starmap
 
 import jax
 import numpy as np
@@ -59,7 +60,9 @@ def test_nists_certified_digits_by_row_by_batch_and_merged(reference_data, name,
     for rows in np.array_split(np.arange(len(y)), 6):
         by_batch = sb.update(by_batch, (y[rows], x[rows]))
         merged = sb.merge(merged, sb.update(prior, (y[rows], x[rows])))
-    for found in map(least_squares, (by_row, by_batch, merged)):
+    cuts = range(1, len(y), 1 + len(y) // 25)
+    pairs = [[sb.update(prior, (y[s], x[s])) for s in np.s_[:cut, cut:]] for cut in cuts]
+    for found in map(least_squares, (by_row, by_batch, merged, *starmap(sb.merge, pairs))):
         assert_allclose(found.estimates, np.double(certified["estimate"]), rtol=10.0**-digits)
         assert_allclose(found.standard_errors, np.double(certified["sd"]), rtol=10.0**-digits)
         assert_allclose(found.residual_sd, float(certified["residual_sd"]), rtol=10.0**-digits)

@@ -107,7 +107,8 @@ def _draw_panel(panel: "Axes", mean: Any, lower: Any, upper: Any, named: bool) -
         panel.set_xlim(left, right)
         for beyond, edge, arrow in ((lower < left, left, "<"), (upper > right, right, ">")):
             edges, size = np.full(beyond.sum(), edge), 5 if named else 2
-            panel.plot(edges, places[beyond], arrow, color=_PALE, markersize=size, clip_on=False)
+            (marks,) = panel.plot(edges, places[beyond], arrow, color=_PALE, markersize=size)
+            marks.set(clip_on=False, in_layout=False)
 
 
 def _short(text: str, most: int) -> str:

@@ -45,6 +45,7 @@ def settled(
         elif prior or settings:
             given = ", ".join(["prior"] * bool(prior) + list(settings))
             raise UsageError(f"The model is a state already, so it takes no {given}.")
+        model.verify()
         _check(model)
     return model, terms_for(model, inputs, vectors)
 

@@ -13,11 +13,16 @@ from streambayes.models.model import Model
 
 _SETTINGS = {
     "categories": "--categories",
+    "drift_sd": "--drift-sd",
     "features": "--features",
+    "forecast": "--forecast",
     "intercept": "--no-intercept",
     "names": "--value a,b,c",
     "noise_cov": "--noise-cov",
     "noise_sd": "--noise-sd",
+    "season": "--season",
+    "segment": "--segment",
+    "step": "--step",
 }
 """Fields that belong to the likelihood rather than the prior, as does any `known_…`."""
 

@@ -5,7 +5,7 @@ from typing import Literal
 
 from streambayes.models.model import Model
 
-Group = Literal["Chances", "Counts", "Waits", "Measurements", "Several columns"]
+Group = Literal["Chances", "Counts", "Waits", "Measurements", "Several columns", "Over time"]
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,9 @@ from typing import Any
 LARGEST = 1e140
 """The largest magnitude of an input. Squares summed over 10²⁷ events still fit a float64."""
 
+NO_TIME = -LARGEST
+"""The default of an input named `time`: such an event comes one step after the last."""
+
 
 @dataclass(frozen=True)
 class Support:

@@ -91,6 +91,22 @@ class Model(Pytree, ABC):
         """The summary of these events and those of the summary `other`, where order is moot."""
         raise NotImplementedError(f"{type(self).__name__} cannot be merged.")
 
+    def decay(self, weight: Array) -> Any:
+        """The summary with every event in it counted `weight` times, from 0 to 1."""
+        raise NotImplementedError(f"{type(self).__name__} cannot forget.")
+
+    def at(self, time: Array) -> Self:
+        """This state as of a later `time`, for a model with an input of that name."""
+        return self
+
+    def measures(self) -> Mapping[str, Array]:
+        """Any numbers that a snapshot gives for the key beside `n`, by column name."""
+        return {}
+
+    def change(self) -> tuple[Array, Array]:
+        """When a change began, and its probability, if the latest event revealed one. Else NaN."""
+        raise NotImplementedError(f"{type(self).__name__} finds no changes.")
+
     def posterior(self) -> Univariate | Joint:
         """The distribution of all the parameters. `marginals` lists them first, in this order."""
         raise NotImplementedError(f"{type(self).__name__} has no joint posterior.")

@@ -15,7 +15,7 @@ from streambayes.distributions.inverse_gamma_root import InverseGammaRoot
 from streambayes.distributions.pareto import LogLomax, Pareto, UniformPareto
 from tests.reference.densities import log_beta, mp
 
-pytestmark = pytest.mark.usefixtures("quick_compiles")
+pytestmark = pytest.mark.usefixtures("quick_compiling")
 
 S, ONES = np.array([0.5, 1, 2.5, 40]), np.ones(4)
 X = np.array([-1, 0.3, 1, 3.5, 7, 300])[:, None]

@@ -13,7 +13,7 @@ from streambayes.testing.trial import answers
 from tests.reference import closed_forms
 from tests.reference.closed_forms import CASES, SIZES, every_case
 
-pytestmark = pytest.mark.usefixtures("quick_compiles")
+pytestmark = pytest.mark.usefixtures("quick_compiling")
 
 
 def headline(state):

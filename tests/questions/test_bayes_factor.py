@@ -6,7 +6,7 @@ from scipy import integrate, stats
 
 import streambayes as sb
 
-pytestmark = pytest.mark.usefixtures("quick_compiles")
+pytestmark = pytest.mark.usefixtures("quick_compiling")
 
 COUNTS = np.array([0, 9, 1, 0, 4])
 POISSON, GEOMETRIC, EXPONENTIAL = (

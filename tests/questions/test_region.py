@@ -12,7 +12,7 @@ from streambayes.distributions.negative_binomial import NegativeBinomial
 from streambayes.distributions.normal import Normal
 from streambayes.distributions.univariate import Univariate
 
-pytestmark = pytest.mark.usefixtures("quick_compiles")
+pytestmark = pytest.mark.usefixtures("quick_compiling")
 
 
 class TwoHills(Univariate):

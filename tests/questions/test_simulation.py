@@ -7,7 +7,7 @@ import streambayes as sb
 from streambayes.distributions.normal import Normal
 from streambayes.questions.draws import Draws
 
-pytestmark = pytest.mark.usefixtures("quick_compiles")
+pytestmark = pytest.mark.usefixtures("quick_compiling")
 
 
 def assert_within_errors(estimate, truth):

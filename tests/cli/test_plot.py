@@ -1,0 +1,42 @@
+import itertools
+from pathlib import Path
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+
+import streambayes as sb
+from streambayes.cli.plot import draw
+
+
+@pytest.mark.parametrize(("keys", "drawn"), [(1, 1), (5, 5), (60, 60), (6000, 5000)])
+def test_labels_do_not_overlap_and_panels_have_room(keys, drawn):
+    engine = sb.Engine("normal", value="x", by="k")
+    engine.update(
+        {"k": np.arange(3 * keys) % keys, "x": np.random.default_rng(0).normal(size=3 * keys)}
+    )
+    figure = draw(engine.snapshot(), title="x", level=0.95, ordered=False)
+    figure.draw_without_rendering()
+    boxes = [label.get_window_extent() for label in figure.axes[0].get_yticklabels()]
+    assert not any(first.overlaps(second) for first, second in itertools.pairwise(boxes))
+    assert [panel.get_position().width > 0.4 for panel in figure.axes] == [True, True]
+    means = figure.axes[0].lines[0].get_xdata()
+    assert len(means) == drawn
+    assert (np.diff(means) <= 0).all()
+
+
+def test_keys_are_drawn_as_the_text_they_are(command):
+    events = "k,x\n$\\frac{$,1\n<script>,0\n\x1b[2J,1\n東京,\n"
+    assert (
+        command("run events.csv --model bernoulli --value x --by k --plot a.svg", events).status
+        == 0
+    )
+    assert not [e for e in ElementTree.parse("a.svg").iter() if e.tag.endswith("script")]
+    assert "$\\frac{$" in Path("a.svg").read_text()
+
+
+def test_a_plot_of_no_keys_is_still_a_picture(command):
+    assert (
+        command("run events.csv --model normal --value x --by k --plot a.png", "k,x\n").status == 0
+    )
+    assert Path("a.png").read_bytes().startswith(b"\x89PNG")

@@ -22,15 +22,17 @@ class Workload:
         kind = "string" if self.text else "integer"
         return f"{self.keys:,} {kind} keys, {'Zipf' if self.zipf else 'uniform'}"
 
-    def events(self, rows: int, seed: int = 0) -> pa.Table:
-        """Columns `key` and `x`. Ids are scattered over 12 digits, so none can index an array."""
+    def ids(self) -> pa.Array:
+        """Scattered over 12 digits, so that none can index an array."""
         ids = pa.array(np.random.default_rng(0).choice(10**12, self.keys, replace=False))
-        if self.text:
-            ids = pc.binary_join_element_wise("user-", ids.cast(pa.string()), "")
+        return pc.binary_join_element_wise("user-", ids.cast(pa.string()), "") if self.text else ids
+
+    def events(self, rows: int, seed: int = 0) -> pa.Table:
+        """Columns `key` and `x`."""
         rng = np.random.default_rng(seed + 1)
         weights = np.arange(1, self.keys + 1) ** (-1.1 if self.zipf else 0.0)
         chosen = rng.choice(self.keys, rows, p=weights / weights.sum())
-        table = pa.table({"key": ids.take(chosen), "x": rng.normal(100, 15, rows)})
+        table = pa.table({"key": self.ids().take(chosen), "x": rng.normal(100, 15, rows)})
         return pa.Table.from_batches(table.to_batches(BATCH_ROWS))
 
 

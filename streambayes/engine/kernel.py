@@ -1,9 +1,11 @@
 """The compiled loop that gives each event to the summary in its slot."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.experimental.xla_metadata import set_xla_metadata
@@ -17,62 +19,75 @@ _CACHE_BYTES = 2**22
 _SMALL_ROW_BYTES = 32
 
 
-def observe_parcel(prior: Model, layout: Layout, rows: Array, parcel: Parcel) -> Array:
+Carry = tuple[Array, Array | None]
+"""The table and, for a model that finds changes, what `change` said after each event."""
+
+
+def observe_parcel(prior: Model, layout: Layout, rows: Array, parcel: Parcel) -> Carry:
     """`rows` after the parcel's events, in order. It takes over their memory.
 
     The last row must belong to no key: it takes the event that pads an odd count.
     """
-    updated: Array = _kernel(prior, layout, rows, parcel.count, parcel.slots, parcel.inputs)[0]
-    return updated
+    carry: Carry = _kernel(prior, layout, rows, parcel.count, parcel.slots, parcel.inputs)[0]
+    return carry
 
 
 @partial(jax.jit, static_argnames="layout", donate_argnames="rows")
 def _kernel(
     prior: Model, layout: Layout, rows: Array, count: int, slots: Array, inputs: Sequence[Array]
-) -> tuple[Array, Array]:
-    # Unmarked, XLA runs all but the smallest loop bodies an operation at a time.
-    loop = _loop(prior, layout, rows, count, slots, inputs)
-    marked: tuple[Array, Array] = set_xla_metadata(  # type: ignore[no-untyped-call]
-        loop, xla_cpu_small_call="true", inlineable="false"
-    )
-    return marked
+) -> Any:
+    changes = lax.full((len(slots), 3), np.nan) if prior.can("change") else None
+    loop = partial(_loop, layout)
+    return _as_one_function(loop)(prior, (rows, changes), count, slots, inputs)
 
 
-@partial(jax.jit, static_argnames="layout")
 def _loop(
-    prior: Model, layout: Layout, rows: Array, count: int, slots: Array, inputs: Sequence[Array]
-) -> tuple[Array, Array]:
+    layout: Layout, prior: Model, carry: Carry, count: int, slots: Array, inputs: Sequence[Array]
+) -> Any:
     # The loop's own bookkeeping costs as much as a small model's step, so those go in pairs.
     stride = 2 if layout.row_bytes <= _SMALL_ROW_BYTES else 1
     grouped = [array.reshape(-1, stride, *array.shape[1:]) for array in (slots, *inputs)]
     steps, run_steps = lax.div(count + stride - 1, stride), _WARM_EVENTS // stride
 
-    def observe(step: Array, rows: Array) -> Array:
-        group = [_at(array, step) for array in grouped]
+    @_as_one_function
+    def observe(step: Array, carry: Carry) -> Carry:
+        (rows, changes), group = carry, [_at(array, step) for array in grouped]
         for member in range(stride):
             slot, *event = (array[member] for array in group)
             state = prior.replace(summary=layout.unpack(_at(rows, slot)))
-            row = layout.pack(state.observe(*event))
-            rows = lax.dynamic_update_index_in_dim(rows, row, slot, 0, allow_negative_indices=False)
-        return rows
+            state = state.replace(summary=state.observe(*event))
+            rows = _put(rows, slot, layout.pack(state.summary))
+            if changes is not None:
+                found = jnp.stack([*state.change(), state.summary.count], dtype=np.float64)
+                changes = _put(changes, stride * step + member, found)
+        return rows, changes
 
-    def warm_then_observe(run: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+    def warm_then_observe(run: Array, checked: tuple[Carry, Array]) -> tuple[Carry, Array]:
         # A bare gather has many cache misses in flight at once; `observe` has two or three.
         # Its sum is returned only so that the reads are not optimised away.
-        rows, checksum = carry
+        carry, checksum = checked
         ahead = _at(slots.reshape(-1, _WARM_EVENTS), run)
-        read = rows.at[ahead, 0].get(mode="clip", wrap_negative_indices=False).sum()
+        read = carry[0].at[ahead, 0].get(mode="clip", wrap_negative_indices=False).sum()
         start, stop = run * run_steps, lax.min((run + 1) * run_steps, steps)
         # Unless the loop seems to depend on the reads, XLA copies the table to keep them apart.
         start = lax.select(read == read, start, lax.min(start, stop))
-        return lax.fori_loop(start, stop, observe, rows), checksum + read
+        return lax.fori_loop(start, stop, observe, carry), checksum + read
 
     nothing = lax.full((), 0, np.float64)
-    if len(rows) * layout.row_bytes <= _CACHE_BYTES:
-        return lax.fori_loop(0, steps, observe, rows), nothing
+    if len(carry[0]) * layout.row_bytes <= _CACHE_BYTES:
+        return lax.fori_loop(0, steps, observe, carry), nothing
     runs = lax.div(steps + run_steps - 1, run_steps)
-    result: tuple[Array, Array] = lax.fori_loop(0, runs, warm_then_observe, (rows, nothing))
-    return result
+    return lax.fori_loop(0, runs, warm_then_observe, (carry, nothing))
+
+
+def _as_one_function(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Unmarked, XLA runs all but the smallest loop bodies an operation at a time."""
+    mark = {"xla_cpu_small_call": "true", "inlineable": "false"}
+    return lambda *arguments: set_xla_metadata(jax.jit(function)(*arguments), **mark)  # type: ignore[no-untyped-call]
+
+
+def _put(array: Array, index: Array, entry: Array) -> Array:
+    return lax.dynamic_update_index_in_dim(array, entry, index, 0, allow_negative_indices=False)
 
 
 def _at(array: Array, index: Array) -> Array:

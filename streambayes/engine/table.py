@@ -6,12 +6,14 @@ from typing import Any, Self
 
 import jax
 import numpy as np
+from numpy.typing import NDArray
 
 from streambayes.distributions.arrays import Numbers
 from streambayes.engine.kernel import observe_parcel
 from streambayes.engine.layout import Layout
 from streambayes.engine.parcels import Parcel
 from streambayes.engine.probes import Ids
+from streambayes.models.inputs import NO_TIME
 from streambayes.models.model import Model
 
 NO_SLOT = -1
@@ -27,6 +29,8 @@ class Table:
     prior: Model
     layout: Layout
     rows: Numbers
+    changes: tuple[NDArray[np.float64], ...] = ()
+    """Rows of slot, `at`, `detected_at` and `probability`, that no one has taken yet."""
 
     @classmethod
     def of(cls, prior: Model) -> Self:
@@ -39,10 +43,12 @@ class Table:
 
     def after(self, parcels: Sequence[Parcel]) -> "Table":
         """The table with these events in it. This one must not be used again."""
-        rows = self.rows
+        rows, changes = self.rows, self.changes
         for parcel in parcels:
-            rows = observe_parcel(self.prior, self.layout, rows, parcel)
-        return replace(self, rows=jax.block_until_ready(rows))  # type: ignore[no-untyped-call,unused-ignore]
+            rows, found = observe_parcel(self.prior, self.layout, rows, parcel)
+            if found is not None and len(new := _changes(parcel, np.asarray(found), self.prior)):
+                changes += (new,)
+        return replace(self, rows=jax.block_until_ready(rows), changes=changes)  # type: ignore[no-untyped-call,unused-ignore]
 
     def trimmed(self, slots: int) -> "Table":
         """A copy of the first slots, which no kernel will write over."""
@@ -69,7 +75,7 @@ class Table:
         grown[kept:] = self.layout.pack(self.prior.summary, np)
         # The prior goes to the device here, or each call to the kernel would send it.
         prior, rows = jax.device_put((self.prior, grown), may_alias=False)
-        return Table(prior, self.layout, rows)
+        return replace(self, prior=prior, rows=rows)
 
     def _widened(self, slots: int, labels: int) -> "Table":
         """The labels are placeholders, so that only a change in their number compiles anew."""
@@ -86,7 +92,15 @@ class Table:
             return layout.pack(state.with_labels(names, positions).summary)
 
         rows = jax.jit(jax.vmap(widened))(self.trimmed(slots).rows)
-        return Table(prior, layout, np.asarray(rows))
+        return Table(prior, layout, np.asarray(rows), self.changes)
+
+
+def _changes(parcel: Parcel, found: NDArray[np.float64], prior: Model) -> NDArray[np.float64]:
+    events = np.flatnonzero(~np.isnan(found[: parcel.count, 1]))
+    at, probability, count = found[events].T
+    time = parcel.inputs[-1][events] if prior.inputs[-1].name == "time" else NO_TIME
+    detected = np.where(time == NO_TIME, count, time)
+    return np.column_stack([parcel.slots[events], at, detected, probability])
 
 
 def label_room(labels: int) -> int:

@@ -28,7 +28,9 @@ def values_of(array: pa.Array, dtype: DTypeLike) -> NDArray[Any]:
 
 
 def is_valid(array: pa.Array) -> Mask:
-    """Where an array with a validity bitmap is not null."""
+    """Where an array with a validity bitmap, or of the null type, is not null."""
+    if array.null_count == len(array):
+        return np.zeros(len(array), np.bool_)
     return _bits(array, 0) if array.null_count else np.ones(len(array), np.bool_)
 
 

@@ -26,6 +26,7 @@ _SUFFIXES = (".gz", ".gzip", ".zst", ".zstd", ".bz2", ".lz4")
 
 class _Readable(Protocol):
     def read(self, size: int, /) -> bytes: ...
+    def read1(self, size: int, /) -> bytes: ...
 
 
 class _Rejoined(io.RawIOBase):
@@ -39,7 +40,8 @@ class _Rejoined(io.RawIOBase):
 
     def readinto(self, buffer: Any) -> int:
         size = len(buffer)
-        data, self._head = self._head[:size] or self._rest.read(size), self._head[size:]
+        # `read` would wait for a pipe to fill the buffer.
+        data, self._head = self._head[:size] or self._rest.read1(size), self._head[size:]
         buffer[: len(data)] = data
         return len(data)
 

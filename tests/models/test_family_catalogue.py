@@ -1,6 +1,5 @@
 """The catalogue's numerical models, against sums of SciPy's likelihoods over a dense lattice."""
 
-import os
 
 import jax
 import numpy as np
@@ -114,7 +113,7 @@ def test_shares_that_do_not_sum_to_one_are_refused():
         sb.update(sb.DirichletShares(["a", "b"]), [[0.5, 0.6]])
 
 
-@pytest.mark.skipif(not os.environ.get("SLOW_TESTS"), reason="minutes of compiling: set SLOW_TESTS")
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "prior",
     [

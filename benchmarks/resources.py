@@ -1,0 +1,108 @@
+"""What a small batch, a key, a long file and a tiny run cost."""
+
+import multiprocessing
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from functools import partial
+from itertools import cycle
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+import streambayes as sb
+from benchmarks.timing import median_seconds, show
+from benchmarks.workloads import BATCH_ROWS, Workload
+
+RUN = [
+    sys.executable,
+    "-m",
+    "streambayes",
+    "run",
+    "--model",
+    "normal",
+    "--value",
+    "x",
+    "--by",
+    "key",
+]
+MAXRSS_BYTES = 1 if sys.platform == "darwin" else 1024
+
+
+def small_batches(keys: int) -> Callable[[], None]:
+    """A function that puts 100 batches of 1,000 rows into a full engine, and waits for each."""
+    engine, workload = sb.Engine("normal", value="x", by="key"), Workload(keys)
+    engine.update({"key": workload.ids(), "x": np.zeros(keys)})
+    batches = cycle(workload.events(10**6).to_batches(1000))
+
+    def feed() -> None:
+        for _ in range(100):
+            engine.update(next(batches))
+            engine.wait()
+
+    return feed
+
+
+def peak_with_keys(keys: int) -> int:
+    """This process's peak bytes after 16 million rows, made a batch at a time."""
+    engine = sb.Engine("normal", value="x", by="key")
+    for start in range(0, 16_000_000, BATCH_ROWS):
+        ids = np.arange(start, start + BATCH_ROWS) % keys * 999_983
+        engine.update(pa.record_batch({"key": ids, "x": np.ones(BATCH_ROWS)}))
+    engine.wait()
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * MAXRSS_BYTES
+
+
+def peak_of(command: list[str]) -> int:
+    """The peak bytes of a command."""
+    subprocess.run(command, check=True, capture_output=True)
+    return resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * MAXRSS_BYTES
+
+
+def apart(function: Callable[..., int], *arguments: object) -> int:
+    """Call `function` in a process that does not start from this one's peak."""
+    with multiprocessing.get_context("forkserver").Pool(1) as pool:
+        return pool.apply(function, arguments)
+
+
+def peak_for_file(file: Path, repeats: int) -> int:
+    events = Workload(10_000).events(5_000_000)
+    with pq.ParquetWriter(file, events.schema) as writer:
+        for _ in range(repeats):
+            writer.write_table(events)
+    return apart(peak_of, [*RUN, str(file)])
+
+
+def main(folder: Path) -> None:
+    few, many = (apart(peak_with_keys, keys) for keys in (1000, 1_001_000))
+    show("Peak bytes for each of a million integer keys", (many - few) / 10**6, most=150)
+
+    os.environ["XDG_CACHE_HOME"] = str(folder / "cache")
+    tiny = folder / "tiny.csv"
+    tiny.write_text("key,x\na,1\na,2\nb,4\n")
+    call = partial(subprocess.run, check=True, capture_output=True)
+
+    def uncached() -> None:
+        call([*RUN, tiny], env=os.environ | {"XDG_CACHE_HOME": tempfile.mkdtemp(dir=folder)})
+
+    bare = partial(call, [sys.executable, "-c", "import jax, pyarrow"])
+    imports, usual, first = median_seconds(bare, partial(call, [*RUN, tiny]), uncached)
+    show(f"A tiny run ({usual:.2f} s) over importing JAX and pyarrow", usual / imports, most=2.5)
+    show(f"The same with no kernel cached ({first:.2f} s)", first / imports, most=2.5)
+
+    peak_for_file(folder / "events.parquet", 1)  # So that neither of the two compiles.
+    short, long = (peak_for_file(folder / "events.parquet", repeats) for repeats in (1, 10))
+    show(f"Peak memory for 50 million rows over 5 ({short / 1e6:.0f} MB)", long / short, most=1.2)
+
+    few, many = median_seconds(small_batches(1000), small_batches(10**6), rounds=9)
+    show(f"1,000 rows into a million keys over 1,000 ({few * 1e4:.0f} µs)", many / few, most=3)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        main(Path(scratch))

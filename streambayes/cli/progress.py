@@ -35,7 +35,9 @@ def _shown(total: float | None) -> "Progress":
     from rich.console import Console
     from rich.progress import Progress
 
-    bar = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
+    console = Console(stderr=True)
+    still = not console.is_interactive
+    bar = Progress(console=console, transient=True, redirect_stdout=False, disable=still)
     bar.add_task("", total=total)
     bar.start()
     return bar

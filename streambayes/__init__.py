@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from streambayes.models.dirichlet import DirichletShares
     from streambayes.models.exponential import GammaExponential
     from streambayes.models.family import ExponentialFamily
+    from streambayes.models.forgetting import Forgetting
     from streambayes.models.gamma import GammaShapeRate
     from streambayes.models.gamma_known_shape import GammaKnownShape
     from streambayes.models.geometric import BetaGeometric
@@ -65,6 +66,7 @@ __all__ = [
     "DirichletShares",
     "Engine",
     "ExponentialFamily",
+    "Forgetting",
     "GammaExponential",
     "GammaKnownShape",
     "GammaPareto",
@@ -115,6 +117,7 @@ _HOMES = {
     "models.dirichlet": ("DirichletShares",),
     "models.exponential": ("GammaExponential",),
     "models.family": ("ExponentialFamily",),
+    "models.forgetting": ("Forgetting",),
     "models.gamma": ("GammaShapeRate",),
     "models.gamma_known_shape": ("GammaKnownShape",),
     "models.geometric": ("BetaGeometric",),

@@ -14,6 +14,7 @@ from streambayes.distributions.special import sequence_peak
 from streambayes.models.chance import Chance
 from streambayes.models.entry import Entry
 from streambayes.models.inputs import BINARY, Input
+from streambayes.models.moments import scaled
 from streambayes.precision import as_float64
 from streambayes.pytree import Pytree
 
@@ -57,6 +58,10 @@ class BetaBernoulli(Chance):
     @in_float64
     def combine(self, other: Outcomes) -> Any:
         return Outcomes(self.summary.count + other.count, self.summary.successes + other.successes)
+
+    @in_float64
+    def decay(self, weight: Numbers) -> Any:
+        return scaled(self.summary, weight)
 
     def predictive(self) -> Bernoulli:
         posterior = self.posterior()

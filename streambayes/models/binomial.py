@@ -13,6 +13,7 @@ from streambayes.distributions.special import binomial_peak, pooling_loss
 from streambayes.models.chance import Chance
 from streambayes.models.entry import Entry
 from streambayes.models.inputs import COUNT, Input, Rule
+from streambayes.models.moments import scaled
 from streambayes.models.priors import condition
 from streambayes.precision import as_float64
 from streambayes.pytree import Pytree
@@ -73,6 +74,10 @@ class BetaBinomial(Chance):
     @in_float64
     def combine(self, other: Trials) -> Any:
         return self.summary.combine(other)
+
+    @in_float64
+    def decay(self, weight: Numbers) -> Any:
+        return scaled(self.summary, weight)
 
     def predictive(self, trials: Any = 1) -> beta_binomial.BetaBinomial:
         """The successes in `trials` more tries."""

@@ -18,6 +18,7 @@ from streambayes.errors import UsageError
 from streambayes.models.entry import Entry
 from streambayes.models.inputs import COUNT, NON_NEGATIVE, Input, Support
 from streambayes.models.model import Marginals, Model
+from streambayes.models.moments import scaled
 from streambayes.models.priors import if_proper, parameter
 from streambayes.precision import as_float64
 from streambayes.pytree import Pytree, static
@@ -83,6 +84,10 @@ class DirichletCategorical(Model):
     def combine(self, other: Tally) -> Any:
         return Tally(self.summary.count + other.count, self.summary.counts + other.counts)
 
+    @in_float64
+    def decay(self, weight: Numbers) -> Any:
+        return scaled(self.summary, weight)
+
     def with_labels(self, labels: tuple[str, ...], positions: Array) -> Self:
         if self.listed:
             raise UsageError("The categories were listed with the prior, so they cannot change.")
@@ -119,6 +124,9 @@ class DirichletCategorical(Model):
             lambda prior: sequence_peak(counts) + dirichlet_occam(prior, counts),
             jnp.broadcast_to(self.concentration, counts.shape),
         )
+
+    def has_proper_prior(self) -> Array:
+        return jnp.all(as_float64(self.concentration) > 0)
 
     def log_likelihood(self, parameters: Array, value: Numbers) -> Array:
         return jnp.log(as_float64(parameters)[as_float64(value).astype(int)])

@@ -16,7 +16,7 @@ from streambayes.inference.target import Target
 from streambayes.models.family_predictive import predictive_of
 from streambayes.models.inputs import LARGEST
 from streambayes.models.model import Marginals, Model
-from streambayes.models.moments import carry
+from streambayes.models.moments import carry, scaled
 from streambayes.precision import as_float64
 from streambayes.pytree import Pytree
 
@@ -99,6 +99,10 @@ class FamilyModel(Model):
     @in_float64
     def combine(self, other: Sums) -> Any:
         return self.summary.plus(other.count, other.high + other.low)
+
+    @in_float64
+    def decay(self, weight: Numbers) -> Any:
+        return scaled(self.summary, weight)
 
     @property
     @in_float64

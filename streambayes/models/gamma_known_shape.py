@@ -13,7 +13,7 @@ from streambayes.distributions.gamma import Gamma
 from streambayes.distributions.gamma_ratio import GammaRatio
 from streambayes.distributions.special import gamma_occam, pooling_loss, remainder
 from streambayes.models.inputs import POSITIVE, Input
-from streambayes.models.moments import carry
+from streambayes.models.moments import carry, scaled
 from streambayes.models.priors import if_proper, parameter
 from streambayes.models.rate import Rate
 from streambayes.precision import as_float64
@@ -69,6 +69,10 @@ class GammaKnownShape(Rate):
         loss = self.known_shape * pooling_loss(seen.count, seen.total, other.count, other.total)
         total, low = carry(seen.total, seen.total_low + other.total_low + other.total)
         return Amounts(seen.count + other.count, total, low, seen.peak + (other.peak - loss))
+
+    @in_float64
+    def decay(self, weight: Numbers) -> Any:
+        return scaled(self.summary, weight)
 
     @property
     def alpha(self) -> Array:

@@ -14,6 +14,7 @@ from streambayes.distributions.special import sequence_peak
 from streambayes.models.chance import Chance
 from streambayes.models.entry import Entry
 from streambayes.models.inputs import COUNT, Input
+from streambayes.models.moments import scaled
 from streambayes.precision import as_float64
 from streambayes.pytree import Pytree
 
@@ -55,6 +56,10 @@ class BetaGeometric(Chance):
     @in_float64
     def combine(self, other: Retries) -> Any:
         return Retries(self.summary.count + other.count, self.summary.failures + other.failures)
+
+    @in_float64
+    def decay(self, weight: Numbers) -> Any:
+        return scaled(self.summary, weight)
 
     def predictive(self) -> BetaNegativeBinomial:
         posterior = self.posterior()

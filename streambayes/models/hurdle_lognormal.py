@@ -91,6 +91,10 @@ class HurdleLogNormal(Model):
     def combine(self, other: Purchases) -> Any:
         return Purchases(self.summary.count + other.count, self.summary.logs.combine(other.logs))
 
+    @in_float64
+    def decay(self, weight: Numbers) -> Any:
+        return Purchases(weight * self.summary.count, self.summary.logs.decay(weight))
+
     def densities(self) -> Any:
         return self.summary.logs.count
 

@@ -14,7 +14,7 @@ from streambayes.distributions.inverse_gamma_root import InverseGammaRoot
 from streambayes.distributions.special import remainder_change
 from streambayes.models.inputs import BINARY, NON_NEGATIVE, POSITIVE, Input
 from streambayes.models.model import Marginals, Model
-from streambayes.models.moments import carry
+from streambayes.models.moments import carry, scaled
 from streambayes.models.priors import condition, if_proper, weighted_guess
 from streambayes.models.waits import CENSORED, watched
 from streambayes.precision import as_float64
@@ -79,6 +79,17 @@ class Lifetimes(Model):
         logs = carry(seen.logs, seen.logs_low + other.logs_low + other.logs)
         counts = seen.count + other.count, seen.ended + other.ended
         return Powers(*counts, large.largest, *total, *logs)
+
+    @in_float64
+    def decay(self, weight: Numbers) -> Any:
+        seen = scaled(self.summary, weight)
+        # Where k > 1 the weight goes into the unit. A long wait that has faded would otherwise
+        # stay the unit for ever, and the powers of shorter ones would underflow against it.
+        steep = self._power > 1
+        largest = self.summary.largest * jnp.where(steep, weight ** (1 / self._power), 1.0)
+        kept = jnp.where(steep, largest > 0, weight)
+        total, total_low = kept * self.summary.total, kept * self.summary.total_low
+        return seen.replace(largest=largest, total=total, total_low=total_low)
 
     def densities(self) -> Any:
         return self.summary.ended

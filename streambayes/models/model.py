@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import field
 from typing import Any, ClassVar, Self
 
+import jax.numpy as jnp
 from jax import Array
 
 from streambayes.distributions.joint import Joint
@@ -68,6 +69,10 @@ class Model(Pytree, ABC):
         """
         return self.marginals(), self.log_evidence(), -1
 
+    def has_proper_prior(self) -> Array:
+        """Whether the prior is a distribution, which most models show by having evidence."""
+        return ~jnp.isnan(self.replace(summary=self.empty()).log_evidence())
+
     def densities(self) -> Any:
         """How many numbers the evidence is a density of, rather than a probability.
 
@@ -92,7 +97,10 @@ class Model(Pytree, ABC):
         raise NotImplementedError(f"{type(self).__name__} cannot be merged.")
 
     def decay(self, weight: Array) -> Any:
-        """The summary with every event in it counted `weight` times, from 0 to 1."""
+        """The summary with every event in it counted `weight` times, in its `count` too.
+
+        The weight is from 0 to 1, or for a model with `combine`, up to 2⁵⁰.
+        """
         raise NotImplementedError(f"{type(self).__name__} cannot forget.")
 
     def at(self, time: Array) -> Self:

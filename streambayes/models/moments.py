@@ -1,6 +1,6 @@
 """Running summaries of real numbers that keep their digits however many there are."""
 
-from typing import Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +14,11 @@ def carry(high: Numbers, low: Numbers) -> tuple[Numbers, Numbers]:
     """high + low as the nearest float, and what that rounding left out."""
     total = high + low
     return total, low - (total - high)
+
+
+def scaled(sums: Any, weight: Numbers) -> Any:
+    """A summary whose every number is a sum over events, with each event counted `weight` times."""
+    return jax.tree.map(lambda total: weight * total, sums)
 
 
 class Moments(Pytree):
@@ -52,3 +57,6 @@ class Moments(Pytree):
         mean, mean_low = carry(large.mean, large.mean_low + step)
         squares = large.squares + small.squares + gap * step * large.count
         return type(self)(count, mean, mean_low, squares)
+
+    def decay(self, weight: Numbers) -> Self:
+        return self.replace(count=weight * self.count, squares=weight * self.squares)

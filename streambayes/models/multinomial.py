@@ -17,6 +17,7 @@ from streambayes.errors import UsageError
 from streambayes.models.entry import Entry
 from streambayes.models.inputs import COUNT, NON_NEGATIVE, Input
 from streambayes.models.model import Marginals, Model
+from streambayes.models.moments import scaled
 from streambayes.models.names import checked_names
 from streambayes.models.priors import condition, if_proper, parameter
 from streambayes.precision import as_float64
@@ -76,6 +77,10 @@ class DirichletMultinomial(Model):
         loss = pooling_loss(seen.counts, seen.counts.sum(), other.counts, other.counts.sum()).sum()
         peak = seen.peak + (other.peak - loss)
         return Splits(seen.count + other.count, seen.counts + other.counts, peak)
+
+    @in_float64
+    def decay(self, weight: Numbers) -> Any:
+        return scaled(self.summary, weight)
 
     @property
     def alpha(self) -> Array:

@@ -39,5 +39,9 @@ class Vectors(Model):
     def combine(self, other: Scatter) -> Any:
         return self.summary.combine(other)
 
+    @in_float64
+    def decay(self, weight: Numbers) -> Any:
+        return self.summary.decay(weight)
+
     def _each(self, parameter: str) -> tuple[str, ...]:
         return tuple(f"{parameter}[{name}]" for name in self.names)

@@ -16,6 +16,7 @@ from streambayes.models.binomial import Trials
 from streambayes.models.chance import Chance
 from streambayes.models.entry import Entry
 from streambayes.models.inputs import COUNT, POSITIVE, Input
+from streambayes.models.moments import scaled
 from streambayes.models.priors import parameter
 from streambayes.precision import as_float64
 
@@ -59,6 +60,10 @@ class BetaNegativeBinomial(Chance):
         both = self.summary.combine(other)
         # A product, because a fraction added 10⁹ times would drift.
         return both.replace(successes=both.count * self.known_successes)
+
+    @in_float64
+    def decay(self, weight: Numbers) -> Any:
+        return scaled(self.summary, weight)
 
     def predictive(self) -> beta_negative_binomial.BetaNegativeBinomial:
         p = self.posterior()

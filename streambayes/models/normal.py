@@ -67,6 +67,10 @@ class NormalInverseGamma(Model):
     def combine(self, other: Moments) -> Any:
         return self.summary.combine(other)
 
+    @in_float64
+    def decay(self, weight: Numbers) -> Any:
+        return self.summary.decay(weight)
+
     @property
     @in_float64
     def alpha(self) -> Array:

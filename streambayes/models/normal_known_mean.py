@@ -55,6 +55,10 @@ class NormalKnownMean(Model):
     def combine(self, other: Moments) -> Any:
         return self.summary.combine(other)
 
+    @in_float64
+    def decay(self, weight: Numbers) -> Any:
+        return self.summary.decay(weight)
+
     @property
     def alpha(self) -> Array:
         """Σ(x − known_mean)² with the prior's share, for the natural parameter −1/(2σ²)."""

@@ -12,7 +12,7 @@ from streambayes.distributions.negative_binomial import NegativeBinomial, draw_p
 from streambayes.distributions.special import gamma_occam, poisson_peak, pooling_loss
 from streambayes.models.entry import Entry
 from streambayes.models.inputs import COUNT, POSITIVE, Input
-from streambayes.models.moments import carry
+from streambayes.models.moments import carry, scaled
 from streambayes.models.priors import condition, if_proper
 from streambayes.models.rate import Rate
 from streambayes.precision import as_float64
@@ -71,6 +71,10 @@ class GammaPoisson(Rate):
         )
         peak = seen.peak + (other.peak - loss)
         return Arrivals(seen.count + other.count, seen.total + other.total, exposure, low, peak)
+
+    @in_float64
+    def decay(self, weight: Numbers) -> Any:
+        return scaled(self.summary, weight)
 
     @property
     def alpha(self) -> Array:

@@ -80,6 +80,10 @@ class Linear(Model):
         return self.summary.combine(other)
 
     @in_float64
+    def decay(self, weight: Numbers) -> Any:
+        return self.summary.decay(weight)
+
+    @in_float64
     def least_squares(self) -> LeastSquares:
         plain = fit(self.summary, 0.0, 0.0, intercept=self.intercept)
         df, coefficients = self.summary.count - plain.spent, plain.coefficients()

@@ -64,6 +64,12 @@ class Scatter(Pytree):
         columns, _ = lax.scan(lambda seen, row: (_absorb(seen, *row), None), large.columns, rows)
         return type(self)(count, *carry(large.mean, large.mean_low + gap * share), columns)
 
+    def decay(self, weight: Numbers) -> Self:
+        def lighter(column: Array) -> Array:
+            return column * jnp.where(np.indices(column.shape)[-1] == 0, weight, 1.0)
+
+        return self.replace(count=weight * self.count, columns=jax.tree.map(lighter, self.columns))
+
     @property
     @in_float64
     def chol(self) -> Array:

@@ -10,7 +10,7 @@ from streambayes.distributions.arrays import Numbers, in_float64
 from streambayes.distributions.gamma import Gamma
 from streambayes.distributions.special import gamma_log_moment
 from streambayes.models.inputs import BINARY, Input
-from streambayes.models.moments import carry
+from streambayes.models.moments import carry, scaled
 from streambayes.models.priors import if_proper
 from streambayes.models.rate import Rate
 from streambayes.precision import as_float64
@@ -48,6 +48,10 @@ class Waiting(Rate):
         seen = self.summary
         total, low = carry(seen.total, seen.total_low + other.total_low + other.total)
         return Waits(seen.count + other.count, seen.censored + other.censored, total, low)
+
+    @in_float64
+    def decay(self, weight: Numbers) -> Any:
+        return scaled(self.summary, weight)
 
     @property
     def alpha(self) -> Array:

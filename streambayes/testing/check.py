@@ -33,7 +33,7 @@ def check_model(
 
     >>> import streambayes as sb
     >>> check_model(sb.GammaExponential())
-    ('count', 'empty', 'split', 'order', 'merge')
+    ('count', 'empty', 'split', 'order', 'merge', 'decay')
     """
     require_float64()
     columns = _invented(prior, seed) if events is None else _given(prior, events)

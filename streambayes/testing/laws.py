@@ -71,6 +71,23 @@ def _merge(trial: Trial) -> None:
     trial.require_same(merge(trial.prior, trial.prior), trial.prior)
 
 
+@jax.jit
+def _decayed(state: Model, weight: Array) -> Model:
+    return state.replace(summary=state.decay(weight))
+
+
+def _decay(trial: Trial) -> None:
+    whole, quarter = trial.whole, _decayed(trial.whole, 0.25)
+    trial.require_close("a quarter of the count", quarter.summary.count, len(trial) / 4, 0)
+    trial.require_same(_decayed(whole, 1.0), whole)
+    trial.require_same(_decayed(_decayed(whole, 0.5), 0.5), quarter)
+    if trial.prior.can("combine"):
+        half = _decayed(whole, 0.5)
+        trial.require_same(merge(half, half), whole)
+        trial.require_same(_decayed(whole, 2.0), trial.feed(whole, slice(None)))
+        trial.require_same(trial.feed(_decayed(whole, 0.0), slice(None)), whole)
+
+
 def _evidence(trial: Trial) -> None:
     def step(state: Model, event: tuple[Array, ...]) -> tuple[Model, Array]:
         score = state.predictive(*event[1:]).log_prob(event[0])
@@ -149,6 +166,7 @@ LAWS = (
     Law("split", "any split into batches gives the same posterior", _split),
     Law("order", "any order of the events gives the same posterior", _order, ("combine",)),
     Law("merge", "any merge of parts gives the same posterior", _merge, ("combine",)),
+    Law("decay", "an event at half weight counts as half an event", _decay, ("decay",)),
     Law(
         "evidence",
         "the one-step log predictives sum to the log evidence",

@@ -125,4 +125,4 @@ def test_shares_that_do_not_sum_to_one_are_refused():
     ids=lambda prior: prior.name,
 )
 def test_every_law_holds(prior):
-    assert len(check_model(prior)) == 8
+    assert len(check_model(prior)) == 9

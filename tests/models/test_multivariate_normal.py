@@ -31,11 +31,11 @@ def intervals(rows):
 
 @pytest.mark.parametrize("prior", [PROPER, KNOWN], ids=["unknown", "known"])
 def test_a_proper_prior_keeps_every_law(prior):
-    assert len(check_model(prior)) == 8
+    assert len(check_model(prior)) == 9
 
 
 def test_the_default_prior_has_no_evidence_and_keeps_the_other_laws():
-    assert len(check_model(sb.MultivariateNormal(NAMES))) == 5
+    assert len(check_model(sb.MultivariateNormal(NAMES))) == 6
 
 
 @pytest.mark.parametrize("count", [2, 12])

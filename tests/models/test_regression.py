@@ -107,11 +107,12 @@ def test_a_proper_prior_has_the_evidence_of_the_whole_vector_and_keeps_every_law
         (known, stats.multivariate_normal(design @ GUESS, 4 * shape)),
     ]:
         assert_allclose(reported(sb.update(prior, (Y, X)), NEW)[2], whole.logpdf(Y), rtol=1e-12)
-        assert len(check_model(prior)) == 8
+        assert len(check_model(prior)) == 9
 
 
 def test_the_default_prior_has_no_evidence_and_keeps_the_other_laws():
-    assert check_model(sb.Regression(NAMES)) == ("count", "empty", "split", "order", "merge")
+    laws = check_model(sb.Regression(NAMES))
+    assert laws == ("count", "empty", "split", "order", "merge", "decay")
 
 
 def test_alpha_and_nu_are_the_sums_with_the_priors_share():

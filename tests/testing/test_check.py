@@ -9,7 +9,7 @@ from streambayes.pytree import Pytree
 from streambayes.testing import check_model
 from tests.reference.examples import every_example
 
-WITHOUT_EVIDENCE = ("count", "empty", "split", "order", "merge")
+WITHOUT_EVIDENCE = ("count", "empty", "split", "order", "merge", "decay")
 ALL = (*WITHOUT_EVIDENCE, "evidence", "bayes", "coverage")
 
 
@@ -65,6 +65,11 @@ class ForgetsTheGap(sb.NormalKnownVariance):
         return super().combine(other).replace(squares=self.summary.squares + other.squares)
 
 
+class KeepsTheSquares(sb.NormalKnownVariance):
+    def decay(self, weight):
+        return self.summary.replace(count=weight * self.summary.count)
+
+
 class DropsAConstant(sb.NormalKnownVariance):
     def log_evidence(self):
         return super().log_evidence() + 1e-6 * self.summary.count
@@ -82,6 +87,7 @@ class Overconfident(sb.NormalKnownVariance):
         (CountsTwice(), ["count"]),
         (ClaimsToMerge(), ["order", "merge"]),
         (ForgetsTheGap(1, 0, 1), ["merge"]),
+        (KeepsTheSquares(1, 0, 1), ["decay"]),
         (DropsAConstant(1, 0, 1), ["evidence", "bayes"]),
         (Overconfident(1, 0, 1), ["coverage"]),
     ],

@@ -1,9 +1,9 @@
-"""From a batch to what a model needs: keys, numbers, labels and a filter."""
+"""From a batch to what a model needs: keys, numbers, labels, times and a filter."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -14,11 +14,14 @@ from streambayes.io.faults import Fault, among
 from streambayes.io.names import find, require
 from streambayes.io.notation import Notation
 from streambayes.io.numerals import Floats, to_numbers
+from streambayes.io.times import TimeOptions, TimeReader, Times
+from streambayes.io.zones import iana_name
 
 if TYPE_CHECKING:
     from streambayes.io.sql.expression import Expression
 
 __all__ = ["Fault", "Selected", "Selection"]
+_USUAL_TIMES = TimeOptions()
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,7 @@ class Selected:
     labels: list[pa.Array]
     kept: Mask | None
     faults: list[Fault]
+    times: Times | None = None
 
 
 @dataclass(frozen=True)
@@ -46,10 +50,11 @@ class _Plan:
     numbers: "list[str | Expression]"
     labels: "list[str | Expression]"
     conditions: "list[str | Expression]"
+    times: "list[str | Expression]"
 
 
 class Selection:
-    """An entry of `numbers` or `labels` is a column or, if none has that name, a SQL expression.
+    """A number, a label or the time is a column or, if none has that name, a SQL expression.
 
     >>> batch = pa.record_batch({"Delay": ["20", "NA", "3"], "carrier": ["UA", "UA", "AA"]})
     >>> Selection(keys=["carrier"], numbers=["delay > 15"]).apply(batch).numbers
@@ -63,22 +68,35 @@ class Selection:
         numbers: Sequence[str],
         labels: Sequence[str] = (),
         where: str | None = None,
+        time: str | None = None,
+        time_options: TimeOptions = _USUAL_TIMES,
     ) -> None:
         self._keys, self._numbers, self._labels = tuple(keys), tuple(numbers), tuple(labels)
-        self._where = where
+        self._where, self._time = where, time
+        self._time_reader = TimeReader(time_options)
+        self._zone = iana_name(time_options.zone)
         self._latest: _Plan | None = None
 
     def columns(self, names: Sequence[str]) -> list[str]:
         """Which of a source's columns are needed, as the source spells them."""
         plan = self._plan(list(names))
         needed = list(plan.keys)
-        for entry in (*plan.numbers, *plan.labels, *plan.conditions):
+        for entry in (*plan.numbers, *plan.labels, *plan.conditions, *plan.times):
             needed += [entry] if isinstance(entry, str) else entry.columns
         return list(dict.fromkeys(needed))
 
     def key_names(self, names: Sequence[str]) -> list[str]:
         """The key columns, as the source spells them."""
         return [require(key, names) for key in self._keys]
+
+    def time_column(self, batch: pa.RecordBatch) -> pa.Array:
+        """The time as it is written or computed, for `settled_format` to look through."""
+        (entry,) = self._plan(batch.schema.names).times
+        return _column(entry, batch, "text")[1]
+
+    def savepoint(self) -> Callable[[], None]:
+        """A function that forgets what later batches show of how the times are written."""
+        return self._time_reader.savepoint()
 
     def apply(self, batch: pa.RecordBatch) -> Selected:
         plan = self._plan(batch.schema.names)
@@ -89,16 +107,17 @@ class Selection:
             numbers.append(values)
             faults += found
         for entry in plan.labels:
-            label, found = (
-                (batch.column(entry), [])
-                if isinstance(entry, str)
-                else entry.evaluate(batch, "text")
-            )
+            _, label, _, found = _column(entry, batch, "text")
             labels.append(label)
             faults += found
+        times = None
+        for entry in plan.times:
+            name, column, notation, failed = _column(entry, batch, "text")
+            times, found = self._time_reader.read(name, column, notation)
+            faults += failed + found
         keys = [batch.column(key) for key in plan.keys]
         return Selected(
-            keys, numbers, labels, kept, faults if kept is None else among(faults, kept)
+            keys, numbers, labels, kept, faults if kept is None else among(faults, kept), times
         )
 
     def _plan(self, names: list[str]) -> _Plan:
@@ -112,11 +131,14 @@ class Selection:
                 verbatim = keys + [label for label in labels if isinstance(label, str)]
                 where = _resolve(self._where, names, verbatim)
                 conditions += [where] if isinstance(where, str) else where.conditions()
-            plan = self._latest = _Plan(names, keys, numbers, labels, conditions)
+            times = [] if self._time is None else [_resolve(self._time, names, keys, self._zone)]
+            plan = self._latest = _Plan(names, keys, numbers, labels, conditions, times)
         return plan
 
 
-def _resolve(entry: str, names: list[str], keys: list[str]) -> "str | Expression":
+def _resolve(
+    entry: str, names: list[str], keys: list[str], zone: str | None = "UTC"
+) -> "str | Expression":
     column = find(entry, names)
     if column is not None:
         return column
@@ -124,18 +146,26 @@ def _resolve(entry: str, names: list[str], keys: list[str]) -> "str | Expression
         raise unknown_name("column", entry, names)
     from streambayes.io.sql.expression import Expression
 
-    return Expression(entry, names, keys)
+    return Expression(entry, names, keys, zone)
 
 
-def _numbers(entry: "str | Expression", batch: pa.RecordBatch) -> tuple[Floats, list[Fault]]:
+def _column(
+    entry: "str | Expression", batch: pa.RecordBatch, wanted: Literal["number", "text"]
+) -> tuple[str, pa.Array, Notation, list[Fault]]:
+    """An entry's name, its values, how they are written, and the rows in which it fails."""
     if isinstance(entry, str):
-        return to_numbers(entry, batch.column(entry), Notation.of(batch.schema.field(entry)))
-    result, faults = entry.evaluate(batch, "number")
+        return entry, batch.column(entry), Notation.of(batch.schema.field(entry)), []
+    result, faults = entry.evaluate(batch, wanted)
     notation = Notation()
     if pa.types.is_string(result.type) and entry.columns:
         # Text cut from a column, as by replace(price, '€', ''), is written as that column is.
         notation = Notation.of(batch.schema.field(entry.columns[0]))
-    values, found = to_numbers(entry.text, result, notation)
+    return entry.text, result, notation, faults
+
+
+def _numbers(entry: "str | Expression", batch: pa.RecordBatch) -> tuple[Floats, list[Fault]]:
+    name, column, notation, faults = _column(entry, batch, "number")
+    values, found = to_numbers(name, column, notation)
     return values, faults + found
 
 

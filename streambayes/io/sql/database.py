@@ -22,8 +22,9 @@ _ROW_WISE = {
 _thread = threading.local()
 
 
-def _connection() -> duckdb.DuckDBPyConnection:
-    if not hasattr(_thread, "connection"):
+def _connection(zone: str = "UTC") -> duckdb.DuckDBPyConnection:
+    connections: dict[str, duckdb.DuckDBPyConnection] = vars(_thread)
+    if zone not in connections:
         connection = duckdb.connect(
             config={
                 "autoinstall_known_extensions": False,
@@ -35,13 +36,12 @@ def _connection() -> duckdb.DuckDBPyConnection:
         )
         # With IEEE rules 0/0 is NaN, and DuckDB holds NaN to be greater than any number.
         connection.execute(
-            "SET TimeZone = 'UTC'; SET ieee_floating_point_ops = false;"
+            f"SET TimeZone = {literal(zone)}; SET ieee_floating_point_ops = false;"
             "SET enable_progress_bar = false; SET enable_external_access = false;"
             "SET lock_configuration = true"
         )
-        _thread.connection = connection
-    found: duckdb.DuckDBPyConnection = _thread.connection
-    return found
+        connections[zone] = connection
+    return connections[zone]
 
 
 class _Stream:
@@ -54,9 +54,9 @@ class _Stream:
         return self._batch.__arrow_c_stream__(requested_schema)
 
 
-def query(sql: str, batch: pa.RecordBatch) -> list[pa.Array]:
+def query(sql: str, batch: pa.RecordBatch, zone: str = "UTC") -> list[pa.Array]:
     """The columns of a query in which `batch` names the batch."""
-    connection = _connection()
+    connection = _connection(zone)
     connection.register("batch", _Stream(batch))
     try:
         table = connection.sql(sql).to_arrow_table()

@@ -17,21 +17,26 @@ from streambayes.io.notation import NULL_WORDS, Notation
 from streambayes.io.numerals import is_one_of, matches, to_numbers
 from streambayes.io.sql import database
 from streambayes.io.sql.database import Node
-from streambayes.io.sql.readings import Reading, Rewriter
+from streambayes.io.sql.readings import WHOLE, Reading, Rewriter
 
 _KEYWORDS = {"current_date", "current_timestamp"}
 _SHAPES = {
-    "integer": (r"[-+]?\d{1,38}", "is not a whole number"),
+    **dict.fromkeys(WHOLE, (r"[-+]?\d{1,38}", "is not a whole number")),
     "time": (r"\d{4}[-/]\d\d?[-/]\d\d?([ T].*)?", "is not a date written as 2024-01-31"),
 }
 
 
 class Expression:
-    """`keys` are the columns whose text is taken as written, so that NA stays a country."""
+    """`keys` are the columns whose text is taken as written, so that NA stays a country.
 
-    def __init__(self, text: str, names: Sequence[str], keys: Collection[str] = ()) -> None:
+    `zone` is that of the expression's times, or None if DuckDB has no name for it.
+    """
+
+    def __init__(
+        self, text: str, names: Sequence[str], keys: Collection[str] = (), zone: str | None = "UTC"
+    ) -> None:
         self.text = text
-        self._keys = keys
+        self._keys, self._zone = keys, zone
         try:
             self._tree = database.parse(text)
         except UsageError as error:
@@ -98,12 +103,13 @@ class Expression:
         if fresh:
             self._check(sql, table.slice(0, 0), readings)
             self._compiled[signature] = sql, readings
+        zone = self._zone or "UTC"
         try:
-            (result,) = database.query(f"SELECT {sql} FROM batch", table)
+            (result,) = database.query(f"SELECT {sql} FROM batch", table, zone)
         except (duckdb.Error, pa.ArrowException, OSError):
             # A list is never NULL, which tells a row that fails from one whose value is NULL.
             result, failed = database.query(
-                f"SELECT v[1], v IS NULL FROM (SELECT TRY([{sql}]) AS v FROM batch)", table
+                f"SELECT v[1], v IS NULL FROM (SELECT TRY([{sql}]) AS v FROM batch)", table, zone
             )
             faults += self._failures(arrays.is_true(failed), columns)
         if faults:
@@ -122,6 +128,10 @@ class Expression:
 
     def _check(self, sql: str, empty: pa.RecordBatch, readings: list[tuple[str, Reading]]) -> None:
         """Refuse what cannot work in any row. TRY admits no aggregate and nothing random."""
+        if self._zone is None and any(reading == "time" for _, reading in readings):
+            raise UsageError(
+                f"To compute {self.text!r}, give --timezone a name, such as Asia/Kolkata."
+            )
         try:
             database.query(f"SELECT TRY({sql}) FROM batch", empty)
         except (duckdb.Error, pa.ArrowException) as error:

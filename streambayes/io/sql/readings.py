@@ -13,8 +13,13 @@ import pyarrow as pa
 from streambayes.io.sql import database
 from streambayes.io.sql.database import Node
 
-Reading = Literal["typed", "text", "trimmed", "number", "lenient", "integer", "time"]
+Reading = Literal[
+    "typed", "text", "trimmed", "number", "lenient", "integer", "bigint", "int", "time"
+]
 """Trimmed is text ready for a cast; lenient is a number, or NULL where the text is not one."""
+
+WHOLE: dict[Reading, str] = {"integer": "HUGEINT", "bigint": "BIGINT", "int": "INTEGER"}
+"""The readings of whole numbers, widest first. DuckDB narrows none to suit a function."""
 
 _CHOOSERS = {"coalesce", "ifnull", "nullif", "greatest", "least", "list_value"}
 _ARITHMETIC = {"+", "-", "*", "/", "//", "%", "**", "^"}
@@ -49,6 +54,15 @@ def _reading_of_type(name: str | None) -> Reading | None:
         if re.fullmatch(pattern, name or "", re.IGNORECASE):
             return reading
     return None
+
+
+def _reading_for(types: set[str]) -> Reading:
+    """The reading for a parameter that may be of any of these types."""
+    readings = set(map(_reading_of_type, types))
+    reading = next((each for each in _SQL_TYPES if each in readings), "text")
+    if reading == "integer":
+        return next((each for each, name in WHOLE.items() if name in types), reading)
+    return reading
 
 
 class Rewriter:
@@ -88,7 +102,7 @@ class Rewriter:
         reading = wanted if self._is_text_column(node) else "typed"
         name = self._input(node.pop("column"), reading)
         node["column_names"][0] = name
-        if sql_type := {"time": "TIMESTAMPTZ", "integer": "HUGEINT"}.get(reading):
+        if sql_type := "TIMESTAMPTZ" if reading == "time" else WHOLE.get(reading):
             _replace(node, f"CAST({name} AS {sql_type})")
 
     def _compare_columns(self, node: Node) -> None:
@@ -135,17 +149,15 @@ class Rewriter:
 
     def _parameter_readings(self, function: str, operands: list[Node]) -> list[Reading]:
         overloads = [
-            [_reading_of_type(parameter) for parameter in parameters]
+            parameters
             for parameters, _ in database.signatures(function)
             if len(parameters) == len(operands)
         ]
         for place, operand in enumerate(operands):
             known = self._natural(operand)
-            overloads = [each for each in overloads if known and each[place] == known] or overloads
-        return [
-            next((r for r in _SQL_TYPES if any(each[place] == r for each in overloads)), "text")
-            for place in range(len(operands))
-        ]
+            fitting = [each for each in overloads if _reading_of_type(each[place]) == known]
+            overloads = fitting if known and fitting else overloads
+        return [_reading_for({each[place] for each in overloads}) for place in range(len(operands))]
 
     def _common(self, nodes: list[Node], *, ordered: bool = False) -> Reading | None:
         """The reading for values that meet these in a comparison or a choice."""

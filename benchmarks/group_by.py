@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 import streambayes as sb
 from benchmarks.timing import median_seconds, show
 from benchmarks.workloads import Workload, duckdb_group_by, polars_group_by
+from streambayes.cli.feed import paced
 from streambayes.io.sources import read
 
 ROWS = 16_000_000
@@ -21,7 +22,8 @@ def ingest(events: pa.Table | Path) -> sb.Engine:
     """From an empty engine to updated states, so every key is new once, as it is to the peers."""
     engine = sb.Engine("normal", value="x", by="key")
     if isinstance(events, Path):
-        batches = (chunk.batch for chunk in read([str(events)], engine.columns, dictionary=["key"]))
+        chunks = read([str(events)], engine.columns, dictionary=["key"])
+        batches = (chunk.batch for chunk in paced(chunks, None, None))
     else:
         batches = events.to_batches()
     for batch in batches:

@@ -11,10 +11,10 @@ from pathlib import Path
 
 def configure_jax() -> None:
     import jax
-    import jaxlib
+    import jaxlib.version
 
     settings: dict[str, object] = {"jax_enable_x64": True, "jax_platforms": "cpu"}
-    if folder := cache_folder(jaxlib.__version__):
+    if folder := cache_folder(jaxlib.version.__version__):
         # By default the cache passes over all that compiles within a second.
         settings["jax_persistent_cache_min_compile_time_secs"] = 0
         settings["jax_compilation_cache_dir"] = str(folder)

@@ -116,6 +116,7 @@ def _engine(options: ModelOptions, levels: dict[str, list[str]]) -> Engine:
     if ":" in options.model:
         sys.path.insert(0, str(Path.cwd()))
     inputs = _given(options, "value", "trials", "exposure", "censored", "features")
+    inputs = {name: c if isinstance(c, str) else list(map(str, c)) for name, c in inputs.items()}
     return Engine(
         options.model,
         by=values.words(options.by),
@@ -126,7 +127,7 @@ def _engine(options: ModelOptions, levels: dict[str, list[str]]) -> Engine:
         intercept=not options.no_intercept,
         levels=levels,
         **_given(options, "where", "noise_sd", "max_keys", "seed"),
-        **{name: c if isinstance(c, str) else list(map(str, c)) for name, c in inputs.items()},
+        **inputs,
     )
 
 

@@ -24,7 +24,7 @@ _DRAWN_KEYS = 5000
 _TICKS = 25
 _PANELS = 6
 _INK, _PALE = "#14406b", "#7fb0dc"
-_STYLE = {"text.parse_math": False, "svg.hashsalt": "streambayes", "font.size": 9}
+_STYLE: Any = {"text.parse_math": False, "svg.hashsalt": "streambayes", "font.size": 9}
 
 
 def plot_format(path: str) -> str:

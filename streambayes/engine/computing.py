@@ -10,9 +10,6 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import DTypeLike, NDArray
 
-_ALIGNMENT = 64
-"""JAX copies a NumPy argument unless it starts at a multiple of this."""
-
 
 @contextmanager
 def computing() -> Iterator[None]:
@@ -32,12 +29,9 @@ def computing() -> Iterator[None]:
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
-    """From Arrow's pool, which hands the same pages out again rather than fault in new ones."""
+    """From Arrow's pool, which hands the same pages out again rather than fault in new ones.
+
+    JAX copies a NumPy argument unless it starts at a multiple of 64 bytes, as these do.
+    """
     size = math.prod(shape) * np.dtype(dtype).itemsize
     return np.ndarray(shape, dtype, pa.allocate_buffer(size))
-
-
-def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
-    """Pages that are never written take no memory."""
-    raw = np.zeros(math.prod(shape) * np.dtype(dtype).itemsize + _ALIGNMENT, np.uint8)
-    return np.ndarray(shape, dtype, raw, -raw.ctypes.data % _ALIGNMENT)

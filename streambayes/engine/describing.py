@@ -10,7 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from streambayes.distributions.arrays import Numbers
-from streambayes.engine.probes import Ids
+from streambayes.engine.hashing import Ids
 from streambayes.engine.table import Table
 from streambayes.errors import UsageError, unknown_name
 from streambayes.io.arrays import from_numpy

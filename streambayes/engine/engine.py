@@ -14,11 +14,11 @@ from streambayes.engine.batches import batches_of
 from streambayes.engine.computing import computing
 from streambayes.engine.counts import BadRow, BadRowError, Counts
 from streambayes.engine.describing import Interval, Report, StateMaker
+from streambayes.engine.hashing import Ids
 from streambayes.engine.key_types import narrowed
 from streambayes.engine.ordering import sort_order
 from streambayes.engine.prediction import predictions
 from streambayes.engine.priors import settled
-from streambayes.engine.probes import Ids
 from streambayes.engine.screening import Screen
 from streambayes.engine.snapshot import snapshot, unclashed
 from streambayes.engine.store import Store

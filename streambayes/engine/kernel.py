@@ -87,7 +87,10 @@ def _as_one_function(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _put(array: Array, index: Array, entry: Array) -> Array:
-    return lax.dynamic_update_index_in_dim(array, entry, index, 0, allow_negative_indices=False)
+    put: Array = lax.dynamic_update_index_in_dim(
+        array, entry, index, 0, allow_negative_indices=False
+    )
+    return put
 
 
 def _at(array: Array, index: Array) -> Array:

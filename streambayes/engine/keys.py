@@ -4,13 +4,15 @@ from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from streambayes.engine import key_types
-from streambayes.engine.probes import Ids
-from streambayes.engine.text_index import TextIndex
-from streambayes.engine.word_index import Undo, WordIndex
+from streambayes.engine.hashing import Ids
+from streambayes.engine.indexes import TextIndex, Undo, WordIndex
 from streambayes.io.arrays import from_numpy, is_valid, values_of
+
+_UNKNOWN = -1
 
 
 class KeyColumn:
@@ -20,7 +22,8 @@ class KeyColumn:
         self.name = name
         self.has_null = False
         self._type: pa.DataType = key_types.TEXT
-        self._index: WordIndex | TextIndex = WordIndex(1)
+        self._index: WordIndex | TextIndex = WordIndex()
+        self._dictionary: tuple[pa.Array, Ids] | None = None
 
     @property
     def size(self) -> int:
@@ -53,26 +56,29 @@ class KeyColumn:
         fields, undo_index = dict(vars(self)), self._index.savepoint()
 
         def undo() -> None:
-            vars(self).update(fields)
+            vars(self).update(fields, _dictionary=None)
             undo_index()
 
         return undo
 
     def _assign_dictionary(self, array: pa.DictionaryArray) -> Ids:
-        """Looks up each entry once, and only those that rows point to."""
-        entries = len(array.dictionary)
-        codes = values_of(array.indices.cast(pa.int64()), np.int64)
-        if array.indices.null_count:
-            self.has_null = True
-            codes = np.where(is_valid(array.indices), codes, entries)
-        used = np.zeros(entries + 1, bool)
-        used[codes] = True
-        positions = np.flatnonzero(used[:entries])
-        ids = np.zeros(entries + 1, np.int32)
-        ids[positions] = self.assign(
-            key_types.decoded(array.dictionary).take(from_numpy(positions))
-        )
-        return ids.take(codes)
+        """Looks up only the entries that rows point to, each once while the dictionary lasts."""
+        entries, codes = key_types.decoded(array.dictionary), array.indices
+        if self._dictionary is None or not self._dictionary[0].equals(entries):
+            unknown = np.full(len(entries) + 1, _UNKNOWN, np.int32)
+            # A copy, since the caller may write over its own.
+            self._dictionary = pa.concat_arrays([entries]), unknown
+        by_entry = self._dictionary[1]
+        if codes.null_count:
+            self.has_null, by_entry[-1] = True, 0
+            places = values_of(codes.cast(pa.int64()), np.int64)
+            codes = from_numpy(np.where(is_valid(codes), places, len(entries)))
+        ids = values_of(from_numpy(by_entry).take(codes), np.int32)
+        if ids.min() == _UNKNOWN:
+            new = pc.unique(codes.filter(from_numpy(ids == _UNKNOWN))).cast(pa.int64())
+            by_entry[values_of(new, np.int64)] = self.assign(entries.take(new))
+            ids = values_of(from_numpy(by_entry).take(codes), np.int32)
+        return ids
 
     def _assign_present(self, array: pa.Array) -> Ids:
         arriving = key_types.reported_type(array.type, self.name)
@@ -85,21 +91,22 @@ class KeyColumn:
             integers = None if common == key_types.TEXT else key_types.as_integers(array)
             if integers is not None and common != key_types.BYTES:
                 self._type = common
-                return self._index.assign_words(integers.view(np.uint64))
+                return self._index.assign(integers.view(np.uint64))
             self._index = self._respelled()
         self._type = common
         return self._index.assign(key_types.as_text(array))
 
     def _respelled(self) -> TextIndex:
         """The keys so far as text, with the ids that they have."""
-        if not self.size:
-            return TextIndex()
-        integers = self._integers(np.arange(1, self.size + 1, dtype=np.int32))
-        return TextIndex.of(key_types.as_text(key_types.from_integers(integers, self._type)))
+        index = TextIndex()
+        if self.size:
+            integers = self._integers(np.arange(1, self.size + 1, dtype=np.int32))
+            index.assign(key_types.as_text(key_types.from_integers(integers, self._type)))
+        return index
 
     def _integers(self, ids: Ids) -> NDArray[np.int64]:
         assert isinstance(self._index, WordIndex)
-        return self._index.rows(ids)[:, 0].view(np.int64)
+        return self._index.words(ids).view(np.int64)
 
 
 class Keys:
@@ -111,7 +118,7 @@ class Keys:
 
     def __init__(self, names: Sequence[str]) -> None:
         self._columns = [KeyColumn(name) for name in names]
-        self._pairs = [WordIndex(1) for _ in names[1:]]
+        self._pairs = [WordIndex() for _ in names[1:]]
 
     @property
     def slots(self) -> range:
@@ -129,14 +136,14 @@ class Keys:
         slots = self._columns[0].assign(arrays[0])
         for column, pairs, array in zip(self._columns[1:], self._pairs, arrays[1:], strict=True):
             joined = np.stack([slots, column.assign(array)], axis=1)
-            slots = pairs.assign_words(joined.view(np.uint64)[:, 0])
+            slots = pairs.assign(joined.view(np.uint64)[:, 0])
         return slots
 
     def values(self, slots: Ids) -> list[pa.Array]:
         """The key columns of `slots`."""
         arrays = []
         for column, pairs in zip(self._columns[:0:-1], self._pairs[::-1], strict=True):
-            slots, ids = pairs.rows(slots).view(np.int32).T
+            slots, ids = pairs.words(slots).view(np.int32).reshape(-1, 2).T
             arrays.append(column.values(ids))
         return [column.values(slots) for column in self._columns[:1]] + arrays[::-1]
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streambayes.engine.computing import aligned_empty
-from streambayes.engine.probes import Ids
+from streambayes.engine.hashing import Ids
 
 _NUMBERS = 2**18
 _FEWEST_EVENTS = 2**8

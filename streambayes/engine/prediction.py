@@ -12,8 +12,8 @@ from jax import Array
 
 from streambayes.distributions.bernoulli import Bernoulli
 from streambayes.engine.describing import Report, StateMaker, in_blocks, joined, with_nulls
+from streambayes.engine.hashing import Ids
 from streambayes.engine.key_types import narrowed
-from streambayes.engine.probes import Ids
 from streambayes.engine.screening import Screened
 from streambayes.engine.table import Table
 from streambayes.io.arrays import from_numpy, from_texts, plain

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from streambayes.engine import limits
 from streambayes.engine.describing import Columns, Report, StateMaker, in_blocks, joined, with_nulls
+from streambayes.engine.hashing import Ids
 from streambayes.engine.key_types import narrowed
-from streambayes.engine.probes import Ids
 from streambayes.engine.table import Table
 from streambayes.errors import LimitError
 from streambayes.io.arrays import from_numpy, from_texts

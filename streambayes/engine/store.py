@@ -8,11 +8,11 @@ import pyarrow as pa
 
 from streambayes.engine import limits
 from streambayes.engine.counts import Counts
+from streambayes.engine.hashing import Ids
 from streambayes.engine.key_types import decoded
 from streambayes.engine.keys import Keys
 from streambayes.engine.labels import Labels
 from streambayes.engine.parcels import Parcel, pack
-from streambayes.engine.probes import Ids
 from streambayes.engine.screening import Screened
 from streambayes.engine.table import NO_SLOT, Table, label_room
 from streambayes.engine.worker import TableWorker

@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streambayes.distributions.arrays import Numbers
+from streambayes.engine.hashing import Ids
 from streambayes.engine.kernel import observe_parcel
 from streambayes.engine.layout import Layout
 from streambayes.engine.parcels import Parcel
-from streambayes.engine.probes import Ids
 from streambayes.models.inputs import NO_TIME
 from streambayes.models.model import Model
 

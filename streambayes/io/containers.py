@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import PurePath, PurePosixPath
-from typing import Any, Protocol
+from typing import Any
 
 import pyarrow as pa
 
@@ -24,9 +24,8 @@ _CODECS = {
 _SUFFIXES = (".gz", ".gzip", ".zst", ".zstd", ".bz2", ".lz4")
 
 
-class _Readable(Protocol):
-    def read(self, size: int, /) -> bytes: ...
-    def read1(self, size: int, /) -> bytes: ...
+_Readable = Any
+"""A stream with `read` and `read1`. The types of `zipfile` and `sys.stdin` omit the second."""
 
 
 class _Rejoined(io.RawIOBase):

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import streambayes as sb
-from streambayes.engine import probes, word_index
+from streambayes.engine import hashing, indexes, native
 from streambayes.engine.keys import Keys
 
 
@@ -88,19 +88,55 @@ def test_rows_share_a_slot_only_if_all_their_keys_are_equal(batches):
     assert len(keys.slots) == len(slot_of)
 
 
-def test_keys_whose_cheap_hashes_all_agree_stay_apart():
-    inverse = pow(int(probes.GOLDEN), -1, 2**64)
-    hostile = pa.array([i * inverse % 2**64 for i in range(50_000)], pa.uint64())
-    signed = hostile.view(pa.int64())
-    assert tally(signed, signed) == [(key, 2) for key in sorted(signed.to_pylist())]
+@pytest.fixture(params=["interpreted", "compiled"])
+def cramped(request, monkeypatch):
+    """Tables that must grow again and again, in Python and as machine code."""
+    monkeypatch.setattr(indexes, "_FIRST_KEYS", 2)
+    monkeypatch.setattr(indexes, "_SPARSE_KEYS", 0)
+    monkeypatch.setattr(native, "_INTERPRETED_WORDS", -1 if request.param == "compiled" else np.inf)
 
 
-def test_the_compiled_probe_never_takes_one_string_for_another(monkeypatch):
-    monkeypatch.setattr(word_index, "_ROWS_BEFORE_COMPILING", 0)
-    random = np.random.default_rng(0)
-    short = ["", "\0", "a", "a\0", "abcdefg", "abcdefgh", "abcdefgh\0", "abcdefghi"]
-    long = [*short, "abcdefghi" + "\0" * 7, "abcdefghi" + "\0" * 256, "x" * 900]
-    chosen = [[pool[i] for i in random.integers(len(pool), size=50_000)] for pool in (short, long)]
-    batches = [chosen[0], chosen[0], chosen[1], chosen[1]]
-    found = tally(*(pa.array(batch)[3:] for batch in batches))
-    assert dict(found) == Counter(key for batch in batches for key in batch[3:])
+def _words(numbers):
+    return np.array(numbers, np.uint64)
+
+
+def _texts(numbers):
+    tails = ["", "\0", "\0" * 7, "abcdefg", "abcdefgh", "x" * 300]
+    return pa.array(["skipped", *(f"{n // 6 or ''}{tails[n % 6]}" for n in numbers)])[1:]
+
+
+@pytest.mark.parametrize(
+    ("kind", "keys"), [(indexes.WordIndex, _words), (indexes.TextIndex, _texts)]
+)
+def test_ids_go_by_first_appearance_and_an_undo_forgets_only_the_new(cramped, kind, keys):
+    random, index, expected = np.random.default_rng(0), kind(), {}
+    for reach in (1, 3, 8, 20, 21, 22, 300, 301):
+        undo = index.savepoint()
+        index.assign(keys(random.integers(2 * reach, size=reach)))
+        undo()
+        batch = random.integers(reach, size=200)
+        ids = index.assign(keys(batch))
+        assert list(ids) == [expected.setdefault(key, len(expected) + 1) for key in batch]
+    assert index.size == len(expected)
+
+
+def test_keys_whose_hashes_agree_stay_apart(monkeypatch):
+    monkeypatch.setattr(native, "_INTERPRETED_WORDS", np.inf)
+    monkeypatch.setattr(hashing, "_mixed", lambda *_: np.uint64(7))
+    for index, keys in ((indexes.WordIndex(), _words), (indexes.TextIndex(), _texts)):
+        assert list(index.assign(keys([*range(30)] * 2))) == [*range(1, 31)] * 2
+
+
+def test_many_strings_are_counted_as_by_a_counter():
+    chosen = _texts(np.random.default_rng(0).integers(30_000, size=100_000))
+    assert dict(tally(chosen[:60_000], chosen[60_000:])) == Counter(chosen.to_pylist())
+
+
+def test_a_dictionary_seen_in_a_failed_update_is_looked_up_anew():
+    engine = sb.Engine("bernoulli", value="x", by="k")
+    keys = pa.array(["a"] * 9 + ["b"] * 9).dictionary_encode()
+    good, bad = (pa.record_batch({"k": keys[:9], "x": [x] * 9}) for x in (1, 2))
+    with pytest.raises(sb.BadRowError):
+        engine.update(pa.Table.from_batches([good, bad]))
+    engine.update({"k": keys[::-1], "x": [0] * 9 + [1] * 9})
+    assert engine.snapshot()["mean"].to_pylist() == pytest.approx([10 / 11, 1 / 11])

@@ -1,6 +1,5 @@
 """The catalogue's numerical models, against sums of SciPy's likelihoods over a dense lattice."""
 
-
 import jax
 import numpy as np
 import pytest

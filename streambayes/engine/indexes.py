@@ -1,0 +1,163 @@
+"""Hash tables that give each distinct key an id, counting from 1 in order of appearance."""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from streambayes.engine import hashing, native
+from streambayes.engine.computing import aligned_empty
+from streambayes.engine.hashing import Ids, Words
+from streambayes.io.arrays import from_numpy
+
+Undo = Callable[[], None]
+
+_FIRST_KEYS = 2**13
+_SPARSE_KEYS = 2**17
+
+
+class WordIndex:
+    """For keys of 64 bits."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        self._seed = _secret()
+        self._keys: Words = np.zeros(_FIRST_KEYS, np.uint64)
+        self._cells: Ids = np.zeros(_cells_for(_FIRST_KEYS), np.int32)
+
+    def assign(self, words: Words) -> Ids:
+        """The id of each word, new ones added."""
+        ids, done = aligned_empty((len(words),), np.int32), 0
+        while (done := done + self._number(words[done:], ids[done:])) < len(words):
+            known, room = self._keys[1:], _grown(len(self._keys))
+            self._keys, self._cells = (
+                np.zeros(room, np.uint64),
+                np.zeros(_cells_for(room), np.int32),
+            )
+            self.size = 0
+            self.assign(known)
+        return ids
+
+    def words(self, ids: Ids) -> Words:
+        return self._keys.take(ids)
+
+    def savepoint(self) -> Undo:
+        before, size = dict(vars(self)), self.size
+
+        def undo() -> None:
+            if self.size != size or self._cells is not before["_cells"]:
+                vars(self).update(before)
+                # No older key was pushed past these cells, so they can simply be freed.
+                self._cells[self._cells > size] = 0
+
+        return undo
+
+    def _number(self, words: Words, ids: Ids) -> int:
+        table = (self._cells, self._keys, self.size, self._seed)
+        done, self.size = native.run(hashing.number_words, len(ids), _frozen(words), ids, *table)
+        return done
+
+
+class TextIndex:
+    """For byte strings of any length."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        self._seed = _secret()
+        self._start(_FIRST_KEYS, 4 * _FIRST_KEYS)
+
+    def assign(self, strings: pa.Array) -> Ids:
+        """The ids of a string or binary array without nulls, new ones added."""
+        ids = aligned_empty((len(strings),), np.int32)
+        if not len(strings):
+            return ids
+        data, edges = _parts(strings)
+        # Strings are read a word at a time, so the last few are read from a copy with a margin.
+        inner = max(0, int(np.searchsorted(edges, edges.dtype.type(len(data) - 7))) - 1)
+        if inner:
+            self._fill(data, edges[: inner + 1], ids[:inner])
+        rest = np.concatenate([data[edges[inner] : edges[-1]], np.zeros(8, np.uint8)])
+        self._fill(rest, edges[inner:] - edges[inner], ids[inner:])
+        return ids
+
+    def strings(self, ids: Ids) -> pa.Array:
+        """The strings of `ids`, as a binary array."""
+        starts = self._starts[1 : self.size + 1].astype(np.int64)
+        lengths = self._records[starts].astype(np.uint32)
+        # The records are an Arrow array already, in which every second entry is a key.
+        offsets = np.zeros(2 * self.size + 1, np.int64)
+        offsets[1::2], offsets[2::2] = 8 * starts + 8, 8 * starts + 8 + lengths
+        buffers = [None, pa.py_buffer(offsets), pa.py_buffer(self._records)]
+        entries = pa.Array.from_buffers(pa.large_binary(), 2 * self.size, buffers)
+        return entries.take(from_numpy(2 * ids.astype(np.int64) - 1))
+
+    def savepoint(self) -> Undo:
+        before, size = dict(vars(self)), self.size
+
+        def undo() -> None:
+            if self.size != size or self._cells is not before["_cells"]:
+                vars(self).update(before)
+                self._cells[self._cells >= self._starts[size + 1]] = 0
+
+        return undo
+
+    def _start(self, keys: int, words: int) -> None:
+        self._cells: Words = np.zeros(_cells_for(keys), np.uint64)
+        self._records: Words = np.zeros(words, np.uint64)
+        self._starts: Words = np.zeros(keys + 1, np.uint64)
+        self._starts[1], self.size = 1, 0
+
+    def _fill(self, data: NDArray[np.uint8], edges: NDArray[Any], ids: Ids) -> None:
+        text = _frozen(np.ndarray(len(data) - 7, np.uint64, data, strides=(1,)))
+        while len(ids):
+            table = (self._cells, self._records, self._starts, self.size, self._seed)
+            work = len(ids) + int(edges[-1] - edges[0]) // 8
+            done, self.size = native.run(
+                hashing.number_texts, work, text, _frozen(edges), ids, *table
+            )
+            edges, ids = edges[done:], ids[done:]
+            if len(ids):
+                self._grow()
+
+    def _grow(self) -> None:
+        if self.size + 2 < len(self._starts):
+            used, records = self._starts[self.size + 1], self._records
+            self._records = np.zeros(4 * len(records), np.uint64)
+            self._records[:used] = records[:used]
+            return
+        known = self.strings(np.arange(1, self.size + 1, dtype=np.int32))
+        room = _grown(self.size + 1)
+        self._start(room, int(self._starts[-1]) * (room // self.size + 1))
+        self.assign(known)
+
+
+def _grown(keys: int) -> int:
+    """Growing means placing every key anew, so the steps are long while memory does not matter."""
+    return keys * (4 if keys < 2**21 else 2)
+
+
+def _cells_for(keys: int) -> int:
+    """A collision is a branch that the processor guesses wrong, so small tables are very sparse."""
+    return max(2 * keys, 8 * min(keys, _SPARSE_KEYS))
+
+
+def _secret() -> np.uint64:
+    return np.uint64(int.from_bytes(os.urandom(8)))
+
+
+def _frozen(array: NDArray[Any]) -> NDArray[Any]:
+    """Numba would compile once for arrays that may be written, and again for the others."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def _parts(strings: pa.Array) -> tuple[NDArray[np.uint8], NDArray[Any]]:
+    _, offsets, data = strings.buffers()
+    large = strings.type in (pa.large_string(), pa.large_binary())
+    count = strings.offset + len(strings) + 1
+    edges = np.frombuffer(offsets, np.int64 if large else np.int32, count)[strings.offset :]
+    return np.frombuffer(data or b"", np.uint8), edges

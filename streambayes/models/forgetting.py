@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -22,6 +23,8 @@ _LEAST_EVENTS = 0.5
 """Of less than this an improper prior makes nonsense: a faded count of 0 gives a huge rate."""
 _LIGHTEST_EVENT = 2.0**-50
 _LIGHTEST_HISTORY = 2.0**-10
+_FEW_NUMBERS = 4
+"""To combine summaries this small costs less than to choose whether to."""
 
 
 class Faded(Pytree):
@@ -181,15 +184,21 @@ class Forgetting(Wrapper):
         """The inner summary with an event in it, whose time is `later` than the summary's."""
         if not self.prior.can("combine"):
             return observe(self._decayed(self._weight(later)))
+        weight, late = self._weight(jnp.abs(later)), later < 0
+
+        def by_combining() -> Any:
+            return self._joined(observe(self._holding(self.prior.empty())), weight, late)
+
+        if sum(map(np.size, jax.tree.leaves(self.summary.weighted))) <= _FEW_NUMBERS:
+            return by_combining()
         # To give a late event a weight w, the others are given 1 / w while it is observed.
         # That is several times quicker than `combine`, but has neither its range nor its digits.
-        weight, late = self._weight(jnp.abs(later)), later < 0
         before = jnp.where(late, 1 / jnp.maximum(weight, _LIGHTEST_EVENT), weight)
         after = jnp.where(late, weight, 1.0)
         return lax.cond(
             (after >= _LIGHTEST_EVENT) & (before * self.n_effective >= _LIGHTEST_HISTORY),
             lambda: self._holding(observe(self._decayed(before))).decay(after),
-            lambda: self._joined(observe(self._holding(self.prior.empty())), weight, late),
+            by_combining,
         )
 
     def _joined(self, other: Any, weight: Numbers, other_is_older: Numbers) -> Any:

@@ -18,12 +18,14 @@ def halved(times: Numbers) -> Array:
     `jnp.exp2` is not exact there, and costs as much as all the rest of a normal model's update.
     """
     times = jnp.minimum(times, _BIAS)
-    whole = (times + 0.5).astype(np.int64)
+    whole = jnp.rint(times)
     terms: list[Numbers] = list(_TAYLOR)
     power = whole - times
     # Estrin's scheme, whose steps do not wait for one another as Horner's do.
     while len(terms) > 1:
         pairs = [low + high * power for low, high in zip(terms[::2], terms[1::2], strict=False)]
         terms, power = pairs + terms[2 * len(pairs) :], power * power
-    scale = lax.bitcast_convert_type((_BIAS - whole) << _FRACTION_BITS, np.float64)
+    # A whole number added to 2⁵² is the low bits of the sum, which are shifted into the exponent.
+    exponent = lax.bitcast_convert_type((2.0**_FRACTION_BITS + _BIAS) - whole, np.int64)
+    scale = lax.bitcast_convert_type(exponent << _FRACTION_BITS, np.float64)
     return jnp.multiply(terms[0], scale)

@@ -30,6 +30,7 @@ class Chunk:
 
     `rows` is the number of the batch's first row, or of each where some lie between them.
     `lines` holds each row as it was written, where the batch's columns are only a part of it.
+    `sources` names each row's source where there are several, and `source` is then a summary.
     """
 
     source: str
@@ -38,6 +39,11 @@ class Chunk:
     progress: float | None = None
     rows: int | Positions = 1
     lines: pa.Array | None = None
+    sources: pa.Array | None = None
+
+    def source_of(self, position: int) -> str:
+        """The source of the row at this position in the batch."""
+        return self.source if self.sources is None else str(self.sources[position].as_py())
 
     def row_numbers(self, positions: Positions) -> Positions:
         """The rows at these positions in the batch, as a user would find them in the file.
@@ -72,6 +78,7 @@ def part(chunk: Chunk, start: int, stop: int) -> Chunk:
         broken=[row for row in chunk.broken if first <= row.row < end],
         rows=chunk.rows + start if isinstance(chunk.rows, int) else chunk.rows[start:stop],
         lines=None if chunk.lines is None else chunk.lines.slice(start, stop - start),
+        sources=None if chunk.sources is None else chunk.sources.slice(start, stop - start),
     )
 
 

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from streambayes.io.arrays import Positions, from_numpy, from_texts, plain, text_scalar
 from streambayes.io.chunks import Chunk
+from streambayes.io.interleaving import separated
 from streambayes.io.sinks import Sink, open_sink
 
 SCHEMA = pa.schema(
@@ -26,15 +27,11 @@ class Rejects:
         """Set aside the rows at these positions of the chunk's batch."""
         if not len(positions):
             return
-        from streambayes.io.rendering import json_lines
-
-        indices = from_numpy(np.asarray(positions, np.int64))
-        if chunk.lines is not None:
-            records = chunk.lines.take(indices)
-        else:
-            columns = [_take(column, indices) for column in chunk.batch.columns]
-            records = json_lines(pa.RecordBatch.from_arrays(columns, chunk.batch.schema.names))
-        self._write(chunk.source, chunk.row_numbers(positions), reasons, records)
+        positions = np.asarray(positions, np.int64)
+        sources = chunk.source
+        if chunk.sources is not None:
+            sources = plain(chunk.sources.take(from_numpy(positions)))
+        self._write(sources, chunk.row_numbers(positions), reasons, _records(chunk, positions))
 
     def add_broken(self, chunk: Chunk) -> None:
         """Set aside the rows that never reached the chunk's batch."""
@@ -44,11 +41,36 @@ class Rejects:
             self._write(chunk.source, rows, reasons, from_texts(row.text for row in chunk.broken))
 
     def _write(
-        self, source: str, rows: Positions, reasons: Sequence[str], records: pa.Array
+        self, sources: str | pa.Array, rows: Positions, reasons: Sequence[str], records: pa.Array
     ) -> None:
-        sources = pa.repeat(text_scalar(source), len(rows))
+        if isinstance(sources, str):
+            sources = pa.repeat(text_scalar(sources), len(rows))
         columns = [sources, from_numpy(rows), from_texts(reasons), records]
         self._sink.write(pa.Table.from_arrays(columns, schema=SCHEMA))
+
+
+def _records(chunk: Chunk, positions: Positions) -> pa.Array:
+    lines = None if chunk.lines is None else chunk.lines.take(from_numpy(positions))
+    if lines is not None and not lines.null_count:
+        return lines
+    import pyarrow.compute as pc
+
+    cells = _as_json(chunk.batch, positions)
+    return cells if lines is None else pc.coalesce(lines, cells.cast(lines.type))
+
+
+def _as_json(batch: pa.RecordBatch, positions: Positions) -> pa.Array:
+    from streambayes.io.rendering import json_lines
+
+    if (parts := separated(batch)) is None:
+        columns = [_take(column, from_numpy(positions)) for column in batch.columns]
+        return json_lines(pa.RecordBatch.from_arrays(columns, batch.schema.names))
+    records, places = [], []
+    for part, rows in parts:
+        if len(wanted := np.flatnonzero(np.isin(positions, rows))):
+            records.append(_as_json(part, np.searchsorted(rows, positions[wanted])))
+            places.append(wanted)
+    return pa.concat_arrays(records).take(from_numpy(np.concatenate(places).argsort()))
 
 
 def _take(column: pa.Array, indices: pa.Array) -> pa.Array:

@@ -11,10 +11,12 @@ import pyarrow as pa
 from streambayes.errors import unknown_name
 from streambayes.io.arrays import Mask
 from streambayes.io.faults import Fault, among
+from streambayes.io.interleaving import MOST_SCHEMAS, separated
 from streambayes.io.names import find, require
 from streambayes.io.notation import Notation
 from streambayes.io.numerals import Floats, to_numbers
-from streambayes.io.times import TimeOptions, TimeReader, Times
+from streambayes.io.selected import Selected, interleaved
+from streambayes.io.times import TimeOptions, TimeReader
 from streambayes.io.zones import iana_name
 
 if TYPE_CHECKING:
@@ -25,27 +27,9 @@ _USUAL_TIMES = TimeOptions()
 
 
 @dataclass(frozen=True)
-class Selected:
-    """One batch, ready for a model.
-
-    Numbers are NaN where missing or faulty, and may be read-only views. `kept` is None without
-    a filter, and true where the filter itself fails, so that every fault is in a kept row.
-    A row may be in more than one fault.
-    """
-
-    keys: list[pa.Array]
-    numbers: list[Floats]
-    labels: list[pa.Array]
-    kept: Mask | None
-    faults: list[Fault]
-    times: Times | None = None
-
-
-@dataclass(frozen=True)
 class _Plan:
     """The selection in terms of one list of column names. A string is a column."""
 
-    names: list[str]
     keys: list[str]
     numbers: "list[str | Expression]"
     labels: "list[str | Expression]"
@@ -75,7 +59,7 @@ class Selection:
         self._where, self._time = where, time
         self._time_reader = TimeReader(time_options)
         self._zone = iana_name(time_options.zone)
-        self._latest: _Plan | None = None
+        self._plans: dict[tuple[str, ...], _Plan] = {}
 
     def columns(self, names: Sequence[str]) -> list[str]:
         """Which of a source's columns are needed, as the source spells them."""
@@ -99,6 +83,8 @@ class Selection:
         return self._time_reader.savepoint()
 
     def apply(self, batch: pa.RecordBatch) -> Selected:
+        if (parts := separated(batch)) is not None:
+            return interleaved([(self.apply(part), positions) for part, positions in parts])
         plan = self._plan(batch.schema.names)
         kept, faults = _filter(plan.conditions, batch)
         numbers, labels = [], []
@@ -121,8 +107,10 @@ class Selection:
         )
 
     def _plan(self, names: list[str]) -> _Plan:
-        plan = self._latest
-        if plan is None or plan.names != names:
+        plan = self._plans.get(tuple(names))
+        if plan is None:
+            if len(self._plans) > MOST_SCHEMAS:
+                self._plans.clear()
             keys = self.key_names(names)
             numbers = [_resolve(entry, names, keys) for entry in self._numbers]
             labels = [_resolve(entry, names, keys) for entry in self._labels]
@@ -132,7 +120,7 @@ class Selection:
                 where = _resolve(self._where, names, verbatim)
                 conditions += [where] if isinstance(where, str) else where.conditions()
             times = [] if self._time is None else [_resolve(self._time, names, keys, self._zone)]
-            plan = self._latest = _Plan(names, keys, numbers, labels, conditions, times)
+            plan = self._plans[tuple(names)] = _Plan(keys, numbers, labels, conditions, times)
         return plan
 
 

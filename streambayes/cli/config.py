@@ -3,13 +3,15 @@
 import dataclasses
 import tomllib
 from collections.abc import Mapping
+from datetime import date, datetime
 from pathlib import Path
 from typing import Any, get_args
 
 from streambayes.cli.options import ModelOptions, PassOptions
 from streambayes.errors import UsageError, unknown_name
 
-_LISTS = {"by", "categories", "features", "missing_words", "noise_cov", "parameter", "value"}
+_LISTS = {"by", "categories", "features", "missing_words", "parameter", "value"}
+_LISTS |= {"drift_sd", "noise_cov"}
 _TABLES = {"known", "levels", "prior"}
 
 
@@ -63,7 +65,7 @@ def _converted(key: str, name: str, value: Any, kind: Any) -> Any:
         return [
             _converted(key, "", item, str) for item in (value if type(value) is list else [value])
         ]
-    allowed = {str: (str, int), float: (float, int)}.get(kind, (kind,))
+    allowed = {str: (str, int, float, date, datetime), float: (float, int)}.get(kind, (kind,))
     if type(value) not in allowed:
         wanted = {str: "text", float: "a number", int: "a whole number", bool: "true or false"}
         raise UsageError(f"{key} is {value!r}, but it takes {wanted[kind]}.")

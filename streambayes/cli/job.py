@@ -3,48 +3,70 @@
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import asdict
-from pathlib import Path
-from typing import Any, BinaryIO
+from dataclasses import asdict, replace
+from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from streambayes.cli import values
+from streambayes.cli.engines import engine_for, given
+from streambayes.cli.event_time import can_reread, with_date_order
+from streambayes.cli.levels import levels_for
 from streambayes.cli.messages import tell
 from streambayes.cli.options import ModelOptions
-from streambayes.cli.ranking import Ranking, key_names, parameter_names
-from streambayes.engine import Counts, Engine
+from streambayes.cli.ranking import Ranking, parameter_names
+from streambayes.engine import BadRow, Counts
+from streambayes.engine.columns import OWN_COLUMNS, unclashed
 from streambayes.engine.describing import Report
-from streambayes.engine.snapshot import OWN_COLUMNS, unclashed
-from streambayes.errors import DataError
+from streambayes.errors import DataError, UsageError
 from streambayes.io.arrays import from_numpy
 from streambayes.io.atomic import open_atomic, write_errors
+from streambayes.io.chunks import Chunk
+from streambayes.io.durations import duration
 from streambayes.io.sinks import open_sink
+from streambayes.io.sources import ReadOptions
 
 
 class Job:
-    def __init__(self, options: ModelOptions, levels: dict[str, list[str]]) -> None:
+    """A job is live if it reads a pipe and gives results along the way. It cannot wait for rows."""
+
+    def __init__(
+        self, options: ModelOptions, files: list[str], how: ReadOptions, *, stepwise: bool
+    ) -> None:
         """Checks all that can be checked before a row is read."""
-        self.options = options
+        self._notes: list[str] = []
+        self.is_live = not can_reread(files) and (stepwise or options.lateness is not None)
+        if options.lateness is not None and options.window is not None and not self.is_live:
+            duration("--lateness", options.lateness)
+            self._notes.append("Files give exact windows, so --lateness was not needed.")
+            options = replace(options, lateness=None)
+        self.options = options = with_date_order(options, files, how)
         self.by = values.words(options.by)
-        self.engine = _engine(options, levels)
-        self._report = Report(**_given(options, "level", "interval", "above"))
+        self._source = levels_for(options, files, how), files, how
+        self.engine = engine_for(options, self._source[0], live=self.is_live)
+        self._stepwise = stepwise
+        self._report = asdict(Report(**given(options, "level", "interval", "above")))
         self._ranking = Ranking(values.words(options.parameter), options.sort, options.top)
-        own = [name for name in OWN_COLUMNS if name != "p_above" or options.above is not None]
-        self._ranking.order([*unclashed(self.by), *own])
-        self._write: Callable[[pa.Table], None]
+        self._ranking.order(self._column_names())
+        if options.changes is not None:
+            self.engine.changes()
+        if options.plot is not None and not can_reread(files):
+            self._check_plot_of_pipe()
+        self._results: _Steady
+        self._changes: _Steady | None = None
         self._plot: tuple[BinaryIO, str] | None = None
         self._snapshots = 0
-        self._schema: pa.Schema | None = None
-        self._notes: list[str] = []
+        self._clock_row = ""
 
     def __str__(self) -> str:
         value = self.options.value or "events"
         value = value if isinstance(value, str) else ", ".join(value)
         by = f" by {', '.join(self.by)}" if self.by else ""
-        return f"{value}{by}, {self.options.model} model"
+        spans = given(self.options, "half_life", "window", "slide")
+        fading = "".join(f", {name.replace('_', '-')} {span}" for name, span in spans.items())
+        return f"{value}{by}, {self.options.model} model{fading}"
 
     @property
     def prints(self) -> bool:
@@ -55,84 +77,115 @@ class Job:
         if self.options.out is None and sys.stdout.isatty():
             from streambayes.cli.terminal import print_table
 
-            self._write = print_table
+            self._results = _Steady(print_table)
         else:
             stack = screen if self.prints else files
-            self._write = stack.enter_context(open_sink(self.options.out)).write
+            self._results = _Steady(stack.enter_context(open_sink(self.options.out)).write)
+        if self.options.changes is not None:
+            self._changes = _Steady(files.enter_context(open_sink(self.options.changes)).write)
         if self.options.plot is not None:
             from streambayes.cli.plot import plot_format
 
             format = plot_format(self.options.plot)
             self._plot = files.enter_context(open_atomic(self.options.plot)), format
 
-    def emit_changes(self) -> None:
-        self.write(self._changes(last=False))
+    def feed(self, chunk: Chunk, *, skip_bad: bool) -> list[BadRow]:
+        earlier = self.engine.counts.read
+        refused = self.engine.update(chunk.batch, skip_bad=skip_bad)
+        if (row := self.engine.clock.row) is not None and row >= earlier:
+            self._clock_row = chunk.place_of(row - earlier)
+        return refused
 
-    def finish(self, *, stepwise: bool) -> pa.Table | None:
-        """Draw the plot, and return what is left to write."""
-        if stepwise and not self._plot and not self.engine.prior.failures:
-            return self._changes(last=True)
-        whole = self.engine.snapshot(**asdict(self._report))
-        self._notes = _failures(whole) if self.engine.prior.failures else []
-        whole = self._ranking.apply(whole)
+    def closed_windows(self) -> pa.Table | None:
+        closed = self.engine.closed_windows(**self._report) if self.options.lateness else None
+        return None if closed is None else self._numbered(self._ranking.apply(closed))
+
+    def emit_changed(self) -> None:
+        self.write(self._changed())
+        if self._changes and self.is_live:
+            self._changes.write(self.engine.changes(clear=True))
+
+    def finish(self) -> pa.Table:
+        """Write the changes and the plot, and return what is left to write."""
+        changes = self.engine.changes() if self.engine.prior.can("change") else None
+        if self._changes and changes is not None:
+            self._changes.write(changes, even_if_empty=True)
+        if self._stepwise and not self._plot and not self.engine.prior.failures:
+            return self._changed()
+        whole = self.engine.snapshot(**self._report)
+        self._notes += _failures(whole) if self.engine.prior.failures else []
+        ranked = self._ranking.apply(whole)
         if self._plot:
+            from streambayes.cli.picture import picture
             from streambayes.cli.plot import save_plot
+            from streambayes.cli.trail import Rerun
 
-            ordered, level = self.options.sort is not None, self._report.level
+            subject = (whole, ranked, changes, self.engine, Rerun(self.options, *self._source))
             with write_errors(str(self.options.plot)):
-                save_plot(whole, *self._plot, title=str(self), level=level, ordered=ordered)
-        return self._changes(last=True) if stepwise else whole
+                save_plot(lambda: picture(*subject, self._report, str(self)), *self._plot)
+        return self._changed() if self._stepwise else ranked
 
-    def write(self, snapshot: pa.Table | None) -> None:
-        if snapshot is not None:
-            self._write(snapshot)
+    def write(self, snapshot: pa.Table, *, last: bool = False) -> None:
+        self._results.write(snapshot, even_if_empty=last)
 
-    def account(self, broken: int, *, named: bool) -> None:
-        prefix = f"{self}: " if named else ""
-        for line in (*self._notes, f"{self.engine.counts + Counts(rejected=broken)}"):
-            tell(prefix + line)
+    def account(self, broken: int, *, named: bool, keeps_rejects: bool) -> None:
+        counts, clock, notes = self.engine.counts, self.engine.clock, list(self._notes)
+        if clock.as_of is not None:
+            notes.append(f"The clock is {clock}, set by --as-of. Later rows are filtered.")
+        elif clock.row is not None:
+            notes.append(f"The clock is {clock}, set by {self._clock_row}.")
+        if self.options.expire and (expired := self.engine.expired):
+            notes.append(f"{expired:,} idle {'key' if expired == 1 else 'keys'} expired.")
+        if counts.late and not keeps_rejects:
+            notes.append("To keep the late rows, add --rejects FILE.")
+        for line in (*notes, f"{counts + Counts(rejected=broken)}"):
+            tell(f"{self}: " * named + line)
 
-    def _changes(self, *, last: bool) -> pa.Table | None:
-        """None if nothing has changed, unless the output would then lack even a header."""
-        changed = self._ranking.apply(self.engine.snapshot(**asdict(self._report), changed=True))
+    def _column_names(self) -> list[str]:
+        options = self.options
+        own = [name for name in OWN_COLUMNS if name != "p_above" or options.above is not None]
+        windows = ["window_start", "window_end"] if options.window else []
+        return [*unclashed(self.by), *windows, *own, *["n_effective"] * bool(options.half_life)]
+
+    def _check_plot_of_pipe(self) -> None:
+        from streambayes.cli.picture import is_over_time
+
+        if is_over_time(self.engine) and (self.options.lateness or not self.options.window):
+            raise UsageError("A plot over time reads its input twice. Give files, not a pipe.")
+
+    def _changed(self) -> pa.Table:
+        changed = self.engine.snapshot(**self._report, changed=True)
+        return self._numbered(self._ranking.apply(changed))
+
+    def _numbered(self, snapshot: pa.Table) -> pa.Table:
+        if not self._stepwise:
+            return snapshot
         self._snapshots += 1
-        if not len(changed) and not (last and self._schema is None):
-            return None
-        changed = changed.add_column(
-            0, "snapshot", from_numpy(np.full(len(changed), self._snapshots))
-        )
-        self._schema = self._schema or changed.schema
+        numbers = from_numpy(np.full(len(snapshot), self._snapshots))
+        return snapshot.add_column(0, "snapshot", numbers)
+
+
+class _Steady:
+    """Holds tables that are written one after another to the schema of the first."""
+
+    def __init__(self, write: Callable[[pa.Table], None]) -> None:
+        self._write = write
+        self._schema: pa.Schema | None = None
+
+    def write(self, table: pa.Table, *, even_if_empty: bool = False) -> None:
+        """An empty table is written only if the output would otherwise lack even a header."""
+        if not len(table) and (self._schema is not None or not even_if_empty):
+            return
+        self._schema = self._schema or table.schema
         try:
-            return changed.cast(self._schema)
+            table = table.cast(self._schema)
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+            names = [f.name for f, g in zip(table.schema, self._schema, strict=True) if f != g]
             raise DataError(
-                f"The type of {', '.join(key_names(changed.column_names))} changed after a "
-                "snapshot was written. Name the files whose keys are text first, or drop --every."
+                f"The type of {', '.join(names)} changed after a snapshot was written. Name the "
+                "files whose keys are text first, or drop --every."
             ) from None
-
-
-def _engine(options: ModelOptions, levels: dict[str, list[str]]) -> Engine:
-    assert options.model
-    if ":" in options.model:
-        sys.path.insert(0, str(Path.cwd()))
-    inputs = _given(options, "value", "trials", "exposure", "censored", "features")
-    inputs = {name: c if isinstance(c, str) else list(map(str, c)) for name, c in inputs.items()}
-    return Engine(
-        options.model,
-        by=values.words(options.by),
-        prior=values.assignments("--prior", options.prior),
-        known=values.assignments("--known", options.known),
-        noise_cov=values.numbers("--noise-cov", options.noise_cov),
-        categories=None if options.categories is None else values.words(options.categories),
-        intercept=not options.no_intercept,
-        levels=levels,
-        **_given(options, "where", "noise_sd", "max_keys", "seed"),
-        **inputs,
-    )
-
-
-def _given(options: ModelOptions, *names: str) -> dict[str, Any]:
-    return {name: value for name in names if (value := getattr(options, name)) is not None}
+        self._write(table)
 
 
 def _failures(snapshot: pa.Table) -> list[str]:

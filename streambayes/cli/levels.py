@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from contextlib import closing
-from pathlib import Path
 
 import numpy as np
 import pyarrow.compute as pc
 
 from streambayes.cli import values
+from streambayes.cli.event_time import can_reread
 from streambayes.cli.messages import tell
 from streambayes.cli.options import ModelOptions
 from streambayes.engine import limits
@@ -25,7 +25,7 @@ def levels_for(options: ModelOptions, files: list[str], how: ReadOptions) -> dic
     given = options.features or ()
     features = split_list(given) if isinstance(given, str) else list(map(str, given))
     levels = {require(c, features, "feature"): v for c, v in values.levels(options.levels).items()}
-    if all(Path(file).is_file() for file in files):
+    if can_reread(files):
         unstated = [feature for feature in features if feature not in levels]
         levels |= {feature: [] for feature in _holding_text(unstated, files, how)}
     elif unlisted := [feature for feature, listed in levels.items() if not listed]:

@@ -20,6 +20,10 @@ def _model(metavar: str | None, text: str, *names: str, **more: Any) -> Any:
     return _option("The model", metavar, text, *names, **more)
 
 
+def _time(metavar: str, text: str, **more: Any) -> Any:
+    return _option("Time", metavar, text, **more)
+
+
 def _result(metavar: str, text: str, **more: Any) -> Any:
     return _option("The result", metavar, text, **more)
 
@@ -81,6 +85,45 @@ class ModelOptions:
         int | None, _model("N", "For a model that draws random numbers.", show_default="0")
     ] = None
 
+    time: Annotated[Text, _time("EXPR", "When each event happened: a timestamp or a number.")] = (
+        None
+    )
+    timezone: Annotated[
+        Text, _time("ZONE", "That of times which name none, as Europe/Paris.", show_default="UTC")
+    ] = None
+    time_format: Annotated[
+        Text,
+        _time("FORMAT", "As %d/%m/%Y; day-first or month-first; or s, ms, us or ns since 1970."),
+    ] = None
+    as_of: Annotated[
+        Text, _time("TIME", "Give the posteriors at this time.", show_default="the latest event's")
+    ] = None
+    max_ahead: Annotated[
+        Text, _time("D", "A time further in the future is a bad row.", show_default="1h")
+    ] = None
+    half_life: Annotated[
+        Text, _time("D", "Halve an event's weight this often, as 90s, 10m or 7d.")
+    ] = None
+    window: Annotated[Text, _time("D", "Give a posterior for each window of this length.")] = None
+    slide: Annotated[Text, _time("D", "Start a window this often, so that they overlap.")] = None
+    lateness: Annotated[
+        Text, _time("D", "On a pipe, give each window once the clock is this far past its end.")
+    ] = None
+    expire: Annotated[Text, _time("D", "Forget a key that has been idle for longer.")] = None
+    step: Annotated[
+        Text, _time("D", "The span that a drift or a slope is per.", show_default="1d, or 1")
+    ] = None
+    drift_sd: Annotated[
+        Text, _time("S", "How far a state wanders in a step.", show_default="learned")
+    ] = None
+    season: Annotated[Text, _time("D", "The period of a pattern, for level and trend.")] = None
+    forecast: Annotated[Text, _time("D", "Add the value this far ahead, for level and trend.")] = (
+        None
+    )
+    segment: Annotated[
+        Text, _time("NAME", "The model between changes, for changepoint.", show_default="normal")
+    ] = None
+
     out: Annotated[
         Text,
         _result(
@@ -110,7 +153,12 @@ class ModelOptions:
     top: Annotated[
         int | None, _result("N", "Give only the first N keys, by --sort or else the largest mean.")
     ] = None
-    plot: Annotated[Text, _result("FILE", "Draw the intervals in a .png, .svg or .pdf.")] = None
+    plot: Annotated[
+        Text, _result("FILE", "Draw the intervals, by key or over time, in a .png, .svg or .pdf.")
+    ] = None
+    changes: Annotated[
+        Text, _result("PATH", "Write a row for each change that changepoint finds.")
+    ] = None
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import textwrap
 import warnings
+from collections.abc import Callable, Sequence
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, BinaryIO
 
@@ -23,7 +24,7 @@ _NAMED_KEYS = 60
 _DRAWN_KEYS = 5000
 _TICKS = 25
 _PANELS = 6
-_INK, _PALE = "#14406b", "#7fb0dc"
+INK, PALE = "#14406b", "#7fb0dc"
 _STYLE: Any = {"text.parse_math": False, "svg.hashsalt": "streambayes", "font.size": 9}
 
 
@@ -34,20 +35,17 @@ def plot_format(path: str) -> str:
     return extension
 
 
-def save_plot(
-    snapshot: pa.Table, file: BinaryIO, format: str, *, title: str, level: float, ordered: bool
-) -> None:
-    """Keys go by the first parameter's mean, unless the snapshot is `ordered` already."""
+def save_plot(drawing: Callable[[], "Figure"], file: BinaryIO, format: str) -> None:
     import matplotlib
 
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
         undated = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}.get(format)
-        figure = draw(snapshot, title=title, level=level, ordered=ordered)
-        figure.savefig(file, format=format, dpi=130, metadata=undated)
+        drawing().savefig(file, format=format, dpi=130, metadata=undated)
 
 
 def draw(snapshot: pa.Table, *, title: str, level: float, ordered: bool) -> "Figure":
+    """Keys go by the first parameter's mean, unless the snapshot is `ordered` already."""
     from matplotlib.figure import Figure
 
     parameters = parameter_names(snapshot) or [""]
@@ -71,15 +69,21 @@ def draw(snapshot: pa.Table, *, title: str, level: float, ordered: bool) -> "Fig
     axes = figure.subplots(1, panels, sharey=True, squeeze=False)[0]
     for i, panel in enumerate(axes):
         _draw_panel(panel, mean[order, i], lower[order, i], upper[order, i], named)
-        panel.set_xlabel(_short(printable(parameters[i]), 40))
+        panel.set_xlabel(shortened(printable(parameters[i]), 40))
     ticks = np.linspace(0, len(order) - 1, len(order) if named else _TICKS).round().astype(int)
     keys = snapshot.select(key_names(snapshot.column_names))
     texts = (key_texts(c.take(from_numpy(order[ticks] * len(parameters)))) for c in keys.columns)
-    labels = [_short(", ".join(parts), 36) for parts in zip(*texts, strict=True)]
+    labels = [shortened(", ".join(parts), 36) for parts in zip(*texts, strict=True)]
     axes[0].set_yticks(ticks, labels or ["all rows"] * len(ticks))
     axes[0].set_ylim(max(1, len(order)) - 0.4 + len(order) / 100, -0.6 - len(order) / 100)
-    figure.suptitle(_short(printable(title), 70), x=0.01, ha="left", fontweight="bold", fontsize=11)
-    caption = textwrap.fill(". ".join(notes) + ".", int(15 * size[0]))
+    return captioned(figure, title, notes)
+
+
+def captioned(figure: "Figure", title: str, notes: Sequence[str]) -> "Figure":
+    figure.suptitle(
+        shortened(printable(title), 90), x=0.01, ha="left", fontweight="bold", fontsize=11
+    )
+    caption = textwrap.fill(". ".join(notes) + ".", int(15 * figure.get_figwidth()))
     figure.supxlabel(caption, x=0.01, ha="left", fontsize=8, color="0.35")
     return figure
 
@@ -87,8 +91,8 @@ def draw(snapshot: pa.Table, *, title: str, level: float, ordered: bool) -> "Fig
 def _draw_panel(panel: "Axes", mean: Any, lower: Any, upper: Any, named: bool) -> None:
     places = np.arange(len(mean))
     thickness = 2.4 if named else float(np.clip(380 / len(mean), 0.3, 2.4))
-    panel.hlines(places, lower, upper, color=_PALE, linewidth=thickness, rasterized=not named)
-    panel.plot(mean, places, "o", color=_INK, markersize=4 if named else 1.5, rasterized=not named)
+    panel.hlines(places, lower, upper, color=PALE, linewidth=thickness, rasterized=not named)
+    panel.plot(mean, places, "o", color=INK, markersize=4 if named else 1.5, rasterized=not named)
     panel.grid(color="0.92")
     panel.set_axisbelow(True)
     panel.spines[["top", "right", "left"]].set_visible(False)
@@ -107,9 +111,9 @@ def _draw_panel(panel: "Axes", mean: Any, lower: Any, upper: Any, named: bool) -
         panel.set_xlim(left, right)
         for beyond, edge, arrow in ((lower < left, left, "<"), (upper > right, right, ">")):
             edges, size = np.full(beyond.sum(), edge), 5 if named else 2
-            (marks,) = panel.plot(edges, places[beyond], arrow, color=_PALE, markersize=size)
+            (marks,) = panel.plot(edges, places[beyond], arrow, color=PALE, markersize=size)
             marks.set(clip_on=False, in_layout=False)
 
 
-def _short(text: str, most: int) -> str:
+def shortened(text: str, most: int) -> str:
     return text if len(text) <= most else f"{text[: most // 2]}…{text[1 - most // 2 :]}"

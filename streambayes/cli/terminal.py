@@ -52,7 +52,7 @@ def _columns(page: pa.Table) -> Iterator[list[str]]:
     rows = zip(*(page[name].to_pylist() for name in ("sd", "lower", "upper")), strict=True)
     spreads = [sd if None in (lower, upper) else upper / 4 - lower / 4 for sd, lower, upper in rows]
     for name, column in zip(page.column_names, page.columns, strict=True):
-        spec = {"n": ",", "log_evidence": ",.2f", "p_above": ".4g"}.get(name)
+        spec = {"n": ",", "n_effective": ",.2f", "log_evidence": ",.2f", "p_above": ".4g"}.get(name)
         if name in _ESTIMATES:
             cells = list(map(rounded, column.to_pylist(), spreads))
         elif spec or name == "reason":

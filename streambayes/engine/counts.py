@@ -17,6 +17,8 @@ class Counts:
     missing: int = 0
     filtered: int = 0
     rejected: int = 0
+    late: int = 0
+    """Shown only if there are any."""
 
     @property
     def read(self) -> int:
@@ -26,7 +28,8 @@ class Counts:
         return Counts(**{name: count + getattr(other, name) for name, count in vars(self).items()})
 
     def __str__(self) -> str:
-        parts = " + ".join(f"{count:,} {name}" for name, count in vars(self).items())
+        shown = {name: count for name, count in vars(self).items() if count or name != "late"}
+        parts = " + ".join(f"{count:,} {name}" for name, count in shown.items())
         return f"{self.read:,} read = {parts}"
 
 

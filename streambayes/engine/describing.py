@@ -58,8 +58,8 @@ class StateMaker(Pytree):
     positions: Numbers = None
     labels: tuple[str, ...] | None = static(default=None)
 
-    def state(self, summary: Any) -> Model:
-        state = self.prior.replace(summary=summary)
+    def state(self, summary: Any, time: Numbers) -> Model:
+        state = self.prior.replace(summary=summary).at(time)
         return state if self.labels is None else state.with_labels(self.labels, self.positions)
 
 

@@ -57,7 +57,9 @@ class WordIndex:
 
     def _number(self, words: Words, ids: Ids) -> int:
         table = (self._cells, self._keys, self.size, self._seed)
-        done, self.size = native.run(hashing.number_words, len(ids), _frozen(words), ids, *table)
+        done, self.size = native.run(
+            hashing.number_words, len(ids), native.frozen(words), ids, *table
+        )
         return done
 
 
@@ -111,12 +113,12 @@ class TextIndex:
         self._starts[1], self.size = 1, 0
 
     def _fill(self, data: NDArray[np.uint8], edges: NDArray[Any], ids: Ids) -> None:
-        text = _frozen(np.ndarray(len(data) - 7, np.uint64, data, strides=(1,)))
+        text = native.frozen(np.ndarray(len(data) - 7, np.uint64, data, strides=(1,)))
         while len(ids):
             table = (self._cells, self._records, self._starts, self.size, self._seed)
             work = len(ids) + int(edges[-1] - edges[0]) // 8
             done, self.size = native.run(
-                hashing.number_texts, work, text, _frozen(edges), ids, *table
+                hashing.number_texts, work, text, native.frozen(edges), ids, *table
             )
             edges, ids = edges[done:], ids[done:]
             if len(ids):
@@ -134,6 +136,14 @@ class TextIndex:
         self.assign(known)
 
 
+def all_of(*undos: Undo) -> Undo:
+    def undo() -> None:
+        for step in undos:
+            step()
+
+    return undo
+
+
 def _grown(keys: int) -> int:
     """Growing means placing every key anew, so the steps are long while memory does not matter."""
     return keys * (4 if keys < 2**21 else 2)
@@ -146,13 +156,6 @@ def _cells_for(keys: int) -> int:
 
 def _secret() -> np.uint64:
     return np.uint64(int.from_bytes(os.urandom(8)))
-
-
-def _frozen(array: NDArray[Any]) -> NDArray[Any]:
-    """Numba would compile once for arrays that may be written, and again for the others."""
-    view = array.view()
-    view.flags.writeable = False
-    return view
 
 
 def _parts(strings: pa.Array) -> tuple[NDArray[np.uint8], NDArray[Any]]:

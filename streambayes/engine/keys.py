@@ -8,8 +8,10 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from streambayes.engine import key_types
-from streambayes.engine.hashing import Ids
-from streambayes.engine.indexes import TextIndex, Undo, WordIndex
+from streambayes.engine.computing import aligned_empty
+from streambayes.engine.hashing import Ids, Words
+from streambayes.engine.indexes import TextIndex, Undo, WordIndex, all_of
+from streambayes.engine.table import NO_SLOT
 from streambayes.io.arrays import from_numpy, is_valid, values_of
 
 _UNKNOWN = -1
@@ -135,23 +137,38 @@ class Keys:
             return np.zeros(count, np.int32)
         slots = self._columns[0].assign(arrays[0])
         for column, pairs, array in zip(self._columns[1:], self._pairs, arrays[1:], strict=True):
-            joined = np.stack([slots, column.assign(array)], axis=1)
-            slots = pairs.assign(joined.view(np.uint64)[:, 0])
+            slots = pairs.assign(pairs_of(slots, column.assign(array)))
         return slots
+
+    def find(self, arrays: Sequence[pa.Array], count: int) -> Ids:
+        """The slots of `count` rows, and `NO_SLOT` for any whose key is new."""
+        known, undo = self.slots, self.savepoint()
+        try:
+            slots = self.assign(arrays, count)
+        finally:
+            undo()
+        return np.where((slots >= known.start) & (slots < known.stop), slots, NO_SLOT)
 
     def values(self, slots: Ids) -> list[pa.Array]:
         """The key columns of `slots`."""
         arrays = []
         for column, pairs in zip(self._columns[:0:-1], self._pairs[::-1], strict=True):
-            slots, ids = pairs.words(slots).view(np.int32).reshape(-1, 2).T
+            slots, ids = parts_of(pairs.words(slots))
             arrays.append(column.values(ids))
         return [column.values(slots) for column in self._columns[:1]] + arrays[::-1]
 
     def savepoint(self) -> Undo:
-        undos = [part.savepoint() for part in self._columns] + [p.savepoint() for p in self._pairs]
+        undos = [part.savepoint() for part in self._columns]
+        return all_of(*undos, *(pairs.savepoint() for pairs in self._pairs))
 
-        def undo() -> None:
-            for step in undos:
-                step()
 
-        return undo
+def pairs_of(first: Ids, second: Ids) -> Words:
+    """Two ids as one word."""
+    pairs = aligned_empty((len(first), 2), np.int32)
+    pairs[:, 0], pairs[:, 1] = first, second
+    return pairs.view(np.uint64)[:, 0]
+
+
+def parts_of(pairs: Words) -> tuple[Ids, Ids]:
+    first, second = pairs.view(np.int32).reshape(-1, 2).T
+    return first, second

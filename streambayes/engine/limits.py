@@ -14,4 +14,7 @@ ENTRIES = 256
 STATE_BYTES = 16 * 2**30
 """Keys times the size of one key's summary."""
 
+WINDOWS_PER_EVENT = 100_000
+"""A window's length over its slide."""
+
 SNAPSHOT_ROWS = 250_000_000

@@ -1,38 +1,46 @@
-"""Runs the loops of `hashing` as machine code, once there is enough work to repay loading Numba."""
+"""Runs loops over arrays as machine code, once there is enough work to repay loading Numba."""
 
 from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from streambayes.engine import hashing
 
-Loop = Callable[..., tuple[int, int]]
+Result = TypeVar("Result")
 
 _INTERPRETED_WORDS = 20_000
 """Python does this many in a fraction of the time that importing Numba takes."""
 _words_done = 0
 
 
-def run(loop: Loop, words: int, *arguments: Any) -> tuple[int, int]:
-    """`words` is how much of the keys there is to read."""
+def run(loop: Callable[..., Result], words: int, *arguments: Any) -> Result:
+    """`words` is how much there is to read."""
     global _words_done
     _words_done += words
     if _words_done > _INTERPRETED_WORDS:
-        return _compiled(loop)(*arguments)
+        compiled: Callable[..., Result] = _compiled(loop)
+        return compiled(*arguments)
     with np.errstate(over="ignore"):
         return loop(*arguments)
 
 
+def frozen(array: NDArray[Any]) -> NDArray[Any]:
+    """Numba would compile once for arrays that may be written, and again for the others."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
 @cache
-def _compiled(loop: Loop) -> Loop:
+def _compiled(loop: Callable[..., Any]) -> Any:
     njit = _numba().njit
     try:
-        compiled: Loop = njit(nogil=True, cache=True)(loop)
+        return njit(nogil=True, cache=True)(loop)
     except RuntimeError:  # Numba has no folder that it may write to.
-        compiled = njit(nogil=True)(loop)
-    return compiled
+        return njit(nogil=True)(loop)
 
 
 @cache

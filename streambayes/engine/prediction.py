@@ -24,6 +24,7 @@ def predictions(
     names: Sequence[str],
     table: Table,
     slots: Ids,
+    now: float,
     maker: StateMaker,
     report: Report,
 ) -> pa.Table:
@@ -31,7 +32,7 @@ def predictions(
     value = maker.prior.inputs[0]
     entries = value.entries or (value.labels if maker.labels is None else maker.labels)
     width = 1 if entries is None else len(entries)
-    blocks = in_blocks(partial(_predict, maker), table, slots, rows.inputs)
+    blocks = in_blocks(partial(_predict, maker, now), table, slots, rows.inputs)
     columns = joined([{"n": n.repeat(width)} | report.columns(*rest) for n, *rest in blocks])
     of_row = np.repeat(np.arange(len(slots)), width)
     keys = (narrowed(plain(key).take(from_numpy(of_row))) for key in rows.keys)
@@ -46,9 +47,9 @@ def predictions(
 
 
 @jax.jit
-def _predict(maker: StateMaker, summaries: Any, *given: Array) -> Any:
+def _predict(maker: StateMaker, now: Array, summaries: Any, *given: Array) -> Any:
     def one(summary: Any, *given: Array) -> Any:
-        state = maker.state(summary)
+        state = maker.state(summary, now)
         predictive = state.predictive(*given)
         if (labels := state.inputs[0].labels) is not None:
             # Positions in a list have no mean, so each label is predicted as a yes or a no.

@@ -11,6 +11,7 @@ from streambayes.engine import limits
 from streambayes.engine.computing import computing
 from streambayes.engine.layout import Layout
 from streambayes.engine.terms import Columns, Terms, entries_of, terms_for, vector_terms
+from streambayes.engine.timing import Timing
 from streambayes.errors import LimitError, UsageError
 from streambayes.models.catalogue import entry_named, prior_named, takes
 from streambayes.models.model import Model
@@ -22,8 +23,10 @@ def settled(
     settings: Mapping[str, Any],
     inputs: Mapping[str, Columns],
     levels: Mapping[str, Sequence[str]],
+    timing: Timing,
 ) -> tuple[Model, Terms]:
     """The state that every key starts from, and the columns that feed it."""
+    settings = {**settings, **{name: timing[name] for name in ("step", "season", "forecast")}}
     settings = {name: value for name, value in settings.items() if value is not None}
     with computing():
         if isinstance(model, str) and ":" in model:
@@ -45,8 +48,18 @@ def settled(
         elif prior or settings:
             given = ", ".join(["prior"] * bool(prior) + list(settings))
             raise UsageError(f"The model is a state already, so it takes no {given}.")
+        if timing["half_life"]:
+            from streambayes.models.forgetting import Forgetting
+
+            model = Forgetting(model, half_life=timing["half_life"])
         model.verify()
         _check(model)
+    if not timing.column and any(p.name == "time" and p.default is None for p in model.inputs):
+        raise UsageError(f"{model.name} needs --time: a column or a SQL expression.")
+    slides = timing["slide"] not in (None, timing["window"])
+    if slides and (not model.can("combine") or model.summary.count):
+        why = "has seen events" if model.can("combine") else "depends on order"
+        raise UsageError(f"--slide merges states, but {model.name} {why}. Use --window alone.")
     return model, terms_for(model, inputs, vectors)
 
 

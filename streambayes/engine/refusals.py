@@ -23,6 +23,7 @@ class Refusal:
     rows: Positions
     values: pa.Array
     ending: str
+    late: bool = False
 
     @classmethod
     def of(cls, fault: Fault, advice: str = "") -> Self:
@@ -41,6 +42,7 @@ def bad_rows(refusals: list[Refusal], kept: Mask | None, offset: int) -> Iterato
         if kept is None or kept[rows[i]]:
             refusal, value = refusals[owners[i]], values[i].as_py() or ""
             shown = printable(value[:_SHOWN_CHARACTERS]) + "…" * (len(value) > _SHOWN_CHARACTERS)
-            shown = shown if pa.types.is_floating(refusal.values.type) else f"'{shown}'"
+            if not (refusal.late or pa.types.is_floating(refusal.values.type)):
+                shown = f"'{shown}'"
             reason = f"{refusal.column} is {shown}, {refusal.ending.strip()}"
             yield BadRow(offset + int(rows[i]), refusal.column, value, reason)

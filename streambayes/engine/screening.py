@@ -1,21 +1,24 @@
 """Sorts the rows of a batch into used, missing, filtered and rejected."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from streambayes.engine.clock import Clock
 from streambayes.engine.counts import BadRow, Counts
 from streambayes.engine.labels import UNLISTED, Labels
 from streambayes.engine.refusals import Refusal, bad_rows
 from streambayes.engine.terms import Term, Terms
+from streambayes.engine.timing import Timing
 from streambayes.errors import UsageError
 from streambayes.io.arrays import Mask, from_numpy, from_texts
 from streambayes.io.faults import Fault
 from streambayes.io.selection import Selection
-from streambayes.models.inputs import Input, Rule, Support
+from streambayes.io.times import Times
+from streambayes.models.inputs import REAL, Input, Rule, Support
 
 Floats = NDArray[np.float64]
 
@@ -33,6 +36,8 @@ class Screened:
     labels: Labels | None
     """The labels given, with any that this batch adds."""
     bad_rows: Iterator[BadRow]
+    times: Times | None
+    time_name: str
 
 
 @dataclass
@@ -60,7 +65,9 @@ class Screen:
         terms: Terms,
         by: Sequence[str],
         where: str | None,
+        timing: Timing,
     ) -> None:
+        self._timing = timing
         self._name, self._inputs, self._rules, self._terms = name, inputs, rules, terms
         pairs = [(part, term) for part in inputs for term in terms.get(part.name, ())]
         is_text = [part.labels is not None or bool(term.levels) for part, term in pairs]
@@ -69,6 +76,8 @@ class Screen:
             numbers=[t.column for (_, t), text in zip(pairs, is_text, strict=True) if not text],
             labels=[t.column for (_, t), text in zip(pairs, is_text, strict=True) if text],
             where=where,
+            time=timing.column,
+            time_options=timing.options,
         )
         self._levels = {term: Labels(term.levels, term.column) for _, term in pairs if term.levels}
         lists = [Labels(p.labels, term.column) for p, term in pairs if p.labels is not None]
@@ -76,14 +85,20 @@ class Screen:
             raise UsageError(f"An engine takes one input of text, but {name} has more.")
         self.first_labels = lists[0] if lists else None
 
-    def apply(self, batch: pa.RecordBatch, labels: Labels | None, offset: int) -> Screened:
-        """`offset` is added to the positions of bad rows."""
+    def apply(
+        self, batch: pa.RecordBatch, labels: Labels | None, offset: int, clock: Clock | None
+    ) -> Screened:
+        """`offset` is added to the positions of bad rows. Without `clock`, any time will do."""
         selected, rows = self.selection.apply(batch), len(batch)
         faults = [Refusal.of(fault, self._advice(fault)) for fault in selected.faults]
         reading = _Reading(iter(selected.numbers), iter(selected.labels), faults)
-        inputs, text = [], None
+        inputs, text, kept, times = [], None, selected.kept, selected.times
+        if times is not None:
+            kept = _both(kept, self._check_times(reading, times, clock))
         for part in self._inputs:
-            if part.name not in self._terms:
+            if part.name == "time" and times is not None:
+                inputs.append(times.values)
+            elif part.name not in self._terms:
                 inputs.append(np.full(rows, part.default, np.float64))
             elif labels and part.labels is not None:
                 text = labels.spell(next(reading.texts))
@@ -96,7 +111,7 @@ class Screen:
                 )
         self._apply_rules(reading, inputs)
 
-        accepted = selected.kept
+        accepted = kept
         for refusal in reading.refusals:
             accepted = np.ones(rows, bool) if accepted is None else accepted.copy()
             accepted[refusal.rows] = False
@@ -107,9 +122,30 @@ class Screen:
                 if new is not None and new.any():
                     labels = labels.extended(text.filter(from_numpy(new)))
                     inputs[i] = labels.positions(text)
-        counts = _counted(rows, selected.kept, accepted, used)
-        bad = bad_rows(reading.refusals, selected.kept, offset)
-        return Screened(selected.keys, inputs, accepted, used, counts, labels, bad)
+        counts = _counted(rows, kept, accepted, used)
+        bad = bad_rows(reading.refusals, kept, offset)
+        time = self._timing.column or ""
+        return Screened(selected.keys, inputs, accepted, used, counts, labels, bad, times, time)
+
+    def _check_times(self, reading: _Reading, times: Times, clock: Clock | None) -> Mask | None:
+        """Returns the rows that are not after `as_of`."""
+        timing, values = self._timing, times.values
+        if times.dated is not None:
+            timing.require_fit(times.dated)
+        if np.isnan(latest := values.max(initial=-np.inf)):
+            reading.complete = _both(reading.complete, ~np.isnan(values))
+        name = timing.column or ""
+        if times.dated is False and not _all_inside(values, REAL):
+            ending = f"but a time must be {REAL.description}."
+            reading.refuse(name, np.abs(values) > REAL.high, from_numpy(values), ending)
+        if clock and times.dated and not latest <= (horizon := timing.horizon()):
+            ending = "which is in the future. If that is meant, raise --max-ahead."
+            reading.refuse(
+                name, values > horizon, replace(clock, dated=True).column(values), ending
+            )
+        if clock and clock.as_of is not None and not latest <= clock.as_of:
+            return ~(values > clock.as_of)
+        return None
 
     def _read(self, reading: _Reading, part: Input, term: Term) -> list[Floats]:
         if term.levels:

@@ -1,7 +1,6 @@
 """From summaries to a table of posteriors, a row for each key and parameter."""
 
 from collections import OrderedDict
-from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -12,23 +11,17 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from streambayes.engine import limits
+from streambayes.engine.columns import OWN_COLUMNS
 from streambayes.engine.describing import Columns, Report, StateMaker, in_blocks, joined, with_nulls
-from streambayes.engine.hashing import Ids
 from streambayes.engine.key_types import narrowed
-from streambayes.engine.table import Table
+from streambayes.engine.views import View
 from streambayes.errors import LimitError
 from streambayes.io.arrays import from_numpy, from_texts
 
-OWN_COLUMNS = ("parameter", "n", "mean", "sd", "lower", "upper", "log_evidence", "p_above")
-"""No key column takes one of these names, or one of `_ADDED_COLUMNS`."""
-_ADDED_COLUMNS = ("snapshot", "window_start", "window_end")
 
-
-def snapshot(
-    keys: dict[str, pa.Array], table: Table, slots: Ids, maker: StateMaker, report: Report
-) -> pa.Table:
-    blocks = []
-    for by_key, marginals in in_blocks(partial(_describe, maker), table, slots):
+def snapshot(view: View, maker: StateMaker, report: Report) -> pa.Table:
+    blocks, keys, slots = [], view.columns, view.slots
+    for by_key, marginals in in_blocks(partial(_describe, maker), view.table, slots, [view.times]):
         names, block = _columns(by_key, marginals, report)
         if len(slots) * len(names) > limits.SNAPSHOT_ROWS:
             raise LimitError(
@@ -49,24 +42,6 @@ def snapshot(
     return pa.Table.from_arrays(list(arrays.values()), list(arrays))
 
 
-def unclashed(names: Sequence[str], also: Sequence[str] = ()) -> list[str]:
-    """Key names, with `_key` added to any that a snapshot uses itself, or that are in `also`.
-
-    >>> unclashed(["carrier", "Mean", "n", "n_key"])
-    ['carrier', 'Mean_key', 'n_key_key', 'n_key']
-    """
-    own = (*OWN_COLUMNS, *_ADDED_COLUMNS, *also)
-    taken = {*own, *(name.casefold() for name in names)}
-    result = []
-    for name in names:
-        if name.casefold() in own:
-            while name.casefold() in taken:
-                name += "_key"
-            taken.add(name.casefold())
-        result.append(name)
-    return result
-
-
 def _columns(
     by_key: dict[str, NDArray[Any]], marginals: dict[Any, Any], report: Report
 ) -> tuple[list[str], Columns]:
@@ -80,21 +55,24 @@ def _columns(
         parts.append({c: np.reshape(v, shape) for c, v in report.columns(*described).items()})
     columns = {c: np.concatenate([part[c] for part in parts], axis=1) for c in parts[0]}
     columns |= {c: np.repeat(values[:, None], len(names), axis=1) for c, values in by_key.items()}
-    return names, {c: columns[c] for c in (*OWN_COLUMNS, "failure") if c in columns}
+    last = {c: columns.pop(c) for c in OWN_COLUMNS[2:] if c in columns}
+    return names, columns | last
 
 
 @jax.jit
-def _describe(maker: StateMaker, summaries: Any) -> Any:
+def _describe(maker: StateMaker, summaries: Any, times: Any) -> Any:
     # A prior that has seen events is a starting point: they are not this key's events.
     earlier = maker.prior.summary.count
 
-    def one(summary: Any) -> Any:
-        marginals, evidence, failure = maker.state(summary).report()
+    def one(summary: Any, time: Any) -> Any:
+        state = maker.state(summary, time)
+        marginals, evidence, failure = state.report()
         by_key = {
+            **state.measures(),
             "n": summary.count - earlier,
             "log_evidence": evidence - maker.earlier_evidence,
             "failure": jnp.asarray(failure),
         }
         return by_key, OrderedDict((name, (m, m.mean(), m.sd())) for name, m in marginals.items())
 
-    return jax.vmap(one)(summaries)
+    return jax.vmap(one)(summaries, times)

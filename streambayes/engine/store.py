@@ -1,24 +1,32 @@
-"""All that an engine has learned: its keys, its labels and their summaries."""
+"""All that an engine has learned: its keys, its labels, their summaries and the clock."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 import numpy as np
-import pyarrow as pa
 
 from streambayes.engine import limits
+from streambayes.engine.admission import admit
+from streambayes.engine.changes import Found
+from streambayes.engine.clock import Clock
 from streambayes.engine.counts import Counts
 from streambayes.engine.hashing import Ids
-from streambayes.engine.key_types import decoded
-from streambayes.engine.keys import Keys
+from streambayes.engine.indexes import all_of
 from streambayes.engine.labels import Labels
+from streambayes.engine.ledger import Ledger
 from streambayes.engine.parcels import Parcel, pack
+from streambayes.engine.placement import Parted, Placement
+from streambayes.engine.refusals import Refusal
 from streambayes.engine.screening import Screened
-from streambayes.engine.table import NO_SLOT, Table, label_room
+from streambayes.engine.table import Table, label_room
 from streambayes.engine.worker import TableWorker
 from streambayes.errors import LimitError
-from streambayes.io.arrays import Mask, from_numpy
+from streambayes.io.arrays import Mask
 from streambayes.models.model import Model
+
+_FEWEST_BYTES_TO_FREE = 2**21
+_BYTES_BESIDE_A_ROW = 96
 
 
 class Store:
@@ -31,36 +39,51 @@ class Store:
     """
 
     def __init__(
-        self, prior: Model, key_names: Sequence[str], labels: Labels | None, max_keys: int
+        self,
+        prior: Model,
+        places: Placement,
+        labels: Labels | None,
+        clock: Clock,
+        *,
+        in_order: bool,
+        max_keys: int,
     ) -> None:
-        self.keys = Keys(key_names)
+        self.places = places
         self.labels = labels
+        self.clock = clock
         self.counts = Counts()
+        self.freed = 0
+        """How many slots have been given up."""
         self.has_open_labels = labels is not None and not labels.names
         table = Table.of(prior)
         self._row_bytes = table.layout.row_bytes
         self._worker = TableWorker(table)
+        self._order = Ledger(-np.inf) if in_order else None
         self._max_keys = max_keys
         self._waiting: list[Parcel] = []
         self._copy: Table | None = None
         self._slots_before = 0
-        self._touched: Mask | None = None
-        self._reported = (range(0), labels)
+        self._last_live = 0
+        self._found: tuple[Found, ...] = ()
+        self._unchanged: Mask = np.zeros(0, bool)
+        self._reported = (labels, clock.now)
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        undo_keys, labels, counts = self.keys.savepoint(), self.labels, self.counts
+        before = dict(vars(self))
+        undo = all_of(
+            *(part.savepoint() for part in (self.places, self._order) if part is not None)
+        )
         waiting = [(parcel, parcel.count) for parcel in self._waiting]
-        self._slots_before = self.keys.slots.stop
+        self._slots_before = self.places.slots.stop
         try:
             yield
             self._worker.wait_for_room()
         except BaseException:
-            undo_keys()
-            self.labels, self.counts = labels, counts
+            undo()
             if (copy := self._copy) is not None:
                 self._worker.submit(lambda _: copy)
-            self._waiting = [parcel for parcel, _ in waiting]
+            vars(self).update(before, _waiting=[parcel for parcel, _ in waiting])
             for parcel, count in waiting:
                 parcel.cut(count)
             raise
@@ -68,55 +91,79 @@ class Store:
             self._copy = None
         self._release(whole_only=True)
 
-    def add(self, batch: Screened) -> None:
+    def add(self, batch: Screened) -> list[Refusal]:
+        """Returns the rows that came too late."""
+        self._free_slots()
         held = sum(parcel.nbytes for parcel in self._waiting[2:])
         if self._copy or held > self._slots_before * self._row_bytes:
-            self._copy = self._copy or self._worker.table().trimmed(self._slots_before)
+            self._keep_copy()
             self._worker.wait_for_room()
             self._release(whole_only=True)
-        keys, inputs, used = batch.keys, batch.inputs, batch.used
-        if batch.accepted is not None:
-            keys = [decoded(key).filter(from_numpy(batch.accepted)) for key in keys]
-        slots = self.keys.assign(keys, batch.counts.used + batch.counts.missing)
-        self.labels = batch.labels
+        events = admit(batch, self.counts.read, self.places, self.clock, self._order)
+        self.labels, self.clock = batch.labels, events.clock
         self._check_size()
-        if used is not None and batch.counts.used < batch.counts.read:
-            slots = slots[used if batch.accepted is None else used[batch.accepted]]
-            inputs = [values[used] for values in inputs]
-        pack(self._waiting, slots, inputs)
-        self.counts += batch.counts
+        pack(self._waiting, events.slots, events.inputs)
+        late = sum(len(refusal.rows) for refusal in events.late)
+        self.counts += replace(batch.counts, used=batch.counts.used - late, late=late)
+        return events.late
 
-    def find(self, keys: Sequence[pa.Array], count: int) -> Ids:
-        """The slots of these keys, and `NO_SLOT` for any that is new."""
-        known, undo = self.keys.slots, self.keys.savepoint()
-        try:
-            slots = self.keys.assign(keys, count)
-        finally:
-            undo()
-        return np.where((slots >= known.start) & (slots < known.stop), slots, NO_SLOT)
+    def amend_prior(self, change: Callable[[Model], Model]) -> None:
+        """For what no summary so far depends on."""
+        self._worker.submit(lambda table: replace(table, prior=change(table.prior)))
 
     def table(self) -> Table:
         """The table with all events in it, valid until the next transaction."""
         self._release(whole_only=False)
         return self._worker.table()
 
-    def slots(self) -> Ids:
-        return np.arange(self.keys.slots.start, self.keys.slots.stop, dtype=np.int32)
-
-    def changed_slots(self) -> Ids:
-        """Those whose posterior is new, or has moved, since `mark_reported`."""
+    def changed(self, slots: Ids, *, by_clock: bool) -> Mask:
+        """Whose posterior is new, or has moved, since `mark_reported`."""
         self._release(whole_only=False)
-        slots, (reported, labels) = self.slots(), self._reported
+        labels, now = self._reported
         # A new label takes a share of every key's prior.
-        if self._touched is None or labels is not self.labels:
-            return slots
-        changed = np.ones(self.keys.slots.stop, bool)
-        changed[reported.start : reported.stop] = self._touched[reported.start :]
-        return slots[changed[self.keys.slots.start :]]
+        if labels is not self.labels or (by_clock and now != self.clock.now):
+            return np.ones(len(slots), bool)
+        return ~self._are_unchanged(slots)
 
     def mark_reported(self) -> None:
-        self._touched = np.zeros(self.keys.slots.stop, bool)
-        self._reported = (self.keys.slots, self.labels)
+        self._unchanged = np.arange(self.places.slots.stop) >= self.places.slots.start
+        self._reported = (self.labels, self.clock.now)
+
+    def changes(self, *, clear: bool = False) -> tuple[Found, ...]:
+        """At least one part, so that the types of the keys show."""
+        rows = np.concatenate([np.empty((0, 4)), *self.table().changes])
+        ids = self.places.key_ids(rows[:, 0].astype(np.int32))
+        found = (*self._found, Found(self.places.keys.values(ids), rows[:, 1:]))
+        self._worker.submit(lambda table: replace(table, changes=()))
+        self._found = () if clear else tuple(part for part in found if len(part.numbers))
+        return found
+
+    def _are_unchanged(self, slots: Ids) -> Mask:
+        unchanged, known = np.zeros(len(slots), bool), slots < len(self._unchanged)
+        unchanged[known] = self._unchanged[slots[known]]
+        return unchanged
+
+    def _keep_copy(self) -> None:
+        self._copy = self._copy or self._worker.table().trimmed(self._slots_before)
+
+    def _free_slots(self) -> None:
+        """Tried each time the slots have doubled, so that the cost for each stays level."""
+        places, count = self.places, len(self.places.slots)
+        fewest = _FEWEST_BYTES_TO_FREE // (self._row_bytes + _BYTES_BESIDE_A_ROW)
+        due = min(max(2 * self._last_live, fewest), (self._last_live + self._max_keys) // 2 + 1)
+        if not isinstance(places, Parted) or count < due:
+            return
+        live = places.live(replace(self.clock, as_of=None))
+        self._last_live = len(live)
+        if len(live) == count:
+            return
+        self._keep_copy()
+        self.changes()
+        table, slots = self.table().keeping(live), np.arange(1, len(live) + 1, dtype=np.int32)
+        self._worker.submit(lambda _: table)
+        self._order = self._order and self._order.of(live, slots)
+        self._unchanged = np.concatenate([[False], self._are_unchanged(live)])
+        self.places, self.freed = places.keeping(live), self.freed + count - len(live)
 
     def _release(self, *, whole_only: bool) -> None:
         """Hand the waiting events to the worker."""
@@ -125,26 +172,27 @@ class Store:
             self._waiting.append(parcels.pop())
         if whole_only and not parcels:
             return
-        slots, labels = self.keys.slots.stop, self._label_count()
-        if self._touched is not None:
+        slots, labels = self.places.slots.stop, self._label_count()
+        if len(self._unchanged):
             for parcel in parcels:
                 hit = parcel.slots[: parcel.count]
-                self._touched[hit[hit < len(self._touched)]] = True
+                self._unchanged[hit[hit < len(self._unchanged)]] = False
         self._worker.submit(lambda table: table.with_room(slots, labels).after(parcels))
 
     def _label_count(self) -> int:
         return len(self.labels.names) if self.labels and self.has_open_labels else 0
 
     def _check_size(self) -> None:
-        keys = len(self.keys.slots)
+        keys = len(self.places.slots)
+        what = "keys" if type(self.places) is Placement else "keys and stretches of time"
         if keys > self._max_keys:
             raise LimitError(
-                f"There are more than {self._max_keys:,} keys. If that is meant, and they fit in "
+                f"There are more than {self._max_keys:,} {what}. If that is meant, and they fit in "
                 "memory, raise --max-keys."
             )
         labels = label_room(self._label_count()) if self.has_open_labels else 0
         if keys * (self._row_bytes + 8 * labels) > limits.STATE_BYTES:
             raise LimitError(
-                f"The summaries of {keys:,} keys would take more than the limit of "
+                f"The summaries of {keys:,} {what} would take more than the limit of "
                 f"{limits.STATE_BYTES // 2**30} GiB. Use fewer keys or fewer categories."
             )

@@ -54,6 +54,11 @@ class Table:
         """A copy of the first slots, which no kernel will write over."""
         return replace(self, rows=np.asarray(self.rows)[: slots + 1].copy())
 
+    def keeping(self, slots: Ids) -> "Table":
+        """A table in which these are the slots 1, 2, 3 and so on."""
+        spare = np.zeros(1, np.int32)
+        return replace(self, rows=np.asarray(self.rows)[np.concatenate([spare, slots, spare])])
+
     def summaries(self, slots: Ids) -> Any:
         """The summaries in `slots`, as NumPy arrays with a leading axis."""
         # A view that outlived this call would make the next kernel copy the whole table.

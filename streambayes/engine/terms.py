@@ -81,7 +81,7 @@ def terms_for(model: Model, given: Mapping[str, Columns], vectors: Terms) -> Ter
             terms[part.name] = (Term(columns),)
         elif columns is not None:
             raise UsageError(f"{model.name} takes one column or expression as --{part.name}.")
-        elif part.default is None:
+        elif part.default is None and part.name != "time":
             raise UsageError(f"{model.name} needs --{part.name}: a column or a SQL expression.")
     return terms
 

@@ -45,6 +45,10 @@ class Chunk:
         """The source of the row at this position in the batch."""
         return self.source if self.sources is None else str(self.sources[position].as_py())
 
+    def place_of(self, position: int) -> str:
+        """As in "events.csv, row 12"."""
+        return f"{self.source_of(position)}, row {self.row_numbers(np.array([position]))[0]}"
+
     def row_numbers(self, positions: Positions) -> Positions:
         """The rows at these positions in the batch, as a user would find them in the file.
 

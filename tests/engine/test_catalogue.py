@@ -14,7 +14,6 @@ ARGUMENTS = {
     "bernoulli": {"value": "c > 1"},
     "binomial": {"value": "c", "trials": "5"},
     "categorical": {"value": "c"},
-    "dirichlet": {"value": "x,y"},
     "geometric": {"value": "c"},
     "multinomial": {"value": "c, 5 - c"},
     "multivariate-normal": {"value": "x,z"},
@@ -26,7 +25,12 @@ ARGUMENTS = {
 }
 
 
-@pytest.mark.parametrize("name", entries())
+# These share all their code for this with gamma, and each takes a minute to compile.
+LIKE_GAMMA = ("beta", "dirichlet", "von-mises")
+NAMES = [name for name in entries() if name not in ("gamma", *LIKE_GAMMA)]
+
+
+@pytest.mark.parametrize("name", [*NAMES, pytest.param("gamma", marks=pytest.mark.slow)])
 def test_a_named_model_reports_and_predicts(name, quick_compiling):
     engine = sb.Engine(name, **{"value": "x", **ARGUMENTS.get(name, {})})
     engine.update(ROWS)

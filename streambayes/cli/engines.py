@@ -1,0 +1,42 @@
+"""From a model's options to its engine."""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+from streambayes.cli import values
+from streambayes.cli.options import ModelOptions
+from streambayes.engine import Engine
+
+_COLUMNS = ("value", "trials", "exposure", "censored", "features")
+_AS_GIVEN = (
+    *("where", "noise_sd", "segment", "max_keys", "seed"),
+    *("time", "timezone", "time_format", "as_of", "max_ahead"),
+    *("half_life", "window", "slide", "lateness", "expire", "step", "season", "forecast"),
+)
+
+
+def engine_for(options: ModelOptions, levels: dict[str, list[str]], *, live: bool) -> Engine:
+    assert options.model
+    if ":" in f"{options.model}{options.segment}":
+        sys.path.insert(0, str(Path.cwd()))
+    inputs = given(options, *_COLUMNS)
+    inputs = {name: c if isinstance(c, str) else list(map(str, c)) for name, c in inputs.items()}
+    return Engine(
+        options.model,
+        by=values.words(options.by),
+        prior=values.assignments("--prior", options.prior),
+        known=values.assignments("--known", options.known),
+        noise_cov=values.numbers("--noise-cov", options.noise_cov),
+        drift_sd=values.numbers("--drift-sd", options.drift_sd),
+        categories=None if options.categories is None else values.words(options.categories),
+        intercept=not options.no_intercept,
+        levels=levels,
+        live=live,
+        **given(options, *_AS_GIVEN),
+        **inputs,
+    )
+
+
+def given(options: ModelOptions, *names: str) -> dict[str, Any]:
+    return {name: value for name in names if (value := getattr(options, name)) is not None}

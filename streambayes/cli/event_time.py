@@ -1,0 +1,49 @@
+"""What a pass does about time before any model sees a row."""
+
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from streambayes.cli.options import ModelOptions
+from streambayes.io.numerals import Floats
+from streambayes.io.selection import Selection
+from streambayes.io.sources import ReadOptions, read
+from streambayes.io.times import TimeOptions, settled_format
+
+
+def can_reread(files: Sequence[str]) -> bool:
+    return all(file != "-" and Path(file).is_file() for file in files)
+
+
+def with_date_order(options: ModelOptions, files: list[str], how: ReadOptions) -> ModelOptions:
+    """A 13/1/2013 anywhere in the files settles what 2/1/2013 means in all of them."""
+    if options.time is None or options.time_format is not None or not can_reread(files):
+        return options
+    selection = _selection(options)
+    with closing(read(files, selection.columns, how)) as chunks:
+        found = settled_format(selection.time_column(chunk.batch) for chunk in chunks)
+    return replace(options, time_format=found)
+
+
+def time_reader(
+    options: ModelOptions, where: str | None = None
+) -> Callable[[pa.RecordBatch], Floats]:
+    """A function that gives a batch's times: NaN for a row without one, or not `where`."""
+    selection = _selection(options, where)
+
+    def times(batch: pa.RecordBatch) -> Floats:
+        selected = selection.apply(batch)
+        assert selected.times
+        values = selected.times.values
+        return values if selected.kept is None else np.where(selected.kept, values, np.nan)
+
+    return times
+
+
+def _selection(options: ModelOptions, where: str | None = None) -> Selection:
+    how = TimeOptions(options.timezone, options.time_format)
+    return Selection(keys=(), numbers=(), where=where, time=options.time, time_options=how)

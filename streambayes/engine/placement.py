@@ -1,0 +1,134 @@
+"""Which slot of the table an event goes to: that of its key, or of a part of its key's history."""
+
+from collections.abc import Sequence
+from copy import copy
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+
+from streambayes.engine import native, time_loops
+from streambayes.engine.clock import Clock
+from streambayes.engine.hashing import Ids
+from streambayes.engine.indexes import Undo, WordIndex, all_of
+from streambayes.engine.keys import Keys, pairs_of, parts_of
+from streambayes.engine.ledger import Ledger
+from streambayes.engine.table import NO_SLOT
+from streambayes.io.arrays import Mask
+from streambayes.io.numerals import Floats
+
+
+class Placement:
+    """A slot for each key, for ever."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self.names = names
+        self.keys = Keys(names)
+
+    @property
+    def slots(self) -> range:
+        """Those that have been given out."""
+        return self.keys.slots
+
+    def live(self, clock: Clock) -> Ids:
+        """Those that still count."""
+        return np.arange(self.slots.start, self.slots.stop, dtype=np.int32)
+
+    def key_ids(self, slots: Ids) -> Ids:
+        return slots
+
+    def find(self, arrays: Sequence[pa.Array], count: int, clock: Clock) -> Ids:
+        """The slots of these keys, and `NO_SLOT` for any that has none."""
+        return self.keys.find(arrays, count)
+
+    def savepoint(self) -> Undo:
+        return self.keys.savepoint()
+
+
+class Parted(Placement):
+    """A slot for each pair of a key and a numbered stretch of time. Old ones can be freed."""
+
+    lateness = ""
+    """Completes "the time is 12:00, …" for an event that gets no slot."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        super().__init__(names)
+        self._pairs = WordIndex()
+
+    @property
+    def slots(self) -> range:
+        return range(1, self._pairs.size + 1)
+
+    def place(self, ids: Ids, times: Floats, clock: Clock) -> tuple[Ids, Mask | None]:
+        """Which events are late, if any, and the slots of the others. `clock` is before them."""
+        parts, late = self._parts(ids, times, clock)
+        if late is not None:
+            ids, parts = ids[~late], parts[~late]
+        return self._pairs.assign(pairs_of(ids, parts)), late
+
+    def key_ids(self, slots: Ids) -> Ids:
+        return parts_of(self._pairs.words(slots))[0]
+
+    def keeping(self, slots: Ids) -> Self:
+        """A placement in which these are the slots 1, 2, 3 and so on, and there are no others."""
+        ids, parts = parts_of(self._pairs.words(slots))
+        kept = copy(self)
+        kept.keys, kept._pairs = Keys(self.names), WordIndex()
+        new_ids = kept.keys.assign(self.keys.values(ids), len(ids))
+        kept._pairs.assign(pairs_of(new_ids, kept._renumbered(ids, new_ids, parts)))
+        return kept
+
+    def savepoint(self) -> Undo:
+        return all_of(super().savepoint(), self._pairs.savepoint())
+
+    def _parts(self, ids: Ids, times: Floats, clock: Clock) -> tuple[Ids, Mask | None]:
+        """Each event's stretch, and which events are late."""
+        raise NotImplementedError
+
+    def _renumbered(self, ids: Ids, new_ids: Ids, parts: Ids) -> Ids:
+        """Forget all but these keys and stretches, and return the stretches' new numbers."""
+        raise NotImplementedError
+
+
+class Lives(Parted):
+    """A key that has been idle for longer than `expire` is gone, and starts afresh if it returns.
+
+    That is settled event by event, so it does not matter when the slots are freed.
+    """
+
+    lateness = "but its key had expired, and it is more than --expire behind the clock."
+
+    def __init__(self, names: Sequence[str], expire: float) -> None:
+        super().__init__(names)
+        self._expire = expire
+        self._ledger = Ledger((-np.inf, 0.0))
+
+    def live(self, clock: Clock) -> Ids:
+        slots = super().live(clock)
+        ids, lives = parts_of(self._pairs.words(slots))
+        latest, life = self._ledger[ids].T
+        alive: Ids = slots[(lives == life) & (clock.now - latest <= self._expire)]
+        return alive
+
+    def find(self, arrays: Sequence[pa.Array], count: int, clock: Clock) -> Ids:
+        ids = super().find(arrays, count, clock)
+        latest, life = self._ledger[np.maximum(ids, 0)].T
+        alive = (ids != NO_SLOT) & (clock.now - latest <= self._expire)
+        slots = np.full(count, NO_SLOT, np.int32)
+        slots[alive] = self._pairs.assign(pairs_of(ids[alive], life[alive].astype(np.int32)))
+        return slots
+
+    def savepoint(self) -> Undo:
+        return all_of(super().savepoint(), self._ledger.savepoint())
+
+    def _parts(self, ids: Ids, times: Floats, clock: Clock) -> tuple[Ids, Mask | None]:
+        lives, ledger = np.empty(len(ids), np.int32), self._ledger.opened(ids, self.keys.slots.stop)
+        events = native.frozen(ids), native.frozen(times)
+        native.run(
+            time_loops.number_lives, len(ids), *events, lives, ledger, clock.latest, self._expire
+        )
+        return lives, None if lives.all() else lives == 0
+
+    def _renumbered(self, ids: Ids, new_ids: Ids, parts: Ids) -> Ids:
+        self._ledger = self._ledger.of(ids, new_ids)
+        return parts

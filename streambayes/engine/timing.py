@@ -1,0 +1,98 @@
+"""What an engine was told about time, checked before any row is read."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Self
+
+from streambayes.errors import UsageError
+from streambayes.io.durations import Duration, duration
+from streambayes.io.times import TimeOptions, Times, moment
+
+Span = str | float | timedelta
+"""A duration: `90s`, `10m`, `7d` or a `timedelta` for timestamps, and otherwise a plain number."""
+
+_MAX_AHEAD = 3600.0
+_DAY = 86400.0
+_OF_MODELS = ("half_life", "step", "season", "forecast")
+"""These mean a number of events where there is no time."""
+_MAY_BE_ZERO = ("lateness", "max_ahead")
+_NEEDS = {"slide": "window", "lateness": "window"}
+_CLASHES = {
+    ("window", "half_life"): "A window weighs its events equally",
+    ("window", "expire"): "--lateness is what frees a window",
+}
+
+
+@dataclass(frozen=True)
+class Timing:
+    column: str | None
+    options: TimeOptions
+    as_of: Times | None
+    spans: Mapping[str, Duration]
+    """By argument name, those that were given."""
+
+    @classmethod
+    def of(
+        cls,
+        column: str | None,
+        timezone: str | None,
+        time_format: str | None,
+        as_of: object,
+        **spans: Span | None,
+    ) -> Self:
+        read = {name: duration(_flag(name), s) for name, s in spans.items() if s is not None}
+        others = {"timezone": timezone, "time_format": time_format, "as_of": as_of}
+        for name in [*read, *(name for name, given in others.items() if given is not None)]:
+            if column is None and (name not in _OF_MODELS or read[name].has_unit):
+                events = ", or a plain number of events" * (name in _OF_MODELS)
+                raise UsageError(f"{_flag(name)} needs --time, the column of event times{events}.")
+        for name, span in read.items():
+            if not span.value and name not in _MAY_BE_ZERO:
+                raise UsageError(f"{_flag(name)} is 0, but it must be longer than that.")
+            if name in _NEEDS and _NEEDS[name] not in read:
+                raise UsageError(f"{_flag(name)} needs {_flag(_NEEDS[name])}.")
+        for pair, why in _CLASHES.items():
+            if set(pair) <= read.keys():
+                raise UsageError(f"Give {' or '.join(map(_flag, pair))}, not both. {why}.")
+        options = TimeOptions(timezone, time_format)
+        until = None if as_of is None else moment("--as-of", str(as_of), options)
+        return cls(column, options, until, read)
+
+    def __getitem__(self, name: str) -> float | None:
+        """A duration in the clock's unit, which for timestamps is the second."""
+        return self.spans[name].value if name in self.spans else None
+
+    @property
+    def until(self) -> float | None:
+        return None if self.as_of is None else float(self.as_of.values[0])
+
+    def horizon(self) -> float:
+        """The latest timestamp that can be believed now."""
+        ahead = self["max_ahead"]
+        return time.time() + (_MAX_AHEAD if ahead is None else ahead)
+
+    def step(self, dated: bool) -> float:
+        return self["step"] or (_DAY if dated else 1.0)
+
+    def require_fit(self, dated: bool) -> None:
+        """No unit is guessed: a number could count seconds as well as milliseconds or years."""
+        holds = f"but {self.column} holds {'timestamps' if dated else 'plain numbers'}"
+        epoch = "If they count from 1970, give their unit with --time-format s, ms, us or ns."
+        if self.options.timezone and not dated:
+            raise UsageError(f"--timezone is for timestamps, {holds}. {epoch}")
+        for name, span in self.spans.items():
+            if span.value and span.has_unit != dated:
+                raise UsageError(
+                    f"{_flag(name)} is a plain number, {holds}. Give it a unit, as in 90s or 7d."
+                    if dated
+                    else f"{_flag(name)} has a unit, {holds}. {epoch} Or else drop the unit."
+                )
+        if self.as_of is not None and self.as_of.dated != dated:
+            kind = "a plain number" if dated else "a timestamp"
+            raise UsageError(f"--as-of is {kind}, {holds}. Write it as they are written.")
+
+
+def _flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"

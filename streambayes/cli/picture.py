@@ -38,7 +38,7 @@ def picture(
     notes = [f"Posterior means and {100 * report['level']:.10g}% credible intervals"]
     if timing["window"]:
         lines = history.lines_of_windows(whole, keys)
-        notes[0] += " of the last full window" if timing["slide"] else " of each window"
+        notes[0] += " of the last window to have ended" if timing["slide"] else " of each window"
     else:
         lines = history.lines_of_frames(rerun.frames(engine, keys, report))
         notes[0] += ", from the events up to each moment"
@@ -49,7 +49,7 @@ def picture(
         notes.append("The last interval is the forecast")
     parameters = parameter_names(ranked)
     if not values.words(options.parameter):
-        parameters = [name for name in parameters if not name.startswith("forecast[")]
+        parameters = [name for name in parameters if name != "forecast" or not timing["forecast"]]
         parameters = parameters[:1] if len(keys) > 1 else parameters
     moved = history.History(lines, history.changes_by_key(changes, history.labels_of(keys)))
     return draw_history(

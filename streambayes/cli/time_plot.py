@@ -67,11 +67,8 @@ def draw_history(
 
 
 def _forecast(history: History, key: Key, ahead: float | None) -> Floats | None:
-    for (whose, parameter), line in history.lines.items():
-        if ahead and whose == key and parameter.startswith("forecast"):
-            moved: Floats = line[-1] + [ahead, 0, 0, 0]
-            return moved
-    return None
+    line = history.lines.get((key, "forecast"))
+    return None if line is None or not ahead else np.add(line[-1], [ahead, 0, 0, 0])
 
 
 def _draw_panel(

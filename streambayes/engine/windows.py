@@ -17,7 +17,7 @@ from streambayes.engine.indexes import Undo, WordIndex, all_of
 from streambayes.engine.keys import parts_of
 from streambayes.engine.placement import Parted
 from streambayes.errors import LimitError, UsageError
-from streambayes.io.arrays import Mask, Positions, from_numpy
+from streambayes.io.arrays import Mask, Positions
 from streambayes.io.numerals import Floats
 
 _MOST_PANES = 2.0**51
@@ -74,11 +74,14 @@ class Windows:
         return panes[:found], np.diff(starts[:found], append=len(times))
 
     def columns(self, windows: Positions, clock: Clock) -> dict[str, pa.Array]:
+        """In whole numbers or seconds, where the edges allow."""
         starts = windows * self.stride
         ends = {"window_start": self.edges(starts), "window_end": self.edges(starts + self.size)}
-        if not clock.dated and self.pane.denominator == 1 and self.pane < 2**11:
-            return {name: from_numpy(edges.astype(np.int64)) for name, edges in ends.items()}
-        return {name: clock.column(edges) for name, edges in ends.items()}
+        columns = {name: clock.column(edges) for name, edges in ends.items()}
+        if self.pane.denominator > 1 or np.abs(starts).max(initial=0) > 2**62 / self.pane:
+            return columns
+        whole = pa.timestamp("s", columns["window_end"].type.tz) if clock.dated else pa.int64()
+        return {name: column.cast(whole) for name, column in columns.items()}
 
 
 class Panes(Parted):

@@ -64,7 +64,7 @@ def test_windows_are_aligned_to_the_epoch_and_shown_in_the_time_zone():
     engine = sb.Engine("bernoulli", value="x", time="t", window="1d", timezone="Asia/Tokyo")
     engine.update({"t": ["2020-01-02 08:59:59.999999", "2020-01-02 09:00"], "x": [1, 0]})
     starts = engine.snapshot()["window_start"]
-    assert starts.type == pa.timestamp("us", "Asia/Tokyo")
+    assert starts.type == pa.timestamp("s", "Asia/Tokyo")
     assert starts.to_pylist() == [dt.datetime(2020, 1, day, tzinfo=dt.UTC) for day in (1, 2)]
 
 

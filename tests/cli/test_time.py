@@ -1,0 +1,172 @@
+import csv
+import io
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from streambayes.cli import history, picture
+
+RUN = "run events.csv --value x --time t"
+SHUFFLED = "t,x\n5,1\n31,0\n2,1\n12,1\n33,1\n14,0\n"
+
+
+@pytest.fixture
+def pipe(monkeypatch):
+    return lambda text: monkeypatch.setattr(
+        "sys.stdin", io.TextIOWrapper(io.BytesIO(text.encode()))
+    )
+
+
+def rows_of(path):
+    return list(csv.DictReader(Path(path).read_text().splitlines()))
+
+
+def test_the_flights_fade_and_slide_as_pandas_recomputes(command, flights_file):
+    flights = pd.read_csv(flights_file, usecols=["origin", "arr_delay", "time_hour"])
+    times = pd.to_datetime(flights.time_hour)
+    jfk = flights.assign(time=times).query("origin == 'JFK'").dropna()
+    run = f"run {flights_file} --model normal --value arr_delay --by origin --time time_hour"
+
+    faded = command(f"{run} --half-life 7d --parameter mean")
+    weights = 0.5 ** ((times.max() - jfk.time) / pd.Timedelta(days=7))
+    assert float(faded.column("n_effective")[1]) == pytest.approx(weights.sum(), rel=1e-10)
+    mean = np.average(jfk.arr_delay, weights=weights)
+    assert float(faded.column("mean")[1]) == pytest.approx(mean, rel=1e-10)
+    assert (
+        f"2014-01-01T04:00:00+00:00, set by {flights_file}, row {times.argmax() + 2}" in faded.err
+    )
+
+    command(f"{run} --window 28d --slide 7d --parameter mean --out windows.parquet")
+    windows = pd.read_parquet("windows.parquet").query("origin == 'JFK'")
+    assert windows.n.sum() == 4 * len(jfk)
+    for window in windows.itertuples():
+        inside = jfk.arr_delay[jfk.time.between(window.window_start, window.window_end, "left")]
+        assert (window.n, window.mean) == (len(inside), pytest.approx(inside.mean(), rel=1e-10))
+
+
+def test_a_file_gives_exact_windows_whatever_the_order_and_the_lateness(command):
+    outcome = command(f"{RUN} --model bernoulli --window 10 --lateness 0", SHUFFLED)
+    assert (outcome.column("window_start"), outcome.column("n")) == (["0", "10", "30"], ["2"] * 3)
+    assert "--lateness was not needed" in outcome.err
+
+
+def test_a_pipe_keeps_its_late_rows_as_rejects(command, pipe):
+    pipe(SHUFFLED)
+    outcome = command(
+        "run - --value x --time t --model bernoulli --window 10 --lateness 15 --rejects r.csv"
+    )
+    assert outcome.column("n") == ["1", "2", "2"]
+    assert "6 read = 5 used + 0 missing + 0 filtered + 0 rejected + 1 late" in outcome.err
+    (late,) = rows_of("r.csv")
+    assert (late["row"], "its window had closed" in late["reason"]) == ("4", True)
+
+
+def test_a_model_that_depends_on_order_gets_files_in_time_order(command, pipe):
+    level = "--model level --value x --time t --noise-sd 1 --drift-sd 0.3"
+    header, *lines = SHUFFLED.splitlines(keepends=True)
+    ordered = "".join([header, *sorted(lines, key=lambda line: int(line.split(",")[0]))])
+    expected = command(f"run events.csv {level}", ordered).column("mean")
+    Path("more.jsonl").write_text('{"t": 14, "x": 0}\n{"t": 2, "x": 1}\n')
+    both = command(f"run events.csv more.jsonl {level}", "t,x\n5,1\n31,0\n33,1\n12,1\n")
+    assert both.column("mean") == expected
+    assert "The clock is 33, set by events.csv, row 4." in both.err
+    pipe(SHUFFLED)
+    assert command(f"run - {level}").column("mean") == expected
+    pipe(SHUFFLED)
+    assert "+ 3 late" in command(f"run - {level} --every 100").err
+
+
+def test_a_bad_row_is_named_by_its_place_before_sorting(command):
+    outcome = command(f"{RUN} --model bernoulli --expire 99", "t,x\n5,1\n1,2\n3,1\n")
+    assert (outcome.status, "events.csv, row 3: x is 2" in outcome.err) == (1, True)
+
+
+def test_expiry_does_not_depend_on_the_order_of_a_file(command):
+    outcome = command(
+        f"{RUN} --model bernoulli --by k --expire 10", "k,t,x\nb,20,1\na,0,1\nb,2,1\n"
+    )
+    assert (outcome.column("k"), outcome.column("n")) == (["b"], ["1"])
+    assert "2 idle keys expired." in outcome.err
+
+
+def test_one_clear_date_settles_the_order_of_day_and_month(command):
+    run = f"{RUN} --model bernoulli --window 1d"
+    settled = command(run, "t,x\n1/2/2013,1\n13/2/2013,1\n")
+    assert [start[:10] for start in settled.column("window_start")] == ["2013-02-01", "2013-02-13"]
+    unclear = command(run, "t,x\n1/2/2013,1\n3/2/2013,1\n")
+    assert (unclear.status, "--time-format" in unclear.err) == (1, True)
+    assert (
+        command(f"{run} --time-format month-first").column("window_start")[0][:10] == "2013-01-02"
+    )
+
+
+def test_toml_takes_times_and_durations_in_its_own_types(command):
+    Path("run.toml").write_text('as-of = 2020-01-02T00:00:00Z\nhalf-life = "0.5d"\n')
+    outcome = command(
+        f"{RUN} --model bernoulli --config run.toml", "t,x\n2020-01-01,1\n2021-01-01,1"
+    )
+    assert outcome.column("n_effective") == ["0.25"]
+    assert "set by --as-of" in outcome.err
+
+
+def test_models_that_need_different_orders_cannot_share_a_pass(command):
+    models = '[[models]]\ntime = "t"\nout = "a.csv"\n[[models]]\ntime = "-t"\nout = "b.csv"\n'
+    Path("run.toml").write_text(models)
+    outcome = command("run events.csv --value x --model level --config run.toml", SHUFFLED)
+    assert (outcome.status, "need the same --time" in outcome.err) == (2, True)
+
+
+@pytest.fixture
+def drawn(monkeypatch):
+    """The histories that plots were drawn from."""
+    histories, draw = [], picture.draw_history
+
+    def watched(moved, *rest, **named):
+        histories.append(moved)
+        return draw(moved, *rest, **named)
+
+    monkeypatch.setattr(picture, "draw_history", watched)
+    return histories
+
+
+def test_the_plot_shows_the_posterior_as_it_stood_at_each_time(command, drawn):
+    command(f"{RUN} --model bernoulli --where 't > 2' --as-of 32 --plot p.png", SHUFFLED)
+    times, means = drawn[0].lines[(), "p"][:, :2].T
+    assert list(times) == [5, 12, 14, 32]
+    assert means == pytest.approx([2 / 3, 3 / 4, 3 / 5, 3 / 6])
+    assert Path("p.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_plot_of_windows_has_a_gap_where_there_is_none(command, drawn):
+    command(f"{RUN} --model bernoulli --window 10 --plot p.svg", SHUFFLED)
+    expected = [[0, 0.75], [10, 0.5], [20, np.nan], [30, 0.5], [40, np.nan]]
+    np.testing.assert_allclose(drawn[0].lines[(), "p"][:, :2], expected)
+
+
+def test_the_plot_is_of_the_busiest_keys(command, drawn, monkeypatch):
+    monkeypatch.setattr(history, "MOST_KEYS", 2)
+    events = "n,t,x\n" + "".join(f"{key},{t},1\n" for t, key in enumerate("$bbccc"))
+    command(f"{RUN} --model bernoulli --by n --plot p.png", events)
+    assert list(drawn[0].lines) == [(("b",), "p"), (("c",), "p")]
+
+
+@pytest.mark.parametrize("options", ["", "--window 1", "--by k", "--by k --window 1"])
+def test_a_file_without_rows_gives_an_empty_plot(command, options):
+    outcome = command(f"{RUN} --model bernoulli {options} --plot p.png", "k,t,x\n")
+    assert (outcome.status, Path("p.png").exists()) == (0, True)
+
+
+def test_a_change_is_written_once_and_marked(command, drawn, reference_data):
+    coal = f"run {reference_data}/series/coal_yearly.csv --value disasters --time year"
+    command(f"{coal} --model changepoint --segment poisson --changes found.csv --plot p.png")
+    first = rows_of("found.csv")[0]
+    assert list(first) == ["at", "detected_at", "probability"]
+    assert 1885 <= int(first["at"]) <= 1895 < int(first["detected_at"])
+    assert drawn[0].changes[()][0] == int(first["at"])
+
+
+def test_only_a_model_that_finds_changes_writes_them(command):
+    outcome = command(f"{RUN} --model bernoulli --changes found.csv", SHUFFLED)
+    assert (outcome.status, "Use --model changepoint" in outcome.err) == (2, True)

@@ -1,5 +1,6 @@
 """Which slot of the table an event goes to: that of its key, or of a part of its key's history."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from copy import copy
 from typing import Self
@@ -45,7 +46,7 @@ class Placement:
         return self.keys.savepoint()
 
 
-class Parted(Placement):
+class Parted(Placement, ABC):
     """A slot for each pair of a key and a numbered stretch of time. Old ones can be freed."""
 
     lateness = ""
@@ -59,12 +60,9 @@ class Parted(Placement):
     def slots(self) -> range:
         return range(1, self._pairs.size + 1)
 
+    @abstractmethod
     def place(self, ids: Ids, times: Floats, clock: Clock) -> tuple[Ids, Mask | None]:
-        """Which events are late, if any, and the slots of the others. `clock` is before them."""
-        parts, late = self._parts(ids, times, clock)
-        if late is not None:
-            ids, parts = ids[~late], parts[~late]
-        return self._pairs.assign(pairs_of(ids, parts)), late
+        """The slots of the events that are not late, and which are. `clock` is before them all."""
 
     def key_ids(self, slots: Ids) -> Ids:
         return parts_of(self._pairs.words(slots))[0]
@@ -81,13 +79,9 @@ class Parted(Placement):
     def savepoint(self) -> Undo:
         return all_of(super().savepoint(), self._pairs.savepoint())
 
-    def _parts(self, ids: Ids, times: Floats, clock: Clock) -> tuple[Ids, Mask | None]:
-        """Each event's stretch, and which events are late."""
-        raise NotImplementedError
-
+    @abstractmethod
     def _renumbered(self, ids: Ids, new_ids: Ids, parts: Ids) -> Ids:
         """Forget all but these keys and stretches, and return the stretches' new numbers."""
-        raise NotImplementedError
 
 
 class Lives(Parted):
@@ -121,13 +115,15 @@ class Lives(Parted):
     def savepoint(self) -> Undo:
         return all_of(super().savepoint(), self._ledger.savepoint())
 
-    def _parts(self, ids: Ids, times: Floats, clock: Clock) -> tuple[Ids, Mask | None]:
+    def place(self, ids: Ids, times: Floats, clock: Clock) -> tuple[Ids, Mask | None]:
         lives, ledger = np.empty(len(ids), np.int32), self._ledger.opened(ids, self.keys.slots.stop)
         events = native.frozen(ids), native.frozen(times)
         native.run(
             time_loops.number_lives, len(ids), *events, lives, ledger, clock.latest, self._expire
         )
-        return lives, None if lives.all() else lives == 0
+        if lives.all():
+            return self._pairs.assign(pairs_of(ids, lives)), None
+        return self._pairs.assign(pairs_of(ids, lives)[lives > 0]), lives == 0
 
     def _renumbered(self, ids: Ids, new_ids: Ids, parts: Ids) -> Ids:
         self._ledger = self._ledger.of(ids, new_ids)

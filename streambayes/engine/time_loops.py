@@ -1,10 +1,9 @@
 """The steps of placing events in time that must go row by row. `native` compiles them."""
 
 import numpy as np
-from numpy.typing import NDArray
 
 from streambayes.engine.hashing import Ids, u64
-from streambayes.io.arrays import Mask, Positions
+from streambayes.io.arrays import Mask
 from streambayes.io.numerals import Floats
 
 
@@ -35,22 +34,34 @@ def number_lives(
         lives[row] = ledger[key, 1]
 
 
-def find_panes(
-    times: Floats, starts: Positions, panes: NDArray[np.int64], numerator: float, denominator: float
+def find_visits(
+    keys: Ids,
+    times: Floats,
+    visits: Ids,
+    latest_visit: Ids,
+    visitors: Ids,
+    panes: Floats,
+    numerator: float,
+    denominator: float,
 ) -> int:
-    """Fills in where each run of rows in one pane starts, and its pane. Returns their number.
+    """A visit is a key's stay in one pane, which spares all but its first event a lookup.
 
-    An edge is one rounding away from the true one, as a time is, so 0.3 is on the third of 0.1.
+    Fills in each event's visit, and each visit's key and pane, and returns how many there are.
+    `latest_visit`, by key, is checked before it is believed, so it never needs clearing.
     """
-    runs, low, high = 0, np.inf, np.inf
-    for row in range(len(times)):
-        time = times[row]
-        if low <= time < high:
-            continue
-        pane = np.floor(time * (denominator / numerator))
-        pane -= time < pane * numerator / denominator
-        pane += time >= (pane + 1) * numerator / denominator
-        low, high = pane * numerator / denominator, (pane + 1) * numerator / denominator
-        starts[runs], panes[runs] = row, min(max(pane, -(2.0**62)), 2.0**62)
-        runs += 1
-    return runs
+    count, pane, low, high = 0, 0.0, np.inf, np.inf
+    for row in range(len(keys)):
+        key, time = keys[row], times[row]
+        if time < low or time >= high:
+            # An edge is one rounding from the true one, as a time is, so 0.3 is on one of 0.1.
+            pane = np.floor(time * (denominator / numerator))
+            pane -= time < pane * numerator / denominator
+            pane += time >= (pane + 1) * numerator / denominator
+            low, high = pane * numerator / denominator, (pane + 1) * numerator / denominator
+        visit = latest_visit[u64(key)]
+        if visit >= count or visitors[u64(visit)] != key or panes[u64(visit)] != pane:
+            visit = latest_visit[u64(key)] = count
+            visitors[count], panes[count] = key, pane
+            count += 1
+        visits[row] = visit
+    return count

@@ -14,10 +14,10 @@ from streambayes.engine.clock import Clock
 from streambayes.engine.computing import aligned_empty
 from streambayes.engine.hashing import Ids
 from streambayes.engine.indexes import Undo, WordIndex, all_of
-from streambayes.engine.keys import parts_of
+from streambayes.engine.keys import pairs_of, parts_of
 from streambayes.engine.placement import Parted
 from streambayes.errors import LimitError, UsageError
-from streambayes.io.arrays import Mask, Positions
+from streambayes.io.arrays import Mask, Positions, from_numpy, values_of
 from streambayes.io.numerals import Floats
 
 _MOST_PANES = 2.0**51
@@ -58,21 +58,6 @@ class Windows:
         """The earliest window that each pane is in."""
         return (panes - self.size) // self.stride + 1
 
-    def runs(self, times: Floats) -> tuple[Positions, Positions]:
-        """The pane of each run of times that share one, and its length."""
-        starts, panes = (aligned_empty((len(times),), np.int64) for _ in range(2))
-        fraction = map(float, self.pane.as_integer_ratio())
-        with np.errstate(invalid="ignore"):
-            found = native.run(
-                time_loops.find_panes, len(times), native.frozen(times), starts, panes, *fraction
-            )
-        if np.abs(times[starts[:found]]).max(initial=0) > _MOST_PANES * self.pane:
-            raise LimitError(
-                f"A time is over 2⁵¹ times {float(self.pane):g}, the step of the windows, so it "
-                "has too few digits to be placed in one. Use longer windows."
-            )
-        return panes[:found], np.diff(starts[:found], append=len(times))
-
     def columns(self, windows: Positions, clock: Clock) -> dict[str, pa.Array]:
         """In whole numbers or seconds, where the edges allow."""
         starts = windows * self.stride
@@ -99,12 +84,23 @@ class Panes(Parted):
         """Earlier windows have closed and been handed over."""
         self._wait = lateness
         self._panes = WordIndex()
+        self._latest_visit: Ids = np.zeros(1, np.int32)
 
     def first_open(self, clock: Clock) -> int:
         if self._wait is None or not math.isfinite(clock.latest):
             return _NONE
-        panes, _ = self.windows.runs(np.array([clock.latest - self._wait]))
+        watermark = np.array([clock.latest - self._wait])
+        _, _, panes = self._visits(np.zeros(1, np.int32), watermark)
         return int(self.windows.first(panes)[0])
+
+    def place(self, ids: Ids, times: Floats, clock: Clock) -> tuple[Ids, Mask | None]:
+        windows, (visits, visitors, panes) = self.windows, self._visits(ids, times)
+        if self._wait is not None:
+            ends = windows.edges(windows.first(panes) * windows.stride + windows.size)
+            reached = np.maximum(np.maximum.accumulate(times), clock.latest)
+            if (late := ends[visits] <= reached - self._wait).any():
+                return self._slots(*self._visits(ids[~late], times[~late])), late
+        return self._slots(visits, visitors, panes), None
 
     def panes(self, slots: Ids) -> Positions:
         return self._panes.words(parts_of(self._pairs.words(slots))[1]).view(np.int64)
@@ -120,18 +116,25 @@ class Panes(Parted):
     def savepoint(self) -> Undo:
         return all_of(super().savepoint(), self._panes.savepoint())
 
-    def _parts(self, ids: Ids, times: Floats, clock: Clock) -> tuple[Ids, Mask | None]:
-        windows = self.windows
-        panes, lengths = windows.runs(times)
-        parts = self._panes.assign(panes.view(np.uint64)).repeat(lengths)
-        if self._wait is None or not len(times):
-            return parts, None
-        ends = windows.edges(windows.first(panes) * windows.stride + windows.size)
-        # Rows in a run are short of their own window's end, so only earlier runs can close it.
-        reached = np.maximum.reduceat(times, np.cumsum(lengths) - lengths)
-        before = np.maximum.accumulate(np.concatenate([[clock.latest], reached[:-1]]))
-        late = ends <= before - self._wait
-        return parts, late.repeat(lengths) if late.any() else None
+    def _slots(self, visits: Ids, visitors: Ids, panes: Positions) -> Ids:
+        slots = self._pairs.assign(pairs_of(visitors, self._panes.assign(panes.view(np.uint64))))
+        return values_of(from_numpy(slots).take(from_numpy(visits)), np.int32)
+
+    def _visits(self, ids: Ids, times: Floats) -> tuple[Ids, Ids, Positions]:
+        """Each event's visit, and each visit's key and pane."""
+        if len(self._latest_visit) < self.keys.slots.stop:
+            self._latest_visit = np.zeros(2 * self.keys.slots.stop, np.int32)
+        visits, visitors = (aligned_empty((len(ids),), np.int32) for _ in range(2))
+        panes = aligned_empty((len(ids),), np.float64)
+        arrays = native.frozen(ids), native.frozen(times), visits, self._latest_visit, visitors
+        fraction = map(float, self.windows.pane.as_integer_ratio())
+        count = native.run(time_loops.find_visits, len(ids), *arrays, panes, *fraction)
+        if np.abs(panes[:count]).max(initial=0) > _MOST_PANES:
+            raise LimitError(
+                f"A time is over 2⁵¹ times {float(self.windows.pane):g}, the step of the windows, "
+                "so it has too few digits to be placed in one. Use longer windows."
+            )
+        return visits, visitors[:count], panes[:count].astype(np.int64)
 
     def _renumbered(self, ids: Ids, new_ids: Ids, parts: Ids) -> Ids:
         panes, self._panes = self._panes.words(parts), WordIndex()

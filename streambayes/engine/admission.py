@@ -66,19 +66,21 @@ def admit(
         keys = [decoded(key).filter(from_numpy(batch.accepted)) for key in keys]
     rows = _Rows(batch, places.keys.assign(keys, batch.counts.used + batch.counts.missing))
     if batch.times is not None:
-        times = counted = batch.times.values
+        times = batch.times.values
         if batch.times.dated is not None:
             clock = replace(clock, dated=batch.times.dated)
         if batch.counts.used < batch.counts.read:
             rows.keep(~np.isnan(rows.of(times)))
-            counted = np.full(len(times), -np.inf)
-            counted[slice(None) if rows.positions is None else rows.positions] = rows.of(times)
+        before = clock
+        if len(rows.ids):
+            kept = rows.positions
+            peak = batch.times.peak if kept is None else kept[times[kept].argmax()]
+            clock = clock.after(times[peak], position + peak)
         if isinstance(places, Parted):
-            slots, late = places.place(rows.ids, rows.of(times), clock)
+            slots, late = places.place(rows.ids, rows.of(times), before)
             if late is not None:
                 rows.refuse(late, clock, places.lateness)
             rows.ids = slots
-        clock = clock.after(counted, position)
     if batch.used is not None:
         rows.keep(batch.used if rows.positions is None else batch.used[rows.positions])
     if order is not None and batch.times is not None:

@@ -17,7 +17,7 @@ _EPOCH = datetime.fromtimestamp(0, UTC)
 class Clock:
     """Times are seconds since 1970 where `dated`, and otherwise the data's own numbers.
 
-    >>> print(Clock(dated=True).after(np.array([0.0, 86400.0]), position=0))
+    >>> print(Clock(dated=True).after(86400.0, row=0))
     1970-01-02T00:00:00+00:00
     """
 
@@ -35,11 +35,8 @@ class Clock:
         """The moment that a snapshot describes."""
         return self.latest if self.as_of is None else self.as_of
 
-    def after(self, times: Floats, position: int) -> Self:
-        """`times` are those of the rows from `position` on, and -inf where one does not count."""
-        if not len(times) or times[last := int(times.argmax())] <= self.latest:
-            return self
-        return replace(self, latest=float(times[last]), row=position + last)
+    def after(self, time: float, row: int) -> Self:
+        return replace(self, latest=float(time), row=int(row)) if time > self.latest else self
 
     def column(self, times: Floats) -> pa.Array:
         """Times as a result shows them."""

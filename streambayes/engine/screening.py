@@ -132,7 +132,7 @@ class Screen:
         timing, values = self._timing, times.values
         if times.dated is not None:
             timing.require_fit(times.dated)
-        if np.isnan(latest := values.max(initial=-np.inf)):
+        if np.isnan(latest := values[times.peak] if len(values) else -np.inf):
             reading.complete = _both(reading.complete, ~np.isnan(values))
         name = timing.column or ""
         if times.dated is False and not _all_inside(values, REAL):

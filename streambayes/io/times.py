@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from datetime import UTC, tzinfo
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -73,6 +74,11 @@ class Times:
     values: Floats
     dated: bool | None
 
+    @cached_property
+    def peak(self) -> int:
+        """The position of the first NaN or, without one, of the first latest time."""
+        return int(self.values.argmax())
+
 
 _DEFAULTS = TimeOptions()
 
@@ -122,11 +128,9 @@ class TimeReader:
         if array.null_count or not len(array):
             return None
         if pa.types.is_timestamp(kind) and self._dated is not False and self._is_absolute(kind):
-            counts, per_second = _counts(array)
-            if per_second > MICROSECONDS or (
-                counts.min() >= FIRST_SECOND * per_second and counts.max() < END_SECOND * per_second
-            ):
-                return Times(_in_seconds(counts, per_second), dated=True)
+            times = Times(_in_seconds(*_counts(array)), dated=True)
+            if times.values.min() > FIRST_SECOND and times.values[times.peak] < END_SECOND:
+                return times
         whole = pa.types.is_integer(kind)
         if (whole or pa.types.is_floating(kind)) and not (self._dated or self._options.format):
             values, _ = to_numbers("", array, notation)

@@ -30,28 +30,42 @@ def summed(chol: Numbers, other: Numbers) -> Array:
     return swept.chol
 
 
-@jax.jit
-def conditioned(
-    loc: Numbers, chol: Numbers, matrix: Numbers, y: Numbers, noise_chol: Numbers
-) -> tuple[Array, Array, Array]:
-    """The mean and factor of x given y = matrix · x + noise, and the log density of y.
+def blurred(chol: Numbers, matrix: Numbers, noise_chol: Numbers) -> Array:
+    """The factor of matrix · x + noise."""
+    sizes = jnp.hstack([abs(matrix) @ abs(chol), noise_chol])
+    root, doubtful = jnp.hstack([matrix @ chol, noise_chol]), jnp.diagonal(noise_chol) == 0
+    swept: Sweep = sweep(root, _rounding(sizes), doubtful)
+    return swept.chol
 
-    The joint factor of (y, x) holds all three: its corner is the factor of x given y.
+
+def jointly(chol: Numbers, matrix: Numbers, noise_chol: Numbers, seen: Numbers) -> Sweep:
+    """The factor of (y, x), for y = matrix · x + noise. Its corner is the factor of x given y.
+
+    An entry of y that is not `seen` is held at 0.
     """
-    count, seen = len(y), ~jnp.isnan(y)
     matrix, noise_chol = (jnp.where(seen[:, None], rows, 0.0) for rows in (matrix, noise_chol))
-    y = jnp.where(seen, y, 0.0)
 
     def joint(noise_chol: Array, matrix: Array, chol: Array) -> Array:
-        return jnp.block([[noise_chol, matrix @ chol], [jnp.zeros((len(loc), count)), chol]])
+        return jnp.block([[noise_chol, matrix @ chol], [jnp.zeros((len(chol), len(seen))), chol]])
 
     # Noise keeps an observation free, and noise on them all keeps free what was so before.
     exact = seen & (jnp.diagonal(noise_chol) == 0)
     doubtful = jnp.concatenate([exact, exact.any() | (jnp.diagonal(chol) == 0)])
     sizes = joint(noise_chol, abs(matrix), abs(chol))
-    swept = sweep(joint(noise_chol, matrix, chol), _rounding(sizes), doubtful)
+    swept: Sweep = sweep(joint(noise_chol, matrix, chol), _rounding(sizes), doubtful)
+    return swept
+
+
+@jax.jit
+def conditioned(
+    loc: Numbers, chol: Numbers, matrix: Numbers, y: Numbers, noise_chol: Numbers
+) -> tuple[Array, Array, Array]:
+    """The mean and factor of x given y = matrix · x + noise, and the log density of y."""
+    count, seen = len(y), ~jnp.isnan(y)
+    swept = jointly(chol, matrix, noise_chol, seen)
+    matrix, y = jnp.where(seen[:, None], matrix, 0.0), jnp.where(seen, y, 0.0)
     observed, gap = swept.first(count), y - matrix @ loc
-    log_evidence = _log_density(observed, gap, abs(y) + abs(matrix) @ abs(loc))
+    log_evidence = gap_density(observed, gap, abs(y) + abs(matrix) @ abs(loc))
     possible = log_evidence != -jnp.inf
     step = swept.chol[count:, :count] @ (observed.whitening @ gap)
     loc = jnp.where(possible, loc + step, jnp.nan)
@@ -66,7 +80,7 @@ def log_density(loc: Numbers, chol: Numbers, x: Numbers) -> Array:
     def at(point: Array) -> Array:
         far = jnp.isinf(point)
         point = jnp.where(far, loc, point)
-        density = _log_density(swept, point - loc, abs(point) + abs(loc))
+        density = gap_density(swept, point - loc, abs(point) + abs(loc))
         return density - jnp.where(far.any(), jnp.inf, 0.0)
 
     return jax.vmap(at)(x.reshape(-1, len(loc))).reshape(x.shape[:-1])
@@ -78,7 +92,7 @@ def divergence(loc: Numbers, chol: Numbers, other_loc: Numbers, other_chol: Numb
     mine, theirs = _swept(chol), _swept(other_chol)
     steps = jnp.vstack([chol.T, loc - other_loc])
     sizes = jnp.vstack([abs(chol.T), abs(loc) + abs(other_loc)])
-    apart = jax.vmap(_off_support, (None, 0, 0))(theirs, steps, sizes).any()
+    apart = jax.vmap(off_support, (None, 0, 0))(theirs, steps, sizes).any()
     squares = ((theirs.whitening @ steps.T) ** 2).sum()
     finite = (squares - theirs.free.sum()) / 2 + theirs.log_volume - mine.log_volume
     return jnp.where(apart | (mine.free != theirs.free).any(), jnp.inf, 0.0) + finite
@@ -93,15 +107,16 @@ def _rounding(sizes: Array) -> Array:
     return ROUNDING * len(sizes) * row_norms(sizes)
 
 
-def _off_support(swept: Sweep, gap: Array, size: Array) -> Array:
+def off_support(swept: Sweep, gap: Array, size: Array) -> Array:
     """Whether `gap`, a difference of numbers as large as `size`, breaks a constraint."""
     slack = _NEAR * row_norms(swept.chol) + 16 * ROUNDING * size
     return (abs(swept.constraints @ gap) > abs(swept.constraints) @ slack).any()
 
 
-def _log_density(swept: Sweep, gap: Array, size: Array) -> Array:
+def gap_density(swept: Sweep, gap: Array, size: Array) -> Array:
+    """The log density at `gap` from the mean, a difference of numbers as large as `size`."""
     # The support is larger than its shadow on the free variables, by the volume of the constraints.
     log_volume = swept.log_volume + sweep(swept.constraints, doubtful=False).log_volume
     squares = ((swept.whitening @ gap) ** 2).sum()
     density = -(squares + swept.free.sum() * LOG_TWO_PI) / 2 - log_volume
-    return jnp.where(_off_support(swept, gap, size), -jnp.inf, density)
+    return jnp.where(off_support(swept, gap, size), -jnp.inf, density)

@@ -14,6 +14,7 @@ ARGUMENTS = {
     "bernoulli": {"value": "c > 1"},
     "binomial": {"value": "c", "trials": "5"},
     "categorical": {"value": "c"},
+    "drifting-regression": {"features": "z"},
     "geometric": {"value": "c"},
     "multinomial": {"value": "c, 5 - c"},
     "multivariate-normal": {"value": "x,z"},

@@ -1,0 +1,147 @@
+"""A normal belief that may be flat in any direction, for filters with an exactly diffuse start.
+
+The precision matrix is kept as UᵀDU, with U unit upper triangular and D diagonal. That is a
+Cholesky factor with its square roots left untaken, and is updated by rotations as one is. Row j
+says that (U x)ⱼ ~ Normal(zⱼ, 1 / Dⱼ), so where Dⱼ is 0 it says nothing.
+
+Variances are in units of the noise's. Nothing here calls LAPACK.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from streambayes.distributions.arrays import Numbers, or_one
+from streambayes.pytree import Pytree
+
+Step = tuple[Array, ...]
+
+_ALIASED = 1e-10
+"""A regressor that earlier ones explain to within this share of its size opens no direction."""
+
+
+class Surprise(NamedTuple):
+    """What one value adds to the log likelihood: −(squares / σ² + log(growth) + log 2π) / 2."""
+
+    squares: Array
+    growth: Array
+    """The factor by which the determinant of the precision grew, over its pivots above 0."""
+
+
+class Information(Pytree):
+    """Beliefs about one vector. Any further axes, at the end, run over filters side by side."""
+
+    precisions: Numbers
+    """D."""
+    rows: Numbers
+    """U."""
+    targets: Numbers
+    """z, the only part that depends on the values."""
+    reach: Numbers
+    """The largest size that each regressor has had, which gives rounding errors their scale."""
+
+    @classmethod
+    def of(cls, mean: Numbers, precisions: Numbers, bank: tuple[int, ...] = ()) -> Self:
+        """Independent entries, in NumPy unless an argument is traced."""
+        parts = precisions, np.eye(len(mean)), mean
+        precisions, rows, mean = (_widened(x, len(bank)) + np.zeros(x.shape + bank) for x in parts)
+        return cls(precisions, rows, mean, np.zeros(len(mean)))
+
+    @property
+    def rank(self) -> Array:
+        return jnp.sum(self.precisions > 0, axis=0)
+
+    def measured(self, design: Array, value: Array) -> tuple[Self, Surprise]:
+        """After seeing value = design · x + noise."""
+        reach = jnp.maximum(self.reach, abs(design))
+
+        def rotate(carry: Step, part: Step) -> tuple[Step, Step]:
+            (rest, miss, weight, growth), (j, precision, row, target) = carry, part
+            flat = precision == 0
+            x = jnp.where(flat & (abs(rest[j]) <= _ALIASED * reach[j]), 0.0, rest[j])
+            gained = weight * x * x
+            after = precision + gained
+            kept = jnp.where(after > 0, precision / or_one(after), 1.0)
+            taken = weight * x / or_one(after)
+            left, missed = jnp.where(self._beyond(j), rest - x[None] * row, 0.0), miss - x * target
+            # An entry that the row already fits stays as it is, to the last bit.
+            row = jnp.where(left == 0, row, kept[None] * row + taken[None] * rest)
+            target = jnp.where(missed == 0, target, kept * target + taken * miss)
+            growth *= jnp.where(flat, or_one(gained), after / or_one(precision))
+            return (left, missed, weight * kept, growth), (after, row, target)
+
+        ones = jnp.ones(self.precisions.shape[1:])
+        start = self._each(design), value * ones, ones, ones
+        parts = jnp.arange(len(reach)), self.precisions, self.rows, self.targets
+        (_, miss, weight, growth), (precisions, rows, targets) = _scan(rotate, start, parts)
+        return type(self)(precisions, rows, targets, reach), Surprise(weight * miss**2, growth)
+
+    def drifted(self, directions: Array, variances: Array) -> Self:
+        """After x moves along each direction by a normal amount. Entries past their end stay."""
+        depth = directions.shape[1]
+
+        def move(belief: Step, along: Step) -> tuple[Step, None]:
+            direction = _widened(along[0], self.precisions.ndim - 1)
+
+            # From the last row up, each tells a little about the amount, given the moved x.
+            def absorb(carry: Step, part: Step) -> tuple[Step, Step]:
+                (slopes, offset, variance), (precision, row, target) = carry, part
+                share = functools.reduce(jnp.add, row[:depth] * direction)
+                shrink = 1 / (1 + precision * share * share * variance)
+                row, target = row - share[None] * slopes, target - share * offset
+                gain = variance * share * precision * shrink
+                amount = slopes + gain[None] * row, offset + gain * target, variance * shrink
+                return amount, (precision * shrink, row, target)
+
+            start = jnp.zeros(self.rows.shape[1:]), jnp.zeros_like(along[1]), along[1]
+            return _scan(absorb, start, belief, reverse=True)[1], None
+
+        wholes = self.precisions, self.rows, self.targets
+        moved = _scan(move, tuple(whole[:depth] for whole in wholes), (directions, variances))[0]
+        precisions, rows, targets = (
+            x.at[:depth].set(y) for x, y in zip(wholes, moved, strict=True)
+        )
+        return type(self)(precisions, rows, targets, self.reach)
+
+    def sheared(self, by: Array) -> Self:
+        """After the first entry of x gains `by` · (the entries that follow it)."""
+        by = _widened(by, self.precisions.ndim - 1)
+        return self.replace(rows=self.rows.at[0, 1 : 1 + len(by)].add(-by))
+
+    def each(self, change: Callable[[Array], Array]) -> Self:
+        """With `change` applied to the arrays that run over the filters."""
+        precisions, rows, targets = map(change, (self.precisions, self.rows, self.targets))
+        return type(self)(precisions, rows, targets, self.reach)
+
+    def decomposed(self, design: Array) -> tuple[Array, Array, Array]:
+        """design · x as a mean, a sd from each row, and the flat rows on which it depends."""
+        size = jnp.where(self.reach > 0, abs(design) / or_one(self.reach), 0.0).max()
+
+        def eliminate(rest: Array, part: Step) -> tuple[Array, Step]:
+            j, precision, row = part
+            x = jnp.where(precision > 0, rest[j], 0.0)
+            open_ = (precision == 0) & (abs(rest[j]) > _ALIASED * size * self.reach[j])
+            return rest - x[None] * row, (x, open_)
+
+        parts = jnp.arange(len(design)), self.precisions, self.rows
+        shares, open_ = _scan(eliminate, self._each(design), parts)[1]
+        return (shares * self.targets).sum(0), shares * lax.rsqrt(or_one(self.precisions)), open_
+
+    def _each(self, row: Array) -> Array:
+        return jnp.broadcast_to(_widened(row, self.precisions.ndim - 1), self.rows.shape[1:])
+
+    def _beyond(self, j: Array) -> Array:
+        return self._each(jnp.arange(len(self.reach)) > j)
+
+
+def _widened(array: Numbers, axes: int) -> Numbers:
+    return array.reshape(array.shape + (1,) * axes)
+
+
+def _scan(step: Callable[..., Any], start: Any, parts: Step, *, reverse: bool = False) -> Any:
+    """Written out for a row or two, where a loop would cost more than its work."""
+    return lax.scan(step, start, parts, reverse=reverse, unroll=len(parts[0]) <= 2)

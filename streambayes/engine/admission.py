@@ -7,12 +7,12 @@ import numpy as np
 from streambayes.engine import native, time_loops
 from streambayes.engine.clock import Clock
 from streambayes.engine.hashing import Ids
-from streambayes.engine.key_types import decoded
 from streambayes.engine.ledger import Ledger
 from streambayes.engine.placement import Parted, Placement
 from streambayes.engine.refusals import Refusal
 from streambayes.engine.screening import Screened
 from streambayes.io.arrays import Mask, from_numpy, from_texts
+from streambayes.io.key_text import decoded
 from streambayes.io.numerals import Floats
 
 _OUT_OF_ORDER = (

@@ -6,39 +6,18 @@ fit 64 bits are compared as integers until a column meets a second type.
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from streambayes.errors import DataError
-from streambayes.io.arrays import from_numpy, is_valid, plain, values_of
-
-TEXT = pa.large_string()
-BYTES = pa.large_binary()
-
-_STRINGS = (pa.string(), pa.large_string())
-_BINARIES = (pa.binary(), pa.large_binary())
-
-
-def decoded(array: pa.Array) -> pa.Array:
-    """The same values without a dictionary, run ends, views or an extension's wrapping."""
-    if array.type == pa.uuid():
-        return _uuid_text(array.storage)
-    array = plain(array)
-    kind = array.type
-    if pa.types.is_fixed_size_binary(kind):
-        return array.cast(BYTES)
-    if pa.types.is_float16(kind):
-        return array.cast(pa.float32())
-    if pa.types.is_date64(kind):
-        return array.cast(pa.date32(), safe=False)
-    return array
+from streambayes.io.arrays import from_numpy, values_of
+from streambayes.io.key_text import BINARIES, BYTES, STRINGS, TEXT, are_integral
 
 
 def reported_type(kind: pa.DataType, column: str) -> pa.DataType:
     """The type that a snapshot gives to keys of a decoded type."""
-    if kind in _STRINGS or pa.types.is_null(kind):
+    if kind in STRINGS or pa.types.is_null(kind):
         return TEXT
-    if kind in _BINARIES:
+    if kind in BINARIES:
         return BYTES
     if pa.types.is_integer(kind):
         return kind if kind == pa.uint64() else pa.int64()
@@ -68,7 +47,7 @@ def as_integers(array: pa.Array) -> NDArray[np.int64] | None:
         return values_of(array, f"i{kind.byte_width}").astype(np.int64, copy=False)
     if pa.types.is_floating(kind):
         values = values_of(array, f"f{kind.byte_width}")
-        return values.astype(np.int64) if _integral(values).all() else None
+        return values.astype(np.int64) if are_integral(values).all() else None
     if pa.types.is_integer(kind) or pa.types.is_boolean(kind):
         integers = values_of(array.cast(pa.int64(), safe=False), np.int64)
         return None if kind == pa.uint64() and (integers < 0).any() else integers
@@ -79,28 +58,6 @@ def from_integers(integers: NDArray[np.int64], kind: pa.DataType) -> pa.Array:
     if pa.types.is_temporal(kind):
         return from_numpy(integers.astype(f"i{kind.byte_width}")).view(kind)
     return from_numpy(integers).cast(kind, safe=False)
-
-
-def as_text(array: pa.Array) -> pa.Array:
-    """A decoded array in its plain spelling. Binary stays binary."""
-    kind = array.type
-    if kind in _STRINGS or kind in _BINARIES:
-        return array
-    if pa.types.is_floating(kind):
-        values = values_of(array, f"f{kind.byte_width}")
-        whole = _integral(values)
-        digits = from_numpy(np.where(whole, values, 0).astype(np.int64)).cast(TEXT)
-        return pc.if_else(from_numpy(whole & is_valid(array)), digits, array.cast(TEXT))
-    if pa.types.is_timestamp(kind) and kind.tz:
-        array = array.cast(pa.timestamp(kind.unit, "UTC"))
-    text = array.cast(TEXT)
-    if pa.types.is_duration(kind):
-        return pc.replace_substring_regex(text, r"(.+)", rf"\1{kind.unit}")
-    if pa.types.is_decimal(kind) or pa.types.is_timestamp(kind) or pa.types.is_time(kind):
-        # Trailing zeros tell of the type's scale or unit, not of the value.
-        text = pc.replace_substring_regex(text, r"(?:\.0+|(\.\d*[1-9])0+)(Z?)$", r"\1\2")
-        return pc.replace_substring_regex(text, r"^0E.*", "0")
-    return text
 
 
 def from_text(text: pa.Array, kind: pa.DataType) -> pa.Array:
@@ -121,16 +78,3 @@ def narrowed(array: pa.Array) -> pa.Array | pa.ChunkedArray:
         return pa.concat_arrays([array]).cast(narrow)
     halves = [narrowed(array[: len(array) // 2]), narrowed(array[len(array) // 2 :])]
     return pa.chunked_array([c for half in halves for c in getattr(half, "chunks", [half])])
-
-
-def _integral(values: NDArray[np.floating]) -> NDArray[np.bool_]:
-    whole: NDArray[np.bool_] = (np.trunc(values) == values) & (np.abs(values) < 2.0**63)
-    return whole
-
-
-def _uuid_text(storage: pa.Array) -> pa.Array:
-    raw = values_of(storage, "V16").view(np.uint8)
-    digits = np.frombuffer(raw.tobytes().hex().encode(), np.uint8).reshape(-1, 32)
-    dashed = np.insert(digits, [8, 12, 16, 20], ord("-"), axis=1)
-    text = pa.Array.from_buffers(pa.binary(36), len(dashed), [None, pa.py_buffer(dashed.ravel())])
-    return text.cast(BYTES).view(TEXT).take(from_numpy(np.arange(len(text)), is_valid(storage)))

@@ -12,6 +12,7 @@ from streambayes.engine.computing import aligned_empty
 from streambayes.engine.hashing import Ids, Words
 from streambayes.engine.indexes import TextIndex, Undo, WordIndex, all_of
 from streambayes.engine.table import NO_SLOT
+from streambayes.io import key_text
 from streambayes.io.arrays import from_numpy, is_valid, values_of
 
 _UNKNOWN = -1
@@ -23,7 +24,7 @@ class KeyColumn:
     def __init__(self, name: str) -> None:
         self.name = name
         self.has_null = False
-        self._type: pa.DataType = key_types.TEXT
+        self._type: pa.DataType = key_text.TEXT
         self._index: WordIndex | TextIndex = WordIndex()
         self._dictionary: tuple[pa.Array, Ids] | None = None
 
@@ -34,7 +35,7 @@ class KeyColumn:
     def assign(self, array: pa.Array) -> Ids:
         if pa.types.is_dictionary(array.type) and len(array.dictionary) < len(array) // 2:
             return self._assign_dictionary(array)
-        array = key_types.decoded(array)
+        array = key_text.decoded(array)
         if not array.null_count:
             return self._assign_present(array)
         self.has_null = True
@@ -65,7 +66,7 @@ class KeyColumn:
 
     def _assign_dictionary(self, array: pa.DictionaryArray) -> Ids:
         """Looks up only the entries that rows point to, each once while the dictionary lasts."""
-        entries, codes = key_types.decoded(array.dictionary), array.indices
+        entries, codes = key_text.decoded(array.dictionary), array.indices
         if self._dictionary is None or not self._dictionary[0].equals(entries):
             unknown = np.full(len(entries) + 1, _UNKNOWN, np.int32)
             # A copy, since the caller may write over its own.
@@ -90,20 +91,20 @@ class KeyColumn:
             return np.empty(0, np.int32)
         common = key_types.common_type(self._type, arriving)
         if isinstance(self._index, WordIndex):
-            integers = None if common == key_types.TEXT else key_types.as_integers(array)
-            if integers is not None and common != key_types.BYTES:
+            integers = None if common == key_text.TEXT else key_types.as_integers(array)
+            if integers is not None and common != key_text.BYTES:
                 self._type = common
                 return self._index.assign(integers.view(np.uint64))
             self._index = self._respelled()
         self._type = common
-        return self._index.assign(key_types.as_text(array))
+        return self._index.assign(key_text.as_text(array))
 
     def _respelled(self) -> TextIndex:
         """The keys so far as text, with the ids that they have."""
         index = TextIndex()
         if self.size:
             integers = self._integers(np.arange(1, self.size + 1, dtype=np.int32))
-            index.assign(key_types.as_text(key_types.from_integers(integers, self._type)))
+            index.assign(key_text.as_text(key_types.from_integers(integers, self._type)))
         return index
 
     def _integers(self, ids: Ids) -> NDArray[np.int64]:

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from streambayes.engine import key_types, limits
 from streambayes.errors import LimitError
+from streambayes.io import key_text
 from streambayes.io.arrays import as_text, from_numpy, from_texts, is_valid, values_of
 
 UNLISTED = -1.0
@@ -25,9 +26,9 @@ class Labels:
 
     def spell(self, array: pa.Array) -> pa.Array:
         """The labels of a batch as strings, null where missing."""
-        array = key_types.decoded(array)
+        array = key_text.decoded(array)
         key_types.reported_type(array.type, self.column)
-        text = as_text(key_types.as_text(array))
+        text = as_text(key_text.as_text(array))
         present = is_valid(text) & (values_of(pc.binary_length(text), np.int32) > 0)
         if pa.types.is_floating(array.type):
             present &= ~np.isnan(values_of(array, f"f{array.type.byte_width}"))

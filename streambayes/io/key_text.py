@@ -13,8 +13,8 @@ from streambayes.io.arrays import from_numpy, is_valid, plain, values_of
 TEXT = pa.large_string()
 BYTES = pa.large_binary()
 
-_STRINGS = (pa.string(), pa.large_string())
-_BINARIES = (pa.binary(), pa.large_binary())
+STRINGS = (pa.string(), pa.large_string())
+BINARIES = (pa.binary(), pa.large_binary())
 
 
 def in_one_type(columns: Sequence[pa.Array]) -> list[pa.Array]:
@@ -28,7 +28,7 @@ def in_one_type(columns: Sequence[pa.Array]) -> list[pa.Array]:
     if all(pa.types.is_integer(kind) or pa.types.is_floating(kind) for kind in kinds):
         with suppress(pa.ArrowInvalid):
             return [column.cast(pa.int64()) for column in columns]
-    kind = TEXT if kinds.isdisjoint(_BINARIES) else BYTES
+    kind = TEXT if kinds.isdisjoint(BINARIES) else BYTES
     return [as_text(column).cast(kind) for column in columns]
 
 
@@ -50,11 +50,11 @@ def decoded(array: pa.Array) -> pa.Array:
 def as_text(array: pa.Array) -> pa.Array:
     """A decoded array in its plain spelling. Binary stays binary."""
     kind = array.type
-    if kind in _STRINGS or kind in _BINARIES:
+    if kind in STRINGS or kind in BINARIES:
         return array
     if pa.types.is_floating(kind):
         values = values_of(array, f"f{kind.byte_width}")
-        whole = _integral(values)
+        whole = are_integral(values)
         digits = from_numpy(np.where(whole, values, 0).astype(np.int64)).cast(TEXT)
         return pc.if_else(from_numpy(whole & is_valid(array)), digits, array.cast(TEXT))
     if pa.types.is_timestamp(kind) and kind.tz:
@@ -69,7 +69,7 @@ def as_text(array: pa.Array) -> pa.Array:
     return text
 
 
-def _integral(values: NDArray[np.floating]) -> NDArray[np.bool_]:
+def are_integral(values: NDArray[np.floating]) -> NDArray[np.bool_]:
     whole: NDArray[np.bool_] = (np.trunc(values) == values) & (np.abs(values) < 2.0**63)
     return whole
 

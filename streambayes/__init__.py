@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from streambayes.models.beta import BetaFractions
     from streambayes.models.binomial import BetaBinomial
     from streambayes.models.categorical import DirichletCategorical
+    from streambayes.models.changepoint import ChangePoint
     from streambayes.models.dirichlet import DirichletShares
     from streambayes.models.exponential import GammaExponential
     from streambayes.models.family import ExponentialFamily
@@ -59,6 +60,7 @@ __all__ = [
     "BetaFractions",
     "BetaGeometric",
     "BetaNegativeBinomial",
+    "ChangePoint",
     "Counts",
     "DataError",
     "DirichletCategorical",
@@ -114,6 +116,7 @@ _HOMES = {
     "models.beta": ("BetaFractions",),
     "models.binomial": ("BetaBinomial",),
     "models.categorical": ("DirichletCategorical",),
+    "models.changepoint": ("ChangePoint",),
     "models.dirichlet": ("DirichletShares",),
     "models.exponential": ("GammaExponential",),
     "models.family": ("ExponentialFamily",),

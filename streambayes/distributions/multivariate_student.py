@@ -39,7 +39,9 @@ class MultivariateStudent(Correlated):
         averaged = gamma_log_moment(half, half, self.size / 2, (z * z).sum(-1) / 2)
         density = averaged - self.size * LOG_TWO_PI / 2 - swept.log_volume
         density = jnp.where(jnp.isinf(x).any(-1), -jnp.inf, density)
-        return jnp.where(swept.free.all() & (self.df > 0), density, jnp.nan)
+        # Sweeping a singular factor again may leave a pivot of mere rounding.
+        regular = swept.free.all() & self.chol.diagonal().all()
+        return jnp.where(regular & (self.df > 0), density, jnp.nan)
 
     @in_float64
     def sample(self, key: Array, shape: tuple[int, ...] = ()) -> Array:

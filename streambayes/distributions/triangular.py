@@ -110,3 +110,19 @@ def triangularise(root: Numbers) -> Array:
     """
     swept: Sweep = sweep(root)
     return swept.chol
+
+
+def cholesky(matrix: Numbers) -> Array:
+    """The lower triangular factor of a positive definite matrix.
+
+    >>> print(cholesky(np.array([[4.0, 2.0], [2.0, 10.0]])))
+    [[2. 0.]
+     [1. 3.]]
+    """
+    places = jnp.arange(len(matrix))
+
+    def step(rest: Array, j: Array) -> Pair:
+        column = jnp.where(places >= j, rest[j] / jnp.sqrt(rest[j, j]), 0.0)
+        return rest - jnp.outer(column, column), column
+
+    return lax.scan(step, jnp.asarray(matrix), places)[1].T

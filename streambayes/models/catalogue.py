@@ -45,26 +45,43 @@ def entry_named(name: str) -> Entry:
 def prior_named(name: str, prior: Mapping[str, Any] | None = None, **settings: Any) -> Model:
     """The state of the model called `name` before any event. A setting of None is not given.
 
+    A model with a `segment` passes on to it the settings and parameters that are not its own.
+
     >>> print(prior_named("Bernoulli", {"a": 2, "b": 6}).posterior().mean())
     0.25
     """
     settings = {setting: value for setting, value in settings.items() if value is not None}
-    model = _fitting(entry_named(name), settings)
-    title = " ".join([model.name, *map(_flag, settings)])
-    known = [field for field in _fields(model) if not _is_setting(field)]
-    arguments: dict[str, Any] = {}
-    for given, number in (prior or {}).items():
-        key = given.strip().casefold()
-        if key not in known:
-            raise unknown_name(f"{title} prior parameter", given, known)
-        if key in arguments:
-            raise UsageError(f"The prior gives {key} twice.")
-        arguments[key] = number
-    return model(**settings, **arguments)
+    entry = entry_named(name)
+    segment = settings.get("segment", getattr(entry.models[0], "segment", None))
+    if takes(entry, "segment") and isinstance(segment, str):
+        settings.pop("segment", None)
+        outer, inner = entry.models[0], _fitting(entry_named(segment), settings)
+        ours, theirs = _arguments(prior, settings, outer, inner)
+        ours["segment"] = inner(**settings, **theirs)
+        return outer(**ours)
+    model = _fitting(entry, settings)
+    return model(**settings, **_arguments(prior, settings, model)[0])
 
 
 def takes(entry: Entry, setting: str) -> bool:
     return any(setting in _fields(model) for model in entry.models)
+
+
+def _arguments(
+    prior: Mapping[str, Any] | None, settings: Iterable[str], *models: type[Model]
+) -> list[dict[str, Any]]:
+    """The prior's parameters, shared out among the models whose fields they are."""
+    known = [field for model in models for field in _fields(model) if not _is_setting(field)]
+    arguments: dict[str, Any] = {}
+    for given, number in (prior or {}).items():
+        key = given.strip().casefold()
+        if key not in known:
+            title = " ".join([models[0].name, *map(_flag, settings)])
+            raise unknown_name(f"{title} prior parameter", given, known)
+        if key in arguments:
+            raise UsageError(f"The prior gives {key} twice.")
+        arguments[key] = number
+    return [{k: v for k, v in arguments.items() if k in _fields(model)} for model in models]
 
 
 def _fitting(entry: Entry, settings: Iterable[str]) -> type[Model]:

@@ -12,7 +12,7 @@ from streambayes.distributions.gaussian import Gaussian
 from streambayes.distributions.multivariate_student import MultivariateStudent
 from streambayes.distributions.normal_inverse_wishart import NormalInverseWishart, split
 from streambayes.distributions.special import gamma_log_moment, log1p_ratio
-from streambayes.distributions.triangular import safe_sqrt, sweep
+from streambayes.distributions.triangular import cholesky, safe_sqrt, sweep
 from streambayes.distributions.univariate import Univariate
 from streambayes.errors import UsageError
 from streambayes.models.entry import Entry
@@ -122,7 +122,7 @@ class MultivariateNormal(Vectors):
 
     def _scale_chol(self) -> Array:
         given = self.scale.any()
-        chol = jnp.linalg.cholesky(jnp.where(given, self.scale, jnp.eye(len(self.names))))
+        chol = cholesky(jnp.where(given, (self.scale + self.scale.T) / 2, jnp.eye(len(self.names))))
         return jnp.where(given, chol, 0.0)
 
 

@@ -136,3 +136,11 @@ def test_an_error_names_the_argument(arguments, message):
     model = sb.MultivariateNormalKnownCov if "noise_cov" in arguments else sb.MultivariateNormal
     with pytest.raises(sb.UsageError, match=message):
         model(**{"names": NAMES, **arguments})
+
+
+def test_points_on_a_line_give_no_predictive_density():
+    def density(points):
+        return sb.update(sb.MultivariateNormal(["a", "b"]), points).predictive().log_prob([0, 0])
+
+    pairs = np.random.default_rng(0).normal(size=(50, 2, 2))
+    assert np.isnan(jax.jit(jax.vmap(density))(pairs)).all()

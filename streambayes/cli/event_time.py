@@ -20,7 +20,7 @@ def can_reread(files: Sequence[str]) -> bool:
 
 
 def with_date_order(options: ModelOptions, files: list[str], how: ReadOptions) -> ModelOptions:
-    """A 13/1/2013 anywhere in the files settles what 2/1/2013 means in all of them."""
+    """Where the files begin with a date like 2/1/2013, any 13/1/2013 settles what it means."""
     if options.time is None or options.time_format is not None or not can_reread(files):
         return options
     selection = _selection(options)
@@ -29,21 +29,21 @@ def with_date_order(options: ModelOptions, files: list[str], how: ReadOptions) -
     return replace(options, time_format=found)
 
 
-def time_reader(
-    options: ModelOptions, where: str | None = None
-) -> Callable[[pa.RecordBatch], Floats]:
-    """A function that gives a batch's times: NaN for a row without one, or not `where`."""
-    selection = _selection(options, where)
+def time_reader(options: ModelOptions) -> Callable[[pa.RecordBatch], Floats]:
+    """A function that gives a batch's times, to sort by.
+
+    A row without one goes last, or the engine would learn how times are written from a stray.
+    """
+    selection = _selection(options)
 
     def times(batch: pa.RecordBatch) -> Floats:
         selected = selection.apply(batch)
         assert selected.times
-        values = selected.times.values
-        return values if selected.kept is None else np.where(selected.kept, values, np.nan)
+        return np.fmin(selected.times.values, np.inf)
 
     return times
 
 
-def _selection(options: ModelOptions, where: str | None = None) -> Selection:
+def _selection(options: ModelOptions) -> Selection:
     how = TimeOptions(options.timezone, options.time_format)
-    return Selection(keys=(), numbers=(), where=where, time=options.time, time_options=how)
+    return Selection(keys=(), numbers=(), where=options.where, time=options.time, time_options=how)

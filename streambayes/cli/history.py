@@ -92,10 +92,9 @@ def changes_by_key(changes: pa.Table | None, keys: Sequence[Key]) -> dict[Key, l
 
 
 def times_of(column: pa.ChunkedArray) -> Floats:
-    dated = pa.types.is_timestamp(column.type)
-    times: Floats = (column.cast(pa.int64()) if dated else column).to_numpy() / (
-        1e6 if dated else 1
-    )
+    if pa.types.is_timestamp(column.type):
+        return np.divide(column.cast(pa.timestamp("us")).cast(pa.int64()).to_numpy(), 1e6)
+    times: Floats = column.to_numpy().astype(np.float64)
     return times
 
 

@@ -49,7 +49,8 @@ class Job:
         self._stepwise = stepwise
         self._report = asdict(Report(**given(options, "level", "interval", "above")))
         self._ranking = Ranking(values.words(options.parameter), options.sort, options.top)
-        self._ranking.order(self._column_names())
+        if self._ranking.order(self._column_names()) and options.lateness is not None:
+            raise UsageError("Windows are written as they close, so --sort and --top cannot apply.")
         if options.changes is not None:
             self.engine.changes()
         if options.plot is not None and not can_reread(files):
@@ -64,7 +65,7 @@ class Job:
         value = self.options.value or "events"
         value = value if isinstance(value, str) else ", ".join(value)
         by = f" by {', '.join(self.by)}" if self.by else ""
-        spans = given(self.options, "half_life", "window", "slide")
+        spans = given(self.options, "half_life", "window", "slide", "expire")
         fading = "".join(f", {name.replace('_', '-')} {span}" for name, span in spans.items())
         return f"{value}{by}, {self.options.model} model{fading}"
 
@@ -98,7 +99,7 @@ class Job:
 
     def closed_windows(self) -> pa.Table | None:
         closed = self.engine.closed_windows(**self._report) if self.options.lateness else None
-        return None if closed is None else self._numbered(self._ranking.apply(closed))
+        return None if closed is None else self._numbered(self._ranked(closed))
 
     def emit_changed(self) -> None:
         self.write(self._changed())
@@ -110,11 +111,12 @@ class Job:
         changes = self.engine.changes() if self.engine.prior.can("change") else None
         if self._changes and changes is not None:
             self._changes.write(changes, even_if_empty=True)
-        if self._stepwise and not self._plot and not self.engine.prior.failures:
-            return self._changed()
+        checks = self._plot or self.engine.prior.failures or self.options.parameter
+        if self._stepwise and not checks:
+            return self._changed(last=True)
         whole = self.engine.snapshot(**self._report)
         self._notes += _failures(whole) if self.engine.prior.failures else []
-        ranked = self._ranking.apply(whole)
+        ranked = self._ranked(whole, last=True)
         if self._plot:
             from streambayes.cli.picture import picture
             from streambayes.cli.plot import save_plot
@@ -123,7 +125,7 @@ class Job:
             subject = (whole, ranked, changes, self.engine, Rerun(self.options, *self._source))
             with write_errors(str(self.options.plot)):
                 save_plot(lambda: picture(*subject, self._report, str(self)), *self._plot)
-        return self._changed() if self._stepwise else ranked
+        return self._changed(last=True) if self._stepwise else ranked
 
     def write(self, snapshot: pa.Table, *, last: bool = False) -> None:
         self._results.write(snapshot, even_if_empty=last)
@@ -135,7 +137,7 @@ class Job:
         elif clock.row is not None:
             notes.append(f"The clock is {clock}, set by {self._clock_row}.")
         if self.options.expire and (expired := self.engine.expired):
-            notes.append(f"{expired:,} idle {'key' if expired == 1 else 'keys'} expired.")
+            notes.append(f"An idle key expired {'once' if expired == 1 else f'{expired:,} times'}.")
         if counts.late and not keeps_rejects:
             notes.append("To keep the late rows, add --rejects FILE.")
         for line in (*notes, f"{counts + Counts(rejected=broken)}"):
@@ -153,9 +155,15 @@ class Job:
         if is_over_time(self.engine) and (self.options.lateness or not self.options.window):
             raise UsageError("A plot over time reads its input twice. Give files, not a pipe.")
 
-    def _changed(self) -> pa.Table:
+    def _changed(self, *, last: bool = False) -> pa.Table:
         changed = self.engine.snapshot(**self._report, changed=True)
-        return self._numbered(self._ranking.apply(changed))
+        return self._numbered(self._ranked(changed, last=last))
+
+    def _ranked(self, snapshot: pa.Table, *, last: bool = False) -> pa.Table:
+        if self.options.lateness is not None:
+            snapshot = snapshot.sort_by("window_start")
+        may_grow = not last and self.engine.prior.inputs[0].labels == ()
+        return self._ranking.apply(snapshot, may_lack=may_grow)
 
     def _numbered(self, snapshot: pa.Table) -> pa.Table:
         if not self._stepwise:

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from streambayes.engine.ordering import sort_order
 from streambayes.errors import UsageError
 from streambayes.io.arrays import from_numpy
-from streambayes.io.names import require
+from streambayes.io.names import find, require
 
 
 @dataclass(frozen=True)
@@ -37,12 +37,16 @@ class Ranking:
             return column, (found[3] or "desc").lower() == "desc"
         return column, column not in key_names(names)
 
-    def apply(self, snapshot: pa.Table) -> pa.Table:
+    def apply(self, snapshot: pa.Table, *, may_lack: bool = False) -> pa.Table:
+        """With `may_lack`, a parameter that is not there may be a category still to come."""
         order = self.order(snapshot.column_names)
         if not len(snapshot) or not (order or self.parameters):
             return snapshot
         names = parameter_names(snapshot)
-        kept = [names.index(require(name, names, "parameter")) for name in self.parameters]
+        wanted = [name for name in self.parameters if not may_lack or find(name, names) is not None]
+        if self.parameters and not wanted:
+            return snapshot.slice(0, 0)
+        kept = [names.index(require(name, names, "parameter")) for name in wanted]
         rows = np.arange(len(snapshot)).reshape(-1, len(names))[:, kept or slice(None)]
         if order:
             values = snapshot[order[0]].take(from_numpy(rows[:, 0])).combine_chunks()

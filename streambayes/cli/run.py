@@ -92,7 +92,8 @@ def _sorter(jobs: Sequence[Job]) -> ModelOptions | None:
             "A pass takes its rows in one order, so all models that depend on order need the same "
             "--time. Run the others in a pass of their own."
         )
-    return ordered[0].options
+    filters = {job.options.where for job in ordered}
+    return ordered[0].options if len(filters) == 1 else replace(ordered[0].options, where=None)
 
 
 def _sorted(

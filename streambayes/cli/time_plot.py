@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 _MARK = "#c2410c"
 _PARAMETERS = 4
+_DRAWABLE_DAYS = (-719_000, 2_932_000)  # From 1970: the years 1 to 9999.
 
 
 def draw_history(
@@ -60,6 +61,7 @@ def draw_history(
         panel.set_xlabel(shortened(printable(time_name), 50) + zone if time_name else "event")
     if clock.dated:
         dates: Any = importlib.import_module("matplotlib.dates")
+        axes[0].set_xlim(np.clip(axes[0].get_xlim(), *_DRAWABLE_DAYS).tolist())
         locator = dates.AutoDateLocator(clock.zone, minticks=4, maxticks=13 - 2 * across)
         axes[0].xaxis.set_major_locator(locator)
         axes[0].xaxis.set_major_formatter(dates.ConciseDateFormatter(locator, clock.zone))

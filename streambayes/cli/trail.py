@@ -46,19 +46,19 @@ class Rerun:
         """The rows in order, with a None wherever a step of time, or else of rows, has ended."""
         chunks, times = read(self.files, done.columns, self.how), None
         if self.options.time is not None:
-            times = time_reader(self.options, self.options.where)
-            chunks = in_time_order(chunks, time_reader(self.options, self.options.where))
+            times = time_reader(self.options)
+            chunks = in_time_order(chunks, time_reader(self.options))
         end = done.clock.now if times else done.counts.read
         rows, start, step = 0, np.nan, 0.0
         with closing(chunks):
             for batch in (chunk.batch for chunk in chunks):
                 places = times(batch) if times else np.arange(rows, rows + len(batch), dtype=float)
-                first, stop = int(np.isnan(places).sum()), int((~(places > end)).sum())
+                first, stop = 0, np.count_nonzero(places <= end)
                 rows += len(batch)
-                if first < stop:
-                    start = np.fmin(start, places[first])
-                    steps = np.ceil((places[first:stop] - start) / ((end - start) or 1) * _FRAMES)
-                    for cut in (np.flatnonzero(np.diff(steps, prepend=step)) + first).tolist():
+                if stop:
+                    start = np.fmin(start, places[0])
+                    steps = np.ceil((places[:stop] - start) / ((end - start) or 1) * _FRAMES)
+                    for cut in np.flatnonzero(np.diff(steps, prepend=step)).tolist():
                         yield from (batch[first:cut], None)
                         first = cut
                     yield batch[first:stop]

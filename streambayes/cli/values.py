@@ -7,9 +7,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from streambayes.errors import UsageError
+from streambayes.io.durations import duration
 from streambayes.io.names import split_list
-
-_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
 def words(given: str | Sequence[Any] | None) -> list[str]:
@@ -81,12 +80,11 @@ def period(given: str | None) -> tuple[int | None, float | None]:
     """
     if given is None:
         return None, None
-    found = re.fullmatch(r"(\d+(?:[,_]\d{3})*)|(\d*\.?\d+) ?(ms|[smhd])", given.strip())
-    rows = int(re.sub("[,_]", "", found[1])) if found and found[1] else None
-    seconds = float(found[2]) * _SECONDS[found[3]] if found and found[2] else None
-    if not (rows or seconds):
-        raise UsageError(
-            f"--every is {given!r}, but it takes a number of rows, such as 10000, or a time, "
-            "such as 5s."
-        )
-    return rows, seconds
+    if re.fullmatch(r"\d+(?:[,_]\d{3})*", given.strip()):
+        if rows := int(re.sub("[,_]", "", given)):
+            return rows, None
+    elif (span := duration("--every", given)).has_unit and span.value:
+        return None, span.value
+    raise UsageError(
+        f"--every is {given!r}, but it takes a number of rows, such as 10000, or a time, such as 5s."
+    )

@@ -35,6 +35,6 @@ def _reader(data: Any) -> pa.RecordBatchReader:
         batch = pa.record_batch(data)
         return pa.RecordBatchReader.from_batches(batch.schema, [batch])
     raise TypeError(
-        f"update takes a table, not {type(data).__name__}: a dict of columns, or anything with "
+        f"Expected a table, not {type(data).__name__}: a dict of columns, or anything with "
         "the Arrow C stream or array interface, such as a pyarrow, Polars or pandas table."
     )

@@ -23,6 +23,7 @@ from streambayes.engine.describing import Interval, Report, StateMaker
 from streambayes.engine.hashing import Ids
 from streambayes.engine.key_types import narrowed
 from streambayes.engine.ordering import sort_order
+from streambayes.engine.panes import Panes
 from streambayes.engine.placement import Lives, Placement
 from streambayes.engine.prediction import predictions
 from streambayes.engine.priors import settled
@@ -34,7 +35,6 @@ from streambayes.engine.table import NO_SLOT
 from streambayes.engine.terms import Columns
 from streambayes.engine.timing import Span, Timing
 from streambayes.engine.views import View, view_of_keys, view_of_windows
-from streambayes.engine.windows import Panes, Windows
 from streambayes.errors import UsageError
 from streambayes.io.arrays import from_texts
 from streambayes.io.selection import Selection
@@ -122,10 +122,12 @@ class Engine:
             state,
             _placement(self._by, self.timing),
             self._screen.first_labels,
-            Clock(as_of=self.timing.until, zone=self.timing.options.zone),
+            self.timing.first_clock(),
             in_order=bool(time) and not state.can("combine") and state.inputs[-1].name == "time",
             max_keys=max_keys,
         )
+        if lateness is not None and self._store.has_open_labels:
+            raise UsageError("A window that has closed can gain no category. Give --categories.")
         self._lock = threading.Lock()
 
     @property
@@ -143,7 +145,8 @@ class Engine:
 
     @property
     def depends_on_order(self) -> bool:
-        return not self.prior.can("combine") or bool(self.timing["expire"])
+        by_count = self.prior.inputs[-1].name == "time" and not self.timing.column
+        return by_count or not self.prior.can("combine") or bool(self.timing["expire"])
 
     @property
     def counts(self) -> Counts:
@@ -164,19 +167,20 @@ class Engine:
         """
         refused: list[BadRow] = []
         with self._lock, self._store.transaction(), _undone_on_failure(self._screen.selection):
-            offset = 0
+            offset, by = 0, self._by
             for batch in batches_of(data):
                 rows = self._screen.apply(batch, self._store.labels, offset, self._store.clock)
                 if rows.counts.rejected and not skip_bad:
                     raise BadRowError(next(rows.bad_rows))
                 if not self._store.counts.read:
-                    self._by = self._screen.selection.key_names(batch.schema.names)
+                    by = self._screen.selection.key_names(batch.schema.names)
                 self._settle_step(rows)
                 late = bad_rows(self._store.add(rows), None, offset)
                 if not (skip_bad or self._is_live) and (first := next(late, None)):
                     raise BadRowError(first)
                 refused += sorted([*rows.bad_rows, *late], key=attrgetter("position"))
                 offset += len(batch)
+            self._by = by
         return refused
 
     def wait(self) -> None:
@@ -310,7 +314,7 @@ class Engine:
 
     def _settle_step(self, rows: Screened) -> None:
         """A named model's step depends on the kind of clock, which the first time shows."""
-        first = rows.times and rows.times.dated is not None and self._store.clock.dated is None
+        first = rows.times and rows.times.dated is not None and self._store.clock.row is None
         if first and self._is_named and "step" in self.prior.__dataclass_fields__:
             step = np.float64(self.timing.step(bool(rows.times and rows.times.dated)))
             self.prior = self.prior.replace(step=step)
@@ -349,8 +353,8 @@ class Engine:
 
 
 def _placement(by: Sequence[str], timing: Timing) -> Placement:
-    if window := timing["window"]:
-        return Panes(by, Windows.of(window, timing["slide"]), timing["lateness"])
+    if timing.windows:
+        return Panes(by, timing.windows, timing["lateness"])
     return Lives(by, expire) if (expire := timing["expire"]) else Placement(by)
 
 

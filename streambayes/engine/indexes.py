@@ -1,6 +1,7 @@
 """Hash tables that give each distinct key an id, counting from 1 in order of appearance."""
 
 import os
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
 
@@ -19,41 +20,53 @@ _FIRST_KEYS = 2**13
 _SPARSE_KEYS = 2**17
 
 
-class WordIndex:
+class _Index(ABC):
+    def __init__(self) -> None:
+        self.size = 0
+        self._seed = np.uint64(int.from_bytes(os.urandom(8)))
+        self._is_writing = False
+        """Ctrl-C strikes as a loop returns, when it has filled cells that `size` does not show."""
+
+    def savepoint(self) -> Undo:
+        before = dict(vars(self))
+
+        def undo() -> None:
+            if self._is_writing or self.size != before["size"]:
+                vars(self).update(before)
+                # No older key was pushed past the newer ones' cells, so they can simply be freed.
+                self._free_newer_cells()
+
+        return undo
+
+    @abstractmethod
+    def _free_newer_cells(self) -> None: ...
+
+
+class WordIndex(_Index):
     """For keys of 64 bits."""
 
     def __init__(self) -> None:
-        self.size = 0
-        self._seed = _secret()
+        super().__init__()
         self._keys: Words = np.zeros(_FIRST_KEYS, np.uint64)
         self._cells: Ids = np.zeros(_cells_for(_FIRST_KEYS), np.int32)
 
     def assign(self, words: Words) -> Ids:
         """The id of each word, new ones added."""
         ids, done = aligned_empty((len(words),), np.int32), 0
+        self._is_writing = True
         while (done := done + self._number(words[done:], ids[done:])) < len(words):
             known, room = self._keys[1:], _grown(len(self._keys))
-            self._keys, self._cells = (
-                np.zeros(room, np.uint64),
-                np.zeros(_cells_for(room), np.int32),
-            )
-            self.size = 0
-            self.assign(known)
+            self._keys, self.size = np.zeros(room, np.uint64), 0
+            self._cells = np.zeros(_cells_for(room), np.int32)
+            self._number(known, np.empty(len(known), np.int32))
+        self._is_writing = False
         return ids
 
     def words(self, ids: Ids) -> Words:
         return self._keys.take(ids)
 
-    def savepoint(self) -> Undo:
-        before, size = dict(vars(self)), self.size
-
-        def undo() -> None:
-            if self.size != size or self._cells is not before["_cells"]:
-                vars(self).update(before)
-                # No older key was pushed past these cells, so they can simply be freed.
-                self._cells[self._cells > size] = 0
-
-        return undo
+    def _free_newer_cells(self) -> None:
+        self._cells[self._cells > self.size] = 0
 
     def _number(self, words: Words, ids: Ids) -> int:
         table = (self._cells, self._keys, self.size, self._seed)
@@ -63,12 +76,11 @@ class WordIndex:
         return done
 
 
-class TextIndex:
+class TextIndex(_Index):
     """For byte strings of any length."""
 
     def __init__(self) -> None:
-        self.size = 0
-        self._seed = _secret()
+        super().__init__()
         self._start(_FIRST_KEYS, 4 * _FIRST_KEYS)
 
     def assign(self, strings: pa.Array) -> Ids:
@@ -96,15 +108,8 @@ class TextIndex:
         entries = pa.Array.from_buffers(pa.large_binary(), 2 * self.size, buffers)
         return entries.take(from_numpy(2 * ids.astype(np.int64) - 1))
 
-    def savepoint(self) -> Undo:
-        before, size = dict(vars(self)), self.size
-
-        def undo() -> None:
-            if self.size != size or self._cells is not before["_cells"]:
-                vars(self).update(before)
-                self._cells[self._cells >= self._starts[size + 1]] = 0
-
-        return undo
+    def _free_newer_cells(self) -> None:
+        self._cells[self._cells >= self._starts[self.size + 1]] = 0
 
     def _start(self, keys: int, words: int) -> None:
         self._cells: Words = np.zeros(_cells_for(keys), np.uint64)
@@ -115,6 +120,7 @@ class TextIndex:
     def _fill(self, data: NDArray[np.uint8], edges: NDArray[Any], ids: Ids) -> None:
         text = native.frozen(np.ndarray(len(data) - 7, np.uint64, data, strides=(1,)))
         while len(ids):
+            self._is_writing = True
             table = (self._cells, self._records, self._starts, self.size, self._seed)
             work = len(ids) + int(edges[-1] - edges[0]) // 8
             done, self.size = native.run(
@@ -123,6 +129,7 @@ class TextIndex:
             edges, ids = edges[done:], ids[done:]
             if len(ids):
                 self._grow()
+        self._is_writing = False
 
     def _grow(self) -> None:
         if self.size + 2 < len(self._starts):
@@ -152,10 +159,6 @@ def _grown(keys: int) -> int:
 def _cells_for(keys: int) -> int:
     """A collision is a branch that the processor guesses wrong, so small tables are very sparse."""
     return max(2 * keys, 8 * min(keys, _SPARSE_KEYS))
-
-
-def _secret() -> np.uint64:
-    return np.uint64(int.from_bytes(os.urandom(8)))
 
 
 def _parts(strings: pa.Array) -> tuple[NDArray[np.uint8], NDArray[Any]]:

@@ -90,7 +90,7 @@ class Lives(Parted):
     That is settled event by event, so it does not matter when the slots are freed.
     """
 
-    lateness = "but its key had expired, and it is more than --expire behind the clock."
+    lateness = "which is more than --expire behind the clock, and its key is not alive."
 
     def __init__(self, names: Sequence[str], expire: float) -> None:
         super().__init__(names)

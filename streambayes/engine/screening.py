@@ -18,7 +18,8 @@ from streambayes.io.arrays import Mask, from_numpy, from_texts
 from streambayes.io.faults import Fault
 from streambayes.io.selection import Selection
 from streambayes.io.times import Times
-from streambayes.models.inputs import REAL, Input, Rule, Support
+from streambayes.io.zones import END_SECOND
+from streambayes.models.inputs import LARGEST, Input, Rule, Support
 
 Floats = NDArray[np.float64]
 
@@ -135,9 +136,17 @@ class Screen:
         if np.isnan(latest := values[times.peak] if len(values) else -np.inf):
             reading.complete = _both(reading.complete, ~np.isnan(values))
         name = timing.column or ""
-        if times.dated is False and not _all_inside(values, REAL):
-            ending = f"but a time must be {REAL.description}."
-            reading.refuse(name, np.abs(values) > REAL.high, from_numpy(values), ending)
+        reach = timing.windows.reach if timing.windows else LARGEST
+        if (times.dated is False or reach < END_SECOND) and not _all_inside(
+            values, Support("", -reach, reach)
+        ):
+            ending = f"but a time must be within ±{reach:.3g}"
+            ending += (
+                " for these windows. If it counts from 1970, give --time-format."
+                if timing.windows
+                else "."
+            )
+            reading.refuse(name, np.abs(values) > reach, from_numpy(values), ending)
         if clock and times.dated and not latest <= (horizon := timing.horizon()):
             ending = "which is in the future. If that is meant, raise --max-ahead."
             reading.refuse(

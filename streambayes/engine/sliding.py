@@ -71,6 +71,8 @@ def merged(
     table: Table, slots: Ids, windows: Windows, keys: Positions, panes: Positions, cover: Cover
 ) -> Table:
     """A table with a slot for each window of `cover`, given the slots of the panes."""
+    if not len(cover.numbers):
+        return table
     merge, blocks = partial(_merged, table), panes // windows.size
     changes = (np.diff(keys, prepend=-1) != 0) | (np.diff(blocks, prepend=0) != 0)
     groups = np.cumsum(changes)

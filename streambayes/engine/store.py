@@ -148,10 +148,10 @@ class Store:
 
     def _free_slots(self) -> None:
         """Tried each time the slots have doubled, so that the cost for each stays level."""
-        places, count = self.places, len(self.places.slots)
+        # A key whose rows were all late has no slot, but takes memory.
+        places, count = self.places, max(len(self.places.slots), len(self.places.keys.slots))
         fewest = _FEWEST_BYTES_TO_FREE // (self._row_bytes + _BYTES_BESIDE_A_ROW)
-        due = min(max(2 * self._last_live, fewest), (self._last_live + self._max_keys) // 2 + 1)
-        if not isinstance(places, Parted) or count < due:
+        if not isinstance(places, Parted) or count < max(2 * self._last_live, fewest):
             return
         live = places.live(replace(self.clock, as_of=None))
         self._last_live = len(live)
@@ -163,13 +163,13 @@ class Store:
         self._worker.submit(lambda _: table)
         self._order = self._order and self._order.of(live, slots)
         self._unchanged = np.concatenate([[False], self._are_unchanged(live)])
-        self.places, self.freed = places.keeping(live), self.freed + count - len(live)
+        self.places, self.freed = places.keeping(live), self.freed + len(places.slots) - len(live)
 
     def _release(self, *, whole_only: bool) -> None:
         """Hand the waiting events to the worker."""
-        parcels, self._waiting = self._waiting, []
-        if whole_only and parcels and parcels[-1].room:
-            self._waiting.append(parcels.pop())
+        partial = whole_only and bool(self._waiting) and self._waiting[-1].room > 0
+        count = len(self._waiting) - partial
+        parcels, rest = self._waiting[:count], self._waiting[count:]
         if whole_only and not parcels:
             return
         slots, labels = self.places.slots.stop, self._label_count()
@@ -177,6 +177,7 @@ class Store:
             for parcel in parcels:
                 hit = parcel.slots[: parcel.count]
                 self._unchanged[hit[hit < len(self._unchanged)]] = False
+        self._waiting = rest
         self._worker.submit(lambda table: table.with_room(slots, labels).after(parcels))
 
     def _label_count(self) -> int:
@@ -185,7 +186,8 @@ class Store:
     def _check_size(self) -> None:
         keys = len(self.places.slots)
         what = "keys" if type(self.places) is Placement else "keys and stretches of time"
-        if keys > self._max_keys:
+        clock = replace(self.clock, as_of=None)
+        if keys > self._max_keys and len(self.places.live(clock)) > self._max_keys:
             raise LimitError(
                 f"There are more than {self._max_keys:,} {what}. If that is meant, and they fit in "
                 "memory, raise --max-keys."

@@ -4,8 +4,11 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import cached_property
 from typing import Self
 
+from streambayes.engine.clock import Clock
+from streambayes.engine.windows import Windows
 from streambayes.errors import UsageError
 from streambayes.io.durations import Duration, duration
 from streambayes.io.times import TimeOptions, Times, moment
@@ -51,6 +54,8 @@ class Timing:
         for name, span in read.items():
             if not span.value and name not in _MAY_BE_ZERO:
                 raise UsageError(f"{_flag(name)} is 0, but it must be longer than that.")
+            if name == "window" and span.value > (1e11 if span.has_unit else 2**53):
+                raise UsageError("--window is too long. For all time in one, leave it out.")
             if name in _NEEDS and _NEEDS[name] not in read:
                 raise UsageError(f"{_flag(name)} needs {_flag(_NEEDS[name])}.")
         for pair, why in _CLASHES.items():
@@ -64,9 +69,14 @@ class Timing:
         """A duration in the clock's unit, which for timestamps is the second."""
         return self.spans[name].value if name in self.spans else None
 
-    @property
-    def until(self) -> float | None:
-        return None if self.as_of is None else float(self.as_of.values[0])
+    @cached_property
+    def windows(self) -> Windows | None:
+        return Windows.of(window, self["slide"]) if (window := self["window"]) else None
+
+    def first_clock(self) -> Clock:
+        if self.as_of is None:
+            return Clock(zone=self.options.zone)
+        return Clock(self.as_of.dated, as_of=float(self.as_of.values[0]), zone=self.options.zone)
 
     def horizon(self) -> float:
         """The latest timestamp that can be believed now."""

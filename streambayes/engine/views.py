@@ -8,10 +8,10 @@ import pyarrow as pa
 
 from streambayes.engine.hashing import Ids
 from streambayes.engine.ordering import sort_order
+from streambayes.engine.panes import Panes
 from streambayes.engine.sliding import Cover, merged, most_windows
 from streambayes.engine.store import Store
 from streambayes.engine.table import Table
-from streambayes.engine.windows import Panes
 from streambayes.io.arrays import Mask, from_numpy
 from streambayes.io.numerals import Floats
 from streambayes.models.inputs import NO_TIME

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from streambayes.errors import unknown_name
-from streambayes.io.arrays import Mask
+from streambayes.io.arrays import Mask, from_numpy, plain
 from streambayes.io.faults import Fault, among
 from streambayes.io.interleaving import MOST_SCHEMAS, separated
 from streambayes.io.names import find, require
@@ -99,6 +99,9 @@ class Selection:
         times = None
         for entry in plan.times:
             name, column, notation, failed = _column(entry, batch, "text")
+            if kept is not None and not kept.all():
+                # A filtered row has no say in how the times are read.
+                column = plain(column).take(from_numpy(np.arange(len(kept)), kept))
             times, found = self._time_reader.read(name, column, notation)
             faults += failed + found
         keys = [batch.column(key) for key in plan.keys]

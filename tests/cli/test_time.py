@@ -88,7 +88,7 @@ def test_expiry_does_not_depend_on_the_order_of_a_file(command):
         f"{RUN} --model bernoulli --by k --expire 10", "k,t,x\nb,20,1\na,0,1\nb,2,1\n"
     )
     assert (outcome.column("k"), outcome.column("n")) == (["b"], ["1"])
-    assert "2 idle keys expired." in outcome.err
+    assert "An idle key expired 2 times." in outcome.err
 
 
 def test_one_clear_date_settles_the_order_of_day_and_month(command):
@@ -152,7 +152,7 @@ def test_the_plot_is_of_the_busiest_keys(command, drawn, monkeypatch):
     assert list(drawn[0].lines) == [(("b",), "p"), (("c",), "p")]
 
 
-@pytest.mark.parametrize("options", ["", "--window 1", "--by k", "--by k --window 1"])
+@pytest.mark.parametrize("options", ["", "--window 1", "--by k", "--by k --window 2 --slide 1"])
 def test_a_file_without_rows_gives_an_empty_plot(command, options):
     outcome = command(f"{RUN} --model bernoulli {options} --plot p.png", "k,t,x\n")
     assert (outcome.status, Path("p.png").exists()) == (0, True)
@@ -170,3 +170,43 @@ def test_a_change_is_written_once_and_marked(command, drawn, reference_data):
 def test_only_a_model_that_finds_changes_writes_them(command):
     outcome = command(f"{RUN} --model bernoulli --changes found.csv", SHUFFLED)
     assert (outcome.status, "Use --model changepoint" in outcome.err) == (2, True)
+
+
+@pytest.mark.parametrize("options", ["--expire 9d", "--half-life 1d --plot p.png"])
+@pytest.mark.parametrize(
+    "events",
+    ["t,x\n2013-01-02,1\n0,0\n2013-01-01,0\n", "t,x\n0,-1\n2013-01-02,1\n2013-01-01,0\n"],
+    ids=["rejected", "filtered"],
+)
+def test_a_stray_number_does_not_make_the_dates_bad(command, drawn, options, events):
+    outcome = command(f"{RUN} --model bernoulli --where 'x >= 0' {options} --rejects r.csv", events)
+    assert outcome.column("n") == ["2"]
+    assert all(len(moved.lines[(), "p"]) == 2 for moved in drawn)
+
+
+def test_windows_of_timestamps_are_drawn_at_their_dates(command, drawn):
+    events = "t,x\n0001-01-01,1\n1970-01-03,1\n"
+    assert command(f"{RUN} --model bernoulli --window 1d --plot p.png", events).status == 0
+    assert list(drawn[0].lines[(), "p"][-2:, 0]) == [2 * 86400, 3 * 86400]
+
+
+def test_a_sort_for_one_model_cannot_reorder_another_that_forgets_by_count(command):
+    models = '[[models]]\nhalf-life = 3\n[[models]]\ntime = "t"\nexpire = 9\nout = "b.csv"\n'
+    Path("run.toml").write_text(models)
+    outcome = command("run events.csv --value x --model bernoulli --config run.toml", SHUFFLED)
+    assert (outcome.status, "need the same --time" in outcome.err) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"), [("bernoulli --top 1", "--top"), ("categorical", "--categories")]
+)
+def test_live_windows_refuse_what_would_depend_on_the_batches(command, pipe, options, message):
+    pipe(SHUFFLED)
+    outcome = command(f"run - --value x --time t --window 10 --lateness 0 --model {options}")
+    assert (outcome.status, message in outcome.err) == (2, True)
+
+
+def test_a_category_can_be_asked_for_before_it_has_come(command):
+    run = "run events.csv --model categorical --value x --every 1 --parameter"
+    assert command(f"{run} w", "x\nu\nw\n").column("parameter") == ["w"]
+    assert command(f"{run} typo").status == 2

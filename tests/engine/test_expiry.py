@@ -43,10 +43,19 @@ def _passing_keys(start, count=20):
 
 
 def test_endless_new_keys_fit_in_a_few_slots_even_within_one_update():
-    engine = engine_of("normal", expire=4, max_keys=100)
+    engine = engine_of("normal", expire=4, max_keys=5)
     engine.update(pa.Table.from_batches(map(_passing_keys, range(0, 3000, 20))))
     assert means(engine.snapshot()) == {k: (1, k) for k in range(2995, 3000)}
     assert engine.expired == 2995
+    assert len(engine._store.places.slots) < 50
+
+
+def test_the_keys_of_late_rows_are_freed_too():
+    engine = engine_of("normal", expire=4, live=True)
+    for start in (10_000, *range(0, 2000, 20)):
+        engine.update(_passing_keys(start))
+    assert engine.counts.late == 2000
+    assert len(engine._store.places.keys.slots) < 50
 
 
 def test_a_failed_update_brings_back_the_keys_that_it_freed():
@@ -54,7 +63,7 @@ def test_a_failed_update_brings_back_the_keys_that_it_freed():
     for each in (engine, untouched):
         each.update(_passing_keys(0, 10))
     bad = pa.record_batch({"k": [0], "t": [0], "x": [0]})
-    with pytest.raises(sb.BadRowError, match="its key had expired"):
+    with pytest.raises(sb.BadRowError, match="its key is not alive"):
         engine.update(pa.Table.from_batches([*map(_passing_keys, range(10, 200, 20)), bad]))
     for each in (engine, untouched):
         each.update(_passing_keys(8, 3))

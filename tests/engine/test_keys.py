@@ -140,3 +140,21 @@ def test_a_dictionary_seen_in_a_failed_update_is_looked_up_anew():
         engine.update(pa.Table.from_batches([good, bad]))
     engine.update({"k": keys[::-1], "x": [0] * 9 + [1] * 9})
     assert engine.snapshot()["mean"].to_pylist() == pytest.approx([10 / 11, 1 / 11])
+
+
+@pytest.mark.parametrize("keys", [_words, _texts])
+def test_an_interrupt_as_a_loop_returns_leaves_no_key_behind(monkeypatch, keys):
+    def interrupted(loop, _, *arguments):
+        with np.errstate(over="ignore"):
+            loop(*arguments)
+        raise KeyboardInterrupt
+
+    engine = sb.Engine("bernoulli", value="x", by="k")
+    engine.update({"k": keys([0]), "x": [1]})
+    rows = {"k": keys(range(50)), "x": [1] * 50}
+    with monkeypatch.context() as patch:
+        patch.setattr(native, "run", interrupted)
+        with pytest.raises(KeyboardInterrupt):
+            engine.update(rows)
+    engine.update(rows)
+    assert sorted(engine.snapshot()["n"].to_pylist()) == [1] * 49 + [2]

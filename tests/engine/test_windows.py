@@ -92,17 +92,25 @@ def test_categories_that_come_late_are_in_every_sliding_window():
 
 
 def test_closed_windows_give_their_slots_back():
-    engine = engine_of("normal", window=1, lateness=0, max_keys=100)
+    engine = engine_of("normal", window=1, lateness=0, max_keys=25)
     for start in range(0, 2000, 20):
         engine.update(batch([("a", t, 1) for t in range(start, start + 20)]))
         closed = engine.closed_windows()
     assert closed["window_start"].to_pylist()[::2] == list(range(1979, 1999))
+    assert len(engine._store.places.slots) < 50
+
+
+def test_sliding_windows_without_rows_give_an_empty_snapshot():
+    engine = engine_of("normal", window=2, slide=1)
+    assert len(engine.snapshot()) == 0
+    engine.update(batch([("a", 1, 1)]))
+    assert [len(engine.snapshot(changed=True)) for _ in range(2)] == [4, 0]
 
 
 def test_too_many_windows_or_too_fine_ones_are_refused(monkeypatch):
     engine = engine_of("normal", window=1000, slide=1)
-    with pytest.raises(sb.LimitError, match="too few digits"):
-        engine.update(batch([("a", 1e100, 1)]))
+    with pytest.raises(sb.BadRowError, match="for these windows"):
+        engine.update(batch([("a", 1.7e18, 1)]))
     engine.update({"k": np.arange(10), "t": np.zeros(10), "x": np.ones(10)})
     monkeypatch.setattr(limits, "SNAPSHOT_ROWS", 5000)
     with pytest.raises(sb.LimitError, match="10,000 windows"):

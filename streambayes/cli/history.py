@@ -93,9 +93,8 @@ def changes_by_key(changes: pa.Table | None, keys: Sequence[Key]) -> dict[Key, l
 
 def times_of(column: pa.ChunkedArray) -> Floats:
     if pa.types.is_timestamp(column.type):
-        return np.divide(column.cast(pa.timestamp("us")).cast(pa.int64()).to_numpy(), 1e6)
-    times: Floats = column.to_numpy().astype(np.float64)
-    return times
+        return times_of(column.cast(pa.timestamp("us")).cast(pa.int64())) / 1e6
+    return np.asarray(column.to_numpy(), np.float64)
 
 
 def _names(snapshot: pa.Table) -> list[tuple[Key, str]]:

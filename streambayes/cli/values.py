@@ -83,8 +83,9 @@ def period(given: str | None) -> tuple[int | None, float | None]:
     if re.fullmatch(r"\d+(?:[,_]\d{3})*", given.strip()):
         if rows := int(re.sub("[,_]", "", given)):
             return rows, None
-    elif (span := duration("--every", given)).has_unit and span.value:
+    elif re.search(r"\d", given) and (span := duration("--every", given)).has_unit and span.value:
         return None, span.value
     raise UsageError(
-        f"--every is {given!r}, but it takes a number of rows, such as 10000, or a time, such as 5s."
+        f"--every is {given!r}, but it takes a number of rows, such as 10000, or a time, "
+        "such as 5s."
     )

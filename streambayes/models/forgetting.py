@@ -113,7 +113,7 @@ class Forgetting(Wrapper):
         seen, (event, named, time) = self.summary, self._split(event, named)
         untimed = time == NO_TIME
         later = jnp.where(untimed | (self.factor is not None), 1.0, time - seen.time)
-        now = jnp.where(untimed, seen.time + 1, jnp.maximum(time, seen.time))
+        now = jnp.where(time > seen.time, time, seen.time + untimed)
         weighted = self._with_event(lambda state: state.observe(*event, **named), later)
         return Faded(seen.count + 1, now, weighted)
 
@@ -129,8 +129,8 @@ class Forgetting(Wrapper):
     @in_float64
     def at(self, time: Numbers) -> Self:
         seen = self.summary
-        state = self._decayed(self._weight(time - seen.time) if self.factor is None else 1.0)
         now = jnp.maximum(seen.time, time)
+        state = self._decayed(self._weight(now - seen.time) if self.factor is None else 1.0)
         return self.replace(summary=Faded(seen.count, now, state.at(time).summary))
 
     def with_labels(self, labels: tuple[str, ...], positions: Array) -> Self:
@@ -178,12 +178,12 @@ class Forgetting(Wrapper):
         return self._holding(self.weighted.decay(weight))
 
     def _weight(self, age: Numbers) -> Numbers:
-        return halved(jnp.maximum(age, 0) / self.half_life) if self.factor is None else self.factor
+        return halved(age / self.half_life) if self.factor is None else self.factor
 
     def _with_event(self, observe: Callable[[Model], Any], later: Numbers) -> Any:
         """The inner summary with an event in it, whose time is `later` than the summary's."""
         if not self.prior.can("combine"):
-            return observe(self._decayed(self._weight(later)))
+            return observe(self._decayed(self._weight(jnp.maximum(later, 0))))
         weight, late = self._weight(jnp.abs(later)), later < 0
 
         def by_combining() -> Any:

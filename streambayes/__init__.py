@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from streambayes.distributions.gaussian import Gaussian
     from streambayes.engine import BadRow, BadRowError, Counts, Engine
     from streambayes.errors import DataError, LimitError, StreambayesError, UsageError
+    from streambayes.inference.kalman import Kalman
     from streambayes.inference.laplace import laplace
     from streambayes.models.bernoulli import BetaBernoulli
     from streambayes.models.beta import BetaFractions
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from streambayes.models.categorical import DirichletCategorical
     from streambayes.models.changepoint import ChangePoint
     from streambayes.models.dirichlet import DirichletShares
+    from streambayes.models.drifting_regression import DriftingRegression
     from streambayes.models.exponential import GammaExponential
     from streambayes.models.family import ExponentialFamily
     from streambayes.models.forgetting import Forgetting
@@ -26,6 +28,8 @@ if TYPE_CHECKING:
     from streambayes.models.geometric import BetaGeometric
     from streambayes.models.hurdle_lognormal import HurdleLogNormal
     from streambayes.models.inputs import Input, Rule, Support
+    from streambayes.models.level import Level
+    from streambayes.models.logistic import LogisticRegression
     from streambayes.models.lognormal import LogNormal
     from streambayes.models.model import Model
     from streambayes.models.multinomial import DirichletMultinomial
@@ -37,10 +41,12 @@ if TYPE_CHECKING:
     from streambayes.models.normal_known_variance import NormalKnownVariance
     from streambayes.models.pareto import GammaPareto
     from streambayes.models.poisson import GammaPoisson
+    from streambayes.models.poisson_regression import PoissonRegression
     from streambayes.models.rayleigh import Rayleigh
     from streambayes.models.regression import Regression
     from streambayes.models.regression_known_noise import RegressionKnownNoise
     from streambayes.models.steps import merge, update
+    from streambayes.models.trend import Trend
     from streambayes.models.uniform import ParetoUniform
     from streambayes.models.von_mises import VonMises
     from streambayes.models.weibull import WeibullKnownShape
@@ -66,6 +72,7 @@ __all__ = [
     "DirichletCategorical",
     "DirichletMultinomial",
     "DirichletShares",
+    "DriftingRegression",
     "Engine",
     "ExponentialFamily",
     "Forgetting",
@@ -77,8 +84,11 @@ __all__ = [
     "Gaussian",
     "HurdleLogNormal",
     "Input",
+    "Kalman",
+    "Level",
     "LimitError",
     "LogNormal",
+    "LogisticRegression",
     "Model",
     "MultivariateNormal",
     "MultivariateNormalKnownCov",
@@ -86,12 +96,14 @@ __all__ = [
     "NormalKnownMean",
     "NormalKnownVariance",
     "ParetoUniform",
+    "PoissonRegression",
     "Rayleigh",
     "Regression",
     "RegressionKnownNoise",
     "Rule",
     "StreambayesError",
     "Support",
+    "Trend",
     "UsageError",
     "VonMises",
     "WeibullKnownShape",
@@ -111,6 +123,7 @@ _HOMES = {
     "distributions.gaussian": ("Gaussian",),
     "engine": ("BadRow", "BadRowError", "Counts", "Engine"),
     "errors": ("DataError", "LimitError", "StreambayesError", "UsageError"),
+    "inference.kalman": ("Kalman",),
     "inference.laplace": ("laplace",),
     "models.bernoulli": ("BetaBernoulli",),
     "models.beta": ("BetaFractions",),
@@ -118,6 +131,7 @@ _HOMES = {
     "models.categorical": ("DirichletCategorical",),
     "models.changepoint": ("ChangePoint",),
     "models.dirichlet": ("DirichletShares",),
+    "models.drifting_regression": ("DriftingRegression",),
     "models.exponential": ("GammaExponential",),
     "models.family": ("ExponentialFamily",),
     "models.forgetting": ("Forgetting",),
@@ -126,6 +140,8 @@ _HOMES = {
     "models.geometric": ("BetaGeometric",),
     "models.hurdle_lognormal": ("HurdleLogNormal",),
     "models.inputs": ("Input", "Rule", "Support"),
+    "models.level": ("Level",),
+    "models.logistic": ("LogisticRegression",),
     "models.lognormal": ("LogNormal",),
     "models.model": ("Model",),
     "models.multinomial": ("DirichletMultinomial",),
@@ -137,10 +153,12 @@ _HOMES = {
     "models.normal_known_variance": ("NormalKnownVariance",),
     "models.pareto": ("GammaPareto",),
     "models.poisson": ("GammaPoisson",),
+    "models.poisson_regression": ("PoissonRegression",),
     "models.rayleigh": ("Rayleigh",),
     "models.regression": ("Regression",),
     "models.regression_known_noise": ("RegressionKnownNoise",),
     "models.steps": ("merge", "update"),
+    "models.trend": ("Trend",),
     "models.uniform": ("ParetoUniform",),
     "models.von_mises": ("VonMises",),
     "models.weibull": ("WeibullKnownShape",),

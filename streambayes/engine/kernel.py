@@ -1,6 +1,6 @@
 """The compiled loop that gives each event to the summary in its slot."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -8,9 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.experimental.xla_metadata import set_xla_metadata
+from numpy.typing import NDArray
 
+from streambayes.engine.in_place import OUTSIDE, Split
 from streambayes.engine.layout import Layout
+from streambayes.engine.one_function import as_one_function
 from streambayes.engine.parcels import Parcel
 from streambayes.models.model import Model
 
@@ -28,8 +30,16 @@ def observe_parcel(prior: Model, layout: Layout, rows: Array, parcel: Parcel) ->
 
     The last row must belong to no key: it takes the event that pads an odd count.
     """
-    carry: Carry = _kernel(prior, layout, rows, parcel.count, parcel.slots, parcel.inputs)[0]
+    slots = parcel.slots if Split.of(layout) is None else _key_by_key(parcel)
+    carry: Carry = _kernel(prior, layout, rows, parcel.count, slots, parcel.inputs)[0]
     return carry
+
+
+def _key_by_key(parcel: Parcel) -> NDArray[np.int64]:
+    """Each event's slot above its position, sorted. A key's events then share cache misses."""
+    tags = parcel.slots.astype(np.int64) << 32 | np.arange(len(parcel.slots))
+    tags[: parcel.count].sort()
+    return tags
 
 
 @partial(jax.jit, static_argnames="layout", donate_argnames="rows")
@@ -37,8 +47,11 @@ def _kernel(
     prior: Model, layout: Layout, rows: Array, count: int, slots: Array, inputs: Sequence[Array]
 ) -> Any:
     changes = lax.full((len(slots), 3), np.nan) if prior.can("change") else None
-    loop = partial(_loop, layout)
-    return _as_one_function(loop)(prior, (rows, changes), count, slots, inputs)
+    split = Split.of(layout)
+    loop = partial(_loop, layout) if split is None else partial(_buffered_loop, split)
+    if split is not None:
+        inputs = [array.at[slots.astype(np.int32)].get(mode="clip") for array in inputs]
+    return as_one_function(loop)(prior, (rows, changes), count, slots, inputs)
 
 
 def _loop(
@@ -49,7 +62,7 @@ def _loop(
     grouped = [array.reshape(-1, stride, *array.shape[1:]) for array in (slots, *inputs)]
     steps, run_steps = lax.div(count + stride - 1, stride), _WARM_EVENTS // stride
 
-    @_as_one_function
+    @as_one_function
     def observe(step: Array, carry: Carry) -> Carry:
         (rows, changes), group = carry, [_at(array, step) for array in grouped]
         for member in range(stride):
@@ -57,9 +70,7 @@ def _loop(
             state = prior.replace(summary=layout.unpack(_at(rows, slot)))
             state = state.replace(summary=state.observe(*event))
             rows = _put(rows, slot, layout.pack(state.summary))
-            if changes is not None:
-                found = jnp.stack([*state.change(), state.summary.count], dtype=np.float64)
-                changes = _put(changes, stride * step + member, found)
+            changes = _noted(changes, stride * step + member, state)
         return rows, changes
 
     def warm_then_observe(run: Array, checked: tuple[Carry, Array]) -> tuple[Carry, Array]:
@@ -80,10 +91,31 @@ def _loop(
     return lax.fori_loop(0, runs, warm_then_observe, (carry, nothing))
 
 
-def _as_one_function(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Unmarked, XLA runs all but the smallest loop bodies an operation at a time."""
-    mark = {"xla_cpu_small_call": "true", "inlineable": "false"}
-    return lambda *arguments: set_xla_metadata(jax.jit(function)(*arguments), **mark)  # type: ignore[no-untyped-call]
+def _buffered_loop(
+    split: Split, prior: Model, carry: Carry, count: int, tags: Array, inputs: Sequence[Array]
+) -> Any:
+    # Reads that were mixed with the writes would make XLA copy the table, or run it piecemeal.
+    @as_one_function
+    def read(step: Array, rows: Array) -> tuple[Array, list[Array], list[Array]]:
+        tag, *event = (_at(array, step) for array in (tags, *inputs))
+        return tag, split.read(OUTSIDE, rows, tag >> 32), event
+
+    @as_one_function
+    def observe(carry: Carry, tag: Array, cells: Any, event: Any) -> Carry:
+        state = prior.replace(summary=split.summary(carry[0], tag >> 32, cells))
+        state = state.replace(summary=state.observe(*event))
+        return split.table(state.summary), _noted(carry[1], tag.astype(np.int32), state)
+
+    def both(step: Array, carry: Carry) -> Any:
+        return observe(carry, *read(step, carry[0]))
+
+    return lax.fori_loop(0, count, both, carry), None
+
+
+def _noted(changes: Array | None, event: Array, state: Model) -> Array | None:
+    if changes is None:
+        return None
+    return _put(changes, event, jnp.stack([*state.change(), state.summary.count], dtype=np.float64))
 
 
 def _put(array: Array, index: Array, entry: Array) -> Array:

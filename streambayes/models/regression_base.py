@@ -1,24 +1,18 @@
 """What a linear regression does whether or not the size of its noise is known."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from streambayes.distributions.arrays import Numbers, in_float64, or_one
 from streambayes.distributions.triangular import safe_sqrt
-from streambayes.errors import UsageError
-from streambayes.models.inputs import REAL, Input, Support
-from streambayes.models.model import Model
-from streambayes.models.names import checked_names
-from streambayes.models.priors import condition, parameter
+from streambayes.models.features import OnFeatures
+from streambayes.models.inputs import Input
 from streambayes.models.regression_fit import Estimate, Fit, fit
 from streambayes.models.scatter import Scatter
 from streambayes.precision import as_float64
-from streambayes.pytree import static
 
 
 class LeastSquares(NamedTuple):
@@ -31,38 +25,10 @@ class LeastSquares(NamedTuple):
     """The number of events less the rank of the design."""
 
 
-class Linear(Model):
+class Linear(OnFeatures):
     """A value that is a linear function of the `features`, plus normal noise."""
 
-    features: Sequence[str] = static()
-    intercept: bool = static(default=True)
-    mean: Numbers = None
-
     name: ClassVar[str] = "regression"
-    _other_parameters: ClassVar[tuple[str, ...]] = ()
-
-    def __post_init__(self) -> None:
-        if not isinstance(self.intercept, bool | np.bool_):
-            raise UsageError(f"intercept is {self.intercept!r}, but must be True or False.")
-        features = checked_names("features", self.features)
-        self._settle(features=features, intercept=bool(self.intercept))
-        self._settle(mean=self._per_coefficient("mean", 0, REAL))
-        super().__post_init__()
-
-    @property
-    def coefficient_names(self) -> tuple[str, ...]:
-        """The intercept, then the features. One named like another parameter gains `_feature`."""
-        first = ("intercept",) * self.intercept
-        own = {*first, *self._other_parameters}
-
-        def unclashed(name: str) -> str:
-            while name in own:
-                name += "_feature"
-                while name in self.features:
-                    name += "_feature"
-            return name
-
-        return (*first, *map(unclashed, self.features))
 
     @property
     def inputs(self) -> tuple[Input, ...]:
@@ -94,29 +60,13 @@ class Linear(Model):
     def _penalty(self) -> Numbers:
         """The prior's precision for each coefficient, times the noise variance."""
 
-    def _per_coefficient(self, name: str, default: float, support: Support) -> Numbers:
-        given, shape = getattr(self, name), (len(self.features) + self.intercept,)
-        return parameter(name, default if given is None else given, support, shape) + np.zeros(
-            shape
-        )
-
     def _fit(self) -> Fit:
         fitted: Fit = fit(self.summary, self.mean, self._penalty(), intercept=self.intercept)
         return fitted
 
     def _height(self, fitted: Fit, features: Any) -> Estimate:
-        points, size = condition("features", features, REAL), len(self.features)
-        if points.shape[-1:] != (size,):
-            raise UsageError(
-                f"features has shape {points.shape}, but must be ({size},) or (rows, {size}), "
-                f"for {', '.join(self.features)}."
-            )
-        height: Estimate = fitted.at(as_float64(points))
+        height: Estimate = fitted.at(self._points(features))
         return height
-
-    def _plane(self, coefficients: Array, features: Numbers) -> Array:
-        design = jnp.append(1.0, as_float64(features)) if self.intercept else as_float64(features)
-        return design @ as_float64(coefficients)
 
     def _products(self) -> tuple[Array, Array]:
         """Xᵀy and then the rows of XᵀX, and yᵀy, each with the coefficients' prior's share."""

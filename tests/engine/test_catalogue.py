@@ -16,11 +16,13 @@ ARGUMENTS = {
     "categorical": {"value": "c"},
     "drifting-regression": {"features": "z"},
     "geometric": {"value": "c"},
+    "logistic": {"value": "c > 1", "features": "z"},
     "multinomial": {"value": "c, 5 - c"},
     "multivariate-normal": {"value": "x,z"},
     "negative-binomial": {"value": "c", "known": {"successes": 2}},
     "pareto": {"known": {"minimum": 0.1}},
     "poisson": {"value": "c"},
+    "poisson-regression": {"value": "c", "features": "z"},
     "regression": {"features": "z"},
     "weibull": {"known": {"shape": 2}},
 }

@@ -127,7 +127,7 @@ class Filtered(Model):
         track = track.replace(count=track.count + 1, time=time, belief=belief)
         if track.squares is None:
             return track
-        log_det = track.log_det + jnp.log(surprise.growth)
+        log_det = track.log_det + _log(surprise.growth)
         return track.replace(log_det=log_det, squares=track.squares + surprise.squares)
 
     def _paced(self, gap: Array) -> Track:
@@ -205,3 +205,14 @@ class Filtered(Model):
         groups = self._groups() / or_one(self.summary.anchors)[:, None]
         parts = map(functools.partial(jnp.tensordot, axes=0), groups, ratios)
         return functools.reduce(jnp.add, parts)
+
+
+def _log(x: Array) -> Array:
+    """Of positive numbers. XLA takes its own one at a time, at 40% of a bank's cost."""
+    fraction, exponent = jnp.frexp(x)
+    low = fraction < np.sqrt(0.5)
+    fraction = jnp.where(low, 2 * fraction, fraction)
+    ratio = (fraction - 1) / (fraction + 1)
+    # The series of 2 artanh(ratio), whose tenth term is below rounding.
+    series = functools.reduce(lambda total, k: total * ratio**2 + 2 / k, range(19, 0, -2), 0.0)
+    return jnp.add(ratio * series, np.log(2) * (exponent - low).astype(np.float64))

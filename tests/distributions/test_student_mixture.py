@@ -27,6 +27,7 @@ def test_a_mixture_has_the_tails_and_intervals_of_its_parts():
     assert mode == pytest.approx(peak, abs=1e-6)
 
 
+@pytest.mark.slow
 def test_a_joint_mixture_has_the_density_peak_and_draws_of_its_parts():
     def density(x):
         parts = (stats.multivariate_t(m, c @ c.T, DF) for m, c in zip(LOC, CHOL, strict=True))

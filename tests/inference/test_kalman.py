@@ -107,6 +107,7 @@ def test_forecasts_are_those_of_statsmodels_and_a_filter_can_be_resumed():
     assert_allclose(again.log_likelihood, peer.llf_obs[ROWS:].sum(), rtol=1e-8)
 
 
+@pytest.mark.slow
 def test_a_diffuse_start_takes_values_without_noise():
     parts = np.array([[1.0, 1], [0, 1]]), np.diag([0, 0.3]), np.eye(1, 2), np.zeros((1, 1))
     values = VALUES[5:9, :1]
@@ -121,12 +122,14 @@ def walk(drift, values):
     return statsmodels(values[:, None], diffuse=True, **parts).llf
 
 
+@pytest.mark.slow
 def test_the_likelihood_has_a_gradient():
     found = jax.grad(lambda drift: sb.Kalman(1, drift, 1, 2).filter(VALUES[:, 1]).log_likelihood)
     slope = (walk(0.70001, VALUES[:, 1]) - walk(0.69999, VALUES[:, 1])) / 2e-5
     assert found(0.7) == pytest.approx(slope, rel=1e-6)
 
 
+@pytest.mark.slow
 def test_many_series_are_filtered_at_once_whether_or_not_their_gaps_agree():
     each = jax.jit(jax.vmap(lambda values: sb.Kalman(1, 0.7, 1, 2).filter(values).log_likelihood))
     for series in (VALUES.T, VALUES[:, 0] * [[1], [-3]]):

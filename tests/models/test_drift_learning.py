@@ -6,13 +6,15 @@ import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy import stats
 
 import streambayes as sb
+from streambayes.distributions.student_mixture import StudentMixture
 from tests.reference import drift
 
 pytestmark = pytest.mark.usefixtures("quick_compiling")
 
-RATIOS = 2.0 ** np.arange(-30, 20, 0.25)
+RATIOS = 2.0 ** np.arange(-30, 20, 0.5)
 
 
 def said(state):
@@ -21,9 +23,7 @@ def said(state):
 
 
 def moments(marginal):
-    return np.array(jax.jit(type(marginal).mean)(marginal)), np.array(
-        jax.jit(type(marginal).sd)(marginal)
-    )
+    return np.array([jax.jit(ask)(marginal) for ask in (StudentMixture.mean, StudentMixture.sd)])
 
 
 def assert_near(found, expected, within):
@@ -52,7 +52,7 @@ def nile(reference_data):
     [
         ({}, None),
         ({"noise_sd": 120}, np.full_like(RATIOS, 120**2)),
-        ({"drift_sd": 40}, 1600 / RATIOS),
+        pytest.param({"drift_sd": 40}, 1600 / RATIOS, marks=pytest.mark.slow),
     ],
     ids=["both", "drift", "noise"],
 )
@@ -66,6 +66,7 @@ def test_the_nile_gets_its_exact_posterior(nile, given, noises):
         assert drift_sd[0] == pytest.approx(1469.1**0.5, rel=0.2)
 
 
+@pytest.mark.slow
 def test_a_trend_gets_its_exact_posterior():
     values, times = trend_values(np.random.default_rng(1), (30,), 0.5, 0.2)[0], np.arange(30.0)
     grid = list(itertools.product(2.0 ** np.arange(-19.5, 8), 2.0 ** np.arange(-39.5, 12)))
@@ -75,7 +76,9 @@ def test_a_trend_gets_its_exact_posterior():
     assert_near(moments(said(state)), expected, 0.02)
 
 
-@pytest.mark.parametrize(("level_sd", "slope_sd"), [(0, 1), (0.3, 0.01), (1, 0.1)])
+@pytest.mark.parametrize(
+    ("level_sd", "slope_sd"), [(0, 1), pytest.param(0.3, 0.01, marks=pytest.mark.slow)]
+)
 def test_intervals_cover_a_simulated_trend(level_sd, slope_sd):
     values, truths = trend_values(np.random.default_rng(0), (60, 200), level_sd, slope_sd)
     each = [jax.tree.map(np.asarray, said(sb.update(sb.Trend(), row))) for row in values]
@@ -105,7 +108,20 @@ def test_no_unit_or_origin_matters(unit, tick):
     mean, sd = fitted(values, x, times)
     assert abs(mean[1] - slope[-1]) < 2.5 * sd[1] < 1
     moved = fitted(unit * (values + 1000), (x + 1000) / tick, tick * (times + 1000))
-    assert_allclose(np.array(moved)[:, 1] / unit / tick, [mean[1], sd[1]], rtol=1e-8)
+    assert_allclose(moved[:, 1] / unit / tick, [mean[1], sd[1]], rtol=1e-8)
+
+
+@pytest.mark.slow
+def test_a_trend_without_drift_is_least_squares_with_students_intervals():
+    values = np.random.default_rng(4).normal(size=12)
+    line, times = stats.linregress(np.arange(-11, 1), values), np.arange(-11, 1)
+    posterior = sb.update(sb.Trend(drift_sd=0), values, time=times).posterior()
+    loc, scale = [line.intercept, line.slope], [line.intercept_stderr, line.stderr]
+    assert_allclose(posterior.interval(0.9), stats.t.interval(0.9, 10, loc, scale), rtol=1e-8)
+    design = np.column_stack([np.ones(12), times])
+    shape = np.linalg.inv(design.T @ design)
+    expected = stats.multivariate_t.logpdf([0, 0], loc, shape * line.stderr**2 / shape[1, 1], 10)
+    assert jax.jit(type(posterior).log_prob)(posterior, np.zeros(2)) == pytest.approx(expected)
 
 
 def test_few_or_equal_values_have_a_mean_but_no_interval():

@@ -43,11 +43,6 @@ def integrated_walk(s, t):
     return first**2 * (3 * last - first) / 6
 
 
-def walk_with_its_integral(now, t):
-    """Between a walk at `now` and its integral up to each earlier time."""
-    return t**2 / 2
-
-
 class Kriged(NamedTuple):
     mean: np.ndarray
     cov: np.ndarray
@@ -79,7 +74,7 @@ def trend(values, times, now, noise, level, slope, waves=None):
     picks, across = np.eye(X.shape[1]), np.zeros(X.T.shape)
     picks[0, 1], own = now[0], np.zeros_like(picks)
     across[0] = level * walk(now, t) + slope * integrated_walk(now, t)
-    across[1] = slope * walk_with_its_integral(now, t)
+    across[1] = slope * t**2 / 2
     end = now[0]
     own[:2, :2] = slope * np.array([[end**3 / 3, end**2 / 2], [end**2 / 2, end]])
     own[0, 0] += level * end

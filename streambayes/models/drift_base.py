@@ -213,6 +213,8 @@ def _log(x: Array) -> Array:
     low = fraction < np.sqrt(0.5)
     fraction = jnp.where(low, 2 * fraction, fraction)
     ratio = (fraction - 1) / (fraction + 1)
-    # The series of 2 artanh(ratio), whose tenth term is below rounding.
-    series = functools.reduce(lambda total, k: total * ratio**2 + 2 / k, range(19, 0, -2), 0.0)
+    # The series of 2 artanh(ratio), to the last term that rounding leaves.
+    series = jnp.zeros_like(ratio)
+    for power in range(19, 0, -2):
+        series = series * ratio**2 + 2 / power
     return jnp.add(ratio * series, np.log(2) * (exponent - low).astype(np.float64))

@@ -82,4 +82,7 @@ def _invented(prior: Model, seed: int) -> tuple[Numbers, ...]:
     rows = np.flatnonzero(valid(prior, columns))[:_EVENTS]
     if len(rows) < _EVENTS:
         raise UsageError(f"Few small numbers satisfy the rules of {prior.name}. Pass events.")
-    return tuple(column[rows] for column in columns)
+    events = [column[rows] for column in columns]
+    if prior.inputs[-1].name == "time" and not prior.can("combine"):
+        events[-1].sort()
+    return tuple(events)

@@ -1,6 +1,6 @@
 """The compiled loop that gives each event to the summary in its slot."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -20,7 +20,10 @@ _WARM_EVENTS = 256
 _CACHE_BYTES = 2**22
 _SMALL_ROW_BYTES = 32
 
+_calling_libraries: set[Any] = set()
+"""Models that do not compile to one function, having a factorisation, a sort or the like."""
 
+Mark = Callable[[Callable[..., Any]], Callable[..., Any]]
 Carry = tuple[Array, Array | None]
 """The table and, for a model that finds changes, what `change` said after each event."""
 
@@ -31,7 +34,15 @@ def observe_parcel(prior: Model, layout: Layout, rows: Array, parcel: Parcel) ->
     The last row must belong to no key: it takes the event that pads an odd count.
     """
     slots = parcel.slots if Split.of(layout) is None else _key_by_key(parcel)
-    carry: Carry = _kernel(prior, layout, rows, parcel.count, slots, parcel.inputs)[0]
+    kind = jax.tree.structure(prior)
+    mark = jax.jit if kind in _calling_libraries else as_one_function
+    try:
+        carry: Carry = _kernel(mark, prior, layout, rows, parcel.count, slots, parcel.inputs)[0]
+    except jax.errors.JaxRuntimeError:
+        if kind in _calling_libraries or rows.is_deleted():
+            raise
+        _calling_libraries.add(kind)
+        return observe_parcel(prior, layout, rows, parcel)
     return carry
 
 
@@ -42,27 +53,39 @@ def _key_by_key(parcel: Parcel) -> NDArray[np.int64]:
     return tags
 
 
-@partial(jax.jit, static_argnames="layout", donate_argnames="rows")
+@partial(jax.jit, static_argnames=("mark", "layout"), donate_argnames="rows")
 def _kernel(
-    prior: Model, layout: Layout, rows: Array, count: int, slots: Array, inputs: Sequence[Array]
+    mark: Mark,
+    prior: Model,
+    layout: Layout,
+    rows: Array,
+    count: int,
+    slots: Array,
+    inputs: Sequence[Array],
 ) -> Any:
     changes = lax.full((len(slots), 3), np.nan) if prior.can("change") else None
     split = Split.of(layout)
-    loop = partial(_loop, layout) if split is None else partial(_buffered_loop, split)
+    loop = partial(_loop, mark, layout) if split is None else partial(_buffered_loop, mark, split)
     if split is not None:
         inputs = [array.at[slots.astype(np.int32)].get(mode="clip") for array in inputs]
-    return as_one_function(loop)(prior, (rows, changes), count, slots, inputs)
+    return mark(loop)(prior, (rows, changes), count, slots, inputs)
 
 
 def _loop(
-    layout: Layout, prior: Model, carry: Carry, count: int, slots: Array, inputs: Sequence[Array]
+    mark: Mark,
+    layout: Layout,
+    prior: Model,
+    carry: Carry,
+    count: int,
+    slots: Array,
+    inputs: Sequence[Array],
 ) -> Any:
     # The loop's own bookkeeping costs as much as a small model's step, so those go in pairs.
     stride = 2 if layout.row_bytes <= _SMALL_ROW_BYTES else 1
     grouped = [array.reshape(-1, stride, *array.shape[1:]) for array in (slots, *inputs)]
     steps, run_steps = lax.div(count + stride - 1, stride), _WARM_EVENTS // stride
 
-    @as_one_function
+    @mark
     def observe(step: Array, carry: Carry) -> Carry:
         (rows, changes), group = carry, [_at(array, step) for array in grouped]
         for member in range(stride):
@@ -92,15 +115,21 @@ def _loop(
 
 
 def _buffered_loop(
-    split: Split, prior: Model, carry: Carry, count: int, tags: Array, inputs: Sequence[Array]
+    mark: Mark,
+    split: Split,
+    prior: Model,
+    carry: Carry,
+    count: int,
+    tags: Array,
+    inputs: Sequence[Array],
 ) -> Any:
     # Reads that were mixed with the writes would make XLA copy the table, or run it piecemeal.
-    @as_one_function
+    @mark
     def read(step: Array, rows: Array) -> tuple[Array, list[Array], list[Array]]:
         tag, *event = (_at(array, step) for array in (tags, *inputs))
         return tag, split.read(OUTSIDE, rows, tag >> 32), event
 
-    @as_one_function
+    @mark
     def observe(carry: Carry, tag: Array, cells: Any, event: Any) -> Carry:
         state = prior.replace(summary=split.summary(carry[0], tag >> 32, cells))
         state = state.replace(summary=state.observe(*event))

@@ -31,6 +31,8 @@ def settled(
     with computing():
         if isinstance(model, str) and ":" in model:
             model = _imported(model)
+        if isinstance(segment := settings.get("segment"), str) and ":" in segment:
+            settings["segment"] = segment = _imported(segment)
         vectors = {}
         if "features" in inputs or levels:
             intercept = settings.get("intercept", getattr(model, "intercept", True))
@@ -38,7 +40,7 @@ def settled(
         if isinstance(model, str):
             if "features" in vectors:
                 settings["features"] = entries_of(vectors["features"])
-            if takes(entry_named(model), "names"):
+            if takes(entry_named(segment if isinstance(segment, str) else model), "names"):
                 if "value" not in inputs:
                     raise UsageError(f"{model} needs several columns, as in --value a,b,c.")
                 settings["names"] = entries_of(vector_terms(inputs["value"], {}))

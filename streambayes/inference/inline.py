@@ -4,12 +4,22 @@ Its own products and sorts call libraries, which it cannot do inside the engine'
 A product of a matrix and a vector needs none.
 """
 
+from typing import TypeVar
+
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+Tree = TypeVar("Tree")
+
 _UNROLLED = 16
 _LEAST_PIVOT = 1e-14
+
+
+def stored(tree: Tree) -> Tree:
+    """The same arrays, which XLA must then compute once, and not anew for each use of an entry."""
+    same: Tree = lax.optimization_barrier(tree)  # type: ignore[no-untyped-call,unused-ignore]
+    return same
 
 
 def product(left: Array, right: Array) -> Array:
@@ -58,12 +68,13 @@ def largest_first(scores: Array, count: int) -> Array:
     bits = lax.bitcast_convert_type(jnp.abs(scores.astype(np.float32)), np.int32)
     keys = (bits & ~spare) | places
 
-    def bisect(bound: Array, bit: Array) -> tuple[Array, None]:
-        enough = (keys >= bound | bit).sum(dtype=np.int32) >= count
-        return jnp.where(enough, bound | bit, bound), None
+    def bisect(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        bound, bit, _ = carry
+        above = (keys >= bound | bit).sum(dtype=np.int32)
+        return jnp.where(above >= count, bound | bit, bound), bit >> 1, above
 
-    bits_down = jnp.asarray(1 << np.arange(31)[::-1], np.int32)
-    bound = lax.scan(bisect, jnp.zeros((), np.int32), bits_down)[0]
+    start = tuple(jnp.asarray(n, np.int32) for n in (0, 1 << 30, size))
+    bound = lax.while_loop(lambda carry: (carry[2] != count) & (carry[1] > 0), bisect, start)[0]
 
     def place(carry: tuple[Array, Array], key: Array) -> tuple[tuple[Array, Array], None]:
         (order, taken), i, large = carry, key & spare, key >= bound

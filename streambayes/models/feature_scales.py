@@ -33,8 +33,8 @@ class Scales(Pytree):
         origin, totals, squares = np.zeros((3, width))
         return cls(np.zeros(()), origin, totals, squares, np.zeros(()), intercept)
 
-    def anchored(self, features: Array, present: Numbers) -> Self:
-        """With an origin taken from these rows, if it has seen none before."""
+    def anchored(self, table: Array, present: Numbers) -> Self:
+        """With an origin from these rows, features first, if it has seen none before."""
         if not self.intercept:
             return self
 
@@ -43,6 +43,7 @@ class Scales(Pytree):
             return jnp.where(is_present & (jnp.abs(x) < jnp.abs(origin)), x, origin), None
 
         def smallest() -> Array:
+            features = table[:, : len(self.origin)]
             rows = features, jnp.broadcast_to(present, len(features))
             return lax.scan(nearer, features[0], rows)[0]
 
@@ -55,11 +56,11 @@ class Scales(Pytree):
         return jnp.vstack([jnp.ones(len(features)), features.T - self.origin[:, None]])
 
     def added(self, design: Array, offsets: Array, new: Array) -> Self:
-        columns, new = design[int(self.intercept) :], new.astype(np.float64)
+        first, new = int(self.intercept), new.astype(np.float64)
         return self.replace(
             count=self.count + new @ new,
-            totals=self.totals + columns @ new,
-            squares=self.squares + columns**2 @ new,
+            totals=self.totals + (design @ new)[first:],
+            squares=self.squares + (design**2 @ new)[first:],
             offsets=self.offsets + offsets @ new,
         )
 

@@ -20,7 +20,7 @@ from streambayes.distributions.normal import Normal
 from streambayes.distributions.triangular import row_norms, triangularise
 from streambayes.errors import UsageError
 from streambayes.inference.expansion import Expansion, Frame, Rows
-from streambayes.inference.inline import combination, largest_first, product
+from streambayes.inference.inline import combination, largest_first, product, stored
 from streambayes.inference.refit import Problem
 from streambayes.models.buffer import Buffer
 from streambayes.models.feature_scales import Scales
@@ -31,7 +31,7 @@ from streambayes.models.priors import if_proper
 from streambayes.precision import as_float64
 from streambayes.pytree import Pytree
 
-_FEWEST_ROWS, _ROWS_PER_COEFFICIENT = 512, 8
+_FEWEST_ROWS, _ROWS_PER_COEFFICIENT = 640, 8
 _FOLDING_TOLERANCE, _FINAL_TOLERANCE = 0.5, 1e-3
 _LEAST_WEIGHT = 1e-300
 
@@ -98,7 +98,7 @@ class Generalised(OnFeatures):
 
     @property
     def _kept(self) -> int:
-        return self.capacity * 3 // 8
+        return self.capacity * 3 // 10
 
     def empty(self) -> Buffered:
         width, size = len(self.features), len(self.coefficient_names)
@@ -167,7 +167,7 @@ class Generalised(OnFeatures):
 
     def _problem(self, buffer: Buffer, present: Numbers) -> tuple[Scales, Problem]:
         belief, first = buffer.notes, buffer.notes.scales.count == 0
-        scales = belief.scales.anchored(buffer.rows[:, :-3], present)
+        scales = belief.scales.anchored(buffer.rows, present)
         rows = self._rows(scales, buffer.rows, present)
         new = present & (first | (np.arange(self.capacity) >= self._kept))
         scales = scales.added(rows.design, rows.offsets, new)
@@ -185,9 +185,7 @@ class Generalised(OnFeatures):
         if present is not True:
             design = jnp.where(present[None], design, 0.0)
         weights = jnp.exp(jnp.where(present, log_weights + self.summary.fade, -jnp.inf))
-        # Without the barrier, XLA transposes the table anew for each use.
-        rows: Rows = lax.optimization_barrier(Rows(design, values, offsets, weights))  # type: ignore[no-untyped-call,unused-ignore]
-        return rows
+        return stored(Rows(design, values, offsets, weights))
 
     @in_float64
     def _predictor(self, features: Any) -> tuple[Array, Array]:

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 import streambayes as sb
 from streambayes.engine import kernel
 from streambayes.engine.layout import Layout
+from streambayes.engine.one_function import as_one_function
 from streambayes.models.buffer import Buffer
 from streambayes.pytree import Pytree
 from tests.reference.generalised import laplace, weak_precision, with_ones
@@ -59,7 +60,8 @@ def test_the_kernel_never_copies_the_table():
     prior = sb.Forgetting(sb.LogisticRegression(["a", "b"]), half_life=10)
     layout, events = Layout.of(prior.summary), [np.zeros(256), np.zeros((256, 2)), np.zeros(256)]
     table = np.zeros((77, layout.row_bytes // 8))
-    program = kernel._kernel.lower(prior, layout, table, 1, np.arange(256), events).compile()
+    arguments = as_one_function, prior, layout, table, 1, np.arange(256), events
+    program = kernel._kernel.lower(*arguments).compile()
     operations = re.findall(r"f64\[77,\d+\]\S* ([\w-]+)\(", program.as_text())
     assert "dynamic-update-slice" in operations
     assert "copy" not in operations
@@ -75,7 +77,7 @@ def test_each_key_is_fitted_alike_wherever_batches_are_cut(name, width, quick_co
     features = {f"x{i}": column for i, column in enumerate(x.T)}
     whole, pieces = (sb.Engine(name, value="y", features=list(features), by="k") for _ in range(2))
     whole.update(rows := {"k": keys, "y": y, **features})
-    for part in np.split(np.arange(4000), [1, 512, 1535, 1536, 3000]):
+    for part in np.split(np.arange(4000), [1, 640, 1919, 1920, 3000]):
         pieces.update({column: values[part] for column, values in rows.items()})
         snapshot = pieces.snapshot()
     assert snapshot == whole.snapshot()

@@ -89,7 +89,7 @@ def test_one_pass_over_the_sparrows_in_any_order(sd, reference_data):
 
 
 @both
-@pytest.mark.parametrize(("count", "room"), [(0, 1e-12), (3, 1e-8), (511, 1e-8), (MOST, 0.1)])
+@pytest.mark.parametrize(("count", "room"), [(0, 1e-12), (3, 1e-8), (639, 1e-8), (MOST, 0.1)])
 def test_a_given_prior_gives_laplaces_answer(prior, count, room):
     (y, x), mean, sd = sample(prior, count), np.array([0.5, 0, -1]), np.array([2, 0.5, 3])
     means, sds, evidence, _ = fitted(type(prior)(NAMES, mean=mean, sd=sd), y, x + 3)
@@ -175,7 +175,7 @@ def test_collinear_features_share_their_slope(prior):
 
 def test_a_feature_that_is_seldom_set_is_fitted_from_its_whole_rows():
     y, x = sample(LOGISTIC, MOST)
-    x[:, 1] = np.arange(MOST) % 640 == 600
+    x[:, 1] = np.arange(MOST) % 448 == 400
     (means, sds, *_), (mode, spread) = fitted(LOGISTIC, y, x), at_once(LOGISTIC, y, x)
     assert_allclose((means - mode) / spread, 0, atol=0.1)
     assert_allclose(sds, spread, rtol=0.02)
@@ -258,7 +258,7 @@ def test_the_mode_has_a_gradient_in_the_prior():
 @pytest.mark.slow
 @both
 def test_the_laws_hold_to_the_stated_tolerance(prior):
-    y, x = sample(prior, 600)
+    y, x = sample(prior, 700)
     laws = check_model(type(prior)(NAMES, sd=0.5), {"value": y, "features": x})
     assert laws == ("count", "empty", "split", "decay", "evidence", "bayes", "coverage")
 

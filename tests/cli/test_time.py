@@ -163,8 +163,8 @@ def test_a_change_is_written_once_and_marked(command, drawn, reference_data):
     command(f"{coal} --model changepoint --segment poisson --changes found.csv --plot p.png")
     first = rows_of("found.csv")[0]
     assert list(first) == ["at", "detected_at", "probability"]
-    assert 1885 <= int(first["at"]) <= 1895 < int(first["detected_at"])
-    assert drawn[0].changes[()][0] == int(first["at"])
+    assert 1885 <= float(first["at"]) <= 1895 < float(first["detected_at"])
+    assert drawn[0].changes[()][0] == float(first["at"])
 
 
 def test_only_a_model_that_finds_changes_writes_them(command):

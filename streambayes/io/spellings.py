@@ -159,8 +159,10 @@ def _assemble(groups: pa.Array, order: int) -> Spelled:
         day_first = np.full(len(year), order > 0) if order else left > 12
         day, month = np.where(day_first, left, right), np.where(day_first, right, left)
     year = np.where(short, year + np.where(year < 69, 2000, 1900), year)
-    months = ((year - 1970) * 12 + month - 1).astype("datetime64[M]")
-    first, following = ((months + n).astype("datetime64[D]").astype(np.int64) for n in (0, 1))
+    months = (year - 1970) * 12 + month - 1
+    first, following = (
+        (months + n).astype("M8[M]").astype("M8[D]").astype(np.int64) for n in (0, 1)
+    )
     in_calendar = (month >= 1) & (month <= 12) & (day >= 1) & (day <= following - first)
     seconds, on_clock = _time_of_day(parts)
     microseconds = ((first + day - 1) * DAY + seconds) * MICROSECONDS

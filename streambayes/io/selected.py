@@ -18,9 +18,9 @@ from streambayes.io.times import Times
 class Selected:
     """One batch, ready for a model.
 
-    Numbers are NaN where missing or faulty, and may be read-only views. `kept` is None without
-    a filter, and true where the filter itself fails, so that every fault is in a kept row.
-    A row may be in more than one fault.
+    Numbers and times are NaN where missing or faulty, and may be read-only views. A filtered row
+    has no time. `kept` is None without a filter, and true where the filter itself fails, so that
+    every fault is in a kept row. A row may be in more than one fault.
     """
 
     keys: list[pa.Array]

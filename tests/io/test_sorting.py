@@ -75,13 +75,14 @@ def test_files_of_different_kinds_keep_their_meanings_and_their_origins(tmp_path
     Path(names[2]).write_text('{"t": 5, "k": "8", "x": 2}\n{"t": 2, "k": 9,  "x": "1,5"}\n')
     selection = Selection(keys=["k"], numbers=["x"], labels=["k"], time="t", where="t < 7")
     given = read(names, selection.columns, whole_rows=True, dictionary=["k"])
-    broken, chunk = in_time_order(given, lambda batch: selection.apply(batch).times.values)
+    clock = Selection(keys=[], numbers=[], time="t")
+    broken, chunk = in_time_order(given, lambda batch: clock.apply(batch).times.values)
     assert (broken.source, len(broken.batch), broken.broken[0].row) == (names[0], 0, 3)
 
     selected = selection.apply(chunk.batch)
     assert selected.keys[0].to_pylist() == ["8", "9", "7", "7", "8", "007", "7"]
     assert selected.labels == selected.keys
-    assert_array_equal(selected.times.values, [1, 2, 3, 4, 5, 6, 8])
+    assert_array_equal(selected.times.values, [1, 2, 3, 4, 5, 6, np.nan])
     assert_array_equal(selected.numbers[0], [4, np.nan, np.nan, 0.25, 2, 1.5, 3.5])
     assert selected.kept.tolist() == [True] * 6 + [False]
     assert sorted(row for fault in selected.faults for row in fault.rows) == [1, 2]

@@ -21,6 +21,7 @@ from examples.data import path_of
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+SLOW_PAGES = [pytest.param(page, marks=pytest.mark.slow) for page in PAGES[1:]]
 BLOCK = re.compile(r'^```(\w+)(?: title="(.+)")?\n((?s:.*?))^```$', re.MULTILINE)
 COMMAND = re.compile(r"^\$ ((?:.*\\\n)*.*)\n((?:(?!\$ ).*\n)*)", re.MULTILINE)
 FLAGS = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
@@ -50,7 +51,7 @@ def on_a_terminal(command):
     return re.sub(r"\x1b\[[\d;]*m|\r", "", shown.decode())
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", [PAGES[0], *SLOW_PAGES], ids=lambda page: page.stem)
 def test_a_page_shows_what_happens(page, scratch):
     names = {"__name__": page.stem}
     for language, title, text in BLOCK.findall(page.read_text()):
@@ -76,6 +77,7 @@ def test_links_lead_somewhere(page):
     assert page.name == "README.md" or f"(docs/{page.name})" in PAGES[0].read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.stem)
 def test_an_example_runs_and_prints(script, scratch, capfd):
     runpy.run_path(str(script), run_name="__main__")

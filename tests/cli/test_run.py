@@ -123,6 +123,7 @@ def test_a_users_own_prior_is_found_in_the_working_folder(command):
     ]
 
 
+@pytest.mark.slow
 def test_keys_without_a_posterior_are_counted(command):
     done = command(
         "run events.csv --model gamma --value x --by k", "k,x\na,1\nb,1\nb,2\nb,4\nc,3\n"

@@ -18,6 +18,8 @@ from streambayes.distributions.normal import Normal
 from streambayes.distributions.student import Student
 from tests.reference import densities
 
+pytestmark = pytest.mark.usefixtures("quick_compiling")
+
 SHAPES = np.array([0.5, 1, 1.5, 2.5, 40])
 PAIRS = [
     (Beta(SHAPES, 3), stats.beta(SHAPES, 3)),

@@ -10,6 +10,8 @@ from streambayes.distributions.beta_binomial import BetaBinomial
 from streambayes.distributions.categorical import Categorical
 from streambayes.distributions.negative_binomial import NegativeBinomial, draw_poisson
 
+pytestmark = pytest.mark.usefixtures("quick_compiling")
+
 A, B = np.array([0.5, 3, 7.5, 0.4]), np.array([2, 0.7, 11, 0.6])
 TRIALS = np.array([9, 0, 60, 12])
 WEIGHTS = np.array([[1, 5, 2.5], [7, 1, 3]])

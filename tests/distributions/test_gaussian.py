@@ -7,6 +7,8 @@ from scipy import linalg, stats
 
 import streambayes as sb
 
+pytestmark = pytest.mark.usefixtures("quick_compiling")
+
 RANDOM = np.random.default_rng(0)
 MEAN, OTHER_MEAN = RANDOM.normal(size=(2, 3))
 COV, OTHER_COV = (root @ root.T for root in RANDOM.normal(size=(2, 3, 5)))

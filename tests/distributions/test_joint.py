@@ -8,6 +8,8 @@ import streambayes as sb
 from streambayes.distributions.dirichlet import Dirichlet
 from streambayes.distributions.normal_inverse_chi_squared import NormalInverseChiSquared
 
+pytestmark = pytest.mark.usefixtures("quick_compiling")
+
 SHARES = np.array([2, 3.5, 9])
 
 

@@ -28,12 +28,12 @@ ARGUMENTS = {
 }
 
 
-# These share all their code for this with gamma, and each takes a minute to compile.
-LIKE_GAMMA = ("beta", "dirichlet", "von-mises")
-NAMES = [name for name in entries() if name not in ("gamma", *LIKE_GAMMA)]
+# These compile for half a minute each, and run through the engine as any family does.
+INTEGRATED = ("beta", "dirichlet", "gamma", "von-mises")
 
 
-@pytest.mark.parametrize("name", [*NAMES, pytest.param("gamma", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [name for name in entries() if name not in INTEGRATED])
 def test_a_named_model_reports_and_predicts(name, quick_compiling):
     engine = sb.Engine(name, **{"value": "x", **ARGUMENTS.get(name, {})})
     engine.update(ROWS)

@@ -24,6 +24,7 @@ def headline(state):
     return [np.ravel(found[part])[0] for part in parts]
 
 
+@pytest.mark.slow
 @every_case
 def test_every_model_keeps_every_law(case):
     assert {"merge", "evidence", "bayes", "coverage"} <= set(check_model(case.proper_prior()))

@@ -12,7 +12,7 @@ import streambayes as sb
 from streambayes.distributions.student_mixture import StudentMixture
 from tests.reference import drift
 
-pytestmark = pytest.mark.usefixtures("quick_compiling")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("quick_compiling")]
 
 RATIOS = 2.0 ** np.arange(-30, 20, 0.5)
 
@@ -52,7 +52,7 @@ def nile(reference_data):
     [
         ({}, None),
         ({"noise_sd": 120}, np.full_like(RATIOS, 120**2)),
-        pytest.param({"drift_sd": 40}, 1600 / RATIOS, marks=pytest.mark.slow),
+        ({"drift_sd": 40}, 1600 / RATIOS),
     ],
     ids=["both", "drift", "noise"],
 )
@@ -66,7 +66,6 @@ def test_the_nile_gets_its_exact_posterior(nile, given, noises):
         assert drift_sd[0] == pytest.approx(1469.1**0.5, rel=0.2)
 
 
-@pytest.mark.slow
 def test_a_trend_gets_its_exact_posterior():
     values, times = trend_values(np.random.default_rng(1), (30,), 0.5, 0.2)[0], np.arange(30.0)
     grid = list(itertools.product(2.0 ** np.arange(-19.5, 8), 2.0 ** np.arange(-39.5, 12)))
@@ -76,9 +75,7 @@ def test_a_trend_gets_its_exact_posterior():
     assert_near(moments(said(state)), expected, 0.02)
 
 
-@pytest.mark.parametrize(
-    ("level_sd", "slope_sd"), [(0, 1), pytest.param(0.3, 0.01, marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize(("level_sd", "slope_sd"), [(0, 1), (0.3, 0.01)])
 def test_intervals_cover_a_simulated_trend(level_sd, slope_sd):
     values, truths = trend_values(np.random.default_rng(0), (60, 200), level_sd, slope_sd)
     each = [jax.tree.map(np.asarray, said(sb.update(sb.Trend(), row))) for row in values]
@@ -111,7 +108,6 @@ def test_no_unit_or_origin_matters(unit, tick):
     assert_allclose(moved[:, 1] / unit / tick, [mean[1], sd[1]], rtol=1e-8)
 
 
-@pytest.mark.slow
 def test_a_trend_without_drift_is_least_squares_with_students_intervals():
     values = np.random.default_rng(4).normal(size=12)
     line, times = stats.linregress(np.arange(-11, 1), values), np.arange(-11, 1)

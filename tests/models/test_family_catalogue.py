@@ -10,7 +10,7 @@ from streambayes.inference.fits import NO_MODE
 from streambayes.models.catalogue import prior_named
 from streambayes.testing import check_model
 
-pytestmark = pytest.mark.usefixtures("quick_compiling")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("quick_compiling")]
 
 
 def reports(prior, *samples):
@@ -112,7 +112,6 @@ def test_shares_that_do_not_sum_to_one_are_refused():
         sb.update(sb.DirichletShares(["a", "b"]), [[0.5, 0.6]])
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     "prior",
     [

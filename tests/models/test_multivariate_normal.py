@@ -29,6 +29,7 @@ def intervals(rows):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("prior", [PROPER, KNOWN], ids=["unknown", "known"])
 def test_a_proper_prior_keeps_every_law(prior):
     assert len(check_model(prior)) == 9

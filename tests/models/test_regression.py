@@ -97,6 +97,7 @@ def test_the_mode_is_ridge_regression(kappa):
     assert_allclose([2 * variance.shape, 2 * variance.scale], expected, rtol=1e-11)
 
 
+@pytest.mark.slow
 def test_a_proper_prior_has_the_evidence_of_the_whole_vector_and_keeps_every_law():
     design = with_ones(X)
     shape = np.eye(len(Y)) + design / KAPPA @ design.T

@@ -9,6 +9,8 @@ from streambayes.pytree import Pytree
 from streambayes.testing import check_model
 from tests.reference.examples import every_example
 
+pytestmark = pytest.mark.usefixtures("quick_compiling")
+
 WITHOUT_EVIDENCE = ("count", "empty", "split", "order", "merge", "decay")
 ALL = (*WITHOUT_EVIDENCE, "evidence", "bayes", "coverage")
 

@@ -4,8 +4,8 @@ A cell holds an id, or 0 if it is free. Keys are compared in full, never by hash
 secret seed, so no pattern in the keys can make the probes long. Ids go by first appearance.
 
 Each loop gives ids to rows until it has done all or has no room for a new key, and returns how many
-rows it did and how many keys there now are. Rows go in blocks, first only reading what they will
-need: such reads do not wait for one another, so a block's cache misses overlap.
+rows it did and how many keys there now are. In a large table, a block of rows first only reads what
+it will need: such reads do not wait for one another, so a block's cache misses overlap.
 """
 
 from typing import Any
@@ -32,22 +32,28 @@ def number_words(
     mask = u64(len(cells) - 1)
     for first in range(0, len(words), BLOCK):
         rows = range(u64(first), u64(min(first + BLOCK, len(words))))
+        is_large = size > _CACHED_KEYS
+        if is_large:
+            for row in rows:
+                ids[row] = cells[_mixed(seed, words[row]) & mask]
+            for row in rows:
+                ids[row] *= keys[u64(ids[row])] == words[row]
         for row in rows:
-            ids[row] = cells[_mixed(seed, words[row]) & mask]
-        for row in rows:
-            ids[row] *= keys[u64(ids[row])] == words[row]
-        for row in rows:
-            if ids[row]:
+            if is_large and ids[row]:
                 continue
-            cell = _mixed(seed, words[row]) & mask
-            while cells[cell] and keys[u64(cells[cell])] != words[row]:
+            word = words[row]
+            cell = _mixed(seed, word) & mask
+            found = cells[cell]
+            while found and keys[u64(found)] != word:
                 cell = (cell + u64(1)) & mask
-            if not cells[cell]:
+                found = cells[cell]
+            if not found:
                 if size + 1 == len(keys):
                     return int(np.int64(row)), size
                 size += 1
-                cells[cell], keys[size] = size, words[row]
-            ids[row] = cells[cell]
+                cells[cell], keys[size] = size, word
+                found = cells[cell]
+            ids[row] = found
     return len(words), size
 
 
@@ -60,11 +66,13 @@ def number_texts(
     starts: Offsets,
     size: int,
     seed: np.uint64,
+    adding: bool,
 ) -> tuple[int, int]:
     """`text[i]` is the word that begins at byte i, and there is one at every edge.
 
     The key with id i has a record from `starts[i]`: a word of its id and length, and then its bytes
     in as many words as leave a zero after them. A cell holds the start, not the id.
+    Unless `adding`, a new key gets 0 and nothing is written but `ids`.
     """
     mask, hashes = u64(len(cells) - 1), np.empty(BLOCK, np.uint64)
     for first in range(0, len(ids), BLOCK):
@@ -84,7 +92,7 @@ def number_texts(
             cell = hashes[row % u64(BLOCK)] & mask
             while cells[cell] and not _holds(records, cells[cell], text, at, stop):
                 cell = (cell + u64(1)) & mask
-            if not cells[cell]:
+            if adding and not cells[cell]:
                 start, whole = starts[size + 1], (stop - at) // _WORD
                 if size + 2 == len(starts) or start + whole + u64(5) > len(records):
                     return int(np.int64(row)), size

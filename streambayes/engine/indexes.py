@@ -3,6 +3,7 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ Undo = Callable[[], None]
 
 _FIRST_KEYS = 2**13
 _SPARSE_KEYS = 2**17
+_FEWEST_SHARED = 2**15
 
 
 class _Index(ABC):
@@ -82,19 +84,28 @@ class TextIndex(_Index):
     def __init__(self) -> None:
         super().__init__()
         self._start(_FIRST_KEYS, 4 * _FIRST_KEYS)
+        self._is_settled = False
+        """Whether few of the last batch's keys were new."""
+        self._helper = ThreadPoolExecutor(1, "streambayes-keys")
 
     def assign(self, strings: pa.Array) -> Ids:
         """The ids of a string or binary array without nulls, new ones added."""
-        ids = aligned_empty((len(strings),), np.int32)
-        if not len(strings):
-            return ids
-        data, edges = _parts(strings)
-        # Strings are read a word at a time, so the last few are read from a copy with a margin.
-        inner = max(0, int(np.searchsorted(edges, edges.dtype.type(len(data) - 7))) - 1)
-        if inner:
-            self._fill(data, edges[: inner + 1], ids[:inner])
-        rest = np.concatenate([data[edges[inner] : edges[-1]], np.zeros(8, np.uint8)])
-        self._fill(rest, edges[inner:] - edges[inner], ids[inner:])
+        ids, size = aligned_empty((len(strings),), np.int32), self.size
+        if self._is_settled and len(strings) >= _FEWEST_SHARED:
+            # Text is slow to hash, so two threads find the known keys, and then one adds the rest.
+            half = len(strings) // 2
+            second = self._helper.submit(self._number, strings[half:], ids[half:], adding=False)
+            try:
+                self._number(strings[:half], ids[:half], adding=False)
+            finally:
+                second.result()
+            if not ids.all():
+                new = np.flatnonzero(ids == 0)
+                self._number(strings.take(from_numpy(new)), found := ids[new], adding=True)
+                ids[new] = found
+        else:
+            self._number(strings, ids, adding=True)
+        self._is_settled = 4 * (self.size - size) < len(strings)
         return ids
 
     def strings(self, ids: Ids) -> pa.Array:
@@ -117,15 +128,28 @@ class TextIndex(_Index):
         self._starts: Words = np.zeros(keys + 1, np.uint64)
         self._starts[1], self.size = 1, 0
 
-    def _fill(self, data: NDArray[np.uint8], edges: NDArray[Any], ids: Ids) -> None:
+    def _number(self, strings: pa.Array, ids: Ids, *, adding: bool) -> None:
+        if not len(strings):
+            return
+        data, edges = _parts(strings)
+        # Strings are read a word at a time, so the last few are read from a copy with a margin.
+        inner = max(0, int(np.searchsorted(edges, edges.dtype.type(len(data) - 7))) - 1)
+        if inner:
+            self._fill(data, edges[: inner + 1], ids[:inner], adding)
+        if inner < len(ids):
+            rest = np.concatenate([data[edges[inner] : edges[-1]], np.zeros(8, np.uint8)])
+            self._fill(rest, edges[inner:] - edges[inner], ids[inner:], adding)
+
+    def _fill(self, data: NDArray[np.uint8], edges: NDArray[Any], ids: Ids, adding: bool) -> None:
         text = native.frozen(np.ndarray(len(data) - 7, np.uint64, data, strides=(1,)))
         while len(ids):
-            self._is_writing = True
-            table = (self._cells, self._records, self._starts, self.size, self._seed)
-            work = len(ids) + int(edges[-1] - edges[0]) // 8
-            done, self.size = native.run(
-                hashing.number_texts, work, text, native.frozen(edges), ids, *table
+            self._is_writing = adding
+            table = (self._cells, self._records, self._starts, self.size, self._seed, adding)
+            work, rows = (
+                len(ids) + int(edges[-1] - edges[0]) // 8,
+                (text, native.frozen(edges), ids),
             )
+            done, self.size = native.run(hashing.number_texts, work, *rows, *table)
             edges, ids = edges[done:], ids[done:]
             if len(ids):
                 self._grow()
@@ -140,7 +164,7 @@ class TextIndex(_Index):
         known = self.strings(np.arange(1, self.size + 1, dtype=np.int32))
         room = _grown(self.size + 1)
         self._start(room, int(self._starts[-1]) * (room // self.size + 1))
-        self.assign(known)
+        self._number(known, np.empty(len(known), np.int32), adding=True)
 
 
 def all_of(*undos: Undo) -> Undo:

@@ -1,5 +1,6 @@
 """Runs loops over arrays as machine code, once there is enough work to repay loading Numba."""
 
+import threading
 from collections.abc import Callable
 from functools import cache
 from typing import Any, TypeVar
@@ -14,6 +15,7 @@ Result = TypeVar("Result")
 _INTERPRETED_WORDS = 20_000
 """Python does this many in a fraction of the time that importing Numba takes."""
 _words_done = 0
+_loading = threading.Lock()
 
 
 def run(loop: Callable[..., Result], words: int, *arguments: Any) -> Result:
@@ -21,7 +23,8 @@ def run(loop: Callable[..., Result], words: int, *arguments: Any) -> Result:
     global _words_done
     _words_done += words
     if _words_done > _INTERPRETED_WORDS:
-        compiled: Callable[..., Result] = _compiled(loop)
+        with _loading:
+            compiled: Callable[..., Result] = _compiled(loop)
         return compiled(*arguments)
     with np.errstate(over="ignore"):
         return loop(*arguments)

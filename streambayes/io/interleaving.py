@@ -37,7 +37,8 @@ class Interleaved:
 
     def cut(self, count: int) -> tuple[Self, Self]:
         """The first `count` rows, and the rest."""
-        kinds, first, rest = self.kinds[:count], {}, {}
+        first: dict[int, pa.RecordBatch] = {}
+        kinds, rest = self.kinds[:count], first.copy()
         for kind, part in self.parts.items():
             size = len(kinds) if len(self.parts) == 1 else np.count_nonzero(kinds == kind)
             first |= {kind: part.slice(0, size)} if size else {}

@@ -80,7 +80,8 @@ def _ranks(values: Array) -> Array:
 
 def _entry(array: Numbers, place: Array) -> Array:
     index = place.astype(np.int64)
-    return lax.dynamic_index_in_dim(array, index, keepdims=False, allow_negative_indices=False)
+    entry: Array = lax.dynamic_index_in_dim(array, index, 0, False, allow_negative_indices=False)
+    return entry
 
 
 def _where(flags: Array, chosen: Any, others: Any) -> Any:

@@ -93,6 +93,7 @@ def cramped(request, monkeypatch):
     """Tables that must grow again and again, in Python and as machine code."""
     monkeypatch.setattr(indexes, "_FIRST_KEYS", 2)
     monkeypatch.setattr(indexes, "_SPARSE_KEYS", 0)
+    monkeypatch.setattr(indexes, "_FEWEST_SHARED", 100)
     monkeypatch.setattr(native, "_INTERPRETED_WORDS", -1 if request.param == "compiled" else np.inf)
 
 
@@ -127,9 +128,10 @@ def test_keys_whose_hashes_agree_stay_apart(monkeypatch):
         assert list(index.assign(keys([*range(30)] * 2))) == [*range(1, 31)] * 2
 
 
-def test_many_strings_are_counted_as_by_a_counter():
-    chosen = _texts(np.random.default_rng(0).integers(30_000, size=100_000))
-    assert dict(tally(chosen[:60_000], chosen[60_000:])) == Counter(chosen.to_pylist())
+@pytest.mark.parametrize("keys", [_words, _texts])
+def test_many_keys_are_counted_as_by_a_counter(keys):
+    chosen = pa.array(keys(np.random.default_rng(0).integers(30_000, size=200_000)))
+    assert dict(tally(chosen[:130_000], chosen[130_000:])) == Counter(chosen.to_pylist())
 
 
 def test_a_dictionary_seen_in_a_failed_update_is_looked_up_anew():

@@ -59,7 +59,7 @@ def _reading_of_type(name: str | None) -> Reading | None:
 def _reading_for(types: set[str]) -> Reading:
     """The reading for a parameter that may be of any of these types."""
     readings = set(map(_reading_of_type, types))
-    reading = next((each for each in _SQL_TYPES if each in readings), "text")
+    reading: Reading = next((each for each in _SQL_TYPES if each in readings), "text")
     if reading == "integer":
         return next((each for each, name in WHOLE.items() if name in types), reading)
     return reading

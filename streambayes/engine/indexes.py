@@ -4,6 +4,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from queue import SimpleQueue
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ Undo = Callable[[], None]
 
 _FIRST_KEYS = 2**13
 _SPARSE_KEYS = 2**17
-_FEWEST_SHARED = 2**15
+_SHARED_ROWS = 2**14
 
 
 class _Index(ABC):
@@ -91,20 +92,20 @@ class TextIndex(_Index):
     def assign(self, strings: pa.Array) -> Ids:
         """The ids of a string or binary array without nulls, new ones added."""
         ids, size = aligned_empty((len(strings),), np.int32), self.size
-        if self._is_settled and len(strings) >= _FEWEST_SHARED:
-            # Text is slow to hash, so two threads find the known keys, and then one adds the rest.
-            half = len(strings) // 2
-            second = self._helper.submit(self._number, strings[half:], ids[half:], adding=False)
-            try:
-                self._number(strings[:half], ids[:half], adding=False)
-            finally:
-                second.result()
-            if not ids.all():
-                new = np.flatnonzero(ids == 0)
-                self._number(strings.take(from_numpy(new)), found := ids[new], adding=True)
-                ids[new] = found
-        else:
-            self._number(strings, ids, adding=True)
+        if not len(strings):
+            return ids
+        data, edges = _parts(strings)
+        # Strings are read a word at a time, so the last few are read from a copy with a margin.
+        inner = max(0, int(np.searchsorted(edges, edges.dtype.type(len(data) - 7))) - 1)
+        if self._is_settled and inner >= 2 * _SHARED_ROWS:
+            self._find(_words_at_bytes(data), native.frozen(edges), ids[:inner])
+            if not ids[:inner].all():
+                new, self._is_settled = np.flatnonzero(ids[:inner] == 0), False
+                ids[new] = self.assign(strings.take(from_numpy(new)))
+        elif inner:
+            self._add(data, edges[: inner + 1], ids[:inner])
+        rest = np.concatenate([data[edges[inner] : edges[-1]], np.zeros(8, np.uint8)])
+        self._add(rest, edges[inner:] - edges[inner], ids[inner:])
         self._is_settled = 4 * (self.size - size) < len(strings)
         return ids
 
@@ -128,32 +129,37 @@ class TextIndex(_Index):
         self._starts: Words = np.zeros(keys + 1, np.uint64)
         self._starts[1], self.size = 1, 0
 
-    def _number(self, strings: pa.Array, ids: Ids, *, adding: bool) -> None:
-        if not len(strings):
-            return
-        data, edges = _parts(strings)
-        # Strings are read a word at a time, so the last few are read from a copy with a margin.
-        inner = max(0, int(np.searchsorted(edges, edges.dtype.type(len(data) - 7))) - 1)
-        if inner:
-            self._fill(data, edges[: inner + 1], ids[:inner], adding)
-        if inner < len(ids):
-            rest = np.concatenate([data[edges[inner] : edges[-1]], np.zeros(8, np.uint8)])
-            self._fill(rest, edges[inner:] - edges[inner], ids[inner:], adding)
+    def _find(self, text: Words, edges: NDArray[Any], ids: Ids) -> None:
+        """Text is slow to hash, so two threads take pieces in turn. A new key gets 0."""
+        starts = SimpleQueue[int]()
+        for start in (*range(0, len(ids), _SHARED_ROWS), -1, -1):
+            starts.put(start)
 
-    def _fill(self, data: NDArray[np.uint8], edges: NDArray[Any], ids: Ids, adding: bool) -> None:
-        text = native.frozen(np.ndarray(len(data) - 7, np.uint64, data, strides=(1,)))
+        def work() -> None:
+            for start in iter(starts.get, -1):
+                self._run(text, edges[start:], ids[start : start + _SHARED_ROWS], adding=False)
+
+        helping = self._helper.submit(work)
+        try:
+            work()
+        finally:
+            if not helping.cancel():
+                helping.result()
+
+    def _add(self, data: NDArray[np.uint8], edges: NDArray[Any], ids: Ids) -> None:
+        text = _words_at_bytes(data)
         while len(ids):
-            self._is_writing = adding
-            table = (self._cells, self._records, self._starts, self.size, self._seed, adding)
-            work, rows = (
-                len(ids) + int(edges[-1] - edges[0]) // 8,
-                (text, native.frozen(edges), ids),
-            )
-            done, self.size = native.run(hashing.number_texts, work, *rows, *table)
+            self._is_writing = True
+            done, self.size = self._run(text, native.frozen(edges), ids, adding=True)
             edges, ids = edges[done:], ids[done:]
             if len(ids):
                 self._grow()
         self._is_writing = False
+
+    def _run(self, text: Words, edges: NDArray[Any], ids: Ids, *, adding: bool) -> tuple[int, int]:
+        table = (self._cells, self._records, self._starts, self.size, self._seed, adding)
+        work = len(ids) + int(edges[len(ids)] - edges[0]) // 8
+        return native.run(hashing.number_texts, work, text, edges, ids, *table)
 
     def _grow(self) -> None:
         if self.size + 2 < len(self._starts):
@@ -164,7 +170,8 @@ class TextIndex(_Index):
         known = self.strings(np.arange(1, self.size + 1, dtype=np.int32))
         room = _grown(self.size + 1)
         self._start(room, int(self._starts[-1]) * (room // self.size + 1))
-        self._number(known, np.empty(len(known), np.int32), adding=True)
+        self._is_settled = False
+        self.assign(known)
 
 
 def all_of(*undos: Undo) -> Undo:
@@ -183,6 +190,10 @@ def _grown(keys: int) -> int:
 def _cells_for(keys: int) -> int:
     """A collision is a branch that the processor guesses wrong, so small tables are very sparse."""
     return max(2 * keys, 8 * min(keys, _SPARSE_KEYS))
+
+
+def _words_at_bytes(data: NDArray[np.uint8]) -> Words:
+    return native.frozen(np.ndarray(len(data) - 7, np.uint64, data, strides=(1,)))
 
 
 def _parts(strings: pa.Array) -> tuple[NDArray[np.uint8], NDArray[Any]]:

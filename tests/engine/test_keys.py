@@ -93,7 +93,7 @@ def cramped(request, monkeypatch):
     """Tables that must grow again and again, in Python and as machine code."""
     monkeypatch.setattr(indexes, "_FIRST_KEYS", 2)
     monkeypatch.setattr(indexes, "_SPARSE_KEYS", 0)
-    monkeypatch.setattr(indexes, "_FEWEST_SHARED", 100)
+    monkeypatch.setattr(indexes, "_SHARED_ROWS", 30)
     monkeypatch.setattr(native, "_INTERPRETED_WORDS", -1 if request.param == "compiled" else np.inf)
 
 

@@ -116,9 +116,14 @@ def test_shares_that_do_not_sum_to_one_are_refused():
     "prior",
     [
         sb.GammaShapeRate(shape=2, rate=1, weight=2),
-        sb.BetaFractions(a=2, b=3, weight=2),
-        sb.VonMises(direction=3, concentration=2, weight=4),
-        sb.DirichletShares(["a", "b", "c"], concentration=[2, 3, 4], weight=2),
+        pytest.param(sb.BetaFractions(a=2, b=3, weight=2), marks=pytest.mark.exhaustive),
+        pytest.param(
+            sb.VonMises(direction=3, concentration=2, weight=4), marks=pytest.mark.exhaustive
+        ),
+        pytest.param(
+            sb.DirichletShares(["a", "b", "c"], concentration=[2, 3, 4], weight=2),
+            marks=pytest.mark.exhaustive,
+        ),
     ],
     ids=lambda prior: prior.name,
 )

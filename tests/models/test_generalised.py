@@ -256,6 +256,7 @@ def test_the_mode_has_a_gradient_in_the_prior():
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 @both
 def test_the_laws_hold_to_the_stated_tolerance(prior):
     y, x = sample(prior, 700)

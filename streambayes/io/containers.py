@@ -1,6 +1,7 @@
 """The bytes inside a file: through compression and zip archives, from a disk or a pipe."""
 
 import io
+import lzma
 import os
 import re
 from collections.abc import Iterator
@@ -21,9 +22,10 @@ _CODECS = {
     "zstd": rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18",
     "bz2": rb"BZh[1-9]1AY&SY",
     "lz4": rb"\x04\x22\x4d\x18",
+    "xz": rb"\xfd7zXZ\x00",
 }
 _ZIP = (b"PK\x03\x04", b"PK\x05\x06")
-_SUFFIXES = (".gz", ".gzip", ".zst", ".zstd", ".bz2", ".lz4")
+_SUFFIXES = (".gz", ".gzip", ".zst", ".zstd", ".bz2", ".lz4", ".xz")
 
 
 _Readable = Any
@@ -101,12 +103,17 @@ def contents(
     if codec is not None:
         if PurePath(inner_name).suffix.lower() in _SUFFIXES:
             inner_name = PurePath(inner_name).stem
-        with pa.CompressedInputStream(content.stream, codec) as unpacked:
+        with _decompressed(content.stream, codec) as unpacked:
             yield from contents(name, inner_name, unpacked, None, depth + 1)
     elif head.startswith(_ZIP):
         yield from _members(content, depth)
     else:
         yield content
+
+
+def _decompressed(stream: _Readable, codec: str) -> _Readable:
+    # Arrow has no codec for xz.
+    return lzma.LZMAFile(stream) if codec == "xz" else pa.CompressedInputStream(stream, codec)
 
 
 def _members(content: Content, depth: int) -> Iterator[Content]:

@@ -2,6 +2,7 @@
 
 import importlib
 import io
+import lzma
 import os
 import re
 import stat
@@ -31,7 +32,6 @@ __all__ = ["BrokenRow", "Chunk", "ReadOptions", "read"]
 _MAGIC = {"parquet": rb"PAR[1E][\x00-\x08\x15]", "arrow": rb"ARROW1\x00|\xff\xff\xff\xff"}
 _FOREIGN = {
     "an old Excel workbook. Save it as CSV": rb"\xd0\xcf\x11\xe0",
-    "compressed with xz. Unpack it, or pipe it in": rb"\xfd7zXZ",
     "a tar archive. Unpack it first": rb"(?s).{257}ustar[\x00 ]",
     "a SQLite database. Export the table first": rb"SQLite format 3\x00",
     "an Avro file. Convert it to Parquet": rb"Obj\x01",
@@ -191,8 +191,8 @@ def naming(name: str) -> Iterator[None]:
 
         if isinstance(error, OSError) and error.errno:
             raise DataError(f"{name}: {os.strerror(error.errno)}.") from None
-        damage = (pa.ArrowException, OSError, EOFError, UnicodeError, BadZipFile, zlib.error)
-        if not isinstance(error, damage):
+        unpacking = (BadZipFile, zlib.error, lzma.LZMAError)
+        if not isinstance(error, (pa.ArrowException, OSError, EOFError, UnicodeError, *unpacking)):
             raise
         cause = str(error).partition("\n")[0].rstrip(". ")
         raise DataError(f"{name}: it is cut short or damaged ({cause}).") from None

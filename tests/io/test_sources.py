@@ -1,6 +1,7 @@
 import bz2
 import gzip
 import io
+import lzma
 import subprocess
 import sys
 import zipfile
@@ -33,6 +34,7 @@ PACKERS = {
     "gzip": gzip.compress,
     "zstd": lambda data: pa.compress(data, "zstd", asbytes=True),
     "bz2": bz2.compress,
+    "xz": lzma.compress,
     "zip": lambda data: zipped({"events": data}),
 }
 

@@ -12,6 +12,14 @@ class UsageError(StreambayesError, ValueError):
     """The request is wrong whatever the data hold: an unknown column, model or option."""
 
 
+class UnknownColumnError(UsageError):
+    """The input has no column of the name `column`, which the request reads."""
+
+    def __init__(self, message: str, column: str = "") -> None:
+        super().__init__(message)
+        self.column = column
+
+
 class DataError(StreambayesError, ValueError):
     """The input cannot be used as it stands."""
 
@@ -40,7 +48,7 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> UsageError:
     if names:
         more = f" and {len(names) - shown:,} more" if len(names) > shown else ""
         message += f" The choices: {', '.join(map(repr, names[:shown]))}{more}."
-    return UsageError(message)
+    return UnknownColumnError(message, name) if kind == "column" else UsageError(message)
 
 
 def flag(argument: str) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streambayes.errors import UsageError, unknown_name
+from streambayes.errors import UnknownColumnError, UsageError, unknown_name
 from streambayes.io import arrays, wall_clock
 from streambayes.io.faults import Fault, faults_at
 from streambayes.io.names import find
@@ -48,9 +48,11 @@ class Expression:
         try:
             self._tree = database.parse(text)
         except UsageError as error:
-            raise UsageError(
-                f"{unknown_name('column', text, names)} Nor will it do as SQL: {error}."
-            ) from None
+            message = f"{unknown_name('column', text, names)} Nor will it do as SQL: {error}."
+            # Text with a comparison or a string in it is faulty SQL, and not an absent field.
+            if re.search("[<>=']", text):
+                raise UsageError(message) from None
+            raise UnknownColumnError(message, text) from None
         self._mark_columns(self._tree, names, _KEYWORDS)
         nodes = list(database.walk(self._tree))
         self.columns = list(dict.fromkeys(node["column"] for node in nodes if "column" in node))
@@ -90,8 +92,9 @@ class Expression:
                 " In SQL, text goes in 'single quotes' and a name with spaces or signs in"
                 ' "double quotes".'
             )
-            raise UsageError(
-                f"In {self.text!r}: {unknown_name('column', '.'.join(path), names)}{hint}"
+            name = ".".join(path)
+            raise UnknownColumnError(
+                f"In {self.text!r}: {unknown_name('column', name, names)}{hint}", name
             )
         for child in database.children(node):
             self._mark_columns(child, names, bound)

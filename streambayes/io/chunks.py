@@ -37,6 +37,13 @@ class Chunk:
     values by key, where None deletes the key. Without them the chunk's end is no safe place to
     stop. `duplicates` counts rows passed over as read before, and `behind` is how many bytes of
     files or messages of Kafka wait to be read. A chunk may have neither rows nor columns.
+
+    `gaps` describe input that a live source has just found to be lost. `unreadable` describes all
+    that it cannot read at present, or is None if that has not changed.
+
+    A split is a part of a source that is read in order: a file, or a partition of a topic.
+    `split_id` is the one that the rows come from, and `backlog` names those that still have
+    unread rows after this chunk.
     """
 
     source: str
@@ -49,6 +56,10 @@ class Chunk:
     marks: Mapping[str, Any] | None = None
     duplicates: int = 0
     behind: int | None = None
+    gaps: Sequence[str] = ()
+    unreadable: Sequence[str] | None = None
+    split_id: str | None = None
+    backlog: frozenset[str] = frozenset()
 
     def source_of(self, position: int) -> str:
         """The source of the row at this position in the batch."""

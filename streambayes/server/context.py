@@ -1,25 +1,49 @@
 """What every listener is given, and what it must do in return."""
 
+import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from streambayes.io.chunks import Chunk
 from streambayes.io.options import ReadOptions
 from streambayes.server.access import Access
 from streambayes.server.hub import Hub
 from streambayes.server.limits import Limits
 from streambayes.server.readings import Readings
 
+GAP_SECONDS = 900.0
+"""For how long lost input fails the health check. After that it is a warning."""
+
 
 @dataclass
 class SourceStatus:
-    """Of a file, a pipe or a topic."""
+    """The condition of one source: all files, a pipe or a topic."""
 
     behind: int | None = None
     """The bytes or messages not yet read."""
     has_ended: bool = False
     failure: str | None = None
+    unreadable: Sequence[str] = ()
+    """A message for each part that cannot be read at present."""
+    gaps: int = 0
+    """How often input was found to be lost since the server started."""
+    last_gap: str | None = None
+    last_gap_time: float = 0.0
+
+    def update(self, chunk: Chunk) -> None:
+        self.behind = chunk.behind
+        if chunk.unreadable is not None:
+            self.unreadable = chunk.unreadable
+        if chunk.gaps:
+            self.last_gap, self.last_gap_time = chunk.gaps[-1], time.time()
+            self.gaps += len(chunk.gaps)
+
+    @property
+    def trouble(self) -> str | None:
+        recent_gap = self.last_gap if time.time() - self.last_gap_time < GAP_SECONDS else None
+        return self.failure or next(iter(self.unreadable), recent_gap)
 
 
 @dataclass(frozen=True)
@@ -46,10 +70,15 @@ class Context:
 
     @property
     def trouble(self) -> str | None:
-        failures = (status.failure for status in list(self.sources.values()))
+        failures = (status.trouble for status in list(self.sources.values()))
         return self.hub.trouble or next(
             filter(None, [self.hub.set_aside.trouble, *failures, *self.output_failures]), None
         )
+
+    @property
+    def warnings(self) -> list[str]:
+        """What an operator should look into, though it does not fail the health check."""
+        return [each.last_gap for each in list(self.sources.values()) if each.last_gap]
 
 
 class Listener(Protocol):

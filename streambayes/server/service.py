@@ -73,7 +73,7 @@ class Service:
         try:
             for chunk in chunks:
                 self._context.hub.pull(chunk)
-                status.behind = chunk.behind
+                status.update(chunk)
         except UnavailableError:
             pass
         except Exception as error:

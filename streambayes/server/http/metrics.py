@@ -45,6 +45,10 @@ def _of_server(context: Context, streams: int) -> Iterator[Family]:
     yield "source_backlog", "Bytes of a file, or messages of a topic, not yet read.", backlog
     failed = [({"source": name}, int(bool(status.failure))) for name, status in sources]
     yield "source_failed", "1 if a source has failed.", failed
+    unreadable = [({"source": name}, len(status.unreadable)) for name, status in sources]
+    yield "source_unreadable", "Files or topics that cannot be read at present.", unreadable
+    gaps = [({"source": name}, status.gaps) for name, status in sources]
+    yield "source_gaps_total", "Times that input was found to be lost.", gaps
     schemes = sorted({"http", *list(context.connections), *list(context.refusals)})
     yield "connections", "Open ones.", [({"scheme": s}, context.connections[s]) for s in schemes]
     refusals = [({"scheme": scheme}, context.refusals[scheme]) for scheme in schemes]

@@ -30,9 +30,10 @@ class Status:
             await asyncio.sleep(1)
 
     async def health(self, request: Request) -> Response:
-        if not (trouble := self._context.trouble):
-            return reply({"status": "ok"})
         is_known = guard.has_token(request, self._context.access)
+        if not (trouble := self._context.trouble):
+            warnings = self._context.warnings if is_known else []
+            return reply({"status": "ok", "warnings": warnings} if warnings else {"status": "ok"})
         return reply({"error": trouble if is_known else "The server is in trouble."}, 503)
 
     async def get(self, request: Request) -> Response:
@@ -48,6 +49,7 @@ class Status:
                 "started": self._started,
                 "version": hub.version,
                 "trouble": context.trouble,
+                "warnings": context.warnings,
                 "durable": keeper is not None,
                 "checkpoint_age": keeper and now - keeper.last.time,
                 "last_batch_age": hub.last_batch and now - hub.last_batch,

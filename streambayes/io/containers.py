@@ -16,6 +16,7 @@ from streambayes.errors import DataError, LimitError
 from streambayes.io import limits
 from streambayes.io.paths import is_data
 from streambayes.io.pipes import Pipe
+from streambayes.io.table_logs import require_no_log
 
 _CODECS = {
     "gzip": rb"\x1f\x8b",
@@ -126,6 +127,7 @@ def _members(content: Content, depth: int) -> Iterator[Content]:
             raise DataError(f"the zip archive is cut short or damaged ({error}).") from None
         if {"[Content_Types].xml", "mimetype"} & set(archive.namelist()):
             raise DataError("it is a spreadsheet or another office document. Save it as CSV.")
+        require_no_log(archive.namelist())
         members = [
             member
             for member in sorted(archive.infolist(), key=lambda member: member.filename)

@@ -8,6 +8,7 @@ from pathlib import Path, PurePath
 from urllib.parse import unquote
 
 from streambayes.errors import UsageError
+from streambayes.io.table_logs import committed
 
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 _NOT_DATA = re.compile(
@@ -37,12 +38,14 @@ def expand(paths: Sequence[str]) -> list[str]:
         files += dict.fromkeys(found)
     if not files:
         raise UsageError("There is no input. Name a file, a folder, or '-' for standard input.")
+    if not (files := committed(files)):
+        raise UsageError(f"Spark's stream has committed no file in {', '.join(map(str, paths))}.")
     return files
 
 
 def present(path: str, on_error: Callable[[OSError], None]) -> list[str]:
     """The files that a path stands for just now, which may be none."""
-    return [file for entry in _entries(path) for file in _files(entry, (), on_error)]
+    return committed(file for entry in _entries(path) for file in _files(entry, (), on_error))
 
 
 def _entries(path: str) -> list[str]:
@@ -82,10 +85,6 @@ def _files(
                 raise
             on_error(error)
             return
-        if ("_delta_log", True) in entries:
-            raise UsageError(
-                f"{path} is a Delta table, whose files include deleted rows. Export it first."
-            )
         # Making a Path of each entry would take most of the time of a look at a large folder.
         prefix = str(folder / "x")[:-1]
         for name, is_folder in entries:

@@ -11,6 +11,7 @@ import pyarrow.csv as arrow_csv
 from streambayes.io import arrays, limits
 from streambayes.io.arrays import Mask, Positions
 from streambayes.io.chunks import BrokenRow, Chunk
+from streambayes.io.formats.csv_escapes import is_spark_part, unescape
 from streambayes.io.formats.csv_layout import LINE, Layout
 from streambayes.io.formats.csv_rows import Grammar
 from streambayes.io.notation import Notation
@@ -22,6 +23,7 @@ class BlockParser:
     def __init__(self, source: str, layout: Layout, places: list[int]) -> None:
         self._source, self._layout, self._places = source, layout, places
         self._grammar = Grammar(layout)
+        self._is_escaped = layout.escaped or is_spark_part(source)
         self.row, self.rest = layout.first_row, ""
         self._schema = pa.schema(
             Notation(layout.marks[place]).attach(pa.field(layout.names[place], pa.string()))
@@ -30,17 +32,20 @@ class BlockParser:
 
     def chunks(self, block: str, *, final: bool) -> Iterator[Chunk]:
         text = self.rest + self._grammar.unpad(block)
+        text, unfinished = unescape(text, self._layout.delimiter, expected=self._is_escaped)
+        if final or len(unfinished) >= limits.ROW_CHARACTERS:
+            text, unfinished = text + unfinished, ""
         if (sound := self._parse_if_sound(text)) is not None:
             data, columns = sound
             yield self._chunk(data, columns, self.row, [])
-            self.row, self.rest = self.row + len(columns[0]), ""
+            self.row, self.rest = self.row + len(columns[0]), unfinished
             return
         for found in self._grammar.sort(text, self.row, final=final):
             # Joined as they stand, a run's last \r and the next one's first \n would be one.
             data = "".join(run + "\n" * run.endswith("\r") for run in found.runs).encode()
             columns = self._parse(data, self._places)
             yield self._chunk(data, columns, found.row_numbers(), found.broken)
-            self.row, self.rest = found.next_row, found.rest
+            self.row, self.rest = found.next_row, found.rest + unfinished
 
     def past_stray_quotes(self) -> Iterator[Chunk]:
         """Stop waiting for a quote to close, where most of the lines after it are sound rows."""

@@ -9,6 +9,7 @@ from itertools import islice
 
 from streambayes.errors import DataError, LimitError, UsageError
 from streambayes.io import limits
+from streambayes.io.formats.csv_escapes import unescape
 from streambayes.io.formats.text import has_bad_bytes, legible
 from streambayes.io.notation import Mark, marks_shown
 from streambayes.io.options import Request
@@ -27,7 +28,8 @@ class Layout:
 
     A file is `padded` if its header is: spaces around cells are then layout, and not text.
     Its data begin at offset `start` of the first block, with row `first_row`.
-    It is `settled` if more text would not change it.
+    It is `settled` if more text would not change it, and `escaped` if its first rows put a
+    backslash before a quote in a cell.
     """
 
     delimiter: str
@@ -38,6 +40,7 @@ class Layout:
     first_row: int
     marks: list[Mark]
     settled: bool
+    escaped: bool
 
     @property
     def width(self) -> int:
@@ -108,7 +111,7 @@ def _sample(text: str, start: int, skipped: int, delimiter: str) -> list[_Row]:
         nonlocal end
         for line in LINE.finditer(text, start):
             end = line.end()
-            yield line[0]
+            yield "".join(unescape(line[0], delimiter))
 
     reader = csv.reader(lines(), delimiter=delimiter, skipinitialspace=delimiter != " ")
     rows: list[_Row] = []
@@ -200,7 +203,11 @@ def _layout(text: str, delimiter: str, header: _Row, body: list[_Row], settled: 
     written = text[header.start : header.end].rstrip("\r\n").split(delimiter)
     padded = 2 * sum(cell != cell.strip() != "" for cell in written) >= len(written)
     marks = _marks([*zip(*table, strict=True)][: len(names)], len(names), delimiter)
-    return Layout(delimiter, names, spare, padded, header.end, header.number + 1, marks, settled)
+    first_rows = text[: (body or [header])[-1].end]
+    escaped = "".join(unescape(first_rows, delimiter)) != first_rows
+    return Layout(
+        delimiter, names, spare, padded, header.end, header.number + 1, marks, settled, escaped
+    )
 
 
 def _marks(columns: list[tuple[str, ...]], count: int, delimiter: str) -> list[Mark]:

@@ -38,6 +38,8 @@ def _open(file: pa.NativeFile, metadata: pq.FileMetaData, encoded: list[int]) ->
         pre_buffer=False,
         buffer_size=limits.MIB // 16,
         page_checksum_verification=True,
+        # Spark's timestamps, which as nanoseconds would wrap around outside the years 1677 to 2262.
+        coerce_int96_timestamp_unit="us",
     )
 
 

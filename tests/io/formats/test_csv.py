@@ -84,6 +84,42 @@ def test_csv_as_people_save_it(load, saved):
     assert load(saved).pairs == [("ä", 1.5), ("b", 2)]
 
 
+SPARK_PART = "part-00000-6c328c54-ae4b-4ada-8e33-d56785f7e819-c000.csv"
+SPARK_CELLS = {
+    r'"27\" monitor"': '27" monitor',
+    "C:\\dir\\": "C:\\dir\\",
+    r'"a,b\\"': "a,b\\",
+    r'"x\\\"y"': 'x\\"y',
+    r'"\""': '"',
+    r'"\"start"': '"start',
+    '""': "",
+    '"a\nb"': "a\nb",
+    r'"\\\\srv\\share, x"': r"\\srv\share, x",
+    r'"end\""': 'end"',
+    r'"{\"a\":\"b\",\"c\":1}"': '{"a":"b","c":1}',
+    r'"a\"\"b"': 'a""b',
+}
+"""Cells as Spark 4 writes them by default, and what they stand for."""
+
+
+@pytest.mark.parametrize("name", ["events.csv", SPARK_PART])
+def test_backslash_escapes_are_read_as_spark_writes_them(load, name):
+    loaded = load("k,x\n" + "".join(f"{cell},1\n" for cell in SPARK_CELLS), name=name)
+    assert loaded.pairs == [(key, 1) for key in SPARK_CELLS.values()]
+
+
+def test_a_backslash_escape_is_read_after_the_first_rows_too(load):
+    assert load("k,x\n" + "a,1\n" * 2000 + '"27\\" monitor",2\n').pairs[-1] == ('27" monitor', 2)
+
+
+@pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
+def test_backslashes_in_standard_csv_are_text(load, quoting):
+    keys = ["C:\\dir\\", "\\\\srv\\a, b\\", '{"a":"say \\"hi\\""}', "a,\\\\", '5\\"', "\\"]
+    saved = io.StringIO()
+    csv.writer(saved, quoting=quoting).writerows([("k", "x", "y"), *((k, 1, k) for k in keys)])
+    assert load(saved.getvalue()).pairs == [(key, 1) for key in keys]
+
+
 def test_options_override_what_is_found(load):
     saved = "k:x\nk:x:y\nk:x\nä:1.500\nb:nd\n".encode("cp1252")
     options = {"delimiter": ":", "decimal": ",", "encoding": "cp1252", "missing": ("ND",)}
@@ -177,6 +213,18 @@ def test_any_keys_come_back_wherever_blocks_end(load, monkeypatch, keys, quoting
     loaded = load(saved.getvalue())
     assert loaded.pairs == [(key, place) for place, key in enumerate(keys)]
     assert loaded.rows == list(range(2, 2 + len(keys)))
+
+
+@reusing_fixtures
+@given(st.lists(st.text('a,"\\\n', max_size=6), max_size=12), st.integers(12, 60))
+def test_any_keys_come_back_from_sparks_escapes(load, monkeypatch, keys, block):
+    def written(key):
+        escaped = key.replace("\\", "\\\\").replace('"', '\\"')
+        return f'"{escaped}"' if set(key) & set(',"\n') else key
+
+    monkeypatch.setattr(text, "BLOCK_CHARACTERS", block)
+    saved = "x,k\n" + "".join(f"{place},{written(key)}\n" for place, key in enumerate(keys))
+    assert load(saved, name=SPARK_PART).pairs == [(key, place) for place, key in enumerate(keys)]
 
 
 @reusing_fixtures

@@ -1,3 +1,5 @@
+from datetime import datetime
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -22,7 +24,15 @@ def test_every_reference_file_is_read_in_full(reference_data):
     assert paths
     for path in paths:
         table = pa.Table.from_batches(chunk.batch for chunk in read([str(path)], list))
-        assert str(table.to_pylist()) == str(pq.read_table(path).to_pylist())
+        expected = pq.read_table(path)
+        assert str(table.cast(expected.schema).to_pylist()) == str(expected.to_pylist())
+
+
+def test_sparks_timestamps_keep_their_dates_in_any_year(load, save):
+    times = [datetime(9999, 12, 31), datetime(2024, 1, 1, 1, 2, 3, 123456), datetime(1600, 1, 1)]
+    path = save({"k": times, "x": [1, 2, 3]}, use_deprecated_int96_timestamps=True)
+    assert pq.read_metadata(path).schema.column(0).physical_type == "INT96"
+    assert load(path).keys == times
 
 
 def test_only_the_columns_needed_are_read(load, save):

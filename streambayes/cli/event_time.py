@@ -26,7 +26,7 @@ def with_date_order(options: ModelOptions, files: list[str], how: ReadOptions) -
     selection = Selection(
         keys=(), numbers=(), where=options.where, time=options.time, time_options=zone
     )
-    with closing(read(files, selection.columns, how)) as chunks:
+    with closing(read(files, selection.columns, how, all_input=False)) as chunks:
         found = settled_format(selection.time_column(chunk.batch) for chunk in chunks)
     return replace(options, time_format=found)
 

@@ -43,7 +43,8 @@ def _holding_text(features: Sequence[str], files: list[str], how: ReadOptions) -
     candidates, faulty = list(features), set()
     if not candidates:
         return []
-    with closing(read(files, Selection(keys=(), numbers=features).columns, how)) as chunks:
+    columns = Selection(keys=(), numbers=features).columns
+    with closing(read(files, columns, how, all_input=False)) as chunks:
         for chunk in chunks:
             for feature in list(candidates):
                 selected = Selection(keys=(), numbers=[feature]).apply(chunk.batch)

@@ -6,7 +6,6 @@ import time
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from streambayes.cli import inputs, values
@@ -67,6 +66,11 @@ class _Pass:
         self._sorter = sorter_of(jobs)
         is_live = any(job.is_live for job in jobs) and self._sorter is None
         self._is_lasting = options.follow or (state is not None and is_live)
+        # A column's name has proved right in an earlier run, or there is no end to check it at.
+        self._is_open_ended = options.follow or any(e.counts.used for e in self._engines)
+        self._columns = columns_for(
+            self._engines, report=self._tell, is_live=is_live or self._is_open_ended
+        )
         self._progress, self._stop = ProgressBar(), threading.Event()
         self._is_unsaved = self._is_midway = False
         self._save_at = time.monotonic() + _CHECKPOINT_SECONDS
@@ -87,6 +91,8 @@ class _Pass:
                 if self._is_lasting:
                     files.enter_context(finishing_on_signals(self._stop))
                 self._take(chunks, rejects, writers)
+                if not self._is_open_ended:
+                    self._columns.require_seen()
                 results = {job: job.finish() for job in jobs}
                 for job in jobs:
                     if not job.prints:
@@ -102,7 +108,7 @@ class _Pass:
             job.account(earlier, named=len(jobs) > 1, keeps_rejects=options.rejects is not None)
 
     def _chunks(self, paths: Sequence[str]) -> Iterator[Chunk]:
-        options, columns = self._options, partial(columns_for, self._engines)
+        options, columns = self._options, self._columns
         how, keys = inputs.read_options(options), [key for job in self._jobs for key in job.by]
         chunks: Iterator[Chunk]
         if self._state or options.follow or any(map(is_kafka, paths)):
@@ -184,6 +190,10 @@ class _Pass:
 
     def _in_steps(self, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
         return in_steps(chunks, self._step) if self._step else chunks
+
+    def _tell(self, line: str) -> None:
+        self._progress.hide()
+        tell(line)
 
     def _clear_screen(self, jobs: Sequence[AnyJob]) -> None:
         if sys.stdout.isatty() and any(job.prints for job in jobs):

@@ -19,20 +19,24 @@ from streambayes.client.tally import Tally
 from streambayes.errors import DataError
 from streambayes.io.chunks import Chunk, no_rows, part
 from streambayes.io.containers import HEAD_BYTES, is_packed
-from streambayes.io.options import ReadOptions, format_of
+from streambayes.io.names import folded
+from streambayes.io.options import ReadOptions, Request
+from streambayes.io.parts import headers
 from streambayes.io.rejects import Rejects
 from streambayes.io.sources import name_of, naming, read, size_of
+from streambayes.io.wanted import sparse
 
 
 def sources_of(files: Sequence[str], options: ReadOptions, name: str | None) -> list[Source]:
     """A pipe is new data each time, unless it has a name. An empty file among others is none."""
     sources: list[Source] = []
+    everywhere = _columns_of_all(files, options) if len(files) > 1 else set()
     for file in files:
         try:
             status = None if size_of(file) is None else Path(file).stat()
         except OSError as error:
             raise DataError(f"{file}: {error.strerror}.") from None
-        reader = partial(_read, file, options, is_pipe=status is None)
+        reader = partial(_read, file, options, everywhere, is_pipe=status is None)
         if status is None:
             scope, path = name or uuid.uuid4().hex, f"pipe{len(sources)}"
             sources.append(Source(name_of(file), scope, path, reader, None))
@@ -53,19 +57,32 @@ def _is_unfinished(file: str) -> bool:
         return is_text and data.read() not in (b"\n", b"\r")
 
 
-def _read(file: str, options: ReadOptions, *, is_pipe: bool) -> Chunks:
-    """Only the server knows which columns are keys, so all keep their numbers as written."""
+def _columns_of_all(files: Sequence[str], options: ReadOptions) -> set[str]:
+    request = Request(list, options, False, (), ())
+    found = (names for file in files for names in headers(file, request, search_json=False))
+    return {folded(name) for names in found for name in names}
+
+
+def _read(file: str, options: ReadOptions, everywhere: set[str], *, is_pipe: bool) -> Chunks:
+    """Only the server knows which columns are keys, so all keep their numbers as written.
+
+    It is told to take absent columns for null in JSON, and in a table that lacks some of the
+    columns which the other files have `everywhere`.
+    """
     keys: list[str] = []
     # As a key, a column of CSV on a pipe would escape the watch on its decimal mark.
-    may_be_keys = options.decimal != "," and (
-        not is_pipe or (options.format or format_of(file)) == "jsonl"
-    )
+    may_be_keys = options.decimal != "," and not is_pipe
 
     def columns(names: Sequence[str]) -> list[str]:
         keys[:] = names if may_be_keys else []
         return list(names)
 
-    return read([file], columns, options, whole_rows=True, dictionary=keys)
+    chunks = read([file], columns, options, whole_rows=True, dictionary=keys, every_field=True)
+    with closing(chunks):
+        for chunk in chunks:
+            own = set(map(folded, chunk.batch.schema.names))
+            is_sparse = own and (chunk.lines is not None or own < everywhere)
+            yield replace(chunk, batch=sparse(chunk.batch)) if is_sparse else chunk
 
 
 @dataclass

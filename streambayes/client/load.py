@@ -8,6 +8,7 @@ from array import array
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import closing
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
@@ -31,6 +32,7 @@ from streambayes.io.paths import expand
 from streambayes.io.selection import Selection
 from streambayes.io.sorting import in_time_order
 from streambayes.io.times import TimeOptions
+from streambayes.io.wanted import WantedColumns
 
 _TICK_SECONDS = 0.01
 _MOST_ROWS = 10_000
@@ -100,7 +102,9 @@ class LoadTest:
     def _batches(self, chunks: Iterable[Chunk]) -> Iterator[tuple[float | None, Chunk]]:
         """Each with the seconds after the start at which it is due."""
         first, latest = math.inf, 0.0
-        for chunk in in_time_order(chunks, self._times) if self._timing else chunks:
+        if self._timing:
+            chunks = in_time_order(self._with_time(chunks), self._times)
+        for chunk in chunks:
             self.broken += len(chunk.broken)
             if not (count := len(chunk.batch)):
                 continue
@@ -117,6 +121,15 @@ class LoadTest:
                 for at in range(start, stop, _MOST_ROWS):
                     for each in _by_schema(part(chunk, at, min(at + _MOST_ROWS, stop))):
                         yield ticks[start] * _TICK_SECONDS if is_paced else None, each
+
+    def _with_time(self, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+        """Where the time's column is absent it is null, unless that is everywhere."""
+        assert self._timing
+        wanted = WantedColumns(self._timing.columns)
+        for chunk in chunks:
+            wanted.observe(chunk.batch.schema.names)
+            yield replace(chunk, batch=wanted.padded(chunk.batch))
+        wanted.require_seen()
 
     def _times(self, batch: pa.RecordBatch) -> Floats:
         assert self._timing

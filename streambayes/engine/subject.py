@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, ExitStack
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import pyarrow as pa
 
 from streambayes.engine.clock import Clock
 from streambayes.engine.counts import BadRow, Counts
 from streambayes.io.state.checkpoint import Stored
+from streambayes.io.wanted import WantedColumns
 
 
 class Add(Protocol):
@@ -59,5 +60,6 @@ def begin(subjects: Sequence[Subject], stack: ExitStack) -> list[Add]:
     return [stack.enter_context(subject.transaction()) for subject in subjects]
 
 
-def columns_for(subjects: Sequence[Subject], names: Sequence[str]) -> list[str]:
-    return list(dict.fromkeys(name for subject in subjects for name in subject.columns(names)))
+def columns_for(subjects: Sequence[Subject], **options: Any) -> WantedColumns:
+    """The columns that any of them reads. `options` are those of `WantedColumns`."""
+    return WantedColumns(*(subject.columns for subject in subjects), **options)

@@ -23,8 +23,8 @@ COLUMNS = 20_000
 FIELD_NESTING = 32
 """How deep in a JSON object a field may lie and still have a dotted name."""
 
-FIELD_SEARCH_CHARACTERS = 64 * MIB
-"""How far into JSON lines a field is looked for before it is called unknown."""
+BLANK_CHARACTERS = 64 * MIB
+"""How much white space may come before the first of JSON lines."""
 
 ARCHIVE_NESTING = 3
 """The most layers of compression or zip around a file."""

@@ -13,7 +13,7 @@ def find(name: str, names: Sequence[str]) -> str | None:
     >>> find("delay", ["carrier", " Delay"])
     ' Delay'
     """
-    for fold in (str, str.strip, _fold):
+    for fold in (str, str.strip, folded):
         wanted = fold(name)
         matches = [candidate for candidate in names if fold(candidate) == wanted]
         if len(matches) == 1:
@@ -50,5 +50,6 @@ def split_list(text: str) -> list[str]:
     return [part for part in parts if part]
 
 
-def _fold(name: str) -> str:
+def folded(name: str) -> str:
+    """A name without the differences that `find` forgives."""
     return unicodedata.normalize("NFC", name).strip().casefold()

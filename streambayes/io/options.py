@@ -1,13 +1,15 @@
 """What a reader is asked for."""
 
 import io
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import PurePath
+from typing import Protocol
 
 from streambayes.errors import UsageError, unknown_name
 from streambayes.io.names import find
 from streambayes.io.notation import Mark, Notation
+from streambayes.io.wanted import Lookup, WantedColumns
 
 FORMATS = {
     "parquet": ("parquet", "pq", "parq"),
@@ -73,29 +75,66 @@ class ReadOptions:
         return Notation(stated.get(self.decimal, found), tuple(self.missing))
 
 
+class OtherParts(Protocol):
+    """The other files of an input, which may have the columns that one of them lacks."""
+
+    def excuse(self, source: str, names: Sequence[str]) -> bool:
+        """Whether a table with only these columns is read, with nulls for the wanted ones."""
+
+    def require_seen(self) -> None:
+        """Raise UnknownColumnError if the input is complete, and no file has a wanted column."""
+
+
 @dataclass(frozen=True)
 class Request:
     """`partitions` are columns that come from the file's path where the file lacks them.
 
     A `lenient` reader must go on: text that lacks the columns becomes broken rows, not an error.
+    With `every_field`, JSON is read for all its fields, wherever they first appear. A request that
+    `is_partial` is for a table that has been accepted without some of the wanted columns.
     """
 
-    columns: Callable[[Sequence[str]], list[str]]
+    columns: Lookup
     options: ReadOptions
     whole_rows: bool
     keys: Sequence[str]
     partitions: Sequence[str]
     lenient: bool = False
+    source: str = ""
+    parts: OtherParts | None = None
+    every_field: bool = False
+    is_partial: bool = False
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "columns", WantedColumns.of(self.columns))
+
+    @property
+    def wanted(self) -> WantedColumns:
+        return WantedColumns.of(self.columns)
+
+    def offered(self, names: Sequence[str]) -> list[str]:
+        """A file's columns, and those that its path gives."""
+        own = set(names)
+        return [*names, *(name for name in self.partitions if name not in own)]
 
     def needed(self, names: Sequence[str]) -> list[str]:
         """Which of a file's columns the selection uses."""
-        own = set(names)
-        offered = [*names, *(name for name in self.partitions if name not in own)]
-        return [name for name in self.columns(offered) if name in own]
+        own, lookup = set(names), self.wanted.with_absent if self.is_partial else self.columns
+        return [name for name in lookup(self.offered(names)) if name in own]
+
+    def accepts(self, names: Sequence[str]) -> bool:
+        """Whether a table with these columns is read, though it may lack some that are wanted."""
+        offered = self.offered(names)
+        if not (self.parts or self.is_partial or self.wanted.suffice_for_one(offered)):
+            return False
+        self.wanted.observe(offered)
+        if self.parts is None or self.is_partial or not self.wanted.absent(offered):
+            return True
+        return self.parts.excuse(self.source, offered)
 
     def places(self, names: Sequence[str]) -> list[int]:
         """The positions of the columns to read. One is always read, so that rows can be counted."""
-        needed = set(self.needed(names))
+        needed = set(replace(self, is_partial=self.accepts(names)).needed(names))
         places = [i for i, name in enumerate(names) if self.whole_rows or name in needed]
         return places or [0][: len(names)]
 

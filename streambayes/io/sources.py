@@ -47,6 +47,8 @@ def read(
     *,
     whole_rows: bool = False,
     dictionary: Sequence[str] = (),
+    every_field: bool = False,
+    all_input: bool = True,
 ) -> Generator[Chunk, None, None]:
     """The rows of files, globs, folders and standard input ("-"), in order.
 
@@ -54,7 +56,12 @@ def read(
     `whole_rows` keeps all of each row, to be set aside if it is rejected. `dictionary` names the
     key columns: Parquet may give them dictionary-encoded, and JSON keeps their numbers as written.
     A source with columns but no rows gives one empty chunk, and one with neither gives none.
+
+    A column that a file lacks is null. One that all lack is an error, if these are `all_input`
+    and not the continuation of some. `every_field` reads all of JSON's fields, whatever `columns`.
     """
+    from streambayes.io.parts import Parts
+
     try:
         files = expand(paths)
         sizes = [size_of(file) for file in files]
@@ -62,17 +69,21 @@ def read(
         raise DataError(f"{error.filename}: {error.strerror}.") from None
     total = None if None in sizes else sum(size or 0 for size in sizes)
     done, empty = 0.0, True
+    request = Request(columns, options, whole_rows, dictionary, (), every_field=every_field)
+    parts = Parts(lambda: files, request, all_input=all_input and total is not None)
+    request = replace(request, parts=parts)
     for file, size in zip(files, sizes, strict=True):
-        request = Request(columns, options, whole_rows, dictionary, ())
         with closing(read_file(file, size, request)) as chunks:
             for chunk in chunks:
                 progress = (done + (chunk.progress or 0) * (size or 0)) / total if total else None
                 yield from split(replace(chunk, progress=progress))
                 empty = False
         done += size or 0
-    if empty:
-        named = ", ".join("standard input" if path == "-" else str(path) for path in paths)
-        raise DataError(f"{named}: it is empty, without even a header.")
+    with naming(", ".join(name_of(str(path)) for path in paths)):
+        if empty:
+            raise DataError("it is empty, without even a header.")
+        if all_input:
+            request.wanted.require_seen()
 
 
 def size_of(file: str) -> int | None:
@@ -88,7 +99,7 @@ def read_file(
 ) -> Generator[Chunk, None, None]:
     """The rows of one file or, without a size, one pipe. `stop` makes a pipe raise Stopped."""
     name = name_of(file)
-    with naming(name), _opened(file, size, stop) as raw:
+    with naming(name), opened(file, size, stop) as raw:
         found = contents(name, file, raw, None if size is None else file)
         for chunk, content in read_contents(file, found, request):
             if size and (chunk.progress is None or content.path is None):
@@ -101,7 +112,7 @@ def name_of(file: str) -> str:
 
 
 @contextmanager
-def _opened(file: str, size: int | None, stop: threading.Event | None) -> Iterator[Any]:
+def opened(file: str, size: int | None, stop: threading.Event | None) -> Iterator[Any]:
     if file == "-":
         try:
             pipe = Pipe(sys.stdin.fileno(), stop)
@@ -123,7 +134,7 @@ def read_contents(
 ) -> Generator[tuple[Chunk, Content], None, None]:
     for content in found:
         constants = partitions(file) | partitions(content.inner_name)
-        own = replace(request, partitions=list(constants))
+        own = replace(request, partitions=list(constants), source=content.name)
         with naming(content.name), closing(_read_content(content, own)) as chunks:
             for chunk in chunks:
                 yield replace(chunk, batch=complete(chunk.batch, constants, request)), content
@@ -156,15 +167,17 @@ def recognise(head: bytes, file_name: str) -> str:
 def complete(
     batch: pa.RecordBatch, constants: dict[str, str | None], request: Request
 ) -> pa.RecordBatch:
-    """The batch with the columns that its path gives, and the user's notation on every column."""
+    """The batch with the columns that its path gives, nulls for the absent ones, and notation."""
     names = batch.schema.names
     absent = [name for name in constants if name not in names]
     if absent and names:
-        needed = request.columns([*names, *absent])
+        needed = request.wanted.with_absent([*names, *absent])
         for name in absent:
             if request.whole_rows or name in needed:
                 column = pa.repeat(text_scalar(constants[name]), batch.num_rows)
                 batch = batch.append_column(name, column)
+    if names:
+        batch = request.wanted.padded(batch)
     if request.options.notation() == Notation():
         return batch
     fields = (

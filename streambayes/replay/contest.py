@@ -74,7 +74,7 @@ class Contest:
         return [column for team in self.teams for column in team.gate.label_columns]
 
     def columns(self, names: Sequence[str]) -> list[str]:
-        return columns_for([team.gate for team in self.teams], names)
+        return columns_for([team.gate for team in self.teams])(names)
 
     def account(self, counts: Counts) -> None:
         self.counts += counts

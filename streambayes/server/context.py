@@ -8,6 +8,7 @@ from typing import Protocol
 
 from streambayes.io.chunks import Chunk
 from streambayes.io.options import ReadOptions
+from streambayes.io.wanted import unseen_warning
 from streambayes.server.access import Access
 from streambayes.server.hub import Hub
 from streambayes.server.limits import Limits
@@ -78,7 +79,8 @@ class Context:
     @property
     def warnings(self) -> list[str]:
         """What an operator should look into, though it does not fail the health check."""
-        return [each.last_gap for each in list(self.sources.values()) if each.last_gap]
+        gaps = [each.last_gap for each in list(self.sources.values()) if each.last_gap]
+        return [*gaps, *(unseen_warning(*each) for each in self.hub.columns.unseen.items())]
 
 
 class Listener(Protocol):

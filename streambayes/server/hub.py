@@ -33,6 +33,7 @@ class Hub:
     ) -> None:
         self.subjects, self.set_aside = subjects, set_aside
         self._positions, self._report = positions, report
+        self.columns = columns_for(subjects, report=report, is_live=True)
         self.keeper: Keeper | None = None
         self.syncs = [set_aside.sync]
         """What must be on disk before the state that comes of it."""
@@ -45,7 +46,6 @@ class Hub:
         self.refused = 0
         """The batches that were refused whole."""
         self._turns = Turns()
-        self._columns: dict[tuple[str, ...], list[str]] = {}
         self._is_closed = False
         self._quiet_until = 0.0
 
@@ -69,13 +69,6 @@ class Hub:
             before_commit=self._sync,
             report=self._report,
         )
-
-    def columns(self, names: Sequence[str]) -> list[str]:
-        """Which of a source's columns are read. Raises UsageError if one is lacking."""
-        if (needed := self._columns.get(tuple(names))) is None:
-            needed = columns_for(self.subjects, names)
-            self._columns = {**dict(list(self._columns.items())[-15:]), tuple(names): needed}
-        return needed
 
     def position(self, producer: str, unit: Unit) -> Producer:
         """What a producer has sent, once all of that is durable."""

@@ -5,10 +5,11 @@ each block, and a new one that would have read the earlier rows otherwise is rep
 """
 
 from collections.abc import Generator, Iterator, Mapping
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
-from streambayes.errors import DataError, StreambayesError
+from streambayes.errors import DataError, StreambayesError, UsageError
 from streambayes.io.chunks import BrokenRow, Chunk, no_rows
 from streambayes.io.formats import text as texts
 from streambayes.io.formats.csv_blocks import BlockParser
@@ -20,7 +21,8 @@ from streambayes.io.options import Request
 
 class Delimited:
     def __init__(self, source: str, request: Request, memory: Mapping[str, Any]) -> None:
-        self._source, self._request = source, request
+        self._source = source
+        self._request = replace(request, is_partial=bool(memory.get("partial")))
         self._skip: int = memory.get("skip", request.options.skip or 0)
         self._layout: Layout | None = None
         self._blocks: BlockParser | None = None
@@ -31,7 +33,8 @@ class Delimited:
 
     @property
     def memory(self) -> dict[str, Any]:
-        return {"skip": self._skip} | ({"headless": True} if self._layout is None else {})
+        flags = {"headless": self._layout is None, "partial": self._request.is_partial}
+        return {"skip": self._skip} | {name: True for name, is_set in flags.items() if is_set}
 
     def take_back(self) -> str:
         held, self._held = self._held, ""
@@ -66,7 +69,7 @@ class Delimited:
             start, self.row = line.end(), self.row + 1
         text = text[start:]
         try:
-            layout = find_layout(text, self._skip, self._request)
+            layout = self._find_layout(text, can_wait=not (final or overdue))
         except StreambayesError as error:
             if not (final or overdue) and could_be_titles(text):
                 self._held = text
@@ -92,6 +95,20 @@ class Delimited:
         self._skip += texts.count_lines(text)
         self.row = self._skip + 1
         return ""
+
+    def _find_layout(self, text: str, *, can_wait: bool) -> Layout | None:
+        """A header with all the wanted columns or else, if the request accepts it, with some."""
+        try:
+            return find_layout(text, self._skip, self._request)
+        except UsageError:
+            if can_wait and could_be_titles(text):
+                raise
+            partial = replace(self._request, is_partial=True)
+            layout = find_layout(text, self._skip, partial)
+            if layout is None or not self._request.accepts(layout.names):
+                raise
+        self._request = partial
+        return layout
 
     def _is_header(self, line: str) -> bool:
         """Below titles, a header shows as one only by the rows that follow it."""

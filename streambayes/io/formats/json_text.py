@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streambayes.io import arrays
+from streambayes.io import arrays, limits
 from streambayes.io.arrays import Mask
 from streambayes.io.numerals import matches
 from streambayes.io.sql import database
@@ -20,6 +20,8 @@ Fields = dict[str, list[FieldPath]]
 decode = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str).decode
 _FEW_BYTES = 4096
 """Up to here, Python is done before a DuckDB query has begun."""
+_FEW_BRACKETS = 200
+"""A line with no more is too shallow to overflow the stack of DuckDB's `json_structure`."""
 
 
 def load(line: str) -> Any:
@@ -27,6 +29,40 @@ def load(line: str) -> Any:
         return decode(line) if "{" in line else None
     except (ValueError, RecursionError):
         return None
+
+
+def fields_in(lines: pa.Array) -> Fields | None:
+    """Every field of these lines, nested ones too, or None if no line is an object."""
+    if lines.nbytes > _FEW_BYTES:
+        brackets = pc.add(pc.count_substring(lines, "{"), pc.count_substring(lines, "["))
+        is_shallow = arrays.values_of(brackets, np.int32) <= _FEW_BRACKETS
+        (shapes,) = database.query(
+            "SELECT DISTINCT json_structure(line)::VARCHAR FROM batch WHERE json_valid(line)",
+            pa.RecordBatch.from_arrays([lines.filter(arrays.from_numpy(is_shallow))], ["line"]),
+        )
+        texts = [*shapes.to_pylist(), *lines.filter(arrays.from_numpy(~is_shallow)).to_pylist()]
+    else:
+        texts = lines.to_pylist()
+    records = [record for record in map(load, texts) if isinstance(record, dict)]
+    fields: Fields = {}
+    for record in records:
+        _collect(record, (), fields)
+    return fields if records else None
+
+
+def paths_of(name: str, path: FieldPath = ()) -> list[FieldPath]:
+    """Where to look for a field, which was first seen at `path`."""
+    return list(dict.fromkeys([path or (name,), (name,), tuple(name.split("."))]))
+
+
+def _collect(record: dict[str, Any], above: FieldPath, fields: Fields) -> None:
+    for key, value in record.items():
+        path = (*above, key)
+        name = ".".join(path)
+        if name not in fields and name.isprintable():
+            fields[name] = paths_of(name, path)
+        if isinstance(value, dict) and len(path) < limits.FIELD_NESTING:
+            _collect(value, path, fields)
 
 
 def extract(lines: pa.Array, fields: Fields) -> tuple[list[pa.Array], Mask]:

@@ -43,7 +43,7 @@ class Reader:
     ) -> Iterator[tuple[Chunk, FileMark]]:
         ((inner_name, size),) = file.members
         constants = partitions(file.name) | partitions(inner_name)
-        request = replace(self._request, partitions=list(constants))
+        request = replace(self._request, partitions=list(constants), source=file.name)
         if mark.rows == 1 and mark.unfinished and not mark.start and size > mark.size:
             # Half of a first row is all that was read, and without it a header may not show.
             mark = FileMark(mark.path, mark.origin, mark.since).stamped(file.status, file.seen)

@@ -123,7 +123,7 @@ def _batches(data: bytes, context: Context) -> list[pa.RecordBatch]:
                 dictionaries.add(held)
         context.limits.check(size, _UNPACKED)
         batch.validate(full=True)
-        batches.append(batch)
+        batches.append(context.hub.columns.padded(batch))
     return batches
 
 
@@ -132,11 +132,11 @@ def _unchecked(data: bytes, context: Context) -> Iterator[pa.RecordBatch]:
     if data.startswith(b"ARROW1"):
         check_file(file := pa.BufferReader(data), limit)
         reader = pa.ipc.open_file(file)
-        context.hub.columns(reader.schema.names)
+        context.hub.columns.admit(reader.schema)
         yield from map(reader.get_batch, range(reader.num_record_batches))
         return
     stream = io.BytesIO(data)
     while stream.tell() < len(data):
         reader = pa.ipc.open_stream(pa.PythonFile(CheckedStream(stream, limit), mode="r"))
-        context.hub.columns(reader.schema.names)
+        context.hub.columns.admit(reader.schema)
         yield from reader

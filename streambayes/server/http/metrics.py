@@ -49,6 +49,8 @@ def _of_server(context: Context, streams: int) -> Iterator[Family]:
     yield "source_unreadable", "Files or topics that cannot be read at present.", unreadable
     gaps = [({"source": name}, status.gaps) for name, status in sources]
     yield "source_gaps_total", "Times that input was found to be lost.", gaps
+    unseen = [({"field": name}, 1) for name in hub.columns.unseen]
+    yield "field_unseen", "1 for a field that a model reads, and no input has had yet.", unseen
     schemes = sorted({"http", *list(context.connections), *list(context.refusals)})
     yield "connections", "Open ones.", [({"scheme": s}, context.connections[s]) for s in schemes]
     refusals = [({"scheme": scheme}, context.refusals[scheme]) for scheme in schemes]

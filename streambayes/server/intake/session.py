@@ -78,7 +78,7 @@ class Session:
                 'or put {"token": …} in the schema\'s metadata under "streambayes".'
             )
         if names:
-            self._context.hub.columns(names)
+            self._context.hub.columns.admit(schema)
         if "producer" in said:
             self._greet(Stamp(said["producer"], 0, said.get("unit", "batch")))
         self._hear(said)
@@ -125,6 +125,7 @@ class Session:
             hub.columns([])
         elif not batch.schema.equals(schema, check_metadata=True):
             batch = pa.RecordBatch.from_arrays(batch.columns, schema=schema)
+        batch = hub.columns.padded(batch)
         if hello is None:
             chunk = Chunk(self._peer, batch, rows=self._rows + 1)
             receipt = hub.push([chunk], awaited=self._is_awaited)

@@ -32,7 +32,7 @@ def test_only_plain_text_is_taken(data):
 
 def test_a_missing_column_is_named():
     with pytest.raises(UsageError, match="body: There is no column 'x'"):
-        in_bytes("body", b'{"k": 1}', COLUMNS, ReadOptions())
+        in_bytes("body", b"k\n1\n", COLUMNS, ReadOptions())
 
 
 VALUES = st.one_of(

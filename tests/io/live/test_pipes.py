@@ -104,12 +104,12 @@ def test_a_named_pipe_is_waited_for_and_can_be_stopped(store, background, tmp_pa
 def test_an_endless_pipe_goes_on_past_garbage(store, background, pipe, later):
     later()
     reading = background("-", endless=True)
-    for count, line in enumerate([b"Starting\n", b'{"y": 1}\n'], 1):
+    pipe.write(b"Starting\n")
+    reading.until(lambda: store.broken)
+    for count, line in enumerate([b'{"y": 1}\n', b'{"k": "a", "x": 1}\n'], 1):
         pipe.write(line)
-        reading.until(lambda count=count: len(store.broken) == count)
-    pipe.write(b'{"k": "a", "x": 1}\n')
-    reading.until(lambda: store.values)
-    assert store.rows == [3]
+        reading.until(lambda count=count: len(store.values) == count)
+    assert (store.values, store.rows) == ([None, 1], [2, 3])
 
 
 def outcome(blocks, lenient=False):

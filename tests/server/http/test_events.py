@@ -113,7 +113,6 @@ def test_what_cannot_be_read_is_refused_whole(monkeypatch):
     zeros = events("a" * 20_000, np.zeros(20_000))
     cases = [
         (b"", {}, 400, "empty"),
-        (b'{"k": "a"}', {}, 400, "no column 'x'"),
         (b"k,y\na,1\n", {}, 400, "no column 'x'"),
         (stream(schema=pa.schema({"k": pa.string()})), {}, 400, "no column 'x'"),
         (stream(BATCH) + stream(pa.record_batch({"k": ["a"], "x": [[1]]})), {}, 400, "'x'"),

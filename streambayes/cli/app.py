@@ -11,7 +11,7 @@ from streambayes import __version__
 from streambayes.cli.ab.options import SHARED, AbOptions, OwnOptions, Reworded
 from streambayes.cli.ab.plan import PlanOptions, show_plan
 from streambayes.cli.declaring import taking
-from streambayes.cli.messages import tell
+from streambayes.cli.messages import tell, telling_notes
 from streambayes.cli.options import ModelOptions, PassOptions, model_names
 from streambayes.cli.replay.options import ALL, DECLARATIONS, REFUSED
 from streambayes.cli.send_options import READING, SendOptions
@@ -27,7 +27,8 @@ app = typer.Typer(no_args_is_help=True, context_settings={"help_option_names": [
 def status_of(arguments: Sequence[str]) -> int:
     """Run a command: 0 is done, 1 bad data or a failure, 2 bad usage."""
     try:
-        typer.main.get_command(app)(list(arguments), prog_name="streambayes")
+        with telling_notes():
+            typer.main.get_command(app)(list(arguments), prog_name="streambayes")
     except SystemExit as ending:
         return (
             _CLOSED_PIPE

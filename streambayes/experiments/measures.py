@@ -101,7 +101,7 @@ class Measures:
         if self.rules[place] == "by type" and (written := present & np.isfinite(values)).any():
             as_written = Selection(keys=(), numbers=(), labels=[self.parts[place].column])
             (first,) = as_written.apply(batch.slice(int(written.argmax()), 1)).labels
-            is_word = (as_text(first)[0].as_py() or "").strip()[:1].isalpha()
+            is_word = (as_text(first)[0].as_py() or "").strip().isalpha()
             self.rules[place] = "any" if is_word else "sum"
 
 

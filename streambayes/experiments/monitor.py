@@ -163,6 +163,7 @@ class Experiments(Savable):
             self._state.schedule = Schedule(**manifest["schedule"])
             self._reader.measures.rules = list(manifest["rules"])
             self._reader.selection.time_reader.assume(*manifest["times"])
+            self._reader.selection.units.merge(manifest.get("units", {}))
             self._counts = Counts(**manifest["counts"])
             if self.design.live:
                 is_news = self.design.incremental and "incremental" not in manifest["arguments"]
@@ -197,6 +198,7 @@ class Experiments(Savable):
             "schedule": asdict(self._state.schedule),
             "rules": list(self._reader.measures.rules),
             "times": self._reader.selection.time_reader.learned,
+            "units": self._reader.selection.units.learned,
         }
         state = self._state.frozen(whole=whole)
         return Standing(state, self._counts, self._clock(), manifest if whole else None)

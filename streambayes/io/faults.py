@@ -1,6 +1,6 @@
 """The record of rows that could not be turned into what a model needs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +16,8 @@ class Fault:
     rows: Positions
     values: pa.Array
     problem: str
+    advice: str = ""
+    """Whole sentences to follow the problem."""
 
 
 def faults_at(bad: Mask, column: str, array: pa.Array, problem: str) -> list[Fault]:
@@ -29,7 +31,7 @@ def faults_at(bad: Mask, column: str, array: pa.Array, problem: str) -> list[Fau
 def among(faults: list[Fault], kept: Mask) -> list[Fault]:
     """The part of each fault that lies in the `kept` rows."""
     return [
-        Fault(f.column, f.rows[inside], f.values.filter(from_numpy(inside)), f.problem)
+        replace(f, rows=f.rows[inside], values=f.values.filter(from_numpy(inside)))
         for f in faults
         if (inside := kept[f.rows]).any()
     ]

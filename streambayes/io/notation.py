@@ -24,6 +24,46 @@ Mark = Literal[".", ",", "unstated", "either"]
 AMBIGUOUS = r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}"
 _METADATA_KEY = b"streambayes.notation"
 
+_CURRENCIES = (
+    r"(?:US|AU?|CA?|NZ|HK|MX|R|S)?\$|[€£¥₹₩₽₺₪฿₫₱₴]|kr|zł|Kč|"
+    "USD|EUR|GBP|JPY|CHF|CAD|AUD|NZD|CNY|HKD|SGD|INR|KRW|BRL|MXN|SEK|NOK|DKK|PLN|CZK|ZAR"
+)
+_MEASURES = (
+    "%|‰|[°º] ?[CF]?|℃|℉|[nuµμm]s|s|secs?|seconds?|mins?|minutes?|h|hrs?|hours?|days?|"
+    "[kKMGT]i?B|bytes|[kKMG]bps|[kKMG][Bb]/s|[nµμmck]?m|mi|ft|m[²³]|km/h|m/s|mph|[µμmk]?g|lbs?|oz|"
+    "m[lL]|[kMG]?Wh?|[mk]V|mAh?|[kMG]?Hz|[hkM]?Pa|m?bar|psi|dBm?|ppm|ppb|rpm|bpm|k?cal|px"
+)
+"""A list, so that a code such as 12A or 3rd is never taken for a number."""
+
+
+def quantity_pattern() -> str:
+    """A regular expression for a number that may have a unit, with a named group for each part.
+
+    Accountants put a negative amount in brackets.
+    """
+    space = "[ \u00a0\u202f\u2009]"
+    digits = f"[.,]?[0-9]+(?:(?:[.,'’]|{space})[0-9]+)*[.,]?(?:[eE][-+]?[0-9]+)?"
+    return (
+        rf"(?P<open>\()?(?P<sign>[-+−])?(?:(?P<prefix>{_CURRENCIES}){space}*)?"
+        rf"(?P<number>[-+−]?{digits})(?:{space}*(?P<suffix>{_CURRENCIES}|{_MEASURES}))?"
+        r"(?P<close>\))?"
+    )
+
+
+_quantity = re.compile(quantity_pattern()).fullmatch
+
+
+def split_quantity(cell: str) -> tuple[str, str]:
+    """A cell's number as it is written, and its unit. Other text comes back as it is.
+
+    >>> split_quantity("12,5 °C"), split_quantity("($1,200.00)"), split_quantity("12A")
+    (('12,5', '°C'), ('-1,200.00', '$'), ('12A', ''))
+    """
+    parts = found.groupdict("") if (found := _quantity(cell)) else {}
+    if not (unit := parts.get("prefix", "") + parts.get("suffix", "")):
+        return cell, ""
+    return "-" * bool(parts["open"]) + parts["sign"] + parts["number"], unit
+
 
 def number_pattern(mark: str) -> str:
     """A regular expression for numbers with this decimal mark, with or without thousands marks."""
@@ -73,6 +113,7 @@ def marks_shown(cells: Iterable[str]) -> set[Mark]:
     for cell in cells:
         if "." in cell or "," in cell:
             text = cell.strip().replace("−", "-")
+            text = text if text[0].isdigit() and text[-1].isdigit() else split_quantity(text)[0]
             # An address such as 192.168.100.200 proves nothing about the numbers beside it.
             if text.count(".") < 3 and bool(point(text)) != bool(comma(text)):
                 shown.add("." if point(text) else ",")

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +12,8 @@ from streambayes.errors import UsageError
 from streambayes.io import arrays
 from streambayes.io.arrays import Mask
 from streambayes.io.faults import Fault, faults_at
-from streambayes.io.notation import AMBIGUOUS, Notation, number_pattern
+from streambayes.io.notation import AMBIGUOUS, Notation, number_pattern, quantity_pattern
+from streambayes.io.units import conversion_factor, unit_of
 
 Floats = NDArray[np.float64]
 _PER_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
@@ -22,6 +24,15 @@ _WORDS = {
     np.inf: ("inf", "+inf", "infinity", "+infinity"),
     -np.inf: ("-inf", "-infinity"),
 }
+_NEAR_NUMBERS = {
+    r"\([0-9][0-9.,]*\)|[0-9][0-9.,]*-": "If it is negative, write it with a leading minus.",
+    r"[-+()0-9eE.,'’\pZ]*": "",
+    quantity_pattern(): "It has a unit, but the column's first number has none.",
+    r"[-+]?[0-9][0-9.,]* ?[^0-9]+": (
+        "To drop the text after each number, give an expression with rtrim or replace."
+    ),
+}
+"""Advice on cells that are almost numbers. The first pattern to match gives it."""
 
 
 def to_numbers(name: str, array: pa.Array, notation: Notation) -> tuple[Floats, list[Fault]]:
@@ -49,7 +60,10 @@ def to_numbers(name: str, array: pa.Array, notation: Notation) -> tuple[Floats, 
         # By way of text, because Arrow's own cast turns 0.3 into 0.30000000000000004.
         return _floats(array.cast(pa.string()).cast(pa.float64())), []
     if arrays.has_offsets(kind):
-        return _parse(name, arrays.as_text(array), notation)
+        text = arrays.as_text(array)
+        if unit := unit_of(name, text):
+            return _parse_quantities(name, text, notation, unit)
+        return _parse(name, text, notation)
     raise UsageError(
         f"{name!r} holds {kind} values, not numbers. Give an expression that makes a number of it"
         + (f", such as epoch({name})." if pa.types.is_temporal(kind) else ".")
@@ -149,5 +163,42 @@ def _parse_spellings(name: str, text: pa.Array, notation: Notation) -> tuple[Flo
         other, word = (".", "point") if allowed == "," else (",", "comma")
         advice = f"is a number only with a decimal {word} (for that, give --decimal '{other}')"
         faults += settle(matches(cells, number_pattern(other)), advice)
+        for pattern, advice in _NEAR_NUMBERS.items():
+            near = settle(matches(cells, pattern), "is not a number")
+            faults += [replace(fault, advice=advice) for fault in near]
         faults += settle(pending.copy(), "is not a number")
     return values, faults
+
+
+def _parse_quantities(
+    name: str, text: pa.Array, notation: Notation, unit: str
+) -> tuple[Floats, list[Fault]]:
+    """The numbers of a column whose cells are written in `unit`, or in one that converts to it."""
+    import pyarrow.compute as pc
+
+    nothing = arrays.text_scalar("")
+    parts = pc.extract_regex(pc.utf8_trim_whitespace(text), f"^(?:{quantity_pattern()})$")
+    opening, sign, prefix, number, suffix, closing = parts.flatten()
+    is_quantity = pc.equal(pc.binary_length(opening), pc.binary_length(closing))
+    minus = pc.replace_substring(opening, "(", "-")
+    digits = pc.binary_join_element_wise(minus, sign, number, nothing)
+    has_number = arrays.is_true(is_quantity) & ~is_one_of(text, notation.missing_words())
+    values, faults = _parse(name, pc.if_else(arrays.from_numpy(has_number), digits, text), notation)
+    faults = [replace(fault, values=text.take(arrays.from_numpy(fault.rows))) for fault in faults]
+
+    written = pc.binary_join_element_wise(prefix, suffix, nothing)
+    written = pc.dictionary_encode(pc.if_else(arrays.from_numpy(has_number), written, nothing))
+    known = [conversion_factor(each, unit) for each in written.dictionary.to_pylist()]
+    factors = np.array(known, np.float64)[arrays.values_of(written.indices, np.int32)]
+    factors[(values == 0) & matches(text, r"\s*[-+]?[0.,]+\s*")] = 1
+    unlike = np.isnan(factors) & ~np.isnan(values)
+    problem = f"is not in {unit}, as the column's first number is (convert the rows to one unit)"
+    return _scaled(values, factors), faults + faults_at(unlike, name, text, problem)
+
+
+def _scaled(values: Floats, factors: Floats) -> Floats:
+    """Products rounded to 15 digits, so that 1.1% is exactly the 0.011 that a filter would name."""
+    products, converted = values * factors, factors != 1
+    distinct, places = np.unique(products[converted], return_inverse=True)
+    products[converted] = np.array([float(f"{x:.15g}") for x in distinct.tolist()])[places]
+    return products

@@ -17,6 +17,7 @@ from streambayes.io.notation import Notation
 from streambayes.io.numerals import Floats, to_numbers
 from streambayes.io.selected import Selected, interleaved
 from streambayes.io.times import TimeOptions, TimeReader
+from streambayes.io.units import Units
 from streambayes.io.zones import iana_name
 
 if TYPE_CHECKING:
@@ -58,6 +59,7 @@ class Selection:
         self._keys, self._numbers, self._labels = tuple(keys), tuple(numbers), tuple(labels)
         self._where, self._time = where, time
         self.time_reader = TimeReader(time_options)
+        self.units = Units()
         self._zone = iana_name(time_options.zone)
         self._plans: dict[tuple[str, ...], _Plan] = {}
 
@@ -84,23 +86,30 @@ class Selection:
         return _column(entry, batch, "text")[1]
 
     def savepoint(self) -> Callable[[], None]:
-        """A function that forgets what later batches show of how the times are written."""
-        return self.time_reader.savepoint()
+        """A function that forgets what later batches show of times and units."""
+        undo_times, undo_units = self.time_reader.savepoint(), self.units.savepoint()
+
+        def undo() -> None:
+            undo_times()
+            undo_units()
+
+        return undo
 
     def apply(self, batch: pa.RecordBatch) -> Selected:
         if (parts := separated(batch)) is not None:
             return interleaved([(self.apply(part), positions) for part, positions in parts])
         plan = self._plan(batch.schema.names)
-        kept, faults = _filter(plan.conditions, batch)
+        kept, faults = _filter(plan.conditions, batch, self.units)
         numbers, labels = [], []
-        for entry in plan.numbers:
-            values, found = _numbers(entry, batch)
-            numbers.append(values)
-            faults += found
-        for entry in plan.labels:
-            _, label, _, found = _column(entry, batch, "text")
-            labels.append(label)
-            faults += found
+        with self.units.learning_from(kept):
+            for entry in plan.numbers:
+                values, found = _numbers(entry, batch)
+                numbers.append(values)
+                faults += found
+            for entry in plan.labels:
+                _, label, _, found = _column(entry, batch, "text")
+                labels.append(label)
+                faults += found
         times = None
         for entry in plan.times:
             name, column, notation, failed = _column(entry, batch, "text")
@@ -166,12 +175,13 @@ def _numbers(entry: "str | Expression", batch: pa.RecordBatch) -> tuple[Floats, 
 
 
 def _filter(
-    conditions: "list[str | Expression]", batch: pa.RecordBatch
+    conditions: "list[str | Expression]", batch: pa.RecordBatch, units: Units
 ) -> tuple[Mask | None, list[Fault]]:
     kept: Mask | None = None
     faults: list[Fault] = []
     for condition in conditions:
-        values, found = _numbers(condition, batch)
+        with units.learning_from(kept):
+            values, found = _numbers(condition, batch)
         passed = np.abs(values) > 0
         for fault in found:
             passed[fault.rows] = True

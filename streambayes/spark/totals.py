@@ -14,6 +14,7 @@ from streambayes.experiments.standing import Standing
 from streambayes.experiments.state import State
 from streambayes.io.numerals import Floats
 from streambayes.io.state.checkpoint import Stored
+from streambayes.io.units import Units
 
 _ERROR = "_error"
 
@@ -24,7 +25,7 @@ def totals_of(experiments: Experiments) -> Stored:
     groups, variants, arms = (stored.tables[name] for name in ("groups", "variants", "arms"))
     places = np.searchsorted(groups["group"].to_numpy(), arms["group"].to_numpy())
     owners = groups.take(places).append_column("variant", variants["name"].take(arms["variant"]))
-    manifest = {name: stored.manifest[name] for name in ("counts", "rules")}
+    manifest = {name: stored.manifest[name] for name in ("counts", "rules", "units")}
     # Arms count from 1.
     tables = {"owners": owners.drop_columns("group"), "totals": stored.tables["totals"][1:]}
     return Stored(manifest, tables)
@@ -34,10 +35,12 @@ class Totals(State):
     def __init__(self, design: Design) -> None:
         super().__init__(design)
         self.counts, self._measures = Counts(), Measures(design)
+        self._units = Units()
 
     def absorb(self, part: Stored) -> None:
         self.counts += Counts(**part.manifest["counts"])
         self._require_same(part.manifest["rules"])
+        self._units.merge(part.manifest["units"])
         if not len(owners := part.tables["owners"]):
             return
         *keys, variants = (column.combine_chunks() for column in owners.columns)

@@ -1,0 +1,120 @@
+"""The unit that each column of text is written in, as in 4.5%, $1,200.00 or 12 ms.
+
+A column's first number decides its unit, which may be none. The choice is part of a stored state,
+so that later files and batches are read on the same scale.
+"""
+
+import logging
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+import numpy as np
+import pyarrow as pa
+
+from streambayes.errors import DataError
+from streambayes.io import arrays
+from streambayes.io.arrays import Mask
+from streambayes.io.notation import quantity_pattern, split_quantity
+
+_NANOSECONDS = {
+    "ns": 1.0,
+    **dict.fromkeys(("us", "µs", "μs"), 1e3),
+    "ms": 1e6,
+    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1e9),
+    **dict.fromkeys(("min", "mins", "minute", "minutes"), 60e9),
+    **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600e9),
+    **dict.fromkeys(("day", "days"), 86400e9),
+}
+_FRACTIONS = {"%": 0.01, "‰": 0.001}
+_FIRST_ROWS = 64
+
+_active: ContextVar[tuple["Units", Mask | None] | None] = ContextVar("units", default=None)
+
+
+class Units:
+    """`learned` maps a column's name, in lower case, to its unit or to "" for plain numbers."""
+
+    def __init__(self) -> None:
+        self.learned: dict[str, str] = {}
+
+    @contextmanager
+    def learning_from(self, kept: Mask | None) -> Iterator[None]:
+        """Make `unit_of` use these units. Only the `kept` rows can decide a new one."""
+        token = _active.set((self, kept))
+        try:
+            yield
+        finally:
+            _active.reset(token)
+
+    def savepoint(self) -> Callable[[], None]:
+        """A function that forgets the units learned from now on."""
+        before = self.learned
+
+        def undo() -> None:
+            self.learned = before
+
+        return undo
+
+    def merge(self, other: Mapping[str, str]) -> None:
+        """Take in the units of a stored state."""
+        self.learned = merged_units(self.learned, other)
+
+    def _learn(self, name: str, text: pa.Array, kept: Mask | None) -> str:
+        if (column := name.strip().casefold()) not in self.learned:
+            if (cell := _first_number(text, kept)) is None:
+                return ""
+            number, unit = split_quantity(cell)
+            self.learned = self.learned | {column: unit}
+            if unit:
+                reading = "as a fraction" if unit in _FRACTIONS else f"in {unit}"
+                example = number + {"%": " / 100", "‰": " / 1000"}.get(unit, "")
+                logging.getLogger("streambayes.notes").warning(
+                    "%s is read %s: '%s' is %s.", name, reading, cell, example
+                )
+        return self.learned[column]
+
+
+def unit_of(name: str, text: pa.Array) -> str:
+    """The unit of a column that is being read as numbers, or "" if it has none."""
+    active = _active.get()
+    return "" if active is None else active[0]._learn(name, text, active[1])
+
+
+def merged_units(first: Mapping[str, str], second: Mapping[str, str]) -> dict[str, str]:
+    """The units of two parts of the data. Raises DataError if they differ for a column."""
+    for column in first.keys() & second.keys():
+        if first[column] != second[column]:
+            units = sorted(part[column] or "plain numbers" for part in (first, second))
+            raise DataError(
+                f"One part of the data has {column} in {units[0]}, and another in {units[1]}. "
+                "Convert the column to one unit first."
+            )
+    return {**first, **second}
+
+
+def conversion_factor(written: str, unit: str) -> float | None:
+    """What to multiply by, for a number `written` in some unit, in a column of `unit`.
+
+    >>> conversion_factor("s", "ms"), conversion_factor("%", "%"), conversion_factor("€", "$")
+    (1000.0, 0.01, None)
+    """
+    if written in _NANOSECONDS and unit in _NANOSECONDS:
+        return _NANOSECONDS[written] / _NANOSECONDS[unit]
+    return _FRACTIONS.get(unit, 1.0) if written == unit else None
+
+
+def _first_number(text: pa.Array, kept: Mask | None) -> str | None:
+    """The first cell that holds a number, apart from a plain zero, which suits any unit."""
+    import pyarrow.compute as pc
+
+    for part in (text.slice(0, _FIRST_ROWS), text):
+        cells = pc.utf8_trim_whitespace(part)
+        telling = pc.match_substring_regex(cells, rf"^(?:{quantity_pattern()})$")
+        is_zero = pc.match_substring_regex(cells, r"^[-+]?[0.,]*$")
+        found = arrays.is_true(pc.and_not(telling, is_zero))
+        if kept is not None and len(kept) == len(text):
+            found &= kept[: len(found)]
+        if found.any():
+            return str(cells[int(np.argmax(found))].as_py())
+    return None

@@ -3,7 +3,7 @@
 import sys
 import threading
 import time
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
@@ -123,6 +123,7 @@ class _Pass:
                 stop=self._stop,
                 kafka=values.settings("--kafka", options.kafka),
                 endless=options.follow,
+                on_start=self._save_marks,
             )
             chunks = together(sources) if options.follow else (c for each in sources for c in each)
         else:
@@ -157,6 +158,11 @@ class _Pass:
         if self._state:
             self._state.positions.mark(chunk.marks or {})
         self._is_unsaved, self._is_midway = True, chunk.marks is None
+
+    def _save_marks(self, marks: Mapping[str, Any]) -> None:
+        if self._state:
+            self._state.positions.mark(marks)
+            self._state.save(self._engines)
 
     def _save_if_due(self, writers: Writers) -> None:
         if self._state and (start := time.monotonic()) >= self._save_at:

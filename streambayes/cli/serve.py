@@ -22,7 +22,7 @@ from streambayes.cli.stopping import finishing_on_signals
 from streambayes.errors import UsageError, flag
 from streambayes.io.appending import Appender, is_appendable
 from streambayes.io.atomic import write_errors
-from streambayes.io.chunks import Chunk
+from streambayes.io.chunks import Chunk, no_rows
 from streambayes.io.live import arrivals, is_kafka, is_pipe
 from streambayes.io.state.positions import Positions
 from streambayes.server.access import TOKEN_VARIABLE, Access, Address
@@ -162,6 +162,8 @@ def _sources(
         stop=stop,
         kafka=values.settings("--kafka", options.kafka),
         endless=True,
+        # They are in the first checkpoint, which is written before the server says it is ready.
+        on_start=lambda marks: context.hub.pull(Chunk("", no_rows(), marks=marks)),
     )
     pipes, topics = (list(dict.fromkeys(filter(test, paths))) for test in (is_pipe, is_kafka))
     names = ["files"] * any(path not in pipes + topics for path in paths) + pipes + topics

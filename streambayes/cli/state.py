@@ -13,6 +13,7 @@ from streambayes.engine.saving import checkpoint_of, recover
 from streambayes.engine.subject import Subject
 from streambayes.errors import UsageError
 from streambayes.io.atomic import write_errors
+from streambayes.io.live import named
 from streambayes.io.state.contents import Contents, contents_of
 from streambayes.io.state.folder import Folder, locked
 from streambayes.io.state.positions import Positions
@@ -41,6 +42,8 @@ class State:
         with self._reading:
             if self.contents and _is_false_start(self.contents, subjects):
                 tell(f"{self.folder.path} used no row under its old options, so it starts anew.")
+                marks = Positions.of(self.contents.checkpoint.positions).marks
+                self.positions.mark({k: marks[k] for k in marks if k.startswith(named.PREFIX)})
             elif contents := self.contents:
                 self.positions, self.contents = recover(subjects, contents), None
                 for note in contents.notes:

@@ -32,12 +32,16 @@ def arrivals(
     stop: threading.Event | None = None,
     kafka: Mapping[str, str] | None = None,
     endless: bool = False,
+    on_start: Callable[[Mapping[str, Any]], None] = lambda _: None,
 ) -> list[Iterator[Chunk]]:
     """Independent iterators: one for all files, one for each pipe, one for each Kafka topic.
 
     Every chunk has marks. Merged in order and given back as `marks`, they make a later call go on
     after that chunk. `follow` keeps watching the files, `endless` keeps Kafka waiting for more,
     and `stop` ends all. `kafka` holds the client's settings. The rest is as in `sources.read`.
+
+    `on_start` is called before this returns, with any marks that must be stored at once: those
+    that say when a path was first named.
     """
     stop, marks = stop or threading.Event(), marks or {}
     request = Request(columns, options, whole_rows, dictionary, ())
@@ -50,18 +54,24 @@ def arrivals(
     sources: list[Iterator[Chunk]] = []
     if files:
         from streambayes.io.live.files import Files
+        from streambayes.io.parts import with_parts
 
+        has_read = any(isinstance(mark, Mapping) and mark.get("rows") for mark in marks.values())
+        own = with_parts(files, request, all_input=not (follow or has_read or pipes or topics))
         try:
             for path in files:
                 # A followed file may come later.
                 present(path, lambda _: None) if follow else expand([path])
         except OSError as error:
             raise DataError(f"{error.filename}: {error.strerror}.") from None
-        if follow and not marks:
+        if follow and not has_read:
             for path in filter(os.path.isfile, files):
-                _check_columns(path, request)
-        lenient = replace(request, lenient=follow)
-        sources.append(Files(files, lenient, marks, stop, follow=follow).chunks())
+                _check_columns(path, own)
+        lenient = replace(own, lenient=follow)
+        source = Files(files, lenient, marks, stop, follow=follow)
+        if first_marks := source.begin():
+            on_start(first_marks)
+        sources.append(source.chunks())
     sources += [_piped(pipe, replace(request, lenient=endless), stop) for pipe in pipes]
     if topics:
         from streambayes.io.live.kafka import topics_at
@@ -104,4 +114,4 @@ def _piped(path: str, request: Request, stop: threading.Event) -> Generator[Chun
         if not request.lenient:
             raise
         # Nothing shows where the next message of a damaged stream begins.
-        yield replace(notice(name_of(path), error), marks={})
+        yield replace(notice(name_of(path), error), marks={}, gaps=[str(error)])

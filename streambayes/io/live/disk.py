@@ -1,6 +1,5 @@
 """A file on a disk as it was at one look, with its unpacked bytes at any offset."""
 
-import bisect
 import errno
 import io
 import os
@@ -10,7 +9,6 @@ import time
 import zlib
 from collections import OrderedDict
 from collections.abc import Generator, Iterator
-from contextlib import suppress
 from functools import cached_property
 
 from streambayes.io import limits
@@ -59,23 +57,6 @@ class Descriptors:
         """Close all others, since a deleted file takes up its space for as long as it is open."""
         for identity in [identity for identity in self._open if identity[1] not in inodes]:
             os.close(self._open.pop(identity))
-
-
-class Folder:
-    """The entries of one folder, by inode and by the start of their names."""
-
-    def __init__(self, path: str) -> None:
-        self._prefix = os.path.join(path, "")  # noqa: PTH118
-        entries = []
-        with suppress(OSError), os.scandir(path) as listing:
-            entries = [(entry.inode(), entry.path) for entry in listing]
-        self.inodes, self._paths = dict(entries), sorted(path for _, path in entries)
-
-    def starting(self, name: str) -> list[str]:
-        """The paths that go on from this name with a separator."""
-        bounds = ((name + mark, name + chr(ord(mark) + 1)) for mark in "-._~")
-        places = ([bisect.bisect_left(self._paths, self._prefix + n) for n in b] for b in bounds)
-        return [path for first, end in places for path in self._paths[first:end]]
 
 
 class _Positioned(io.RawIOBase):

@@ -5,6 +5,7 @@ import os
 import threading
 import time
 from collections.abc import Generator, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -50,14 +51,30 @@ class Files:
         follow: bool,
     ) -> None:
         self._paths, self._stop, self._follow = paths, stop, follow
-        self._register = Register(marks, request, Descriptors(stop), follow=follow)
+        self._base = os.getcwd()  # noqa: PTH109
+        named = [self._absolute(os.path.expanduser(path)) for path in paths]  # noqa: PTH111
+        self._register = Register(named, marks, request, Descriptors(stop), follow=follow)
         known = [m.reader["fields"] for m in self._register.marks.values() if "fields" in m.reader]
         self._reader = Reader(request, known[-1] if known else [])
-        self._base = os.getcwd()  # noqa: PTH109
         self._waiting: dict[str, _Waiting] = {}
         self._told: set[str] = set()
         self._troubles: list[tuple[str, StreambayesError]] = []
         self._behind = self._total = 0
+        self._backlog: set[str] = set()
+        self._has_told_backlog = True
+
+    def begin(self) -> dict[str, Any]:
+        """The marks to store before anything is read, so that no later rotation is missed."""
+        # This takes a moment, and is not to be broken off.
+        opened = Descriptors(threading.Event())
+        try:
+            for _ in range(_MOST_LOOKS):
+                with suppress(Changed):
+                    self._register.begin(self._list(opened), opened)
+                    break
+        finally:
+            opened.keep(set())
+        return dict(self._register.changes)
 
     def chunks(self) -> Generator[Chunk, None, None]:
         try:
@@ -83,13 +100,13 @@ class Files:
 
     def _look(self) -> Generator[Chunk, None, float]:
         began, self._troubles = time.thread_time(), []
-        named = {self._absolute(path) for path in self._paths}
-        work, failures = self._register.look(self._list(), named)
+        work, failures = self._register.look(self._list(self._register.opened))
         pause = min(max(POLL, 10 * (time.thread_time() - began)), _LONGEST_PAUSE)
         waiting, self._waiting = self._waiting, {}
         for file, error in failures:
             self._fail(file, error)
         self._behind = self._total = sum(map(_unread, work))
+        self._backlog = {w.key for w in work if not _is_stuck(w, waiting.get(w.file.path))}
         for each in work:
             try:
                 yield from self._take(each, waiting.get(each.file.path))
@@ -98,19 +115,24 @@ class Files:
                 if each.rotated or not self._follow:
                     raise
                 pause = POLL
+            else:
+                self._backlog.discard(each.key)
         for name, error in self._troubles:
             if str(error) not in self._told:
                 logging.getLogger("streambayes").warning("%s", error)
                 yield self._marked(notice(name, error))
-        self._told = {str(error) for _, error in self._troubles}
-        if self._register.changes or self._register.duplicates:
-            yield self._marked(nothing(", ".join(self._paths)))
+        told, self._told = self._told, {str(error) for _, error in self._troubles}
+        has_news = self._register.changes or self._register.duplicates or self._register.gaps
+        if has_news or told != self._told or self._has_told_backlog:
+            yield replace(
+                self._marked(nothing(", ".join(self._paths))), unreadable=sorted(self._told)
+            )
         return pause
 
     def _absolute(self, path: str) -> str:
         return os.path.normpath(os.path.join(self._base, path))  # noqa: PTH118
 
-    def _list(self) -> dict[str, File]:
+    def _list(self, opened: Descriptors) -> dict[str, File]:
         def failed(error: OSError) -> None:
             if not isinstance(error, FileNotFoundError):
                 self._trouble(error.filename, DataError(f"{error.filename}: {error.strerror}."))
@@ -124,7 +146,7 @@ class Files:
                 continue
             for name in names:
                 try:
-                    if file := File.at(self._absolute(name), name, self._register.opened):
+                    if file := File.at(self._absolute(name), name, opened):
                         files[file.path] = file
                 except OSError as error:
                     failed(error)
@@ -132,7 +154,7 @@ class Files:
 
     def _take(self, work: Work, waiting: _Waiting | None) -> Iterator[Chunk]:
         file, mark, now = work.file, work.mark, time.monotonic()
-        status = file.status.st_ino, file.status.st_size, file.status.st_ctime_ns
+        status = _status(file)
         is_stuck = waiting is not None and waiting.position == mark.size
         since = waiting.since if waiting and is_stuck else now
         if waiting and is_stuck and waiting.status == status and now < waiting.retry:
@@ -150,9 +172,12 @@ class Files:
                 ):
                     self._register.put(work.key, mark)
                     left = 0 if mark.done else round(size * (1 - (chunk.progress or 0)))
-                    self._behind = others + min(left, _unread(work))
+                    if mark.done or chunk.progress is not None:
+                        self._behind = others + min(left, _unread(work))
                     if chunk.batch.num_columns or chunk.broken:
-                        yield self._marked(chunk)
+                        if mark.done:
+                            self._backlog.discard(work.key)
+                        yield replace(self._marked(chunk), split_id=work.key)
                     if self._stop.is_set():
                         raise Stopped
         except StreambayesError as error:
@@ -180,9 +205,28 @@ class Files:
         changes, self._register.changes = self._register.changes, {}
         duplicates, self._register.duplicates = self._register.duplicates, 0
         progress = None if self._follow or not self._total else 1 - self._behind / self._total
+        gaps, self._register.gaps = list(dict.fromkeys(self._register.gaps)), []
+        for gap in gaps:
+            logging.getLogger("streambayes").warning("%s", gap)
+        self._has_told_backlog = bool(self._backlog)
         return replace(
-            chunk, marks=changes, duplicates=duplicates, behind=self._behind, progress=progress
+            chunk,
+            marks=changes,
+            duplicates=duplicates,
+            behind=self._behind,
+            progress=progress,
+            gaps=gaps,
+            backlog=frozenset(self._backlog),
         )
+
+
+def _is_stuck(work: Work, waiting: _Waiting | None) -> bool:
+    """Whether the file is as it was when the last look could read no more of it."""
+    return waiting is not None and waiting.status == _status(work.file)
+
+
+def _status(file: File) -> tuple[int, int, int]:
+    return file.status.st_ino, file.status.st_size, file.status.st_ctime_ns
 
 
 def _unread(work: Work) -> int:

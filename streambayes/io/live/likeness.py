@@ -1,12 +1,10 @@
 """Whether a file is one that was read before: by content, and by name where that is weak."""
 
-import os
-import re
-
 from streambayes.io import limits
 from streambayes.io.live.disk import File
 from streambayes.io.live.marks import PROBE_BYTES, FileMark, digest
 from streambayes.io.live.reading import first_row, text_format
+from streambayes.io.live.rotation import may_be_rotation, name_of
 from streambayes.io.options import Request
 from streambayes.io.paths import partitions
 
@@ -59,35 +57,11 @@ def may_have_become(mark: FileMark, file: File, *, replaced: bool) -> bool:
         return file.status.st_mtime_ns == mark.modified
     if mark.size >= TELLING_BYTES or status.st_mtime_ns == mark.modified:
         return True
-    if is_rotation(file.path, mark.origin):
+    if may_be_rotation(file.path, mark.origin):
         return True
     has_grown = status.st_ino == mark.inode and status.st_size > mark.stored
     return not mark.gone and (replaced or has_grown or is_namesake(file.path, mark.path))
 
 
 def is_namesake(path: str, other: str) -> bool:
-    return _name(path) == _name(other) and partitions(path) == partitions(other)
-
-
-def is_rotation(path: str, origin: str) -> bool:
-    """Whether a name is one that rotation or compression may give to another.
-
-    >>> [is_rotation(name, "app.log") for name in ("app.log.2.gz", "app-0131.log", "apple.log")]
-    [True, True, False]
-    """
-    name, own = _name(path), _name(origin)
-    stem, extension = os.path.splitext(own)  # noqa: PTH122
-    if not name.startswith(stem):
-        return False
-    dated = rf"[-._]\d[-._:\dTZ]*{re.escape(extension)}(\.\w+)?"
-    return bool(re.match(rf"{re.escape(extension)}[-._~]|{dated}$", name[len(stem) :]))
-
-
-def is_generation(path: str, origin: str) -> bool:
-    """Whether a name is beyond doubt that of an older part of the log, as app.log.2.gz is."""
-    numbered = r"[-._]\d[-._:\dT]*(\.(gz|zst|bz2|lz4))?"
-    return path.startswith(origin) and bool(re.fullmatch(numbered, path[len(origin) :]))
-
-
-def _name(path: str) -> str:
-    return path.rpartition(os.sep)[2]
+    return name_of(path) == name_of(other) and partitions(path) == partitions(other)

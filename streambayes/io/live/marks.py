@@ -31,6 +31,14 @@ def is_racy(status: os.stat_result, seen: int) -> bool:
     return abs(seen - status.st_ctime_ns) < _RACY_NANOSECONDS
 
 
+def require_version(key: str, stored: Mapping[str, Any]) -> None:
+    if stored.get("version") != VERSION:
+        raise DataError(
+            f"The stored position {key} has format {stored.get('version')}, but this version "
+            f"of streambayes reads format {VERSION}. Upgrade it."
+        )
+
+
 def new_key() -> str:
     return PREFIX + secrets.token_hex(12)
 
@@ -61,11 +69,7 @@ class FileMark:
 
     @classmethod
     def from_json(cls, key: str, stored: Mapping[str, Any]) -> Self:
-        if stored.get("version") != VERSION:
-            raise DataError(
-                f"The stored position {key} has format {stored.get('version')}, but this version "
-                f"of streambayes reads format {VERSION}. Upgrade it."
-            )
+        require_version(key, stored)
         return cls(**{each.name: stored[each.name] for each in fields(cls) if each.name in stored})
 
     def to_json(self) -> dict[str, Any]:

@@ -1,16 +1,19 @@
 """Which file each mark belongs to, at one look. A mark goes to one file at most."""
 
-import os
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import cached_property
 
 from streambayes.errors import DataError, StreambayesError
 from streambayes.io.live import likeness
-from streambayes.io.live.disk import Descriptors, File, Folder, Identity
+from streambayes.io.live.disk import Descriptors, File, Identity
+from streambayes.io.live.folders import Folders
 from streambayes.io.live.marks import PROBE_BYTES, FileMark, digest, is_racy
+from streambayes.io.live.named import CLOCK_SLACK
 from streambayes.io.live.reading import covering
+from streambayes.io.live.rotation import folder_of, may_be_rotation, name_of
 from streambayes.io.options import Request
 from streambayes.io.sources import naming
 
@@ -36,24 +39,22 @@ class Matching:
         self.taken: set[Identity] = set()
         self._files, self._watched, self._request = dict(files), watched, request
         self._opened = opened
-        self._folders: dict[str, Folder] = {}
+        self.folders = Folders()
         self._refuted = refuted
         self.refuted: set[Refutation] = set()
         self._rewritten: set[str] = set()
 
-    def settle(self, *, follow: bool) -> None:
-        """The surest signs come first, so that a copy never takes the mark of its original."""
+    def settle(self, logs: Container[str], *, follow: bool) -> None:
+        """The surest signs come first, so that a copy never takes the mark of its original.
+
+        A file that is missing from one of the paths `logs` is sought in nearby folders too.
+        """
         for key, mark in self._missing():
-            file = self._files.get(mark.path) or self._add(mark.path)
+            file = self.add(mark.path)
             if file is not None and file.status.st_ino == mark.inode:
                 self._claim(key, file)
         for _, mark in self._missing():
-            folder = self._beside(mark.path)
-            named = folder.starting(os.path.splitext(mark.origin)[0].rpartition(os.sep)[2])  # noqa: PTH122
-            for path in (path for path in named if likeness.is_rotation(path, mark.origin)):
-                self._add(path)
-            if mark.inode in folder.inodes:
-                self._add(folder.inodes[mark.inode])
+            self._add_successors(mark, nearby=mark.path == mark.origin and mark.path in logs)
         self._claim_by(lambda mark: mark.inode, lambda file: file.status.st_ino)
         self._claim_open(deleted=False)
         self._claim_by(lambda mark: mark.path, lambda file: file.path)
@@ -63,12 +64,29 @@ class Matching:
         self._find_rewritten(follow)
         self._claim_open(deleted=True)
 
-    def generations(self, origin: str, since: int) -> Iterator[File]:
-        """Older parts of a log that came and were rotated away without being seen."""
-        for path in self._beside(origin).starting(origin.rpartition(os.sep)[2]):
-            file = self._add(path) if likeness.is_generation(path, origin) else None
-            if file and file.identity not in self.taken and file.status.st_mtime_ns > since:
-                yield file
+    def recognise(self) -> None:
+        """Give the marks that are still loose to the files that have been added since `settle`."""
+        self._claim_by_head()
+
+    def add(self, path: str) -> File | None:
+        """The file at a path, which takes part in the matching from now on."""
+        if path not in self._files:
+            with suppress(OSError):
+                if file := File.at(path, path, self._opened):
+                    self._files[path] = file
+        return self._files.get(path)
+
+    def resembled(self, file: File) -> FileMark | None:
+        """The mark of a vanished file that began with the same 4 KiB and the same first row."""
+        with suppress(StreambayesError), naming(file.name):
+            mark = self._loose_by_head.get(digest(file.head)) if self._loose_by_head else None
+            if mark and likeness.shares_start(file, mark, self._request):
+                return mark
+        return None
+
+    @cached_property
+    def _loose_by_head(self) -> dict[str, FileMark]:
+        return {mark.head: mark for mark in self.loose.values() if mark.size >= PROBE_BYTES}
 
     def is_in_doubt(self, mark: FileMark) -> bool:
         """Whether a loose mark may belong to a file that could not be placed."""
@@ -80,18 +98,17 @@ class Matching:
     def _free(self) -> list[File]:
         return [file for file in self._files.values() if file.identity not in self.taken]
 
-    def _add(self, path: str) -> File | None:
-        if path not in self._files:
-            with suppress(OSError):
-                if file := File.at(path, path, self._opened):
-                    self._files[path] = file
-        return self._files.get(path)
-
-    def _beside(self, path: str) -> Folder:
-        folder = os.path.dirname(path)  # noqa: PTH120
-        if folder not in self._folders:
-            self._folders[folder] = Folder(folder)
-        return self._folders[folder]
+    def _add_successors(self, mark: FileMark, *, nearby: bool) -> None:
+        """Add the files that a missing one may have become."""
+        home = self.folders[folder_of(mark.path)]
+        places = self.folders.near(mark.path, siblings=True) if nearby else [(home, mark.origin)]
+        for folder, log in places:
+            paths = [path for path in folder.like(log) if may_be_rotation(path, log)]
+            for path in filter(None, [*paths, folder.inodes.get(mark.inode)]):
+                if path not in self._files and (file := self.add(path)):
+                    is_older = file.status.st_mtime_ns < mark.modified - CLOCK_SLACK
+                    if is_older and folder is not home:
+                        del self._files[path]
 
     @contextmanager
     def _examining(self, file: File) -> Iterator[None]:
@@ -164,7 +181,7 @@ class Matching:
         for key, mark in self._missing():
             own = self._files.get(mark.path)
             for file in self._free() if own and own.status.st_ino == mark.inode else ():
-                if key not in self.loose or not likeness.is_rotation(file.path, mark.origin):
+                if key not in self.loose or not may_be_rotation(file.path, mark.origin):
                     continue
                 with self._examining(file):
                     if (
@@ -178,10 +195,10 @@ class Matching:
     def _find_rewritten(self, follow: bool) -> None:
         marks = defaultdict(list)
         for mark in self.loose.values():
-            marks[os.path.basename(mark.path)].append(mark)  # noqa: PTH119
+            marks[name_of(mark.path)].append(mark)
         for file in self._free() if marks else ():
             with self._examining(file):
-                for mark in marks.get(os.path.basename(file.path), ()):  # noqa: PTH119
+                for mark in marks.get(name_of(file.path), ()):
                     if self._is_rewritten(file, mark, follow):
                         self._rewritten.add(mark.path)
                         raise DataError(

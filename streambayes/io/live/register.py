@@ -1,16 +1,28 @@
 """The marks of all files, and what each look at the disk leaves to be read."""
 
+import logging
 import os
-import re
 import time
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from streambayes.errors import StreambayesError
+from streambayes.io.live import gaps, generations
 from streambayes.io.live.disk import Changed, Descriptors, File
+from streambayes.io.live.generations import Log, SearchSchedule
 from streambayes.io.live.marks import PREFIX, FileMark, new_key
 from streambayes.io.live.matching import Matching, Refutation
+from streambayes.io.live.named import CLOCK_SLACK, NamedPath, NamedPaths
+from streambayes.io.live.rotation import (
+    can_grow,
+    folder_of,
+    generation_name,
+    name_of,
+    possible_originals,
+    rotated_name,
+)
 from streambayes.io.options import Request
 from streambayes.io.sources import naming
 
@@ -20,6 +32,8 @@ FOLDER_DAYS = 30
 """How long all files of a missing folder are remembered, since it may be moved or unmounted."""
 GRACE = 5.0
 """For how many quiet seconds a rotated file may still be written to, or a copy be a rotation."""
+ABSENCE = 15.0
+"""After how many seconds without a look a log counts as unwatched, so that it may have gaps."""
 
 
 @dataclass(frozen=True)
@@ -33,10 +47,19 @@ class Work:
 
 
 class Register:
-    """`changes` and `duplicates` gather what the next chunk must tell."""
+    """The marks of the files at the absolute `paths`, which may be globs or folders.
+
+    `changes`, `duplicates` and `gaps` gather what the next chunk must tell.
+    """
 
     def __init__(
-        self, stored: Mapping[str, Any], request: Request, opened: Descriptors, *, follow: bool
+        self,
+        paths: Sequence[str],
+        stored: Mapping[str, Any],
+        request: Request,
+        opened: Descriptors,
+        *,
+        follow: bool,
     ) -> None:
         self.marks = {
             key: FileMark.from_json(key, value)
@@ -45,12 +68,38 @@ class Register:
         }
         self.changes: dict[str, Any] = {}
         self.duplicates = 0
+        self.gaps: list[str] = []
         self.opened = opened
+        self._named = NamedPaths(paths, stored)
         self._request, self._follow = request, follow
         self._watched: set[str] = set()
         self._refuted: set[Refutation] = set()
-        self._logs: dict[str, int] = {}
-        self._awaited: dict[str, str] = {}
+        self._logs: set[str] = set()
+        self._pending: dict[str, str] = {}
+        """The log of each unlisted generation that has been found, but has no rows read yet."""
+        self._schedule = SearchSchedule()
+        self._last_look: float | None = None
+
+    def begin(self, listed: Mapping[str, File], opened: Descriptors) -> None:
+        """Record the paths that are named for the first time, and the logs that are there now."""
+        matching, now = self._matching(listed, opened), time.time_ns()
+        marks, older = self._by_origin(matching), defaultdict[str, list[str]](list)
+        new = set(self._named.unrecorded())
+        for path in filter(can_grow, {*listed, *self._named.files()} if new else ()):
+            if (source := self._named.source_of(path)) not in new:
+                continue
+            since = marks[path][0].since if marks[path] else now
+            log = Log(path, listed.get(path), marks[path], since, ())
+            for file, name in generations.candidates(log, matching):
+                modified = file.status.st_mtime_ns
+                may_seem_new = modified > since - CLOCK_SLACK or not name.is_compressed
+                is_older = not log.marks or modified <= since or self._may_be_forgotten(file, path)
+                if file.path not in listed and may_seem_new and is_older:
+                    older[source] += filter(None, [generations.head_digest(file)])
+            if log.file and not log.marks:
+                blank = FileMark(path, path, now).stamped(log.file.status, log.file.seen)
+                self.put(new_key(), blank)
+        self.changes |= self._named.record([NamedPath(path, now, older[path]) for path in new])
 
     def put(self, key: str, mark: FileMark | None) -> None:
         old = self.marks.get(key)
@@ -64,61 +113,116 @@ class Register:
             self._watched.add(key)
 
     def look(
-        self, listed: Mapping[str, File], named: set[str]
+        self, listed: Mapping[str, File]
     ) -> tuple[list[Work], list[tuple[File, StreambayesError]]]:
-        """What there is to read, older parts of logs first, and the files that cannot be placed.
-
-        `named` are the paths that the user gave, whether or not a file is there.
-        """
-        matching = Matching(
-            self.marks, listed, self._watched, self._refuted, self._request, self.opened
-        )
-        matching.settle(follow=self._follow)
-        self._refuted = matching.refuted
-        since = {mark.origin: mark.since for mark in self.marks.values()}
-        now = time.time_ns()
-        wanted = {m.origin for _, m in matching.found.values() if m.origin in self._logs}
-        self._logs = {
-            path: since.get(path) or self._logs.get(path, now)
-            for path in (*listed, *named, *wanted)
+        """What there is to read, older parts of logs first, and the files that cannot be placed."""
+        matching, is_first = self._matching(listed, self.opened), self._last_look is None
+        was_absent = self._last_look is None or time.monotonic() - self._last_look > ABSENCE
+        present = {*listed, *self._named.files()}
+        matching.settle(present, follow=self._follow)
+        self._logs = present | {
+            mark.origin
+            for file, mark in matching.found.values()
+            if mark.origin in self._logs
+            or (is_first and file.path not in listed and self._named.source_of(mark.origin))
         }
-        fresh = self._fresh(listed, matching, since)
+        origins = {path: path for path in listed} | self._unread_generations(
+            listed, matching, search_all=is_first, was_absent=was_absent
+        )
+        self._refuted = matching.refuted
+        fresh = self._fresh(origins, matching)
         work = [each for key in matching.found if (each := self._resumed(key, matching, listed))]
         blank = {mark.path: key for key, mark in self.marks.items() if not mark.size}
-        for file, origin in fresh:
-            key = blank.pop(file.path, None) or new_key()
-            old, start = self.marks.get(key), self._logs.get(origin, now)
-            is_done = old is not None and old.done and old.is_untouched(file.status)
-            if not is_done:
+        since = {mark.origin: mark.since for mark in self.marks.values()} if fresh else {}
+        for file in fresh:
+            key, origin = blank.pop(file.path, None) or new_key(), origins[file.path]
+            old, start = self.marks.get(key), since.get(origin) or self._named.since(origin)
+            if not (old is not None and old.done and old.is_untouched(file.status)):
                 mark = FileMark(file.path, origin, start).stamped(file.status, file.seen)
+                if old is None or is_first:
+                    _note_resemblance(file, matching.resembled(file))
+                self.put(key, mark)
                 work.append(Work(key, file, mark, file.path != origin))
-        self._forget(matching, blank)
+        self._forget(matching, blank, listed, was_absent=was_absent)
+        self._last_look = time.monotonic()
         self.opened.keep({file.status.st_ino for file, _ in matching.found.values()})
         order = {path: place for place, path in enumerate(listed)}
-        work.sort(key=lambda w: (0, w.mark.modified) if w.rotated else (1, order[w.file.path]))
-        failures = matching.failures.items()
-        return work, [(listed[path], error) for path, error in failures if path in listed]
+        work.sort(key=lambda w: (0, *_age_order(w)) if w.rotated else (1, order[w.file.path]))
+        failed = ((matching.add(path), error) for path, error in matching.failures.items())
+        return work, [(file, error) for file, error in failed if file and file.path in origins]
 
-    def _fresh(
-        self, listed: Mapping[str, File], matching: Matching, since: Mapping[str, int]
-    ) -> list[tuple[File, str]]:
-        """The files of which nothing was read, each with the path of its log."""
-        free = {path: file for path, file in listed.items() if file.identity not in matching.taken}
-        fresh = {path: (file, path) for path, file in free.items()}
-        for origin in {*free, *self._awaited.values()} & since.keys():
-            for file in matching.generations(origin, since[origin]):
-                fresh.setdefault(file.path, (file, origin))
-        kept, awaited, seen = [], {}, set()
-        for path, (file, origin) in fresh.items():
-            if path in matching.failures or file.identity in seen:
-                continue
-            seen.add(file.identity)
-            if self._follow and file.age < GRACE and _may_be_copy(file, listed):
-                awaited[path] = origin
-            else:
-                kept.append((file, origin))
-        self._awaited = awaited
-        return kept
+    def _matching(self, listed: Mapping[str, File], opened: Descriptors) -> Matching:
+        return Matching(self.marks, listed, self._watched, self._refuted, self._request, opened)
+
+    def _by_origin(self, matching: Matching) -> defaultdict[str, list[FileMark]]:
+        """The marks of each log, with the paths at which their files are now."""
+        marks = defaultdict(list)
+        for key, mark in self.marks.items():
+            path = matching.found[key][0].path if key in matching.found else mark.path
+            marks[mark.origin].append(mark if path == mark.path else replace(mark, path=path))
+        return marks
+
+    def _may_be_forgotten(self, file: File, log: str) -> bool:
+        """Whether it may have been read, and its mark dropped since it left the log's folder."""
+        return folder_of(file.path) != folder_of(log) and len(self.marks) > MOST_GONE
+
+    def _unread_generations(
+        self, listed: Mapping[str, File], matching: Matching, *, search_all: bool, was_absent: bool
+    ) -> dict[str, str]:
+        """The paths of unlisted generations that have no mark, each with the path of its log."""
+        rotated = self._schedule.rotated(
+            {
+                path: file
+                for path in self._logs
+                if (file := listed.get(path)) is None or file.identity not in matching.taken
+            }
+        )
+        due = set(filter(can_grow, self._logs if search_all else rotated))
+        pending = {path: log for path, log in self._pending.items() if log not in due}
+        marks = self._by_origin(matching) if due else {}
+        logs = [self._log(path, listed, marks[path]) for path in sorted(due)]
+        near = [generations.candidates(log, matching) for log in logs]
+        if [file for path in pending if (file := matching.add(path))] or any(near):
+            matching.recognise()
+        for log, candidates in zip(logs, near, strict=True):
+            found = generations.search(log, candidates, matching, rotated=log.path in rotated)
+            pending |= {file.path: log.path for file, _ in found.unread}
+            if was_absent and (candidates or log.blank) and _is_current(log.path, listed):
+                known = [(f, m) for f, m in matching.found.values() if m.origin == log.path]
+                moved = [file.path for file, mark in known if mark.path == log.path != file.path]
+                self.gaps += gaps.after_absence(log, found, moved, len(known), listed)
+        self._pending = {
+            path: log
+            for path, log in pending.items()
+            if path not in listed
+            and (file := matching.add(path))
+            and file.identity not in matching.taken
+        }
+        return self._pending
+
+    def _log(self, path: str, listed: Mapping[str, File], marks: Sequence[FileMark]) -> Log:
+        since = marks[0].since if marks else self._named.since(path)
+        return Log(path, listed.get(path), marks, since, self._named.older(path))
+
+    def _fresh(self, origins: Mapping[str, str], matching: Matching) -> list[File]:
+        """The files of which nothing was read, less those that may turn out to be copies."""
+        files = [file for path in origins if (file := matching.add(path))]
+        free: dict[object, File] = {}
+        for file in files:
+            if file.identity not in matching.taken and file.path not in matching.failures:
+                free.setdefault(file.identity, file)
+        young = [file for file in free.values() if self._follow and file.age < GRACE]
+        by_name = defaultdict(list)
+        for file in files if young else ():
+            by_name[name_of(file.path)].append(file)
+        for file, mark in matching.found.values() if young else ():
+            if file.path not in origins and file.age < GRACE and not file.packed:
+                by_name[name_of(mark.origin)].append(file)
+        for file in young:
+            names = possible_originals(file.path)
+            if _may_be_copy(file, (each for name in names for each in by_name.get(name, ()))):
+                del free[file.identity]
+        return list(free.values())
 
     def _resumed(self, key: str, matching: Matching, listed: Mapping[str, File]) -> Work | None:
         file, mark = matching.found[key]
@@ -133,7 +237,9 @@ class Register:
         if is_listed and origin not in self._logs:
             origin = file.path
         is_ours = origin in self._logs
-        done = mark.done and (mark.is_unwritten(file.status) or file.status.st_size == mark.size)
+        done = mark.done and (
+            mark.is_unwritten(file.status) or (file.status.st_size == mark.size and not file.packed)
+        )
         mark = replace(mark.stamped(file.status, file.seen), path=file.path, origin=origin)
         mark = replace(mark, done=done, gone=0)
         is_lost = not is_listed and not _is_there(file)
@@ -144,13 +250,27 @@ class Register:
             None if done or not is_ours else Work(key, file, mark, is_lost or file.path != origin)
         )
 
-    def _forget(self, matching: Matching, blank: Mapping[str, str]) -> None:
+    def _forget(
+        self,
+        matching: Matching,
+        blank: Mapping[str, str],
+        listed: Collection[str],
+        *,
+        was_absent: bool,
+    ) -> None:
         for key, mark in matching.loose.items():
-            if not matching.is_in_doubt(mark):
+            if not mark.gone and not matching.is_in_doubt(mark):
+                was_log = (
+                    mark.path == mark.origin and mark.path in self._logs and not mark.first_row
+                )
+                if not mark.done and self._named.source_of(mark.origin):
+                    self.gaps.append(gaps.unfinished_file(mark))
+                elif was_absent and was_log and _is_current(mark.path, listed):
+                    self.gaps.append(gaps.replaced_log(mark))
                 self._watched.discard(key)
                 self.put(key, mark.vanished())
         for path, key in blank.items():
-            if path not in self._logs and not os.path.lexists(path):
+            if (file := matching.add(path)) is None or file.identity in matching.taken:
                 self.put(key, None)
         gone = sorted((mark.gone, key) for key, mark in self.marks.items() if mark.gone)
         oldest = time.time_ns() - FOLDER_DAYS * 86_400 * 10**9
@@ -166,16 +286,39 @@ def _is_there(file: File) -> bool:
         return False
 
 
-def _may_be_copy(file: File, listed: Mapping[str, File]) -> bool:
+def _note_resemblance(file: File, mark: FileMark | None) -> None:
+    if mark is not None:
+        logging.getLogger("streambayes").warning(
+            "%s begins like %s, of which %s rows were counted, but differs later. Since it has "
+            "another name, all of its rows count as new. If it is an edited copy, start again "
+            "with a new --state.",
+            *(file.name, mark.path, f"{mark.rows:,}"),
+        )
+
+
+def _is_current(path: str, listed: Collection[str]) -> bool:
+    """Whether the path may be that of a log, and is not that of an old generation of another."""
+    folders = folder_of(path), folder_of(folder_of(path))
+    logs = (f"{folder}{os.sep}{name}" for folder in folders for name in possible_originals(path))
+    return can_grow(path) and not any(log in listed and rotated_name(path, log) for log in logs)
+
+
+def _age_order(work: Work) -> tuple[bool, str, int, int]:
+    """Oldest first. A date in the name is surer than a time that compression may have renewed."""
+    name = generation_name(work.file.path, work.mark.origin)
+    date = name.digits if name and name.number is None and name.digits.startswith("20") else ""
+    return not work.mark.size, date, work.mark.modified, -((name and name.number) or 0)
+
+
+def _may_be_copy(file: File, originals: Iterable[File]) -> bool:
     """Whether it may be the copy or the packed form of a file that is about to be emptied."""
-    for cut in re.finditer(r"[-._](?=[^/]*$)", file.path):
-        if (original := listed.get(file.path[: cut.start()])) is not None:
-            try:
-                with naming(file.name):
-                    if original.head.startswith(file.head):
-                        return True
-                    if os.fstat(original.descriptor).st_size < original.status.st_size:
-                        raise Changed
-            except StreambayesError:
-                return True
+    for original in originals:
+        try:
+            with naming(file.name):
+                if original.head.startswith(file.head):
+                    return True
+                if os.fstat(original.descriptor).st_size < original.status.st_size:
+                    raise Changed
+        except StreambayesError:
+            return True
     return False

@@ -21,11 +21,12 @@ class Store:
 
     def clear(self):
         self.values, self.names, self.rows, self.broken, self.faults = [], [], [], [], []
-        self.duplicates, self.chunks = 0, []
+        self.duplicates, self.chunks, self.gaps = 0, [], []
 
     def sources(self, *paths, options=None, **how):
         marks = json.loads(json.dumps(self.marks))
         columns, options = self.selection.columns, ReadOptions(**options or {})
+        how["on_start"] = self.keep
         return arrivals(
             [*map(str, paths)], columns, options, dictionary=self.keys, marks=marks, **how
         )
@@ -39,8 +40,12 @@ class Store:
             self.values += [None if x != x else x for x in selected.numbers[0].tolist()]
         self.broken += chunk.broken
         self.duplicates += chunk.duplicates
+        self.gaps += chunk.gaps
         self.chunks.append(chunk)
-        merged = self.marks | chunk.marks
+        self.keep(chunk.marks)
+
+    def keep(self, marks):
+        merged = self.marks | marks
         self.marks = {key: mark for key, mark in merged.items() if mark is not None}
 
     def run(self, *paths, chunks=None, **how):

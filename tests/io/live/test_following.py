@@ -90,7 +90,7 @@ def test_a_deleted_log_is_finished_and_closed(store, follow, log, later):
     log.unlink()
     later()
     assert (follower.look(), follower.look()) == ([2], [])
-    (mark,) = store.marks.values()
+    (mark,) = (mark for key, mark in store.marks.items() if key.startswith(marks.PREFIX))
     assert mark["gone"]
 
 
@@ -154,14 +154,14 @@ def test_a_half_written_table_or_archive_is_waited_for(store, follow, tmp_path, 
 def test_unreadable_files_are_reported_once_and_stop_no_other(store, follow, tmp_path, later):
     later()
     (tmp_path / "a.parquet").write_bytes(parquet([7])[:-9])
-    pq.write_table(pa.table({"k": ["a"], "y": [1]}), tmp_path / "b.parquet")
+    pq.write_table(pa.table({"j": ["a"], "y": [1]}), tmp_path / "b.parquet")
     (tmp_path / "c.db").write_bytes(b"SQLite format 3\0")
     (tmp_path / "d.csv").write_text("k,x\na,1\na,2\n")
     os.mkfifo(tmp_path / "fifo")
     follower = follow(tmp_path)
     assert follower.look() == [1, 2]
     problems = [row.problem for row in store.broken]
-    assert all(map(str.__contains__, problems, ["cut short", "no column 'x'", "SQLite"]))
+    assert all(map(str.__contains__, problems, ["cut short", "no column", "SQLite"]))
     assert len(problems) == 3
     (tmp_path / "d.csv").write_text("k,x\na,1\na,5\n")
     (tmp_path / "a.parquet").write_bytes(parquet([7]))
@@ -191,13 +191,12 @@ def test_files_at_rest_are_not_read_again(store, follow, log, later, monkeypatch
 
 
 def test_json_goes_on_past_a_banner_garbage_and_absent_fields(store, follow, log, later):
-    follower, broken = follow(log), []
+    follower, values, broken = follow(log), [], []
     for line in ("Starting up", '{"event": "ready"}', "\udcff"):
         append(log, line.encode(errors="surrogateescape") + b"\n")
-        assert follower.look() == []
+        values += follower.look()
         broken += store.broken
-    assert [row.text for row in broken] == ["Starting up", '{"event": "ready"}', "\\xff"]
-    assert "no column 'k'" in broken[1].problem
+    assert (values, [row.text for row in broken]) == ([None], ["Starting up", "\\xff"])
     append(log, '{"k": "a", "x": 1}\n')
     assert (follower.look(), store.rows) == ([1], [4])
     follower.close()

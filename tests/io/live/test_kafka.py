@@ -123,13 +123,10 @@ def test_a_garbled_message_costs_no_other(store):
         assert found[-1][1] == 2
 
 
-def test_json_that_never_had_the_fields_is_kept_as_broken(store, cluster):
+def test_a_field_that_json_never_had_is_null(store, cluster):
     url = cluster.topic("events")
     cluster.send("events", [b'{"k": "a", "y": 1}'])
-    assert store.run(url) == []
-    assert [(row.text, "no column 'x'" in row.problem) for row in store.broken] == [
-        ('{"k": "a", "y": 1}', True)
-    ]
+    assert (store.run(url), store.broken) == ([None], [])
 
 
 def test_a_run_ends_though_the_last_offset_marks_a_transaction(store, cluster):

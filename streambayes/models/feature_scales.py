@@ -8,14 +8,17 @@ from jax import Array, lax
 
 from streambayes.distributions.arrays import Numbers, or_one
 from streambayes.distributions.triangular import safe_sqrt
-from streambayes.inference.expansion import Frame
+from streambayes.inference.expansion import Frame, Rows
+from streambayes.inference.inline import stored
+from streambayes.models.outliers import find_outliers
 from streambayes.pytree import Pytree, static
 
 _LEVEL_SD, _SLOPE_SD = 10.0, 5.0
+_OUTLIER_DOUBLINGS = 3
 
 
 class Scales(Pytree):
-    """Sums over all rows, which never fade: of the features less `origin`, and of the offsets.
+    """Sums over the rows at their weights: of the features less `origin`, and of the offsets.
 
     A fit is to the features less the origin, so that a timestamp loses no digits. The origin is
     the smallest of a feature's first values, which costs none either, or 0 without an intercept.
@@ -55,14 +58,29 @@ class Scales(Pytree):
             return features.T
         return jnp.vstack([jnp.ones(len(features)), features.T - self.origin[:, None]])
 
-    def added(self, design: Array, offsets: Array, new: Array) -> Self:
-        first, new = int(self.intercept), new.astype(np.float64)
-        return self.replace(
-            count=self.count + new @ new,
-            totals=self.totals + (design @ new)[first:],
-            squares=self.squares + (design**2 @ new)[first:],
-            offsets=self.offsets + offsets @ new,
+    def added(self, rows: Rows, span: tuple[Array, Array], fade: Array) -> Self:
+        """The sums multiplied by `fade`, with the rows that have a weight added to them.
+
+        `span` bounds the latest rows, whatever their weights. A feature that is an outlier among
+        those counts as their median, since the sd that it gave would make the prior strong.
+        """
+        features = rows.design[int(self.intercept) :]
+        median, finest, is_outlier = find_outliers(features, *span, _OUTLIER_DOUBLINGS)
+        is_unused = is_outlier | (rows.weights == 0)[None]
+        features = stored(jnp.where(is_unused, median[:, None], features))
+        scales = self.replace(
+            count=fade * self.count + rows.weights.sum(),
+            totals=fade * self.totals + features @ rows.weights,
+            squares=fade * self.squares + features**2 @ rows.weights,
+            offsets=fade * self.offsets + rows.offsets @ rows.weights,
         )
+        # A spread that faded to nothing would leave a slope with no prior. So a feature that has
+        # stopped varying keeps its spread, and another has at least that of its finest step.
+        least = jnp.where(
+            finest < jnp.inf, finest**2 / (2 * len(rows.weights)), self._spreads() ** 2
+        )
+        lacking = jnp.maximum(least - scales._variances(), 0)
+        return scales.replace(squares=scales.squares + lacking * scales.count)
 
     def weak_prior(self) -> tuple[Array, Array, Frame]:
         """The default prior's root and target, and a frame at its mode in the features' scales."""
@@ -92,5 +110,9 @@ class Scales(Pytree):
         return jnp.concatenate([*level, self._spreads() == 0])
 
     def _spreads(self) -> Array:
+        return safe_sqrt(jnp.maximum(self._variances(), 0))
+
+    def _variances(self) -> Array:
+        """About the mean, or without an intercept about 0."""
         means, squares = self.totals / or_one(self.count), self.squares / or_one(self.count)
-        return safe_sqrt(jnp.maximum(squares - means**2, 0) if self.intercept else squares)
+        return jnp.asarray(squares - means**2 if self.intercept else squares)

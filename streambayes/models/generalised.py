@@ -169,21 +169,23 @@ class Generalised(OnFeatures):
         belief, first = buffer.notes, buffer.notes.scales.count == 0
         scales = belief.scales.anchored(buffer.rows, present)
         rows = self._rows(scales, buffer.rows, present)
-        new = present & (first | (np.arange(self.capacity) >= self._kept))
-        scales = scales.added(rows.design, rows.offsets, new)
-        root, target, start = scales.weak_prior()
+        # After a fold, the places past the kept rows hold the latest ones, as a ring buffer does.
+        start, fade = jnp.where(first, 0, self._kept), jnp.exp(self.summary.fade)
+        stop = jnp.where(first, jnp.broadcast_to(present, self.capacity).sum(), self.capacity)
+        weights = jnp.where(np.arange(self.capacity) >= start, rows.weights, 0.0)
+        scales = scales.added(rows.replace(weights=weights), (start, stop), fade)
+        if present is not True:
+            rows = rows.replace(design=jnp.where(present[None], rows.design, 0.0))
+        root, target, guess = scales.weak_prior()
         given, sd = self.has_proper_prior(), or_one(self.sd)
         root = jnp.where(given, scales.unshifted(jnp.eye(len(sd))) / sd[:, None], root)
         target = jnp.where(given, self.mean / sd, target)
-        frame = jax.tree.map(partial(jnp.where, first), lax.stop_gradient(start), belief.frame)
-        folded = belief.folded.scaled(jnp.exp(self.summary.fade))
-        return scales, Problem(root, target, frame, folded, rows)
+        frame = jax.tree.map(partial(jnp.where, first), lax.stop_gradient(guess), belief.frame)
+        return scales, Problem(root, target, frame, belief.folded.scaled(fade), rows)
 
     def _rows(self, scales: Scales, table: Array, present: Numbers) -> Rows:
         offsets, values, log_weights = table[:, -3:].T
         design = scales.design(table[:, :-3])
-        if present is not True:
-            design = jnp.where(present[None], design, 0.0)
         weights = jnp.exp(jnp.where(present, log_weights + self.summary.fade, -jnp.inf))
         return stored(Rows(design, values, offsets, weights))
 

@@ -58,7 +58,8 @@ def sample(prior, count, level=0.0, seed=0):
 
 
 def at_once(prior, y, x, **named):
-    mode, cov, _ = laplace(prior.name, with_ones(x), y, weak_precision(x), **named)
+    precision = weak_precision(x, named.get("weights"))
+    mode, cov, _ = laplace(prior.name, with_ones(x), y, precision, **named)
     return mode, np.sqrt(cov.diagonal())
 
 
@@ -154,14 +155,23 @@ def test_one_huge_count_gives_the_fit_to_all_rows(place, huge):
 
 
 @both
-@pytest.mark.parametrize("place", [0, 700, 999])
-def test_one_wild_feature_that_agrees_with_the_fit_leaves_it(prior, place):
+@pytest.mark.parametrize("place", [0, 1, 639, 640, 700, 999])
+@pytest.mark.parametrize("sd", [np.zeros(3), np.full(3, 100.0)], ids=["default", "vague"])
+def test_one_wild_feature_that_agrees_with_the_fit_leaves_it(prior, place, sd):
     y, x = sample(prior, 1000)
     others = np.arange(1000) != place
     mode, spread = at_once(prior, y[others], x[others])
     y[place], x[place, 1] = 0, 1e15
-    vague = prior.replace(sd=np.full(3, 100.0))
-    assert_allclose((fitted(vague, y, x)[0] - mode) / spread, 0, atol=0.2)
+    assert_allclose((fitted(prior.replace(sd=sd), y, x)[0] - mode) / spread, 0, atol=0.2)
+
+
+@pytest.mark.parametrize("count", [12, 2000])
+def test_a_code_for_unknown_that_recurs_does_not_strengthen_the_default_prior(count):
+    y, x = sample(LOGISTIC, count)
+    coded = np.arange(count) % 20 == 3
+    mode, spread = at_once(LOGISTIC, y[~coded], x[~coded])
+    y[coded], x[coded, 0] = 1, 9999
+    assert_allclose((fitted(LOGISTIC, y, x)[0] - mode) / spread, 0, atol=0.5)
 
 
 @both
@@ -237,6 +247,40 @@ def test_forgetting_weighs_each_row_by_its_age(prior, half_life):
     mode, spread = at_once(prior, y, x, weights=2 ** (-time[::-1] / half_life))
     assert_allclose((means - mode) / spread, 0, atol=0.1)
     assert_allclose(sds, spread, rtol=0.03)
+
+
+@pytest.mark.parametrize("outcome", [False, True])
+def test_a_wild_feature_is_forgotten_with_its_row(outcome):
+    random = np.random.default_rng(0)
+    x = random.normal(size=50_000)
+    y = random.logistic(size=50_000) < 2 * x
+    x[200], y[200] = 9999, outcome
+    engine = sb.Engine("logistic", value="y", features="x", half_life=500)
+    engine.update({"x": x, "y": y})
+    weights = 2 ** (-np.arange(49_000)[::-1] / 500)
+    mode, spread = at_once(LOGISTIC, y[1000:], x[1000:, None], weights=weights)
+    assert abs(mode[1] - 2) < 2 * spread[1]
+    assert_allclose((engine.snapshot()["mean"].to_numpy() - mode) / spread, 0, atol=0.1)
+
+
+@pytest.mark.parametrize("count", [600, 2000])
+def test_the_default_prior_forgets_an_earlier_unit(count):
+    y, x = sample(LOGISTIC, count)
+    time = np.where(np.arange(count) < count // 2, 0, 100.0)
+    mode, spread = at_once(LOGISTIC, y[time > 0], x[time > 0])
+    x[time == 0] *= 1e6
+    means, *_ = _reported(after(sb.Forgetting(LOGISTIC, 1), y, x, time).weighted)
+    assert_allclose((means - mode) / spread, 0, atol=0.1)
+
+
+@pytest.mark.parametrize("constant", [0, 7])
+def test_a_feature_that_is_constant_for_a_thousand_half_lives_is_fitted_again(constant):
+    y, x = sample(LOGISTIC, MOST)
+    x[700:4500, 1], time = constant, np.arange(MOST, dtype=float)
+    time[4500:] = 4500
+    means, *_ = _reported(after(sb.Forgetting(LOGISTIC, 2), y, x, time).weighted)
+    mode, spread = at_once(LOGISTIC, y, x, weights=2 ** ((time - 4500) / 2))
+    assert_allclose((means - mode) / spread, 0, atol=0.2)
 
 
 def test_a_history_that_has_faded_away_leaves_the_later_rows():

@@ -42,10 +42,11 @@ def with_ones(x):
     return np.column_stack([np.ones(len(x)), x])
 
 
-def weak_precision(x):
+def weak_precision(x, weights=None):
     """Of the default prior: sd 10 at the features' means, and 5 for each of their sds."""
-    level = np.append(1, x.mean(0)) / 10
-    return np.outer(level, level) + np.diag(np.append(0, x.std(0) / 5) ** 2)
+    means = np.average(x, 0, weights)
+    level, variances = np.append(1, means) / 10, np.average((x - means) ** 2, 0, weights)
+    return np.outer(level, level) + np.diag(np.append(0, variances / 25))
 
 
 def dogs(reference_data):

@@ -1,7 +1,6 @@
 """The Python client."""
 
 import atexit
-import threading
 import uuid
 from functools import partial
 from typing import Any, Self
@@ -13,6 +12,7 @@ from streambayes.client.target import File, Target
 from streambayes.errors import UsageError
 from streambayes.io.batches import batches_of
 from streambayes.io.counts import Counts
+from streambayes.io.forks import ProcessLock
 
 
 class Producer:
@@ -39,7 +39,7 @@ class Producer:
         self._identity, self._tally = uuid.uuid4().hex, Tally()
         self.name = f"python-{self._identity}" if name is None else name
         self._outbox = Outbox(terms, self.name, self._tally)
-        self._end, self._lock = self._outbox.position, threading.Lock()
+        self._end, self._lock = self._outbox.position, ProcessLock("A producer")
         self._is_closed = False
         atexit.register(self.close)
 
@@ -85,11 +85,13 @@ class Producer:
 
     def flush(self) -> None:
         """Return when all that was sent has been acknowledged."""
+        self._lock.require_own()
         self._outbox.flush()
 
     def close(self) -> None:
         """Flush, and disconnect. If it has not been called when Python exits, it is then."""
-        if not self._is_closed:
+        # A forked child that exits must leave its parent's connection alone.
+        if not (self._is_closed or self._lock.is_inherited):
             try:
                 self.flush()
             finally:
@@ -102,7 +104,7 @@ class Producer:
         """What was sent before an error in the block is delivered too, but not on Ctrl-C."""
         if kind is None or issubclass(kind, Exception):
             self.close()
-        else:
+        elif not self._lock.is_inherited:
             self._disconnect()
 
     def _disconnect(self) -> None:

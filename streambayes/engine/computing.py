@@ -1,14 +1,24 @@
 """What the engine needs of JAX: its settings, and memory that it reads in place."""
 
 import math
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import jax
 import numpy as np
 import pyarrow as pa
 from numpy.typing import DTypeLike, NDArray
+
+from streambayes.io.forks import require_process
+
+
+@cache
+def _jax_process() -> int:
+    """The first process to compute. JAX's threads are in it, and in none forked from it."""
+    return os.getpid()
 
 
 @contextmanager
@@ -17,6 +27,7 @@ def computing() -> Iterator[None]:
 
     A loop over events is the wrong shape for an accelerator, and NaN is how a model says null.
     """
+    require_process(_jax_process(), "An engine")
     with (
         jax.enable_x64(True),
         jax.default_device(jax.devices("cpu")[0]),

@@ -1,0 +1,41 @@
+"""Clear errors in a child made by `fork`, which has its parent's objects but not its threads."""
+
+import os
+import threading
+
+from streambayes.errors import UsageError
+
+_ADVICE = (
+    'Start processes with multiprocessing.get_context("spawn") or "forkserver", and make it in '
+    "the process that uses it."
+)
+
+
+def require_process(owner: int, what: str) -> None:
+    """Raise unless this is the process `owner`. `what` is the thing that belongs to it."""
+    if os.getpid() != owner:
+        raise UsageError(
+            f"{what} cannot be used in a child process made by fork, since it depends on threads "
+            f"of the parent. {_ADVICE}"
+        )
+
+
+class ProcessLock:
+    """A lock that raises in a forked child, where its holder may be a thread that is gone."""
+
+    def __init__(self, what: str) -> None:
+        self._what, self._owner, self._lock = what, os.getpid(), threading.Lock()
+
+    @property
+    def is_inherited(self) -> bool:
+        return os.getpid() != self._owner
+
+    def require_own(self) -> None:
+        require_process(self._owner, self._what)
+
+    def __enter__(self) -> None:
+        self.require_own()
+        self._lock.acquire()
+
+    def __exit__(self, *_: object) -> None:
+        self._lock.release()

@@ -1,7 +1,10 @@
 """Everything is computed in float64, which JAX leaves off until it is asked."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -17,4 +20,19 @@ def require_float64() -> None:
 
 def as_float64(value: ArrayLike) -> Array:
     require_float64()
-    return jnp.asarray(value, dtype=jnp.float64)
+    return jnp.asarray(unmasked(value), dtype=jnp.float64)
+
+
+def unmasked(value: Any) -> Any:
+    """`value` with NaN for what a NumPy mask hides, since a conversion would drop the mask.
+
+    >>> unmasked([np.ma.array([1, 2], mask=[False, True])])
+    [array([ 1., nan])]
+    """
+    if isinstance(value, np.ma.MaskedArray):
+        return np.where(np.ma.getmaskarray(value), np.nan, value.data)
+    if isinstance(value, list | tuple):
+        kinds = set(map(type, value))
+        if any(issubclass(kind, np.ma.MaskedArray | list | tuple) for kind in kinds):
+            return list(map(unmasked, value))
+    return value

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from streambayes.precision import as_float64, require_float64
+from streambayes.precision import as_float64, require_float64, unmasked
 from streambayes.pytree import Pytree
 
 Numbers: TypeAlias = Any
@@ -25,7 +25,7 @@ def is_traced(tree: Any) -> bool:
 
 def as_numbers(value: Any) -> Numbers:
     """`value` in float64, and in NumPy unless it is traced, so that no backend is started."""
-    return as_float64(value) if is_traced(value) else np.asarray(value, dtype=np.float64)
+    return as_float64(value) if is_traced(value) else np.asarray(unmasked(value), np.float64)
 
 
 class Parameters(Pytree):

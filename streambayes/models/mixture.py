@@ -16,6 +16,7 @@ from streambayes.distributions.inverse_gamma import InverseGamma
 from streambayes.distributions.student import Student
 from streambayes.distributions.student_mixture import StudentMixture
 from streambayes.errors import DataError, UsageError
+from streambayes.models.batches import columns_of
 from streambayes.models.clusters import Clusters
 from streambayes.models.entry import Entry
 from streambayes.models.inputs import POSITIVE, REAL
@@ -142,7 +143,7 @@ class NormalMixture(Model):
         if np.isnan(belief.mean).any():
             reason = self.failures[int(state._failure())]
             raise DataError(f"The values give no posterior: {reason}.")
-        rows, random = np.asarray(values, float), np.random.default_rng(seed)
+        rows, random = columns_of(self, values, {})[0], np.random.default_rng(seed)
         rows = np.tile(rows[~np.isnan(rows)], (chains, 1))
         start = np.tile([belief.concentration, belief.mean, belief.variance], (chains, 1, 1))
         start[:, 1] = random.normal(start[:, 1], np.sqrt(start[:, 2]))

@@ -8,6 +8,7 @@ from typing import Any, Self
 import pyarrow as pa
 
 from streambayes.engine import Counts
+from streambayes.engine.categoricals import declared_levels
 from streambayes.engine.describing import Report
 from streambayes.engine.timing import Span
 from streambayes.errors import DataError, UsageError
@@ -54,7 +55,14 @@ class Replay:
             raise UsageError("--delay needs --time, or else a plain number of events.")
         if not found[0].gate.timing.column and wait.value % 1:
             raise UsageError(f"--delay is {delay}, but without --time it counts whole events.")
-        self.contest = Contest(found, wait, None if log_score_only else Report(level), alert)
+        report = None if log_score_only else Report(level)
+        self.contest = Contest(found, wait, report, alert)
+
+        def with_levels(levels: dict[str, list[str]]) -> Contest:
+            stated = {"levels": levels | dict(arguments.get("levels") or {})}
+            return Contest(candidates(listed, arguments | stated, alert), wait, report, alert)
+
+        self._with_levels = with_levels
         self.skipped: list[str] = []
         """Where each bad row was, and why, under `skip_bad`."""
         self._has_run = False
@@ -72,6 +80,9 @@ class Replay:
         """
         if self._has_run:
             raise UsageError("A replay runs once. Give it the whole log, or make another.")
+        declared = (declared_levels(data, each.arguments) for each in self.contest.candidates)
+        if levels := {name: found for each in declared for name, found in each.items()}:
+            self.contest = self._with_levels(levels)
         self._has_run, contest = True, self.contest
         with ExitStack() as stack:
             if isinstance(scores, str | os.PathLike):

@@ -23,6 +23,8 @@ _SIGNATURES = {
     "mock_cluster_destroy": (None, _POINTER),
     "mock_cluster_bootstraps": (_TEXT, _POINTER),
     "mock_topic_create": (_INT, _POINTER, _TEXT, _INT, _INT),
+    "mock_topic_delete": (_INT, _POINTER, _TEXT),
+    "mock_partition_delete_records": (_INT, _POINTER, _TEXT, _INT, ctypes.c_int64),
     "mock_topic_set_error": (None, _POINTER, _TEXT, _INT),
     "mock_broker_set_down": (_INT, _POINTER, _INT),
     "mock_broker_set_up": (_INT, _POINTER, _INT),
@@ -53,13 +55,23 @@ class KafkaCluster:
         assert not self._call("mock_topic_create", self._cluster, name.encode(), partitions, 1)
         return f"kafka://{self.brokers}/{name}"
 
-    def send(self, topic, values, partition=0):
+    def recreate(self, topic, partitions=1):
+        self._producer = None
+        assert not self._call("mock_topic_delete", self._cluster, topic.encode())
+        self.topic(topic, partitions)
+
+    def expire(self, topic, before, partition=0):
+        """Delete the messages before an offset, as retention does."""
+        arguments = self._cluster, topic.encode(), partition, before
+        assert not self._call("mock_partition_delete_records", *arguments)
+
+    def send(self, topic, values, partition=0, **each):
         """Returns when the cluster has them. A None is a tombstone."""
         if self._producer is None:
             # Only the flush sends them, so that timing does not decide how they are batched.
             self._producer = self.producer(**{"enable.idempotence": True, "linger.ms": 30_000})
         for value in values:
-            self._producer.produce(topic, value, partition=partition)
+            self._producer.produce(topic, value, partition=partition, **each)
         assert not self._producer.flush(60)
 
     def producer(self, **settings):

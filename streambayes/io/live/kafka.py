@@ -1,25 +1,29 @@
 """A Kafka topic from its marks on. Offsets are kept with the state, and never committed."""
 
+import bisect
 import logging
 import threading
 import time
 from collections.abc import Generator, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from operator import itemgetter
 from typing import Any
 
 from streambayes.errors import DataError, UsageError
 from streambayes.io.chunks import Chunk, no_rows, notice
-from streambayes.io.live.kafka_broker import Broker, Unreachable
+from streambayes.io.live.kafka_broker import Broker, Fetched, Unreachable
+from streambayes.io.live.kafka_position import Position, Record
 from streambayes.io.live.kafka_rows import Decoder, Message
 from streambayes.io.live.kafka_settings import GO_ON, address
 from streambayes.io.options import Request
 from streambayes.io.pipes import Stopped
 
-VERSION = 1
 REFRESH = 5.0
 """Seconds between looks for new partitions."""
 PATIENCE = 30.0
 """For how many seconds a run that has an end waits for a silent cluster."""
+STALLED = 300.0
+"""After how many seconds of waiting for a partition its unread messages count as no backlog."""
 
 
 def topics_at(
@@ -38,6 +42,28 @@ def topics_at(
     return [_Topic(broker, request, marks, claimed, endless).chunks() for broker in brokers]
 
 
+@dataclass
+class _Partition:
+    """`end` is where reading may stop, and `heard` is how long the topic had waited by then.
+
+    A partition `is_unchecked` until its last counted message has been fetched again. One whose log
+    has changed `is_rewinding` while the messages that were counted are passed over, up to `kept`.
+    """
+
+    position: Position
+    end: int
+    heard: float
+    is_unchecked: bool = False
+    is_rewinding: bool = False
+    kept: Record | None = None
+    high: int = -1
+    """The high watermark, as the client last gave it."""
+
+    @property
+    def has_backlog(self) -> bool:
+        return self.position.offset < self.end or self.is_rewinding
+
+
 class _Topic:
     def __init__(
         self,
@@ -50,9 +76,11 @@ class _Topic:
         self._broker, self._request, self._marks = broker, request, marks
         self._claimed, self._endless = claimed, endless
         self._address, self._prefix = broker.address, ""
-        self._next: dict[int, int] = {}
-        self._ends: dict[int, int] = {}
-        self._rows: dict[int, int] = {}
+        self._partitions: dict[int, _Partition] = {}
+        self._stopped: dict[int, bool] = {}
+        """The partitions to assign, with True for those whose log is known to have changed."""
+        self._waited = 0.0
+        self._told_backlog: frozenset[str] = frozenset()
         self._decoder = Decoder(request, ())
         self._complaint = ""
 
@@ -64,30 +92,27 @@ class _Topic:
             return
 
     def _read(self) -> Iterator[Chunk]:
-        heard, refresh, is_assigned = time.monotonic(), 0.0, False
-        while self._endless or not is_assigned or self._unfinished():
-            if time.monotonic() >= refresh:
+        heard, refresh = time.monotonic(), 0.0
+        while self._endless or self._is_unfinished():
+            if (began := time.monotonic()) >= refresh:
                 try:
                     yield from self._assign()
                 except Unreachable as error:
-                    self._complain(str(error))
+                    self._waited += time.monotonic() - began
+                    yield from self._complain(str(error))
                     refresh = time.monotonic() + REFRESH / 10
                 else:
-                    heard, is_assigned, self._complaint = time.monotonic(), True, ""
-                    refresh = time.monotonic() + (REFRESH if self._endless else float("inf"))
-            messages, reached, lost = self._broker.fetch()
-            for partition, found in messages.items():
-                yield from self._decoded(partition, found)
-            # The markers of transactions have offsets too, though no message shows them.
-            for partition, end in reached.items():
-                end = end if self._endless else min(end, self._ends[partition])
-                self._next[partition] = max(self._next[partition], end)
-                self._ends[partition] = max(self._ends[partition], end)
-            if lost:
-                self._marks = {**self._marks, **self._marks_of(lost)}
-                self._next = {p: offset for p, offset in self._next.items() if p not in lost}
-                refresh, is_assigned = 0, False
-            if messages or reached:
+                    yield from self._complain("")
+                    heard = time.monotonic()
+                    refresh = heard + (REFRESH if self._endless else float("inf"))
+            began, fetched = time.monotonic(), self._broker.fetch()
+            self._waited += time.monotonic() - began
+            yield from self._take(fetched)
+            if self._backlog() != self._told_backlog:
+                yield self._marked(Chunk(str(self._address), no_rows()))
+            if self._stopped and not self._complaint:
+                refresh = 0
+            if fetched.records or fetched.ends:
                 heard = time.monotonic()
             if not self._endless and time.monotonic() - heard > PATIENCE:
                 raise DataError(
@@ -95,13 +120,19 @@ class _Topic:
                     f"({self._broker.trouble}). Check the address and --kafka."
                 )
 
-    def _unfinished(self) -> bool:
-        return any(offset < self._ends[partition] for partition, offset in self._next.items())
+    def _is_unfinished(self) -> bool:
+        if self._stopped or not self._partitions:
+            return True
+        return any(each.has_backlog or each.is_unchecked for each in self._partitions.values())
 
-    def _complain(self, cause: str) -> None:
-        if self._endless and cause != self._complaint:
-            logging.getLogger("streambayes").warning("%s: %s. Waiting.", self._address, cause)
-        self._complaint = cause
+    def _complain(self, cause: str) -> Iterator[Chunk]:
+        """Report that the topic cannot be read or, without a cause, that it can again."""
+        is_news, self._complaint = cause != self._complaint, cause
+        if self._endless and is_news:
+            unreadable = [f"{self._address}: {cause}. Waiting."] if cause else []
+            for line in unreadable:
+                logging.getLogger("streambayes").warning("%s", line)
+            yield self._marked(Chunk(str(self._address), no_rows(), unreadable=unreadable))
 
     def _assign(self) -> Iterator[Chunk]:
         """Start on the partitions that are not being read."""
@@ -116,72 +147,158 @@ class _Topic:
         if self._prefix and prefix != self._prefix:
             raise DataError(f"{self._address}: another cluster answers there now. Start again.")
         self._prefix = prefix
-        spans = {p: self._broker.span(p) for p in partitions if p not in self._next}
-        for partition, (first, end) in spans.items():
-            stored = self._stored(partition)
-            offset = stored.get("offset", first)
-            duplicates = 0 if partition in self._rows else stored.get("rows", 0)
-            self._rows[partition] = stored.get("rows", 0)
-            if stored.get("fields") and not self._decoder.fields:
-                self._decoder = Decoder(self._request, stored["fields"])
-            chunk = Chunk(self._source(partition), no_rows())
-            if not first <= offset <= end:
-                error = self._loss(partition, offset, first, end)
-                if not self._address.accepts_loss:
-                    raise DataError(f"{error} To go on from there, add --kafka {GO_ON}=true.")
-                chunk, offset = notice(chunk.source, DataError(error)), first
-            self._next[partition] = offset
-            self._ends[partition] = self._ends.get(partition, end)
-            self._broker.assign(partition, offset)
-            yield replace(self._marked(chunk, partition), duplicates=duplicates)
+        # A topic that could not be reached may have been made anew meanwhile.
+        due = [p for p in partitions if self._complaint or p not in self._partitions]
+        self._stopped = dict.fromkeys(due, False) | self._stopped
+        spans = {p: self._broker.span(p) for p in self._stopped if p in partitions}
+        self._stopped = {p: self._stopped[p] for p in spans}
+        for number, (first, end) in spans.items():
+            yield self._marked(self._start(number, first, end), number)
 
-    def _stored(self, partition: int) -> Mapping[str, Any]:
-        stored: Mapping[str, Any] = self._marks.get(f"{self._prefix}{partition}", {})
-        if stored and stored.get("version") != VERSION:
-            raise DataError(
-                f"{self._source(partition)}: its stored position has format "
-                f"{stored.get('version')}, but this version reads format {VERSION}. Upgrade it."
-            )
-        return stored
+    def _start(self, number: int, first: int, end: int) -> Chunk:
+        """Assign a partition whose messages are now those from `first` up to `end`."""
+        chunk, has_changed = Chunk(self._source(number), no_rows()), self._stopped.pop(number)
+        if (old := self._partitions.get(number)) is None:
+            position = self._stored(number) or Position(first)
+            chunk = replace(chunk, duplicates=position.rows)
+        else:
+            position = old.position
+        limit = end if old is None or self._endless else min(old.end, end)
+        partition = self._partitions[number] = _Partition(position, limit, self._waited)
+        offset = position.offset
+        if offset < first:
+            chunk = self._lost(chunk, _deleted(offset, first))
+            offset = position.offset = first
+        elif has_changed or offset > end or (old and old.is_rewinding):
+            chunk = chunk if old and old.is_rewinding else self._lost(chunk, _changed(offset, end))
+            if position.first or not position.rows:
+                partition.is_rewinding, offset = True, first
+            else:
+                # Nothing tells which of the messages were counted.
+                offset = position.offset = min(offset, end)
+        elif position.last and position.last[0] >= first:
+            partition.is_unchecked, offset = True, position.last[0]
+        self._broker.assign(number, offset)
+        return chunk
 
-    def _loss(self, partition: int, offset: int, first: int, end: int) -> str:
-        cause = (
-            f"{first - offset:,} messages were deleted before they were read, and are lost"
-            if offset < first
-            else f"it ends at {end:,}, so the topic was made anew or has lost messages"
-        )
-        return (
-            f"{self._source(partition)}: the next offset is {offset:,}, but {cause}. "
-            f"Its first message is now at {first:,}."
-        )
+    def _stored(self, number: int) -> Position | None:
+        if not (stored := self._marks.get(key := f"{self._prefix}{number}")):
+            return None
+        position = Position.from_json(key, stored)
+        if stored.get("fields") and not self._decoder.fields:
+            self._decoder = Decoder(self._request, stored["fields"])
+        return position
 
-    def _decoded(self, partition: int, found: list[tuple[int, bytes | None]]) -> Iterator[Chunk]:
-        end = max(self._ends[partition], found[-1][0] + 1 if self._endless else 0)
+    def _lost(self, chunk: Chunk, cause: str) -> Chunk:
+        gap = f"{chunk.source}: {cause}"
+        if not self._address.accepts_loss:
+            raise DataError(f"{gap} To go on from there, add --kafka {GO_ON}=true.")
+        logging.getLogger("streambayes").warning("%s", gap)
+        return replace(chunk, broken=notice(chunk.source, DataError(gap)).broken, gaps=[gap])
+
+    def _take(self, fetched: Fetched) -> Iterator[Chunk]:
+        # All ends first, so that the first chunk knows of every partition's backlog.
+        for number, partition in self._partitions.items():
+            records = fetched.records.get(number)
+            if records or not partition.has_backlog:
+                partition.heard = self._waited
+            if self._endless and fetched.records:
+                # The client knows a partition's end before it hands over the messages.
+                end = self._broker.end(number)
+                if records or end != partition.high:
+                    partition.end = max(partition.end, end, records[-1][0] + 1 if records else 0)
+                partition.high = end
+        for number, records in fetched.records.items():
+            if number not in self._stopped:
+                yield from self._decoded(number, self._unread(number, records))
+        for number, end in fetched.ends.items():
+            if number not in self._stopped:
+                yield from self._reach(number, end)
+        for number, is_truncated in fetched.stopped.items():
+            self._stopped[number] = is_truncated or self._stopped.get(number, False)
+
+    def _unread(self, number: int, records: list[Record]) -> list[Record]:
+        """The messages that follow those which were counted."""
+        partition = self._partitions[number]
+        position, partition.is_unchecked = partition.position, False
+        if partition.is_rewinding:
+            count = next((n for n, r in enumerate(records) if position.is_new(r)), len(records))
+            partition.kept = records[count - 1] if count else partition.kept
+            if count < len(records):
+                position.rewind(records[count][0], partition.kept, records[count])
+                partition.is_rewinding = False
+            return records[count:]
+        count = bisect.bisect_left(records, position.offset, key=itemgetter(0))
+        if any(map(position.contradicts, records[:count])):
+            self._stopped[number] = True
+            return []
+        return records[count:]
+
+    def _decoded(self, number: int, records: list[Record]) -> Iterator[Chunk]:
+        partition, source, done = self._partitions[number], self._source(number), 0
+        position, count = partition.position, bisect.bisect_left(records, (partition.end,))
         # A tombstone deletes a key from a compacted topic, and is no event.
-        messages: list[Message] = [
-            (offset, data)
-            for offset, data in found
-            if data and self._next[partition] <= offset < end
-        ]
-        self._ends[partition] = max(end, self._broker.end(partition) if self._endless else 0)
-        for chunk, last in self._decoder.chunks(self._source(partition), messages):
-            self._next[partition] = last + 1
-            self._rows[partition] += len(chunk.batch) + len(chunk.broken)
-            yield self._marked(chunk, partition)
-        if (after := min(found[-1][0] + 1, end)) > self._next[partition]:
-            self._next[partition] = after
-            yield self._marked(Chunk(self._source(partition), no_rows()), partition)
+        messages: list[Message] = [(offset, data) for offset, data, _, _ in records[:count] if data]
+        for chunk, last in self._decoder.chunks(source, messages):
+            start, done = done, bisect.bisect_left(records, (last + 1,))
+            position.advance(records[start:done])
+            position.rows += len(chunk.batch) + len(chunk.broken)
+            yield self._marked(chunk, number)
+        if done < count:
+            position.advance(records[done:count])
+        if count < len(records):
+            position.offset = max(position.offset, partition.end)
+        if done < len(records):
+            yield self._marked(Chunk(source, no_rows()), number)
 
-    def _source(self, partition: int) -> str:
-        return f"{self._address}, partition {partition}"
+    def _reach(self, number: int, end: int) -> Iterator[Chunk]:
+        """The markers of transactions have offsets too, though no message shows them."""
+        partition = self._partitions[number]
+        position, before = partition.position, partition.position.offset
+        if partition.is_rewinding:
+            position.rewind(end, partition.kept, None)
+        partition.is_unchecked = partition.is_rewinding = False
+        position.offset = max(position.offset, end if self._endless else min(end, partition.end))
+        if self._endless:
+            # Messages of a transaction that is still open lie past this end, and cannot be read.
+            partition.end = position.offset
+        if position.offset != before:
+            yield self._marked(Chunk(self._source(number), no_rows()), number)
 
-    def _marks_of(self, partitions: Sequence[int]) -> dict[str, Any]:
-        common = {"version": VERSION, "fields": self._decoder.fields}
-        return {
-            f"{self._prefix}{p}": common | {"offset": self._next[p], "rows": self._rows[p]}
-            for p in partitions
-        }
+    def _source(self, number: int) -> str:
+        return f"{self._address}, partition {number}"
 
-    def _marked(self, chunk: Chunk, partition: int) -> Chunk:
-        behind = sum(max(self._ends[p] - offset, 0) for p, offset in self._next.items())
-        return replace(chunk, marks=self._marks_of([partition]), behind=behind, progress=None)
+    def _backlog(self) -> frozenset[str]:
+        unread = (
+            number
+            for number, each in self._partitions.items()
+            if each.has_backlog and self._waited - each.heard < STALLED
+        )
+        starting = () if self._complaint else self._stopped
+        return frozenset(map(str, (*unread, *starting)))
+
+    def _marked(self, chunk: Chunk, number: int | None = None) -> Chunk:
+        """With the position of a partition, if the chunk comes from one."""
+        partitions, marks = self._partitions, {}
+        if number is not None:
+            position = partitions[number].position.to_json() | {"fields": self._decoder.fields}
+            marks[f"{self._prefix}{number}"] = position
+            chunk = replace(chunk, split_id=str(number))
+        behind = sum(max(each.end - each.position.offset, 0) for each in partitions.values())
+        self._told_backlog = self._backlog()
+        return replace(chunk, marks=marks, behind=behind, progress=None, backlog=self._told_backlog)
+
+
+def _deleted(offset: int, first: int) -> str:
+    return (
+        f"the next offset is {offset:,}, but {first - offset:,} messages were deleted before they "
+        f"were read, and are lost. Its first message is now at {first:,}."
+    )
+
+
+def _changed(offset: int, end: int) -> str:
+    return (
+        f"it was read up to offset {offset:,}, but its log has since been truncated or the topic "
+        f"made anew, so messages may be lost. It now ends at {end:,}, and can be read from the "
+        "first message that is newer than those counted."
+    )

@@ -4,10 +4,12 @@ import logging
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
+from dataclasses import dataclass, field
 from typing import Any, Self, TypeVar
 
 from streambayes.errors import DataError, UsageError
 from streambayes.io import limits
+from streambayes.io.live.kafka_position import Record
 from streambayes.io.live.kafka_settings import Address
 from streambayes.io.pipes import Stopped
 
@@ -20,7 +22,19 @@ _REFUSALS = {"TOPIC_AUTHORIZATION_FAILED", "CLUSTER_AUTHORIZATION_FAILED"}
 _UNDECODABLE = {"_BAD_MSG", "_BAD_COMPRESSION", "_NOT_IMPLEMENTED"}
 """The client goes on past a batch that it cannot decode, which would lose it unseen."""
 _Answer = TypeVar("_Answer")
-Fetched = dict[int, list[tuple[int, bytes | None]]]
+
+
+@dataclass
+class Fetched:
+    """What one fetch brought, by partition.
+
+    `ends` are the offsets at which a partition was read to its end. `stopped` has the partitions
+    that the client has given up, with True if that was because their log was truncated.
+    """
+
+    records: dict[int, list[Record]] = field(default_factory=dict)
+    ends: dict[int, int] = field(default_factory=dict)
+    stopped: dict[int, bool] = field(default_factory=dict)
 
 
 class Unreachable(Exception):
@@ -89,12 +103,10 @@ class Broker:
         self._consumer.incremental_assign(place)
         self._assigned.add(partition)
 
-    def fetch(self) -> tuple[Fetched, dict[int, int], list[int]]:
-        """By partition: messages, the ends reached, and where an offset is out of range."""
+    def fetch(self) -> Fetched:
         if self._stop.is_set():
             raise Stopped
-        messages: Fetched = {}
-        reached, lost = {}, []
+        fetched = Fetched()
         count = size = 0
         # Asking for many at once would wait for them all.
         arrived: list[Any] = self._consumer.consume(1, _TICK)
@@ -102,19 +114,21 @@ class Broker:
             for message in arrived:
                 if (error := message.error()) is None:
                     data = message.value()
-                    messages.setdefault(message.partition(), []).append((message.offset(), data))
+                    record = message.offset(), data, message.timestamp()[1], message.leader_epoch()
+                    fetched.records.setdefault(message.partition(), []).append(record)
                     size += len(data or b"")
                 elif error.name() == "_PARTITION_EOF":
-                    reached[message.partition()] = message.offset()
-                elif error.name() == "_AUTO_OFFSET_RESET":
-                    lost.append(message.partition())
+                    fetched.ends[message.partition()] = message.offset()
+                elif error.name() in ("_AUTO_OFFSET_RESET", "_LOG_TRUNCATION"):
+                    # The client gives a truncation the first code, and says so only in the text.
+                    fetched.stopped[message.partition()] = "truncation" in error.str()
                 else:
                     self._check(error)
             count += len(arrived)
             is_full = count >= _MOST_MESSAGES or size >= _USUAL_BYTES
             room = (_USUAL_BYTES - size) * count // max(size, 1)
             arrived = [] if is_full else self._consumer.consume(min(max(room, 1), 4096), 0)
-        return messages, reached, lost
+        return fetched
 
     def log(self, level: int, template: str, *parts: object) -> None:
         """The client's log, which alone says why a connection failed."""

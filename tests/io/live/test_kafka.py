@@ -4,6 +4,8 @@ import os
 import re
 import struct
 import sys
+from contextlib import closing, nullcontext
+from unittest.mock import Mock
 
 import numpy as np
 import pyarrow as pa
@@ -12,13 +14,14 @@ import pytest
 from streambayes.errors import DataError, UsageError
 from streambayes.io import limits
 from streambayes.io.live import kafka, kafka_broker
+from streambayes.io.live.kafka_position import Position
 from streambayes.io.live.kafka_rows import Decoder
 from streambayes.io.options import ReadOptions, Request
 
 if not os.environ.get("CI"):
     pytest.importorskip("confluent_kafka")
 
-from confluent_kafka import KafkaError, TopicPartition
+from confluent_kafka import KafkaError, Message, TopicPartition
 
 from tests.io.kafka_cluster import KafkaCluster
 from tests.server.doors import reason_for_giving_up
@@ -129,14 +132,91 @@ def test_a_field_that_json_never_had_is_null(store, cluster):
     assert (store.run(url), store.broken) == ([None], [])
 
 
-def test_a_run_ends_though_the_last_offset_marks_a_transaction(store, cluster):
+@pytest.mark.parametrize("endless", [False, True])
+def test_the_marker_of_the_last_transaction_may_expire(store, cluster, background, endless):
     url = cluster.topic("events")
     producer = cluster.producer(**{"transactional.id": "test"})
     producer.init_transactions(20)
     producer.begin_transaction()
     producer.produce("events", events(1)[0])
     producer.commit_transaction(20)
-    assert (store.run(url), store.run(url)) == ([1], [])
+    reading = background(url, endless=endless)
+    reading.until(lambda: [mark["offset"] for mark in store.marks.values()] == [2])
+    reading.close()
+    assert (store.values, store.run(url)) == ([1], [])
+    cluster.expire("events", before=2)
+    assert store.run(url) == []
+    cluster.send("events", events(2))
+    assert (store.run(url), store.gaps) == ([2], [])
+
+
+ACCEPT = {"streambayes.accept.loss": "true"}
+
+
+def send_at(cluster, *values):
+    """Each with its value as its timestamp, so that a message can be made again exactly."""
+    for value in values:
+        cluster.send("events", events(value), timestamp=value)
+
+
+@pytest.mark.parametrize(
+    ("kept", "new"),
+    [([11, 12], []), ([11, 12], [15]), ([11, 12], [15, 16, 17]), ([], [15]), ([], [*range(1, 7)])],
+    ids=["shorter", "still shorter", "grown past", "made anew", "made anew of older events"],
+)
+def test_a_changed_log_is_reported_and_nothing_counts_twice(store, cluster, kept, new):
+    url = cluster.topic("events")
+    send_at(cluster, 11, 12, 13, 14)
+    store.run(url)
+    # The built-in cluster cannot truncate a log, so it is written again without its end.
+    cluster.recreate("events")
+    send_at(cluster, *kept, *new)
+    with pytest.raises(DataError, match=r"up to offset 4, but its log has since been truncated"):
+        store.run(url)
+    assert (store.run(url, kafka=ACCEPT), len(store.gaps), len(store.broken)) == (new, 1, 1)
+    send_at(cluster, 20)
+    assert (store.run(url), store.gaps) == ([20], [])
+
+
+def test_a_later_leaders_messages_are_new_whatever_their_timestamps():
+    position = Position(0)
+    position.advance([(0, b"a", 50, 3), (1, b"b", 70, 3), (2, b"c", 60, 3)])
+    assert not position.is_new((1, b"b", 70, 3))
+    assert position.is_new((2, b"d", 40, 4))
+
+
+@pytest.mark.parametrize("settings", [{}, ACCEPT])
+def test_a_truncation_that_the_client_reports(store, cluster, settings):
+    url = cluster.topic("events")
+    send_at(cluster, 1, 2)
+    (source,) = store.sources(url, endless=True, kafka=settings)
+    while len(store.values) < 2:
+        store.take(next(source))
+    # As rd_kafka_offset_reset words it, where auto.offset.reset is error.
+    text = "Partition log truncation detected at offset 2 (leader epoch 0): broker end offset is 1"
+    errors = [[Message(partition=0, error=KafkaError(KafkaError._AUTO_OFFSET_RESET, text))]]
+    broker = source.gi_frame.f_locals["self"]._broker
+    consumer = broker._consumer
+    broker._consumer = Mock(wraps=consumer)
+    broker._consumer.consume = lambda *how: errors.pop() if errors else consumer.consume(*how)
+    send_at(cluster, 3)
+    with (
+        nullcontext() if settings else pytest.raises(DataError, match="truncated"),
+        closing(source),
+    ):
+        while len(store.values) < 3:
+            store.take(next(source))
+        assert (store.values, len(store.gaps)) == ([1, 2, 3], 1)
+
+
+def test_a_position_without_digests_never_goes_back_over_counted_messages(store, cluster):
+    url = cluster.topic("events")
+    send_at(cluster, 1, 2)
+    store.run(url)
+    store.marks = {key: {"version": 1, "offset": 5, "rows": 5} for key in store.marks}
+    assert (store.run(url, kafka=ACCEPT), len(store.gaps)) == ([], 1)
+    send_at(cluster, 3)
+    assert store.run(url) == [3]
 
 
 def test_deleted_messages_are_an_error_until_their_loss_is_accepted(store, cluster):
@@ -188,9 +268,10 @@ def test_a_server_waits_for_a_topic_a_broker_and_new_partitions(
     cluster.send("events", events(2), partition=1)
     cluster.refuse("events", KafkaError.UNKNOWN_TOPIC_OR_PART)
     reading = background(url, endless=True, kafka={"reconnect.backoff.max.ms": "100"})
-    reading.until(lambda: "no such topic" in caplog.text)
+    reading.until(lambda: any("no such topic" in str(c.unreadable) for c in store.chunks))
     cluster.refuse("events", 0)
     reading.until(lambda: store.values == [1])
+    assert [c.unreadable for c in store.chunks if c.unreadable is not None][-1] == []
     shown[0] = 2
     reading.until(lambda: store.values == [1, 2])
     cluster.go_down()

@@ -7,6 +7,7 @@ import re
 import stat
 import warnings
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 
@@ -46,6 +47,11 @@ def cache_folder(version: str) -> Path | None:
             status = each.stat()
             if status.st_uid != os.getuid() or status.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
                 return None
+        # A power cut can leave an entry empty, which JAX would pass over and never replace.
+        for entry in folder.iterdir():
+            with suppress(FileNotFoundError):
+                if not entry.stat().st_size:
+                    entry.unlink()
     except (OSError, RuntimeError):
         return None
     return folder

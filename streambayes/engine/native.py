@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from typing import Any, TypeVar
 
@@ -46,11 +47,12 @@ def frozen(array: NDArray[Any]) -> NDArray[Any]:
 
 @cache
 def _compiled(loop: Callable[..., Any]) -> Any:
-    njit = _numba().njit
-    try:
-        return njit(nogil=True, cache=True)(loop)
-    except RuntimeError:  # Numba has no folder that it may write to.
-        return njit(nogil=True)(loop)
+    compiled = _numba().njit(nogil=True)(loop)
+    from streambayes.engine.native_cache import RecoveringCache
+
+    with suppress(RuntimeError):  # Numba has no folder that it may write to.
+        compiled._cache = RecoveringCache(loop)
+    return compiled
 
 
 @cache

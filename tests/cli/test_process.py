@@ -108,3 +108,11 @@ def test_kernels_are_cached_only_where_no_one_else_can_write(tmp_path, monkeypat
     assert folder != cache_folder("1.1")
     folder.parent.chmod(0o777)
     assert cache_folder("1.0") is None
+
+
+def test_an_empty_kernel_is_dropped_from_the_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    folder = cache_folder("1.0")
+    (folder / "empty-cache").touch()
+    (folder / "sound-cache").write_bytes(b"code")
+    assert [entry.name for entry in cache_folder("1.0").iterdir()] == ["sound-cache"]

@@ -61,6 +61,8 @@ class Content:
     head: bytes
     stream: _Readable
     path: str | None
+    is_message: bool = False
+    """Whether it came with its length, and so cannot have been cut short on the way."""
 
     @contextmanager
     def random_access(self) -> Iterator[pa.NativeFile]:

@@ -31,6 +31,8 @@ from streambayes.server.intake.session import NotAdmitted
 from streambayes.server.query import Query
 
 _TICKET_BYTES = 1 << 16
+_REPLY_BYTES = 3 << 20
+"""A gRPC client takes no message over 4 MiB, unless it is set to."""
 _SPARE_CALLS = 8
 """For telling those past the limit why they are refused."""
 _CODES = {
@@ -156,8 +158,17 @@ class FlightListener:
         for table in self._context.readings.current(query.model).select(query).blocks:
             is_first, schema = schema is None, schema or table.schema
             with pa.ipc.new_stream(sink := pa.BufferOutputStream(), schema) as writer:
-                writer.write_table(table if table.schema == schema else table.cast(schema))
+                for batch in (table if table.schema == schema else table.cast(schema)).to_batches():
+                    for piece in _in_small_messages(batch):
+                        writer.write_batch(piece)
             yield from list(flight_data.of_stream(sink.getvalue()))[0 if is_first else 1 :]
+
+
+def _in_small_messages(batch: pa.RecordBatch) -> list[pa.RecordBatch]:
+    if len(batch) < 2 or batch.nbytes <= _REPLY_BYTES:
+        return [batch]
+    half = len(batch) // 2
+    return [*_in_small_messages(batch[:half]), *_in_small_messages(batch[half:])]
 
 
 def _query(request: bytes) -> Query:

@@ -177,3 +177,14 @@ def test_draining_waits_for_no_idle_writer_and_frees_the_port(monkeypatch):
             writer.close()
         with listening(context, listener.url) as again:
             assert again.url == listener.url
+
+
+def test_a_snapshot_with_long_keys_fits_the_messages_that_grpc_takes_by_default():
+    keys = [f"{n:03}" * 10_000 for n in range(200)]
+    with flying() as (_, client, listener):
+        put(client, events(keys))
+        place = listener.url.removeprefix("grpc://")
+        with grpc.insecure_channel(place, [("grpc.enable_http_proxy", 0)]) as channel:
+            replies = list(channel.unary_stream(f"/{flight_data.SERVICE}/DoGet")(b""))
+        assert sum(map(len, replies)) > 4 * MIB
+        assert get(client, "parameter=mean")["k"].to_pylist() == keys

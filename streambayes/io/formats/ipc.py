@@ -1,6 +1,5 @@
 """Arrow IPC: the file format, and any number of streams end to end."""
 
-import io
 from collections.abc import Iterator
 
 import pyarrow as pa
@@ -15,7 +14,7 @@ from streambayes.io.pipes import Pipe
 def read(content: Content, request: Request) -> Iterator[Chunk]:
     if not content.head.startswith(b"ARROW1"):
         stream = content.stream
-        batches = _streams(stream, request)
+        batches = _streams(content, request)
         paced = stream.with_lulls(batches) if isinstance(stream, Pipe) else batches
         yield from numbered(content.name, paced, None)
         return
@@ -27,9 +26,10 @@ def read(content: Content, request: Request) -> Iterator[Chunk]:
         yield from numbered(content.name, _checked(batches, reader.schema), total)
 
 
-def _streams(stream: io.BufferedReader, request: Request) -> Iterator[pa.RecordBatch]:
-    while stream.peek(1):
-        reader = pa.ipc.open_stream(pa.PythonFile(CheckedStream(stream), mode="r"))
+def _streams(content: Content, request: Request) -> Iterator[pa.RecordBatch]:
+    while content.stream.peek(1):
+        messages = CheckedStream(content.stream, are_whole=content.is_message)
+        reader = pa.ipc.open_stream(pa.PythonFile(messages, mode="r"))
         places = request.places(reader.schema.names)
         schema = pa.schema(map(reader.schema.field, places))
         yield from _checked((batch.select(places) for batch in reader), schema)

@@ -27,9 +27,11 @@ def _take(stream: BinaryIO, size: int) -> bytes:
     return data
 
 
-def _metadata(stream: BinaryIO) -> bytes:
+def _metadata(stream: BinaryIO, *, may_end: bool = False) -> bytes:
     """A message's description, empty at the end of a stream."""
-    prefix = _take(stream, 4)
+    if not (prefix := stream.read(4)) and may_end:
+        return b""
+    prefix += _take(stream, 4 - len(prefix))
     size = unpack("I", _take(stream, 4) if prefix == CONTINUATION else prefix, 0)
     if size > limits.METADATA_BYTES:
         raise DataError("it is not Arrow IPC, or is damaged: a message's length is absurd.")
@@ -172,15 +174,23 @@ class MessageFile:
 
 
 class CheckedStream(MessageFile):
-    """One stream, up to its end marker. `limit` is the most that a batch may unpack to."""
+    """One stream, up to its end marker. `limit` is the most that a batch may unpack to.
 
-    def __init__(self, stream: BinaryIO, limit: int | None = None) -> None:
-        super().__init__(_messages(stream, limit))
+    The format lets a stream end without the marker. That is accepted if the bytes `are_whole`,
+    as those of a request or a message are, but a file that ends so may have been cut short.
+    """
+
+    def __init__(
+        self, stream: BinaryIO, limit: int | None = None, *, are_whole: bool = False
+    ) -> None:
+        super().__init__(_messages(stream, limit, are_whole))
 
 
-def _messages(stream: BinaryIO, limit: int | None) -> Iterator[tuple[Message, bytes]]:
+def _messages(
+    stream: BinaryIO, limit: int | None, are_whole: bool
+) -> Iterator[tuple[Message, bytes]]:
     meter = Meter(limit)
-    while description := _metadata(stream):
+    while description := _metadata(stream, may_end=are_whole):
         message = Message(description, limit)
         meter.add(message, body := _take(stream, message.body_bytes))
         yield message, body

@@ -33,6 +33,7 @@ def in_bytes(
 
 def read_message(name: str, data: bytes, request: Request) -> Iterator[Chunk]:
     """Never unpacks, so that a small message cannot ask for much memory."""
-    content = Content(name, "", data[:HEAD_BYTES], io.BufferedReader(io.BytesIO(data)), None)
+    stream = io.BufferedReader(io.BytesIO(data))
+    content = Content(name, "", data[:HEAD_BYTES], stream, None, is_message=True)
     for chunk, _ in read_contents("", iter([content]), request):
         yield from split(chunk)

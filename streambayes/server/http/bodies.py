@@ -137,6 +137,7 @@ def _unchecked(data: bytes, context: Context) -> Iterator[pa.RecordBatch]:
         return
     stream = io.BytesIO(data)
     while stream.tell() < len(data):
-        reader = pa.ipc.open_stream(pa.PythonFile(CheckedStream(stream, limit), mode="r"))
+        messages = CheckedStream(stream, limit, are_whole=True)
+        reader = pa.ipc.open_stream(pa.PythonFile(messages, mode="r"))
         context.hub.columns.admit(reader.schema)
         yield from reader

@@ -118,6 +118,8 @@ class Connection(HttpToolsProtocol):
             raise Refusal(405, "This server is no proxy.")
         if not self.parser.should_upgrade():
             super().on_headers_complete()
+            if self.parser.get_http_version() == "1.0":
+                _reply_without_chunks(self.cycle)
             self._unanswered.append(self.cycle)
             self._is_in_head, self._framing = False, 0
 
@@ -151,3 +153,15 @@ class Connection(HttpToolsProtocol):
         self._closing = self.loop.call_later(_LINGER_SECONDS, transport.close)
         with suppress(OSError):
             transport.write_eof()
+
+
+def _reply_without_chunks(cycle: Any) -> None:
+    """HTTP/1.0 has neither chunks nor 100 Continue. A reply ends when the connection closes."""
+    send, cycle.chunked_encoding, cycle.waiting_for_100_continue = cycle.send, False, False
+
+    async def send_as_it_is(message: dict[str, Any]) -> None:
+        # Uvicorn holds a reply without chunks to a stated length.
+        cycle.expected_content_length = len(message.get("body", b""))
+        await send(message)
+
+    cycle.send = send_as_it_is

@@ -1,5 +1,6 @@
 import gzip
 
+import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -8,7 +9,8 @@ from streambayes.errors import DataError, UsageError
 from streambayes.io import arrays
 from streambayes.io.formats import json_text
 from streambayes.io.live import in_bytes
-from streambayes.io.options import ReadOptions
+from streambayes.io.live.messages import read_message
+from streambayes.io.options import ReadOptions, Request
 from streambayes.io.selection import Selection
 
 COLUMNS = Selection(keys=["k"], numbers=["x"]).columns
@@ -50,3 +52,10 @@ def test_few_lines_of_json_give_the_same_text_as_many(pairs):
     for fields in ({"a": [("a",)]}, {"a.b": [("a", "b"), ("a.b",)], "a.0": [("a", "0")]}):
         few, many = json_text.extract(lines, fields), json_text._extract_many(lines, fields)
         assert (few[0], few[1].tolist()) == (many[0], many[1].tolist())
+
+
+def test_an_arrow_message_needs_no_end_marker():
+    batch = pa.record_batch({"k": ["a"], "x": [2.0]})
+    data = batch.schema.serialize().to_pybytes() + batch.serialize().to_pybytes()
+    (chunk,) = read_message("body", data, Request(COLUMNS, ReadOptions(), True, (), ()))
+    assert chunk.batch == batch

@@ -42,6 +42,7 @@ BODIES = [
     (json.dumps(BATCH.to_pylist(), indent=2).encode(), "application/json; charset=utf-8"),
     ("".join(json.dumps(row, indent=1) for row in BATCH.to_pylist()).encode(), "application/json"),
     (stream(BATCH), bodies.ARROW),
+    (stream(BATCH)[:-8], bodies.ARROW),
     (stream(BATCH[:1], compression="zstd") + stream(BATCH[1:]), bodies.ARROW),
     (arrow_file(BATCH), "application/vnd.apache.arrow.file"),
 ]
@@ -116,7 +117,8 @@ def test_what_cannot_be_read_is_refused_whole(monkeypatch):
         (b"k,y\na,1\n", {}, 400, "no column 'x'"),
         (stream(schema=pa.schema({"k": pa.string()})), {}, 400, "no column 'x'"),
         (stream(BATCH) + stream(pa.record_batch({"k": ["a"], "x": [[1]]})), {}, 400, "'x'"),
-        (stream(BATCH, BATCH)[:-8], {}, 400, "cut short"),
+        (stream(BATCH, BATCH)[:-6], {}, 400, "cut short"),
+        (stream(BATCH, BATCH)[:-9], {}, 400, "cut short"),
         (arrow_file(BATCH)[:-3], {}, 400, "cut short"),
         (CSV, {"content_type": bodies.ARROW}, 400, "not Arrow"),
         (b'[{"k": "a", "x": 1}, {"k"', {}, 400, "cut short"),
@@ -209,3 +211,15 @@ def test_large_bodies_wait_for_room_while_small_ones_pass(compression):
         rooms.clear()
         assert posted.result().json()["used"] == 400_000
         assert limits._held == 0
+
+
+def test_http_1_0_gets_no_chunks_and_no_interim_reply(served):
+    head = b"POST /events HTTP/1.0\r\nExpect: 100-continue\r\nContent-Length: %d\r\n\r\n"
+    assert served.raw(head % len(LINES) + LINES).startswith(b"HTTP/1.1 200")
+    served.events(stream(events(list(map(str, range(3000))))))
+    for path in ("/snapshot", "/snapshot?format=csv&limit=1", "/healthz"):
+        headers, _, body = served.raw(b"GET %s HTTP/1.0\r\n\r\n" % path.encode()).partition(
+            b"\r\n\r\n"
+        )
+        assert b"transfer-encoding" not in headers.lower()
+        assert body == served.get(path).content

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from streambayes.errors import DataError, UsageError
 from streambayes.io import limits, rendering
-from streambayes.io.atomic import sync_folder
+from streambayes.io.atomic import sync, sync_folder
 from streambayes.io.options import format_of
 from streambayes.io.sinks import open_sink, require_known_format
 
@@ -72,7 +72,7 @@ class Appender:
             while self._unsynced:
                 _, descriptor = self._unsynced.popitem()
                 try:
-                    os.fsync(descriptor)
+                    sync(descriptor)
                 finally:
                     os.close(descriptor)
 

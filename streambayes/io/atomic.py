@@ -1,5 +1,7 @@
 """A file that is written whole or not at all."""
 
+import errno
+import fcntl
 import os
 import stat
 from collections.abc import Iterator
@@ -40,7 +42,7 @@ def open_atomic(path: str) -> Iterator[BinaryIO]:
         with write_errors(path):
             file.flush()
             if draft is not None:
-                os.fsync(file.fileno())
+                sync(file.fileno())
                 file.close()
                 draft.replace(target)
                 sync_folder(target.parent)
@@ -83,11 +85,28 @@ def _create(path: str, target: Path, draft: Path | None) -> BinaryIO:
     return file
 
 
+def sync(descriptor: int) -> None:
+    """Return when a file's data would outlast a power cut.
+
+    On macOS `fsync` leaves them in the drive's cache, and `F_FULLFSYNC` does not. Some of its file
+    systems, such as network ones, offer only the first.
+    """
+    if (full_sync := getattr(fcntl, "F_FULLFSYNC", None)) is not None:
+        try:
+            fcntl.fcntl(descriptor, full_sync)
+        except OSError as error:
+            if error.errno not in (errno.ENOTSUP, errno.EINVAL, errno.ENOTTY):
+                raise
+        else:
+            return
+    os.fsync(descriptor)
+
+
 def sync_folder(folder: Path) -> None:
     # The new name lasts through a power cut only then, but not every system allows it.
     with suppress(OSError):
         descriptor = os.open(folder, os.O_RDONLY)
         try:
-            os.fsync(descriptor)
+            sync(descriptor)
         finally:
             os.close(descriptor)

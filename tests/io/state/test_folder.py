@@ -176,3 +176,21 @@ def test_a_folder_has_one_writer_and_is_private(tmp_path):
             pass
         assert numbers_in(tmp_path / "state") == [1]
     assert not any(path.stat().st_mode & 0o077 for path in tmp_path.rglob("*"))
+
+
+def test_deleting_the_lock_lets_no_second_writer_in(tmp_path):
+    with locked(tmp_path):
+        (tmp_path / "lock").unlink()
+        with pytest.raises(StreambayesError, match="in use"), locked(tmp_path):
+            pass
+
+
+def test_a_writer_whose_folder_was_replaced_leaves_the_new_one_alone(tmp_path):
+    with locked(tmp_path / "state") as first:
+        shutil.rmtree(tmp_path / "state")
+        with locked(tmp_path / "state") as second:
+            second.write(holding(2))
+            for write in (lambda: first.write(holding(1)), first.new_journal):
+                with pytest.raises(OSError, match="replaced"):
+                    write()
+    assert numbers_in(tmp_path / "state") == [2]

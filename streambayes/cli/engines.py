@@ -1,7 +1,8 @@
 """From a model's options to its engine."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,13 +10,15 @@ from typing import Any
 from streambayes.cli import values
 from streambayes.cli.options import ModelOptions
 from streambayes.engine import Engine
+from streambayes.engine.capacity import default_memory
 from streambayes.errors import UsageError
 
 _COLUMNS = ("value", "trials", "exposure", "censored", "features")
 _AS_GIVEN = (
     *("where", "noise_sd", "segment", "components", "pool", "max_keys", "seed", "device"),
     *("time", "timezone", "time_format", "as_of", "max_ahead"),
-    *("half_life", "window", "slide", "lateness", "expire", "step", "season", "forecast"),
+    *("half_life", "window", "slide", "lateness", "keep_windows", "expire"),
+    *("step", "season", "forecast"),
 )
 
 
@@ -36,6 +39,7 @@ def engine_for(options: ModelOptions, levels: dict[str, list[str]], *, live: boo
         intercept=not options.no_intercept,
         levels=levels,
         live=live,
+        max_memory=values.size("--max-memory", options.max_memory),
         **given(options, *_AS_GIVEN),
         **inputs,
     )
@@ -49,6 +53,21 @@ def _maker(options: ModelOptions) -> Callable[..., Engine]:
     from streambayes.engine.scoring import ScoringEngine
 
     return partial(ScoringEngine, **given(options, "level", "interval", "alert"))
+
+
+def with_defaults(models: Sequence[ModelOptions], state: str | None) -> list[ModelOptions]:
+    """The models with the defaults that depend on the whole job.
+
+    They share the memory. Windows that leave a state go to a file in it, which outlasts a crash.
+    """
+    share, completed = str(default_memory() // len(models)), []
+    for number, options in enumerate(models):
+        if options.model:
+            options = replace(options, max_memory=options.max_memory or share)
+        if state and options.window and options.lateness is None and not options.old_windows:
+            options = replace(options, old_windows=str(Path(state, f"windows-{number}.jsonl")))
+        completed.append(options)
+    return completed
 
 
 def allow_own_models(options: ModelOptions) -> None:

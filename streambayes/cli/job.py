@@ -28,6 +28,9 @@ from streambayes.errors import UsageError
 from streambayes.io.chunks import Chunk
 from streambayes.io.durations import duration
 
+_KEPT_WINDOWS = 400
+"""Enough for a year of days in any order."""
+
 
 class Job:
     """A job is live if its input is endless, or is a pipe and it gives results along the way.
@@ -48,6 +51,14 @@ class Job:
             duration("--lateness", options.lateness)
             self._notes.append("Files give exact windows, so --lateness was not needed.")
             options = replace(options, lateness=None)
+        if options.window is not None and options.lateness is None:
+            kept = (
+                _KEPT_WINDOWS if endless and options.keep_windows is None else options.keep_windows
+            )
+            options = replace(options, keep_windows=kept if self.is_live else None)
+        if options.old_windows and (options.window is None or options.lateness is not None):
+            raise UsageError("--old-windows is for --window without --lateness.")
+        self.closes_windows = options.lateness is not None or options.keep_windows is not None
         if groups := values.words(options.pool_by):
             keys: Any = with_groups(values.words(options.by), groups)
             options = replace(options, by=keys)
@@ -73,6 +84,8 @@ class Job:
         self._plot = None if options.plot is None else PlotFile(options, self.engine, rerun)
         self._results: Results
         self._changes: Results | None = None
+        self._old_windows: Write | None = None
+        self._has_archived = False
         self._learned: Write | None = None
         self._numbered = Numbering(self._stepwise)
         self._clock_row = ""
@@ -85,12 +98,13 @@ class Job:
         return self.options.out in (None, "-")
 
     def open(self, writers: Writers) -> None:
-        if self.engine.has_closed_windows and self.options.lateness is None and not self.prints:
+        if self.engine.has_closed_windows and not self.closes_windows and not self.prints:
             raise UsageError(
                 f"The state has handed over closed windows, which {self.options.out} would now "
-                "lack. Go on with --lateness and --follow, or leave out --out."
+                "lack. Go on with --follow, or leave out --out."
             )
         self.open_results(writers)
+        self.open_old_windows(writers)
         if self.options.scores is not None:
             self._scores = ScoresFile(self.engine, writers.open(self.options.scores))
         if self.options.changes is not None:
@@ -107,6 +121,12 @@ class Job:
         self._results = Results(writers.open(self.options.out, grows=grows))
         self._numbered.by_time = writers.are_growing
 
+    def open_old_windows(self, writers: Writers) -> bool:
+        """Whether they have a file of their own. Otherwise they go where the results do."""
+        if self.options.keep_windows and (path := self.options.old_windows):
+            self._old_windows = writers.open(path, grows=True)
+        return self._old_windows is not None
+
     def feed(self, chunk: Chunk, *, skip_bad: bool) -> list[BadRow]:
         earlier = self.engine.counts.read
         refused = self.engine.update(chunk.batch, skip_bad=skip_bad)
@@ -117,8 +137,24 @@ class Job:
         return refused
 
     def closed_windows(self) -> pa.Table | None:
-        closed = self.engine.closed_windows(**self._report) if self.options.lateness else None
-        return None if closed is None else self._numbered(self._ranked(closed))
+        """Those that have closed since the last call, unless they go to a file of their own."""
+        closed = self.engine.closed_windows(**self._report) if self.closes_windows else None
+        return None if closed is None else self.after_archiving(closed)
+
+    def after_archiving(self, closed: pa.Table) -> pa.Table | None:
+        """Writes closed windows to their own file, if any. Returns what the results are to get.
+
+        No `--top` leaves any out, since they are then forgotten.
+        """
+        closed = Ranking(self._ranking.parameters).apply(closed.sort_by("window_start"))
+        if self._old_windows is None:
+            return self._numbered(closed)
+        if not self._has_archived:
+            kept, path = self.options.keep_windows, self.options.old_windows
+            tell(f"Up to {kept:,} windows are kept. Older ones are added to {path}.")
+        self._old_windows(closed)
+        self._has_archived = True
+        return self._numbered(closed) if self._stepwise else None
 
     def write_step(self, snapshot: pa.Table) -> None:
         self.write(self._numbered(self._ranked(snapshot)))
@@ -164,7 +200,8 @@ class Job:
         if clock.as_of is not None:
             notes.append(f"The clock is {clock}, set by --as-of. Later rows are filtered.")
         elif clock.row is not None:
-            notes.append(f"The clock is {clock}, set by {self._clock_row or 'an earlier run'}.")
+            latest = clock.spelled(clock.latest)
+            notes.append(f"The clock is {latest}, set by {self._clock_row or 'an earlier run'}.")
         if self.options.expire and (expired := self.engine.expired):
             notes.append(f"An idle key expired {'once' if expired == 1 else f'{expired:,} times'}.")
         if counts.late and not keeps_rejects:

@@ -81,6 +81,10 @@ class ModelOptions:
     max_keys: Annotated[
         int | None, _model("N", "Refuse more keys than this.", show_default="100,000,000")
     ] = None
+    max_memory: Annotated[
+        Text,
+        _model("SIZE", "The memory for keys, as 8GiB.", show_default="3/4 of the machine's"),
+    ] = None
     seed: Annotated[
         int | None, _model("N", "For a model that draws random numbers.", show_default="0")
     ] = None
@@ -109,6 +113,10 @@ class ModelOptions:
     slide: Annotated[Text, _time("D", "Start a window this often, so that they overlap.")] = None
     lateness: Annotated[
         Text, _time("D", "On a pipe, give each window once the clock is this far past its end.")
+    ] = None
+    keep_windows: Annotated[
+        int | None,
+        _time("N", "Without --lateness, the windows that a live job keeps.", show_default="400"),
     ] = None
     expire: Annotated[Text, _time("D", "Forget a key that has been idle for longer.")] = None
     step: Annotated[
@@ -154,6 +162,9 @@ class ModelOptions:
     changes: Annotated[
         Text, _result("PATH", "Write a row for each change that changepoint finds.")
     ] = None
+    old_windows: Annotated[
+        Text, _result("PATH", "Write the windows that fall out of --keep-windows.")
+    ] = None
     scores: Annotated[
         Text, _result("PATH", "Write each row's prediction, log score and tail probability.")
     ] = None
@@ -163,7 +174,7 @@ class ModelOptions:
 
     @property
     def outputs(self) -> tuple[Text, ...]:
-        return self.out, self.plot, self.changes, self.prior_out, self.scores
+        return self.out, self.plot, self.changes, self.prior_out, self.scores, self.old_windows
 
 
 @dataclass(frozen=True)

@@ -24,10 +24,10 @@ class ServedJob:
     def __init__(
         self, options: ModelOptions, number: int, shared: PassOptions, *, has_http: bool
     ) -> None:
-        self._job = job = Job(options, [], shared, endless=True)
-        self._number, self._shared = number, shared
-        self.engine, self.report, self.by = job.engine, job.report, job.by
         self._is_stepwise = shared.every is not None and bool(options.out or not has_http)
+        self._job = job = Job(options, [], shared, endless=True)
+        self._number, self._shared, self._has_results = number, shared, False
+        self.engine, self.report, self.by = job.engine, job.report, job.by
         self._is_growing = self._is_stepwise or options.lateness is not None
         self.prints = options.out == "-" or (options.out is None and self._is_growing)
         require_one_printer(self.prints + (options.scores == "-"))
@@ -58,20 +58,29 @@ class ServedJob:
             output.changes = durably(writers.open(path) if path else lambda _: None, "changepoints")
         if job.options.scores is not None:
             output.scores = served_scores(self.engine, job.options.scores, stack)
-        if self._is_growing:
+        archives = job.open_old_windows(writers)
+        self._has_results = self._is_growing or (job.closes_windows and not archives)
+        if self._has_results:
             job.open_results(writers)
-            output.changed = durably(job.write_step, None) if self._is_stepwise else None
-            output.windows = durably(job.write_step, "closed") if job.options.lateness else None
         elif job.options.out not in (None, "-"):
             require_known_format(job.options.out)
             require_writable(job.options.out)
+        output.changed = durably(job.write_step, None) if self._is_stepwise else None
+        output.windows = durably(self._write_closed, "closed") if job.closes_windows else None
         return output
 
     def finish(self) -> None:
         """With a state, windows that are still open will be written when they close."""
         job = self._job
-        if not self._is_growing and job.options.out is not None:
+        if self._is_growing:
+            if not self._is_stepwise and not self._shared.state:
+                job.write(job.final_snapshot())
+        elif job.options.out is not None and self._has_results:
+            job.write(job.final_snapshot(), last=True)
+        elif job.options.out is not None:
             with open_sink(job.options.out) as sink:
                 sink.write(job.final_snapshot())
-        elif self._is_growing and not self._is_stepwise and not self._shared.state:
-            job.write(job.final_snapshot())
+
+    def _write_closed(self, windows: pa.Table) -> None:
+        if (rest := self._job.after_archiving(windows)) is not None and self._has_results:
+            self._job.write(rest)

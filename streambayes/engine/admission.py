@@ -1,19 +1,25 @@
-"""From screened rows to events in slots, by way of the clock."""
+"""Gives screened rows their slots, moves the clock, and refuses the late and those with no room."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pyarrow as pa
 
 from streambayes.engine import native, time_loops
-from streambayes.engine.clock import Clock
+from streambayes.engine.clock import NO_KEY, Clock
 from streambayes.engine.hashing import Ids
 from streambayes.engine.ledger import Ledger
-from streambayes.engine.placement import Parted, Placement
+from streambayes.engine.live_clock import Advance, LiveClock
+from streambayes.engine.placement import Lives, Parted, Placement
 from streambayes.engine.refusals import Refusal
 from streambayes.engine.screening import Screened
 from streambayes.io.arrays import Mask, Positions, from_numpy, from_texts
-from streambayes.io.key_text import decoded
+from streambayes.io.key_text import as_text, decoded
 from streambayes.io.numerals import Floats
+
+Room = Callable[[int, int], tuple[int, str]]
+"""From the keys and slots in use, how many more keys fit, and what is said of one that does not."""
 
 _OUT_OF_ORDER = (
     "but its key has had a later event, and the model takes them in order. Sort the rows by time."
@@ -22,22 +28,24 @@ _OUT_OF_ORDER = (
 
 @dataclass(frozen=True)
 class Admitted:
+    """The events of a batch that go into the table."""
+
     slots: Ids
     inputs: list[Floats]
     clock: Clock
-    late: list[Refusal]
+    refused: list[Refusal]
     positions: Positions | None
     """Where the events are in the batch. None if they are all of it."""
 
 
 class _Rows:
-    """The rows of a batch that are still in play."""
+    """The rows of a batch that are still in play, each with its key's id or, later, its slot."""
 
     def __init__(self, batch: Screened, ids: Ids) -> None:
         self.batch = batch
         self.ids = ids
         self.positions = None if len(ids) == batch.counts.read else np.flatnonzero(batch.accepted)  # type: ignore[arg-type]
-        self.late: list[Refusal] = []
+        self.refused: list[Refusal] = []
 
     def of(self, values: Floats) -> Floats:
         return values if self.positions is None else values[self.positions]
@@ -45,50 +53,149 @@ class _Rows:
     def keep(self, kept: Mask) -> None:
         if not kept.all():
             self.ids = self.ids[kept]
-            self.positions = (
-                np.flatnonzero(kept) if self.positions is None else self.positions[kept]
-            )
+            self.positions = self._in_batch(kept)
 
-    def refuse(self, late: Mask, clock: Clock, ending: str) -> None:
-        """A row without a value stays among the missing."""
+    def refuse_as_late(self, late: Mask, clock: Clock, ending: str) -> None:
         assert self.batch.times
-        rows = np.flatnonzero(late) if self.positions is None else self.positions[late]
-        if len(rows := rows if self.batch.used is None else rows[self.batch.used[rows]]):
+        if len(rows := self._with_values(late)):
             shown = from_texts(map(clock.spelled, self.batch.times.values[rows].tolist()))
-            self.late.append(Refusal(self.batch.time_name, rows, shown, ending, late=True))
+            self.refused.append(Refusal(self.batch.time_name, rows, shown, ending, late=True))
         self.keep(~late)
+
+    def refuse_as_new(self, new: Mask, column: str, ending: str) -> None:
+        if len(rows := self._with_values(new)):
+            shown = as_text(decoded(self.batch.keys[0]).take(from_numpy(rows)))
+            self.refused.append(Refusal(column, rows, shown, ending))
+        self.keep(~new)
+
+    def _in_batch(self, mask: Mask) -> Positions:
+        return np.flatnonzero(mask) if self.positions is None else self.positions[mask]
+
+    def _with_values(self, mask: Mask) -> Positions:
+        """A row without a value stays among the missing."""
+        rows = self._in_batch(mask)
+        return rows if self.batch.used is None else rows[self.batch.used[rows]]
 
 
 def admit(
-    batch: Screened, position: int, places: Placement, clock: Clock, order: Ledger | None
+    batch: Screened,
+    position: int,
+    places: Placement,
+    clock: Clock,
+    order: Ledger | None,
+    live: LiveClock | None,
+    room: Room,
 ) -> Admitted:
-    """`position` counts the rows before. `order` has each slot's latest time, if that matters."""
+    """`position` counts the rows before. `order` has each slot's latest time, if that matters.
+
+    A `live` engine turns away the new keys that it has no `room` for.
+    """
     keys = batch.keys
     if batch.accepted is not None:
         keys = [decoded(key).filter(from_numpy(batch.accepted)) for key in keys]
+    if batch.times is not None and batch.times.dated is not None:
+        clock = replace(clock, dated=batch.times.dated)
+    known, slots = places.keys.slots, len(places.slots)
+    undo = places.keys.savepoint() if live and keys else None
     rows = _Rows(batch, places.keys.assign(keys, batch.counts.used + batch.counts.missing))
+    moved = _advance(rows, position, places, clock, live)
+    if undo and len(places.keys.slots) - len(known) > room(len(known), slots)[0]:
+        away, ending = _without_room(rows, places, known, clock, moved.clock, room)
+        if away.any():
+            undo()
+            rows.ids = np.full(len(away), NO_KEY, np.int32)
+            rows.ids[~away] = _assigned(places, keys, ~away)
+            # Their times still count, or windows could never close to make room.
+            moved = _advance(rows, position, places, clock, live)
+            rows.refuse_as_new(away, places.names[0], ending)
+            if moved.watermarks is not None:
+                moved = moved._replace(watermarks=moved.watermarks[~away])
+    inputs = batch.inputs
     if batch.times is not None:
         times = batch.times.values
-        if batch.times.dated is not None:
-            clock = replace(clock, dated=batch.times.dated)
-        if batch.counts.used < batch.counts.read:
-            rows.keep(~np.isnan(rows.of(times)))
-        before = clock
-        if len(rows.ids):
-            kept = rows.positions
-            peak = batch.times.peak if kept is None else kept[times[kept].argmax()]
-            clock = clock.after(times[peak], position + peak)
-        if isinstance(places, Parted):
-            slots, late = places.place(rows.ids, rows.of(times), before)
-            if late is not None:
-                rows.refuse(late, clock, places.lateness)
-            rows.ids = slots
+        if places.takes_arrival_time and moved.ceiling < np.inf:
+            times = np.minimum(times, moved.ceiling)
+            inputs = [times if each is batch.times.values else each for each in inputs]
+        _place(rows, times, places, moved)
     if batch.used is not None:
         rows.keep(batch.used if rows.positions is None else batch.used[rows.positions])
     if order is not None and batch.times is not None:
         late, latest = np.empty(len(rows.ids), bool), order.opened(rows.ids, places.slots.stop)
-        events = native.frozen(rows.ids), native.frozen(rows.of(batch.times.values))
+        events = native.frozen(rows.ids), native.frozen(rows.of(times))
         native.run(time_loops.flag_late, len(late), *events, late, latest)
         if late.any():
-            rows.refuse(late, clock, _OUT_OF_ORDER)
-    return Admitted(rows.ids, list(map(rows.of, batch.inputs)), clock, rows.late, rows.positions)
+            rows.refuse_as_late(late, moved.clock, _OUT_OF_ORDER)
+    return Admitted(rows.ids, list(map(rows.of, inputs)), moved.clock, rows.refused, rows.positions)
+
+
+def _assigned(places: Placement, keys: list[pa.Array], kept: Mask) -> Ids:
+    arrays = [decoded(key).filter(from_numpy(kept)) for key in keys]
+    return places.keys.assign(arrays, int(kept.sum()))
+
+
+def _advance(
+    rows: _Rows, position: int, places: Placement, clock: Clock, live: LiveClock | None
+) -> Advance:
+    """The watermarks have an entry for each of `rows`, with a time or not."""
+    if (read := rows.batch.times) is None or not len(rows.ids):
+        return Advance(clock, np.zeros(0) if read else None)
+    times = rows.of(read.values)
+    peak = read.peak if rows.positions is None else int(times.argmax())
+    is_timed = ~np.isnan(times) if np.isnan(times[peak]) else None
+    if is_timed is not None and not is_timed.any():
+        return Advance(clock, np.full(len(times), clock.watermark))
+    if live is None:
+        mover: int | None = peak if is_timed is None else int(np.nanargmax(times))
+        marks = None
+        if isinstance(places, Lives):
+            marks = np.fmax(np.fmax.accumulate(times), clock.watermark)
+        moved = Advance(clock.after(times[mover]), marks)
+        mover = mover if moved.clock.latest > clock.latest else None
+    elif is_timed is None:
+        moved, mover = live.advance(clock, rows.ids, times)
+    else:
+        moved, mover = live.advance(clock, rows.ids[is_timed], times[is_timed])
+        marks = np.full(len(times), clock.watermark)
+        marks[is_timed] = moved.watermarks
+        moved = moved._replace(watermarks=marks)
+        mover = None if mover is None else int(np.flatnonzero(is_timed)[mover])
+    if mover is None:
+        return moved
+    row = position + int(mover if rows.positions is None else rows.positions[mover])
+    return moved._replace(clock=replace(moved.clock, row=row))
+
+
+def _place(rows: _Rows, times: Floats, places: Placement, moved: Advance) -> None:
+    """Leaves out the rows without a time and the late ones, and gives the rest their slots."""
+    marks = moved.watermarks
+    if rows.batch.counts.used < rows.batch.counts.read:
+        rows.keep(is_timed := ~np.isnan(rows.of(times)))
+        marks = None if marks is None else marks[is_timed]
+    if isinstance(places, Parted):
+        slots, late = places.place(rows.ids, rows.of(times), marks)
+        if late is not None:
+            rows.refuse_as_late(late, moved.clock, places.lateness)
+        rows.ids = slots
+
+
+def _without_room(
+    rows: _Rows, places: Placement, known: range, before: Clock, after: Clock, room: Room
+) -> tuple[Mask, str]:
+    """The rows of the new keys that do not fit, which are the last to come, and why.
+
+    Only what is left when the batch has moved the watermark takes room.
+    """
+    ids = rows.ids
+    if isinstance(places, Parted):
+        assert rows.batch.times
+        lasts = places.outlasting(rows.of(rows.batch.times.values), after.watermark)
+        is_known = np.isin(ids, places.key_ids(places.open_slots(before.watermark)))
+        slots = places.open_slots(after.watermark)
+        staying = np.union1d(places.key_ids(slots), ids[is_known & lasts])
+        is_new = lasts & ~np.isin(ids, staying)
+        free, ending = room(len(staying), len(slots))
+    else:
+        is_new = (ids < known.start) | (ids >= known.stop)
+        free, ending = room(len(known), len(known))
+    newcomers, first_rows = np.unique(ids[is_new], return_index=True)
+    return np.isin(ids, newcomers[np.argsort(first_rows)][max(free, 0) :]), ending

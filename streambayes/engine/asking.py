@@ -49,7 +49,7 @@ class Asking:
 
     def slots(self, rows: Screened, count: int, places: Placement, clock: Clock) -> Ids:
         """Of each row's key, and `NO_SLOT` for one that is unknown, or gone by the row's time."""
-        slots = places.find(rows.keys, count, clock)
+        slots = places.find(rows.keys, count, clock.now)
         if self._expire and rows.times:
             known = np.flatnonzero(slots != NO_SLOT)
             idle = rows.times.values[known] - places.stretches(slots[known])["last_seen"]

@@ -1,8 +1,10 @@
 """How far event time has come."""
 
-from dataclasses import dataclass, replace
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta, tzinfo
-from typing import Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -11,33 +13,105 @@ from streambayes.errors import UsageError
 from streambayes.io.arrays import from_numpy
 from streambayes.io.numerals import Floats
 
+NO_KEY = -1
+TICKS_A_SECOND = (1.0, 1e3, 1e6, 1e9)
+"""The units in which plain numbers may count from 1970."""
+
 _EPOCH = datetime.fromtimestamp(0, UTC)
+_KEEPING_UP_SECONDS = 300.0
+"""Events no further behind the wall clock are in real time, and not a backlog or a replay."""
+_NEAR_WALL_SECONDS = 3600.0
+_SAME_MOMENT_SECONDS = 2e-6
+
+
+class Leaps(NamedTuple):
+    """What a live clock remembers to tell a stray time from a real gap. Keys are given by id."""
+
+    time: float = -math.inf
+    """The latest time that is believed, even if it is ahead of the wall clock."""
+    step: float = 0.0
+    """How far it moved when it last did."""
+    is_confirmed: bool = False
+    """Whether it rests on more than one event."""
+    last_key: int = NO_KEY
+    """The key of the last event that was near it."""
+    newer: float = -math.inf
+    newer_key: int = NO_KEY
+    older: float = -math.inf
+    older_key: int = NO_KEY
+    """The last two events since then that were far ahead."""
+
+    @classmethod
+    def of(cls, fields: Sequence[Any]) -> Self:
+        """With each field in its plain Python type."""
+        return cls(*(type(blank)(value) for blank, value in zip(cls(), fields, strict=True)))
+
+    @property
+    def keys(self) -> list[int]:
+        return [self.last_key, self.newer_key, self.older_key]
+
+    def with_keys(self, keys: Sequence[int]) -> Self:
+        last, newer, older = map(int, keys)
+        return self._replace(last_key=last, newer_key=newer, older_key=older)
 
 
 @dataclass(frozen=True)
 class Clock:
-    """Times are seconds since 1970 where `dated`, and otherwise the data's own numbers.
+    """An engine's event time: seconds since 1970 if `dated`, and otherwise the data's own numbers.
 
-    >>> print(Clock(dated=True).after(86400.0, row=0))
+    >>> print(Clock(dated=True).after(86400.0))
     1970-01-02T00:00:00+00:00
     """
 
     dated: bool | None = None
     """None until a row has had a time."""
     latest: float = -np.inf
-    """The latest time of an accepted row, on any key."""
+    """The latest time of an accepted row, on any key. A live clock leaves out strays."""
     row: int | None = None
-    """The first row with that time, counting from 0 over all the rows that were read."""
+    """The row that set it, counting from 0 over all the rows that were read."""
     as_of: float | None = None
     zone: tzinfo = UTC
+    watermark: float = -np.inf
+    """The time by which windows close, keys expire and rows are late. A backlog holds it back."""
+    leaps: Leaps = field(default_factory=Leaps, compare=False)
+    heard: float | None = field(default=None, compare=False)
+    """What the wall clock showed when a live event last moved this one."""
+    silence: float = 0.0
+    """The event time that has passed since then, as `at` reckons it."""
 
     @property
     def now(self) -> float:
         """The moment that a snapshot describes."""
-        return self.latest if self.as_of is None else self.as_of
+        return self.latest + self.silence if self.as_of is None else self.as_of
 
-    def after(self, time: float, row: int) -> Self:
-        return replace(self, latest=float(time), row=int(row)) if time > self.latest else self
+    @property
+    def is_arrival_time(self) -> bool:
+        """Whether events are timed as they arrive, as by `now()`, so that none can come late."""
+        return self.heard is not None and abs(self.leaps.time - self.heard) < _SAME_MOMENT_SECONDS
+
+    def at(self, wall: float) -> Self:
+        """The clock as it is read when the wall clock shows `wall`.
+
+        It goes on through silence if events were keeping up with the wall clock.
+        """
+        if self.heard is None or (ticks := ticks_of(self.latest, self, self.heard)) is None:
+            return self
+        if abs(self.heard - self.latest / ticks) > _KEEPING_UP_SECONDS:
+            return self
+        return replace(self, silence=max(wall - self.heard, 0) * ticks)
+
+    def after(self, time: float) -> Self:
+        """The clock after an event whose time is believed."""
+        if not (time := float(time)) > self.latest:
+            return self
+        return replace(self, latest=time, watermark=time, leaps=Leaps(time, 0.0, True), heard=None)
+
+    def released(self, hold: float | None) -> Self:
+        """The clock with its watermark at the latest time, or as near as `hold` allows."""
+        if not self.leaps.is_confirmed:
+            return self
+        reached = self.latest if hold is None else min(self.latest, hold)
+        return replace(self, watermark=max(self.watermark, reached))
 
     def joined(self, other: "Clock", rows: int) -> Self:
         """With a clock whose rows come after this one's `rows`."""
@@ -45,8 +119,13 @@ class Clock:
             raise UsageError("One state's times are timestamps, and the other's plain numbers.")
         if self.as_of is not None and other.latest > self.as_of:
             raise UsageError(f"The state has events after --as-of, until {other}.")
-        clock = replace(self, dated=self.dated if other.dated is None else other.dated)
-        return clock if other.row is None else clock.after(other.latest, rows + other.row)
+        dated = self.dated if other.dated is None else other.dated
+        clock = replace(self, dated=dated, watermark=max(self.watermark, other.watermark))
+        if other.row is None or other.latest <= self.latest:
+            return clock
+        return replace(
+            clock, latest=other.latest, row=rows + other.row, leaps=other.leaps, heard=other.heard
+        )
 
     def column(self, times: Floats) -> pa.Array:
         """Times as a result shows them."""
@@ -68,3 +147,11 @@ class Clock:
 
     def __str__(self) -> str:
         return self.spelled(self.now) if np.isfinite(self.now) else "not set"
+
+
+def ticks_of(time: float, clock: Clock, wall: float) -> float | None:
+    """The clock's units in a second. Plain numbers show theirs only near the wall clock's time."""
+    if clock.dated:
+        return 1.0
+    near = (ticks for ticks in TICKS_A_SECOND if abs(time / ticks - wall) <= _NEAR_WALL_SECONDS)
+    return next(near, None)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from streambayes.errors import DataError
 from streambayes.io.counts import Counts
 
-__all__ = ["BadRow", "BadRowError", "Counts"]
+__all__ = ["BadRow", "BadRowError", "Counts", "ExcessRow"]
 
 
 @dataclass(frozen=True)
@@ -16,6 +16,10 @@ class BadRow:
     column: str
     value: str
     reason: str
+
+
+class ExcessRow(BadRow):
+    """A row of a batch with more new categories than there is memory for."""
 
 
 class BadRowError(DataError):

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from streambayes.engine import limits
 from streambayes.engine.asking import Asking
+from streambayes.engine.capacity import default_memory
 from streambayes.engine.columns import unclashed
 from streambayes.engine.computing import computing
 from streambayes.engine.counts import BadRow
@@ -31,7 +32,7 @@ from streambayes.io.state.checkpoint import Stored
 from streambayes.models.inputs import NO_TIME
 from streambayes.models.model import Model
 
-_NOT_ARGUMENTS = ("self", "inputs", "device", "__class__")
+_NOT_ARGUMENTS = ("self", "inputs", "device", "max_memory", "__class__")
 
 
 class Engine(Reporter, Savable):
@@ -52,7 +53,8 @@ class Engine(Reporter, Savable):
 
     The arguments from `time` on are the command line's options of the same names. An event that
     comes too late for its model, window or key is a bad row, unless the engine is `live`, as it
-    is with `lateness`: then it is counted and returned.
+    is with `lateness` or `keep_windows`: then it is counted and returned. A live engine's clock
+    ignores stray times, and goes on through silence. `max_memory` is in bytes.
 
     `device` is "cpu", "gpu" or a `jax.Device`. It is no part of what is stored.
     """
@@ -77,6 +79,7 @@ class Engine(Reporter, Savable):
         levels: Mapping[str, Sequence[str]] | None = None,
         seed: int | None = None,
         max_keys: int = limits.KEYS,
+        max_memory: int | None = None,
         time: str | None = None,
         timezone: str | None = None,
         time_format: str | None = None,
@@ -86,6 +89,7 @@ class Engine(Reporter, Savable):
         window: Span | None = None,
         slide: Span | None = None,
         lateness: Span | None = None,
+        keep_windows: int | None = None,
         expire: Span | None = None,
         step: Span | None = None,
         season: Span | None = None,
@@ -103,6 +107,14 @@ class Engine(Reporter, Savable):
             raise UsageError(f"by names a column twice: {', '.join(by)}.")
         if not 0 < max_keys <= limits.MOST_KEYS:
             raise UsageError(f"max_keys is {max_keys:,}, but must be 1 to {limits.MOST_KEYS:,}.")
+        if max_memory is not None and max_memory <= 0:
+            raise UsageError(f"max_memory is {max_memory}, but it is a number of bytes above 0.")
+        if keep_windows is not None and (
+            window is None or lateness is not None or keep_windows < 1
+        ):
+            raise UsageError(
+                "--keep-windows is a number from 1 up, for --window without --lateness."
+            )
         spans = {"half_life": half_life, "window": window, "slide": slide, "lateness": lateness}
         spans |= {"expire": expire, "step": step, "season": season, "forecast": forecast}
         timing = Timing.of(time, timezone, time_format, as_of, max_ahead=max_ahead, **spans)
@@ -120,8 +132,10 @@ class Engine(Reporter, Savable):
             where,
             timing,
             arguments,
-            is_live=live or lateness is not None,
+            is_live=live or lateness is not None or keep_windows is not None,
             max_keys=max_keys,
+            max_memory=max_memory or default_memory(),
+            keep_windows=keep_windows,
             pooling=pooling_for(state, by, pool_by) if pools else None,
             device=device_named(device),
         )
@@ -140,21 +154,26 @@ class Engine(Reporter, Savable):
         return cls(**rebuilt_arguments(stored.manifest["arguments"], changed))
 
     def as_stored(self, stored: Stored) -> Self:
-        """Without a limit on keys, since windows that were handed over meanwhile are held again."""
+        """With the stored limits, so that it turns away the same rows."""
         require_engine(stored)
         require_same(stored.manifest["identity"], self._identity)
         arguments = stored.manifest["arguments"]
         own = {name: model for name, model in self._models.items() if is_own(arguments.get(name))}
-        return self.like(stored, **own, max_keys=limits.MOST_KEYS)
+        return self.like(stored, **own, max_memory=stored.manifest.get("max_memory"))
 
-    def update(self, data: Any, *, skip_bad: bool = False) -> list[BadRow]:
+    def update(
+        self, data: Any, *, skip_bad: bool = False, hold: float | None = None
+    ) -> list[BadRow]:
         """Take in a table or a stream of batches: all of it or, if this raises, none.
 
         A bad row raises `BadRowError`. With `skip_bad`, such rows are counted and returned.
         The kernels may still be running on return, but `data` is free to be changed.
+
+        `hold` is for a live engine that has earlier events still to come: this update closes no
+        window and expires no key past that time, which is in seconds since 1970 for timestamps.
         """
         with self.transaction() as add:
-            return list(add(data, skip_bad=skip_bad, now=None))
+            return list(add(data, skip_bad=skip_bad, now=None, hold=hold))
 
     def merge(self, other: "Engine") -> None:
         """Take in all that an engine with the same model and keys has learned."""
@@ -188,10 +207,11 @@ class Engine(Reporter, Savable):
         parts, offset = [], 0
         with self._lock, computing():
             store, names, maker = self._store, unclashed(self._by, [own]), self._frozen().maker
+            clock = store.present
             for batch in batches_of(data):
-                rows = asking.screened(batch, offset, store.clock)
-                slots = asking.slots(rows, len(batch), store.places, store.clock)
-                table, now = store.table(), max(store.clock.now, NO_TIME)
+                rows = asking.screened(batch, offset, clock)
+                slots = asking.slots(rows, len(batch), store.places, clock)
+                table, now = store.table(), max(clock.now, NO_TIME)
                 parts.append(answer(rows, names, table, slots, now, maker))
                 offset += len(batch)
         return pa.concat_tables(parts)

@@ -63,7 +63,7 @@ class Frozen:
     @cached_property
     def slots(self) -> Ids:
         """Those that still count."""
-        return self.held.places.live(self.held.clock)
+        return self.held.places.live(self.held.clock.now)
 
     @cached_property
     def mark(self) -> Mark:

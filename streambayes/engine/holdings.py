@@ -1,7 +1,7 @@
 """What a store holds at one moment, and the same as the tables of a checkpoint."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,7 +12,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from streambayes.engine.changes import COLUMNS, Found, joined, with_new
-from streambayes.engine.clock import Clock
+from streambayes.engine.clock import NO_KEY, Clock, Leaps
 from streambayes.engine.counts import Counts
 from streambayes.engine.labels import Labels
 from streambayes.engine.ledger import Ledger
@@ -49,7 +49,7 @@ class Holdings:
     def stored(self, names: Sequence[str]) -> Stored:
         """Only the slots that still count. `names` are those of the key columns."""
         places, table, clock = self.places, self.table, self.clock
-        slots = places.live(replace(clock, as_of=None))
+        slots = places.live(clock.watermark)
         keys = [_KEY + name for name in names]
         columns = dict(zip(keys, places.keys.values(places.key_ids(slots)), strict=True))
         columns |= {name: from_numpy(values) for name, values in places.stretches(slots).items()}
@@ -74,6 +74,14 @@ class Holdings:
             "states": pa.Table.from_arrays(list(columns.values()), list(columns)),
             "changes": pa.Table.from_arrays(changes, [*keys, *COLUMNS]),
         }
+        if isinstance(places, Panes):
+            manifest["alignment"] = places.windows.alignment
+        if clock.leaps not in (Leaps(), Leaps(clock.latest, 0.0, True)) or clock.heard:
+            ids = np.array(clock.leaps.keys, np.int32)
+            manifest["live_clock"] = _live_fields(clock)
+            if names:
+                values = places.keys.values(ids[ids != NO_KEY])
+                tables["clock"] = pa.Table.from_arrays(values, keys)
         return Stored(manifest, tables)
 
 
@@ -91,6 +99,9 @@ class Incoming:
     found: Found
     freed: int
     first_window: int | None
+    alignment: Mapping[str, Any]
+    clock_keys: list[pa.Array]
+    """The keys that the clock's `leaps` name, less those that are `NO_KEY`."""
 
     @classmethod
     def of(cls, stored: Stored, prior: Model) -> "Incoming":
@@ -105,19 +116,38 @@ class Incoming:
         blanks = _leaves(table.prior.summary)
         leaves = [_leaf(states, name, np.asarray(blank)) for name, blank in blanks.items()]
         numbers = np.column_stack([_as_array(changes[name]) for name in COLUMNS])
-        clock = {name: value for name, value in manifest["clock"].items() if value is not None}
         return cls(
             keys=_keys(states),
             latest=stretches.pop(_LATEST, None),
             stretches=stretches,
             table=replace(table, rows=table.layout.pack_each(leaves, len(states))),
             labels=manifest["labels"] or [],
-            clock=Clock(**clock),
+            clock=_clock_of(manifest),
             counts=Counts(**manifest["counts"]),
             found=Found(_keys(changes), numbers),
             freed=manifest["freed"],
             first_window=manifest["first_window"],
+            alignment=manifest.get("alignment", {"origin": 0, "zone": None}),
+            clock_keys=_keys(stored.tables["clock"]) if "clock" in stored.tables else [],
         )
+
+
+def _live_fields(clock: Clock) -> dict[str, Any]:
+    """A time that is not set is null, and a key is 0 if it is known."""
+    leaps = clock.leaps.with_keys([min(key, 0) for key in clock.leaps.keys])
+    fields = {"watermark": clock.watermark, "heard": clock.heard, **leaps._asdict()}
+    return {name: None if value == -math.inf else value for name, value in fields.items()}
+
+
+def _clock_of(manifest: Mapping[str, Any]) -> Clock:
+    stored = manifest["clock"]
+    clock = Clock(stored["dated"], row=stored["row"])
+    clock = clock if stored["latest"] is None else clock.after(stored["latest"])
+    if (live := manifest.get("live_clock")) is None:
+        return clock
+    fields = {name: -math.inf if value is None else value for name, value in live.items()}
+    leaps = Leaps.of([fields[name] for name in Leaps._fields])
+    return replace(clock, watermark=fields["watermark"], heard=live["heard"], leaps=leaps)
 
 
 def _leaves(summary: Any) -> dict[str, Any]:

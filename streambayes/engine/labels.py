@@ -6,7 +6,6 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from streambayes.engine import key_types, limits
-from streambayes.errors import LimitError
 from streambayes.io import key_text
 from streambayes.io.arrays import as_text, from_numpy, from_texts, is_valid, values_of
 
@@ -40,11 +39,14 @@ class Labels:
         absent = np.where(is_valid(text), UNLISTED, np.nan)
         return np.where(is_valid(found), values_of(found, np.int32), absent)
 
-    def extended(self, unlisted: pa.Array) -> "Labels":
-        new = pc.unique(unlisted)
-        if len(self.names) + len(new) > limits.CATEGORIES:
-            raise LimitError(
-                f"{self.column} has more than {limits.CATEGORIES:,} categories, which is the "
-                "limit. If it holds ids, use it as a key; if measurements, use another model."
-            )
+    def extended(self, new: pa.Array) -> "Labels":
+        """With these labels, which are distinct and not listed, at the end."""
         return Labels(self.names + tuple(new.to_pylist()), self.column)
+
+
+def excess_labels(column: str, count: int) -> str:
+    """The message for a column with more categories than there is room for."""
+    problem = f"{column} has more than {limits.CATEGORIES:,} categories, which is the limit."
+    if count <= limits.CATEGORIES:
+        problem = f"With {count:,} categories in {column}, the keys would not fit in --max-memory."
+    return f"{problem} If it holds ids, use it as a key; if measurements, use another model."

@@ -2,6 +2,7 @@
 
 import heapq
 import threading
+import time
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from streambayes.engine.capacity import Capacity
 from streambayes.engine.clock import Clock
 from streambayes.engine.computing import computing
 from streambayes.engine.counts import BadRow, BadRowError, Counts
@@ -20,6 +22,7 @@ from streambayes.engine.device.choosing import Device
 from streambayes.engine.device.table import DeviceTable
 from streambayes.engine.frozen import Frozen
 from streambayes.engine.holdings import Incoming
+from streambayes.engine.live_clock import LiveClock
 from streambayes.engine.panes import Panes
 from streambayes.engine.placement import Lives, Placement
 from streambayes.engine.pool import Pooling
@@ -31,7 +34,7 @@ from streambayes.engine.subject import Add, Vitals
 from streambayes.engine.table import Table
 from streambayes.engine.terms import Terms
 from streambayes.engine.timing import Timing
-from streambayes.errors import UsageError
+from streambayes.errors import LimitError, UsageError
 from streambayes.io.batches import batches_of
 from streambayes.io.state.checkpoint import Stored
 from streambayes.models.model import Model
@@ -41,6 +44,8 @@ class Learner:
     """A `Subject`. Any thread may call any method."""
 
     _store_type = Store
+    _has_own_clock = True
+    """Whether a live engine sees all events, and so can tell which times are strays."""
 
     def __init__(
         self,
@@ -53,6 +58,8 @@ class Learner:
         *,
         is_live: bool,
         max_keys: int,
+        max_memory: int,
+        keep_windows: int | None,
         pooling: Pooling | None = None,
         device: Device | None = None,
     ) -> None:
@@ -65,13 +72,15 @@ class Learner:
         self._is_named = isinstance(model := arguments["model"], str) and ":" not in model
         self._screen = Screen(prior.name, prior.inputs, prior.rules, terms, by, where, timing)
         is_timed = bool(timing.column) and prior.inputs[-1].name == "time"
+        table = Table.of(prior) if device is None else DeviceTable.on(device, prior)
+        sizes = table.layout.row_bytes, table.most_bytes
         self._store = self._store_type(
-            Table.of(prior) if device is None else DeviceTable.on(device, prior),
-            _placement(by, timing),
+            table,
+            _placement(by, timing, keep_windows),
             self._screen.first_labels,
             timing.first_clock(),
             in_order=is_timed and not prior.can("combine"),
-            max_keys=max_keys,
+            capacity=Capacity(max_keys, max_memory, *sizes, is_live),
         )
         self._identity = identity(prior, by, where, terms, timing)
         self._origins = frozenset([uuid.uuid4().hex])
@@ -81,7 +90,7 @@ class Learner:
     @property
     def clock(self) -> Clock:
         with self._lock:
-            return self._store.clock
+            return self._store.present
 
     @property
     def counts(self) -> Counts:
@@ -93,6 +102,13 @@ class Learner:
     def vitals(self) -> Vitals:
         with self._lock:
             return Vitals(self._store.counts, len(self._store.places.keys.slots), self._store.clock)
+
+    @property
+    def changes_in_silence(self) -> bool:
+        """Whether results are moving with the wall clock, even while no event comes."""
+        clock = self.clock
+        closes = self.timing.windows and clock.is_arrival_time
+        return bool(clock.silence and (self.prior.can("at") or self.timing["expire"] or closes))
 
     @property
     def depends_on_order(self) -> bool:
@@ -152,12 +168,21 @@ class Learner:
                 reader.assume(*manifest["times"])
             self._origins = origins | self._origins if has_rows else origins
 
-    def _add(self, data: Any, /, *, skip_bad: bool, now: float | None) -> Iterator[BadRow]:
+    def _add(
+        self, data: Any, /, *, skip_bad: bool, now: float | None, hold: float | None = None
+    ) -> Iterator[BadRow]:
         refused = []
-        store, offset = self._store, 0
+        store, offset, live = self._store, 0, None
         for batch in batches_of(data):
+            arrival = now or time.time()
+            if self._is_live and self._has_own_clock:
+                live = LiveClock(self.timing, arrival, hold)
             forget = self._screen.selection.savepoint()
-            rows = self._screen.apply(batch, store.labels, offset, store.clock, now)
+            rows = self._screen.apply(
+                batch, store.labels, offset, store.clock, arrival, store.most_labels
+            )
+            if rows.excess and not (self._is_live and skip_bad):
+                raise LimitError(rows.excess)
             if self._is_live and not rows.counts.used + rows.counts.missing:
                 # A stray must not decide how all later times are read.
                 forget()
@@ -168,12 +193,17 @@ class Learner:
                 self._by = self._screen.selection.key_names(batch.schema.names)
             if rows.times and rows.times.dated is not None:
                 self._settle_step(rows.times.dated)
-            late = bad_rows(lateness := store.add(rows), None, offset)
-            if not (skip_bad or self._is_live) and (first := next(late, None)):
+            refusals = store.add(rows, live)
+            if not skip_bad and (crowded := [each for each in refusals if not each.late]):
+                raise LimitError(next(bad_rows(crowded, None, offset)).reason)
+            others = bad_rows(refusals, None, offset)
+            if not (skip_bad or self._is_live) and (first := next(others, None)):
                 raise BadRowError(first)
-            if rows.counts.rejected or lateness:
-                refused.append(heapq.merge(rows.bad_rows, late, key=attrgetter("position")))
+            if rows.counts.rejected or refusals:
+                refused.append(heapq.merge(rows.bad_rows, others, key=attrgetter("position")))
             offset += len(batch)
+        if store.clock.watermark < store.clock.latest:
+            store.clock = store.clock.released(hold)
         return chain.from_iterable(refused)
 
     def _frozen(self, *, lasting: bool = False) -> Frozen:
@@ -183,6 +213,7 @@ class Learner:
             "identity": self._identity,
             "origins": sorted(self._origins),
             "by": self._by,
+            "max_memory": self._store.capacity.max_memory,
             "times": self._screen.selection.time_reader.learned,
         }
         held = self._store.holdings(lasting=lasting)
@@ -212,7 +243,8 @@ def require_engine(stored: Stored) -> None:
         raise UsageError(f"The stored state is not a model's: it holds {kind}.")
 
 
-def _placement(by: Sequence[str], timing: Timing) -> Placement:
-    if timing.windows:
-        return Panes(by, timing.windows, timing["lateness"])
+def _placement(by: Sequence[str], timing: Timing, keep_windows: int | None) -> Placement:
+    if windows := timing.windows:
+        kept = keep_windows and float(keep_windows * windows.stride * windows.pane)
+        return Panes(by, windows, kept if timing["lateness"] is None else timing["lateness"])
     return Lives(by, expire) if (expire := timing["expire"]) else Placement(by)

@@ -13,8 +13,8 @@ CATEGORIES = 16_384
 ENTRIES = 256
 """The features of a regression, indicators included, or the entries of another vector."""
 
-STATE_BYTES = 16 * 2**30
-"""Keys times the size of one key's summary."""
+WINDOW_BYTES = 16 * 2**30
+"""The summaries of all sliding windows in one snapshot."""
 
 KEY_BYTES = 16 * 2**30
 """The text of all keys."""

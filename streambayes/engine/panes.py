@@ -3,13 +3,13 @@
 import math
 from collections.abc import Sequence
 from copy import copy
+from functools import partial
 from typing import Self
 
 import numpy as np
 import pyarrow as pa
 
 from streambayes.engine import native, time_loops
-from streambayes.engine.clock import Clock
 from streambayes.engine.computing import aligned_empty
 from streambayes.engine.hashing import Ids
 from streambayes.engine.indexes import Undo, WordIndex, all_of
@@ -31,6 +31,7 @@ class Panes(Parted):
     """
 
     lateness = "but its window had closed. A longer --lateness waits for such rows."
+    takes_arrival_time = False
 
     def __init__(self, names: Sequence[str], windows: Windows, lateness: float | None) -> None:
         super().__init__(names)
@@ -45,39 +46,71 @@ class Panes(Parted):
     def has_handed_over(self) -> bool:
         return self.first_held != _NONE
 
-    def first_open(self, clock: Clock) -> int:
-        if self._wait is None or not math.isfinite(clock.latest):
-            return _NONE
-        watermark = np.array([max(clock.latest - self._wait, -self.windows.reach)])
-        _, _, panes = self._visits(np.zeros(1, np.int32), watermark)
-        return int(self.windows.first(panes)[0])
+    @property
+    def closes(self) -> bool:
+        return self._wait is not None
 
-    def place(self, ids: Ids, times: Floats, clock: Clock) -> tuple[Ids, Mask | None]:
+    def first_of_latest(self, count: int) -> int:
+        """The earliest window to keep, if only about `count` slots are to be left."""
+        windows = np.sort(self.panes(self._from_window(self.first_held)) // self.windows.stride)
+        return int(windows[-max(count, 1)]) + 1 if len(windows) > count else _NONE
+
+    def first_open(self, watermark: float) -> int:
+        """The earliest window that has not closed."""
+        if self._wait is None or not math.isfinite(watermark):
+            return _NONE
+        return self.first_unfinished(watermark - self._wait)
+
+    def first_unfinished(self, time: float) -> int:
+        """The earliest window that ends after this time."""
+        times = np.array([max(time, -self.windows.reach)])
+        return int(self.windows.first(self._visits(np.zeros(1, np.int32), times)[2])[0])
+
+    def place(self, ids: Ids, times: Floats, watermarks: Floats | None) -> tuple[Ids, Mask | None]:
         windows, (visits, visitors, panes) = self.windows, self._visits(ids, times)
         if self._wait is not None or self.has_handed_over:
             # A state may be resumed with a longer wait, or with none.
             late = (windows.first(panes) < self.first_held)[visits]
-            if self._wait is not None:
+            if self._wait is not None and watermarks is not None:
                 ends = windows.edges(windows.first(panes) * windows.stride + windows.size)
-                reached = np.maximum(np.maximum.accumulate(times), clock.latest)
-                late |= ends[visits] <= reached - self._wait
+                late |= ends[visits] <= watermarks - self._wait
             if late.any():
                 return self._slots(*self._visits(ids[~late], times[~late])), late
         return self._slots(visits, visitors, panes), None
 
+    def outlasting(self, times: Floats, watermark: float) -> Mask:
+        if (first := self.first_open(watermark)) == _NONE:
+            return ~np.isnan(times)
+        lasting: Mask = times >= self.windows.edges(np.array([first * self.windows.stride]))[0]
+        return lasting
+
+    def open_slots(self, watermark: float) -> Ids:
+        return self._from_window(self.first_open(watermark))
+
+    def adopt(self, windows: Windows, first_held: int | None, *, has_panes: bool) -> None:
+        """Take on a stored state's alignment, and its record of the windows handed over."""
+        is_blank = not (self.slots or self.has_handed_over)
+        if first_held not in (None, self.first_held):
+            if not is_blank:
+                raise UsageError("The states cannot be merged: they have closed different windows.")
+            self.first_held = first_held or 0
+        if windows != self.windows and (has_panes or first_held not in (None, _NONE)):
+            if not is_blank:
+                raise UsageError("The states cannot be merged: their windows start at other times.")
+            self.windows = windows
+
     def panes(self, slots: Ids) -> Positions:
         return self._panes.words(parts_of(self._pairs.words(slots))[1]).view(np.int64)
 
-    def live(self, clock: Clock) -> Ids:
-        slots = super().live(clock)
-        held: Ids = slots[self.panes(slots) // self.windows.stride >= self.first_held]
-        return held
+    def live(self, time: float) -> Ids:
+        return self._from_window(self.first_held)
 
-    def find(self, arrays: Sequence[pa.Array], count: int, clock: Clock) -> Ids:
+    def find(self, arrays: Sequence[pa.Array], count: int, time: float) -> Ids:
         raise UsageError("With windows, a key has a state for each. `states` gives them all.")
 
     def savepoint(self) -> Undo:
-        return all_of(super().savepoint(), self._panes.savepoint())
+        undo = partial(vars(self).update, windows=self.windows, first_held=self.first_held)
+        return all_of(super().savepoint(), self._panes.savepoint(), undo)
 
     def frozen(self) -> Self:
         places = super().frozen()
@@ -91,6 +124,12 @@ class Panes(Parted):
         panes = self._panes.assign(stretches["pane"].view(np.uint64))
         return self._pairs.assign(pairs_of(ids, panes))
 
+    def _from_window(self, first: int) -> Ids:
+        """The slots that are in this window or a later one."""
+        slots = super().live(-np.inf)
+        held: Ids = slots[self.panes(slots) // self.windows.stride >= first]
+        return held
+
     def _slots(self, visits: Ids, visitors: Ids, panes: Positions) -> Ids:
         slots = self._pairs.assign(pairs_of(visitors, self._panes.assign(panes.view(np.uint64))))
         return recoded(visits, slots)
@@ -101,8 +140,9 @@ class Panes(Parted):
             self._latest_visit = np.zeros(2 * self.keys.slots.stop, np.int32)
         visits, visitors = (aligned_empty((len(ids),), np.int32) for _ in range(2))
         panes = aligned_empty((len(ids),), np.float64)
+        times, length = self.windows.on_even_scale(times)
         arrays = native.frozen(ids), native.frozen(times), visits, self._latest_visit, visitors
-        fraction = map(float, self.windows.pane.as_integer_ratio())
+        fraction = map(float, length.as_integer_ratio())
         count = native.run(time_loops.find_visits, len(ids), *arrays, panes, *fraction)
         return visits, visitors[:count], panes[:count].astype(np.int64)
 

@@ -10,7 +10,6 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from streambayes.engine import native, time_loops
-from streambayes.engine.clock import Clock
 from streambayes.engine.hashing import Ids
 from streambayes.engine.indexes import Undo, WordIndex, all_of
 from streambayes.engine.keys import Keys, pairs_of, parts_of
@@ -25,6 +24,10 @@ Stretches = Mapping[str, NDArray[Any]]
 class Placement:
     """A slot for each key, for ever."""
 
+    takes_arrival_time = True
+    """Whether a live event from the future counts as of its arrival. Otherwise its key would
+    ignore, or refuse, all other events until that time had come."""
+
     def __init__(self, names: Sequence[str]) -> None:
         self.names = names
         self.keys = Keys(names)
@@ -34,14 +37,14 @@ class Placement:
         """Those that have been given out."""
         return self.keys.slots
 
-    def live(self, clock: Clock) -> Ids:
-        """Those that still count."""
+    def live(self, time: float) -> Ids:
+        """Those that still count at this time."""
         return np.arange(self.slots.start, self.slots.stop, dtype=np.int32)
 
     def key_ids(self, slots: Ids) -> Ids:
         return slots
 
-    def find(self, arrays: Sequence[pa.Array], count: int, clock: Clock) -> Ids:
+    def find(self, arrays: Sequence[pa.Array], count: int, time: float) -> Ids:
         """The slots of these keys, and `NO_SLOT` for any that has none."""
         return self.keys.find(arrays, count)
 
@@ -78,8 +81,16 @@ class Parted(Placement, ABC):
         return range(1, self._pairs.size + 1)
 
     @abstractmethod
-    def place(self, ids: Ids, times: Floats, clock: Clock) -> tuple[Ids, Mask | None]:
-        """The slots of the events that are not late, and which are. `clock` is before them all."""
+    def place(self, ids: Ids, times: Floats, watermarks: Floats | None) -> tuple[Ids, Mask | None]:
+        """The slots of the events that are not late, and which are."""
+
+    @abstractmethod
+    def outlasting(self, times: Floats, watermark: float) -> Mask:
+        """Whether events at these times would have slots that are open at the watermark."""
+
+    def open_slots(self, watermark: float) -> Ids:
+        """Those that can still take events."""
+        return self.live(watermark)
 
     def key_ids(self, slots: Ids) -> Ids:
         return parts_of(self._pairs.words(slots))[0]
@@ -119,17 +130,20 @@ class Lives(Parted):
         self._expire = expire
         self._ledger = Ledger((-np.inf, 0.0))
 
-    def live(self, clock: Clock) -> Ids:
-        slots = super().live(clock)
+    def live(self, time: float) -> Ids:
+        slots = super().live(time)
         ids, lives = parts_of(self._pairs.words(slots))
         latest, life = self._ledger[ids].T
-        alive: Ids = slots[(lives == life) & (clock.now - latest <= self._expire)]
+        alive: Ids = slots[(lives == life) & self.outlasting(latest, time)]
         return alive
 
-    def find(self, arrays: Sequence[pa.Array], count: int, clock: Clock) -> Ids:
-        ids = super().find(arrays, count, clock)
+    def outlasting(self, times: Floats, watermark: float) -> Mask:
+        return watermark - times <= self._expire
+
+    def find(self, arrays: Sequence[pa.Array], count: int, time: float) -> Ids:
+        ids = super().find(arrays, count, time)
         latest, life = self._ledger[np.maximum(ids, 0)].T
-        alive = (ids != NO_SLOT) & (clock.now - latest <= self._expire)
+        alive = (ids != NO_SLOT) & (life > 0) & self.outlasting(latest, time)
         slots = np.full(count, NO_SLOT, np.int32)
         slots[alive] = self._pairs.assign(pairs_of(ids[alive], life[alive].astype(np.int32)))
         return slots
@@ -152,12 +166,11 @@ class Lives(Parted):
         )
         return self._pairs.assign(pairs_of(ids, ledger[ids, 1].astype(np.int32)))
 
-    def place(self, ids: Ids, times: Floats, clock: Clock) -> tuple[Ids, Mask | None]:
+    def place(self, ids: Ids, times: Floats, watermarks: Floats | None) -> tuple[Ids, Mask | None]:
+        assert watermarks is not None
         lives, ledger = np.empty(len(ids), np.int32), self._ledger.opened(ids, self.keys.slots.stop)
-        events = native.frozen(ids), native.frozen(times)
-        native.run(
-            time_loops.number_lives, len(ids), *events, lives, ledger, clock.latest, self._expire
-        )
+        events = map(native.frozen, (ids, times, watermarks))
+        native.run(time_loops.number_lives, len(ids), *events, lives, ledger, self._expire)
         if lives.all():
             return self._pairs.assign(pairs_of(ids, lives)), None
         return self._pairs.assign(pairs_of(ids, lives)[lives > 0]), lives == 0

@@ -24,6 +24,7 @@ class Refusal:
     values: pa.Array
     ending: str
     late: bool = False
+    kind: type[BadRow] = BadRow
 
     @classmethod
     def of(cls, fault: Fault, advice: str = "") -> Self:
@@ -45,4 +46,4 @@ def bad_rows(refusals: list[Refusal], kept: Mask | None, offset: int) -> Iterato
             if not (refusal.late or pa.types.is_floating(refusal.values.type)):
                 shown = f"'{shown}'"
             reason = f"{refusal.column} is {shown}, {refusal.ending.strip()}"
-            yield BadRow(offset + int(rows[i]), refusal.column, value, reason)
+            yield refusal.kind(offset + int(rows[i]), refusal.column, value, reason)

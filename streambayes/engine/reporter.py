@@ -1,6 +1,7 @@
 """The side of an engine that says what it has learned."""
 
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -24,6 +25,9 @@ from streambayes.io.batches import batches_of
 from streambayes.io.selection import Selection
 from streambayes.models.model import Model
 
+_SHARE_FOR_KEPT_WINDOWS = 0.25
+"""`keep_windows` keeps fewer where they would take more than this share of the memory."""
+
 
 class Reporter(Learner):
     """Snapshots, closed windows, changes and states. Any thread may call any method."""
@@ -41,7 +45,7 @@ class Reporter(Learner):
         """How many times a key has been idle for longer than `expire`."""
         with self._lock:
             store = self._store
-            gone = store.freed + len(store.places.slots) - len(store.places.live(store.clock))
+            gone = store.freed + len(store.places.slots) - len(store.places.live(store.present.now))
             return gone if self.timing["expire"] else 0
 
     def wait(self) -> None:
@@ -88,14 +92,19 @@ class Reporter(Learner):
             return windows
 
     @contextmanager
-    def closing_windows(self, report: Report) -> Iterator[pa.Table | None]:
-        """Updates go on meanwhile, and the windows are forgotten only if the block ends well."""
+    def closing_windows(
+        self, report: Report, now: float | None = None
+    ) -> Iterator[pa.Table | None]:
+        """Updates go on meanwhile, and the windows are forgotten only if the block ends well.
+
+        `now` is a time on the wall clock before which no more batches will be said to have come.
+        """
         with self._handing_over:
             with self._lock, computing():
                 places = self._store.places
-                if not isinstance(places, Panes) or self.timing["lateness"] is None:
+                if not isinstance(places, Panes) or not places.closes:
                     raise UsageError("Windows close only in an engine with window and lateness.")
-                stop = places.first_open(self._store.clock)
+                stop = self._first_kept_window(places, now or time.time())
                 frozen = self._frozen(lasting=True) if stop > places.first_held else None
             yield frozen and frozen.windows_before(stop, report)
             with self._lock:
@@ -127,7 +136,8 @@ class Reporter(Learner):
         if len(key) != len(self._by):
             raise UsageError(f"A key has a value for each of {self._by}, but this is {key!r}.")
         with self._lock, computing():
-            slots = self._store.places.find([pa.array([p]) for p in key], 1, self._store.clock)
+            now = self._store.present.now
+            slots = self._store.places.find([pa.array([p]) for p in key], 1, now)
             if slots[0] == NO_SLOT:
                 gone = ", or it has expired" * bool(self.timing["expire"])
                 raise UsageError(f"No row has had the key {', '.join(map(repr, key))}{gone}.")
@@ -143,6 +153,18 @@ class Reporter(Learner):
             view = self._view(frozen)
             columns = list(map(narrowed, view.columns.values()))
             return pa.Table.from_arrays(columns, list(view.columns)), _states(frozen, view)
+
+    def _first_kept_window(self, places: Panes, wall: float) -> int:
+        """Silence closes a window only if times are those of arrival, since no row is then late."""
+        store = self._store
+        clock = store.clock.at(wall)
+        watermark = clock.latest + clock.silence if clock.is_arrival_time else clock.watermark
+        stop = places.first_open(watermark)
+        most = int(store.most_slots * _SHARE_FOR_KEPT_WINDOWS)
+        if self.timing["lateness"] is None and len(places.slots) > most and watermark > -np.inf:
+            early = min(places.first_of_latest(most), places.first_unfinished(watermark))
+            stop = max(stop, early)
+        return stop
 
     def _view(self, frozen: Frozen, *, changed: bool = False, keys: Any = None) -> View:
         store, slots = self._store, frozen.slots

@@ -42,9 +42,10 @@ def recover(subjects: Sequence[Subject], contents: Contents, only: int | None = 
         raise type(error)(f"{contents.folder}: {error}") from None
     for entry in contents.entries():
         with ExitStack() as stack:
-            for add in begin(replayers, stack):
+            for number, add in enumerate(begin(replayers, stack), only or 0):
+                hold = entry.holds[number] if entry.holds else None
                 for batch in entry.batches:
-                    add(batch, skip_bad=True, now=entry.now)
+                    add(batch, skip_bad=True, now=entry.now, hold=hold)
         conclude(entry, replayers, positions)
     for subject, replayer in zip(subjects, replayers, strict=True):
         if subject is not replayer:

@@ -6,11 +6,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from streambayes.engine import limits
 from streambayes.engine.clock import Clock
-from streambayes.engine.counts import BadRow, Counts
-from streambayes.engine.labels import UNLISTED, Labels
+from streambayes.engine.counts import BadRow, Counts, ExcessRow
+from streambayes.engine.labels import UNLISTED, Labels, excess_labels
 from streambayes.engine.refusals import Refusal, bad_rows
 from streambayes.engine.supports import all_inside, taken
 from streambayes.engine.terms import Term, Terms
@@ -25,6 +27,8 @@ from streambayes.io.zones import END_SECOND
 from streambayes.models.inputs import LARGEST, Input, Rule, Support
 
 Floats = NDArray[np.float64]
+
+_FIRST_EPOCH_TIME = 1e9
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,8 @@ class Screened:
     bad_rows: Iterator[BadRow]
     times: Times | None
     time_name: str
+    excess: str | None = None
+    """Why the rows with new labels were refused, if they were."""
 
 
 @dataclass
@@ -53,9 +59,12 @@ class _Reading:
     refusals: list[Refusal]
     complete: Mask | None = None
 
-    def refuse(self, column: str, bad: Mask, values: pa.Array, ending: str) -> None:
+    def refuse(
+        self, column: str, bad: Mask, values: pa.Array, ending: str, kind: type[BadRow] = BadRow
+    ) -> None:
         if len(rows := np.flatnonzero(bad)):
-            self.refusals.append(Refusal(column, rows, values.take(from_numpy(rows)), ending))
+            shown = values.take(from_numpy(rows))
+            self.refusals.append(Refusal(column, rows, shown, ending, kind=kind))
 
 
 class Screen:
@@ -107,8 +116,12 @@ class Screen:
         offset: int,
         clock: Clock | None,
         now: float | None = None,
+        most_labels: int = limits.CATEGORIES,
     ) -> Screened:
-        """`offset` is added to the positions of bad rows. Without `clock`, any time will do."""
+        """`offset` is added to the positions of bad rows. Without `clock`, any time will do.
+
+        If the batch's new labels would make more than `most_labels`, their rows are refused.
+        """
         with wall_clock.stopped_at(now):
             selected, rows = self.selection.apply(batch), len(batch)
         faults = [Refusal.of(fault, self._advice(fault)) for fault in selected.faults]
@@ -136,17 +149,25 @@ class Screen:
         for refusal in reading.refusals:
             accepted = np.ones(rows, bool) if accepted is None else accepted.copy()
             accepted[refusal.rows] = False
-        used = _both(accepted, reading.complete)
+        used, excess = _both(accepted, reading.complete), None
         for i, part in enumerate(self._inputs):
             if labels and part.labels == () and text is not None:
                 new = _both(used, inputs[i] == UNLISTED)
-                if new is not None and new.any():
-                    labels = labels.extended(text.filter(from_numpy(new)))
+                if new is None or not new.any():
+                    continue
+                unlisted = pc.unique(text.filter(from_numpy(new)))
+                if (total := len(labels.names) + len(unlisted)) <= most_labels:
+                    labels = labels.extended(unlisted)
                     inputs[i] = labels.positions(text)
+                else:
+                    excess = excess_labels(labels.column, total)
+                    reading.refuse(labels.column, new, text, f"which is new. {excess}", ExcessRow)
+                    accepted, used = _both(accepted, ~new), _both(used, ~new)
         counts = _counted(rows, kept, accepted, used)
         bad = bad_rows(reading.refusals, kept, offset)
         time = self._timing.column or ""
-        return Screened(selected.keys, inputs, accepted, used, counts, labels, bad, times, time)
+        keys = selected.keys
+        return Screened(keys, inputs, accepted, used, counts, labels, bad, times, time, excess)
 
     def _check_times(
         self, reading: _Reading, times: Times, clock: Clock | None, now: float | None
@@ -174,6 +195,14 @@ class Screen:
             reading.refuse(
                 name, values > horizon, replace(clock, dated=True).column(values), ending
             )
+        if clock and times.dated is False and not latest < _FIRST_EPOCH_TIME:
+            usual = clock.latest if clock.row is not None else values[np.isfinite(values).argmax()]
+            if not latest <= (horizon := timing.numeric_horizon(usual, now)):
+                ending = (
+                    f"but earlier times are near {usual:.0f}, so it is garbled or in another unit. "
+                    "If it is meant, raise --max-ahead."
+                )
+                reading.refuse(name, values > horizon, from_numpy(values), ending)
         if clock and clock.as_of is not None and not latest <= clock.as_of:
             return ~(values > clock.as_of)
         return None

@@ -64,7 +64,7 @@ class Cover:
 
 
 def most_windows(table: Table) -> int:
-    return min(limits.SNAPSHOT_ROWS, limits.STATE_BYTES // (table.layout.row_bytes + 64))
+    return min(limits.SNAPSHOT_ROWS, limits.WINDOW_BYTES // (table.layout.row_bytes + 64))
 
 
 def merged(

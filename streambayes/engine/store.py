@@ -1,31 +1,35 @@
 """All that an engine has learned: its keys, its labels, their summaries and the clock."""
 
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
 
 from streambayes.engine import limits
 from streambayes.engine.absorbing import absorbed
 from streambayes.engine.admission import Admitted, admit
+from streambayes.engine.capacity import Capacity
 from streambayes.engine.changes import Found, with_new
-from streambayes.engine.clock import Clock
+from streambayes.engine.clock import NO_KEY, Clock
 from streambayes.engine.counts import Counts
 from streambayes.engine.hashing import Ids
 from streambayes.engine.holdings import Holdings, Incoming
 from streambayes.engine.indexes import all_of
-from streambayes.engine.labels import UNLISTED, Labels
+from streambayes.engine.labels import UNLISTED, Labels, excess_labels
 from streambayes.engine.ledger import Ledger
+from streambayes.engine.live_clock import LiveClock
 from streambayes.engine.panes import Panes
 from streambayes.engine.parcels import Parcel, pack
 from streambayes.engine.placement import Parted, Placement
 from streambayes.engine.refusals import Refusal
 from streambayes.engine.screening import Screened
-from streambayes.engine.table import Table, label_room
+from streambayes.engine.table import Table
 from streambayes.engine.worker import TableWorker
-from streambayes.errors import LimitError, UsageError
+from streambayes.errors import LimitError
 from streambayes.io.arrays import Mask, from_numpy, from_texts
 from streambayes.models.model import Model
 
@@ -50,7 +54,7 @@ class Store:
         clock: Clock,
         *,
         in_order: bool,
-        max_keys: int,
+        capacity: Capacity,
     ) -> None:
         self.places = places
         self.labels = labels
@@ -58,11 +62,11 @@ class Store:
         self.counts = Counts()
         self.freed = 0
         """How many slots have been given up."""
-        self.max_keys = max_keys
+        self.capacity = capacity
         self._epoch = 0
         self.has_open_labels = labels is not None and not labels.names
         self._row_bytes = table.layout.row_bytes
-        self._most_bytes, self._at_once = table.most_bytes, table.parcels_at_once
+        self._at_once = table.parcels_at_once
         self._worker = TableWorker(table)
         self._order = Ledger(-np.inf) if in_order else None
         self._waiting: list[Parcel] = []
@@ -96,23 +100,43 @@ class Store:
             self._copy = None
         self._release(whole_only=True)
 
-    def add(self, batch: Screened) -> list[Refusal]:
-        """Returns the rows that came too late."""
+    @property
+    def present(self) -> Clock:
+        """The clock as results are read from it at this moment."""
+        return self.clock.at(time.time())
+
+    @property
+    def most_slots(self) -> int:
+        return self.capacity.most_slots(self._label_count(), self.places.keys.nbytes)
+
+    @property
+    def most_labels(self) -> int:
+        if not self.has_open_labels:
+            return limits.CATEGORIES
+        return self.capacity.most_labels(len(self.places.slots), self.places.keys.nbytes)
+
+    def add(self, batch: Screened, live: LiveClock | None) -> list[Refusal]:
+        """Returns the rows that came too late and, if `live`, those of keys with no room."""
         self._free_slots()
         held = sum(parcel.nbytes for parcel in self._waiting[self._at_once + 1 :])
         if self._copy or held > self._slots_before * self._row_bytes:
             self._keep_copy()
             self._worker.wait_for_room()
             self._release(whole_only=True)
+        self.labels, places, slots = batch.labels, self.places, len(self.places.slots)
         with self._worker.helping():
-            events = admit(batch, self.counts.read, self.places, self.clock, self._order)
-        self.labels, self.clock = batch.labels, events.clock
-        self._check_size(self.max_keys)
+            events = admit(
+                batch, self.counts.read, places, self.clock, self._order, live, self._room
+            )
+        self.clock = events.clock
+        if live is None or len(places.slots) > slots:
+            self._check_size(counting_keys=live is None)
         self._take(batch, events)
         self.counts += batch.counts
-        if late := sum(len(refusal.rows) for refusal in events.late):
-            self.counts += Counts(used=-late, late=late)
-        return events.late
+        for refusal in events.refused:
+            count = len(refusal.rows)
+            self.counts += Counts(used=-count, **{"late" if refusal.late else "rejected": count})
+        return events.refused
 
     def amend_prior(self, change: Callable[[Model], Model]) -> None:
         """For what no summary so far depends on."""
@@ -134,24 +158,27 @@ class Store:
             (table := Future[Table]()).set_result(self.table())
         labels = self.labels if self.has_open_labels else None
         history = self._found, self.freed, self._epoch
-        return Holdings(places, self.clock, self.counts, labels, order, *history, table)
+        return Holdings(places, self.present, self.counts, labels, order, *history, table)
 
     def absorb(self, incoming: Incoming, obstacle: str | None) -> None:
         """`obstacle` is why a key that is here already cannot take in more, if it cannot."""
         places, theirs = self.places, incoming.table
         self.table()
         self._keep_copy()
-        if isinstance(places, Panes) and incoming.first_window not in (None, places.first_held):
-            if self.counts.read:
-                raise UsageError("The states cannot be merged: they have closed different windows.")
-            places.first_held = incoming.first_window or 0
+        if isinstance(places, Panes):
+            windows = replace(places.windows, **incoming.alignment)
+            places.adopt(windows, incoming.first_window, has_panes=len(theirs.rows) > 0)
         ids = places.keys.assign(incoming.keys, len(theirs.rows))
         slots = places.restore(ids, incoming.stretches)
-        self.clock = self.clock.joined(incoming.clock, self.counts.read)
+        self.clock = self.clock.joined(
+            _with_key_ids(incoming.clock, incoming.clock_keys, places), self.counts.read
+        )
         if self.labels and (names := from_texts(incoming.labels)):
             new = from_numpy(self.labels.positions(names) == UNLISTED)
             self.labels = self.labels.extended(names.filter(new))
-        self._check_size(limits.MOST_KEYS)
+            if (count := len(self.labels.names)) > limits.CATEGORIES:
+                raise LimitError(excess_labels(self.labels.column, count))
+        limits.require_key_bytes(places.keys.nbytes)
         table = self.table()
         if self.labels and incoming.labels:
             moved = self.labels.positions(from_texts(incoming.labels)).astype(np.int64)
@@ -171,14 +198,14 @@ class Store:
         self._release(whole_only=False)
         labels, now = self._reported
         # A new label takes a share of every key's prior.
-        if labels is not self.labels or (by_clock and now != self.clock.now):
+        if labels is not self.labels or (by_clock and now != self.present.now):
             return np.ones(len(slots), bool)
         return ~self._are_unchanged(slots)
 
     def mark_reported(self) -> None:
         self._unchanged = np.ones(self.places.slots.stop, bool)
         self._unchanged[: self.places.slots.start] = False
-        self._reported = (self.labels, self.clock.now)
+        self._reported = (self.labels, self.present.now)
 
     def changes(self) -> tuple[Found, ...]:
         """At least one part, so that the types of the keys show."""
@@ -214,7 +241,7 @@ class Store:
         fewest = _FEWEST_BYTES_TO_FREE // (self._row_bytes + _BYTES_BESIDE_A_ROW)
         if count < max(2 * self._last_live, fewest):
             return
-        live = places.live(replace(self.clock, as_of=None))
+        live = places.live(self.clock.watermark)
         self._last_live = len(live)
         if len(live) == count:
             return
@@ -226,6 +253,8 @@ class Store:
         self._unchanged = np.concatenate([[False], self._are_unchanged(live)])
         self._epoch += 1
         self.places, self.freed = places.keeping(live), self.freed + len(places.slots) - len(live)
+        ids = np.array(self.clock.leaps.keys, np.int32)
+        self.clock = _with_key_ids(self.clock, places.keys.values(ids[ids != NO_KEY]), self.places)
 
     def _release(self, *, whole_only: bool) -> None:
         """Hand the waiting events to the worker."""
@@ -245,18 +274,41 @@ class Store:
     def _label_count(self) -> int:
         return len(self.labels.names) if self.labels and self.has_open_labels else 0
 
-    def _check_size(self, most: int) -> None:
-        keys = len(self.places.slots)
-        what = "keys" if type(self.places) is Placement else "keys and stretches of time"
-        if keys > most and len(self.places.live(replace(self.clock, as_of=None))) > most:
+    def _room(self, keys: int, slots: int) -> tuple[int, str]:
+        """How many more keys fit beside these, and the reason for refusing the next."""
+        capacity = self.capacity
+        # With windows, half of the memory is kept for the next panes of the keys that are in.
+        by_memory = self.most_slots // (2 if isinstance(self.places, Panes) else 1) - slots
+        if by_memory < capacity.max_keys - keys:
+            return by_memory, f"but this key is new, and more keys {capacity.memory_advice}"
+        return capacity.max_keys - keys, (
+            f"but this key is new, and there are {capacity.max_keys:,} already. If more are "
+            "meant, raise --max-keys."
+        )
+
+    def _check_size(self, *, counting_keys: bool) -> None:
+        """Refuses a batch that has left more slots open than the limits allow."""
+        places, most_keys, most = self.places, self.capacity.max_keys, self.most_slots
+        limits.require_key_bytes(places.keys.nbytes)
+        if (slots := len(places.slots)) <= (min(most, most_keys) if counting_keys else most):
+            return
+        what = "keys"
+        if isinstance(places, Parted):
+            slots, what = len(places.open_slots(self.clock.watermark)), "keys and stretches of time"
+        elif not counting_keys:
+            return
+        if counting_keys and slots > most_keys:
             raise LimitError(
-                f"There are more than {most:,} {what}. If that is meant, and they fit in "
+                f"There are more than {most_keys:,} {what}. If that is meant, and they fit in "
                 "memory, raise --max-keys."
             )
-        limits.require_key_bytes(self.places.keys.nbytes)
-        labels = label_room(self._label_count()) if self.has_open_labels else 0
-        if keys * (self._row_bytes + 8 * labels) > self._most_bytes:
-            raise LimitError(
-                f"The summaries of {keys:,} {what} would take more than the limit of "
-                f"{self._most_bytes / 2**30:.3g} GiB. Use fewer keys or fewer categories."
-            )
+        if slots > most:
+            raise LimitError(f"The summaries of {slots:,} {what} {self.capacity.memory_advice}")
+
+
+def _with_key_ids(clock: Clock, keys: Sequence[pa.Array], places: Placement) -> Clock:
+    """The clock with the ids that `places` gives to `keys`, which are those that it remembers."""
+    ids = np.array(clock.leaps.keys, np.int32)
+    if count := np.count_nonzero(ids != NO_KEY):
+        ids[ids != NO_KEY] = places.keys.assign(keys, int(count))
+    return replace(clock, leaps=clock.leaps.with_keys(ids.tolist()))

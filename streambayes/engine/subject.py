@@ -14,9 +14,18 @@ from streambayes.io.wanted import WantedColumns
 
 class Add(Protocol):
     def __call__(
-        self, batch: pa.RecordBatch, /, *, skip_bad: bool, now: float | None
+        self,
+        batch: pa.RecordBatch,
+        /,
+        *,
+        skip_bad: bool,
+        now: float | None,
+        hold: float | None = None,
     ) -> Iterable[BadRow]:
-        """Returns the bad and late rows. `now` stands for the wall clock, in seconds since 1970."""
+        """Returns the bad and late rows. `now` stands for the wall clock, in seconds since 1970.
+
+        `hold` is an event time that the watermark may not pass, since earlier events are waiting.
+        """
 
 
 class Vitals(NamedTuple):

@@ -1,5 +1,6 @@
 """The summaries of all keys."""
 
+import math
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -10,7 +11,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streambayes.distributions.arrays import Numbers
-from streambayes.engine import limits
 from streambayes.engine.computing import aligned_zeros
 from streambayes.engine.hashing import Ids
 from streambayes.engine.kernel import observe_parcel
@@ -50,8 +50,9 @@ class Table:
         return cls(prior, layout, np.zeros((1, layout.row_bytes // 8)))
 
     @property
-    def most_bytes(self) -> int:
-        return limits.STATE_BYTES
+    def most_bytes(self) -> float:
+        """What the rows may take of a device's own memory."""
+        return math.inf
 
     def with_room(self, slots: int, labels: int) -> "Table":
         """`labels` counts those left to the data, and is 0 for any other model."""

@@ -16,7 +16,7 @@ def flag_late(slots: Ids, times: Floats, late: Mask, latest: Floats) -> None:
 
 
 def number_lives(
-    keys: Ids, times: Floats, lives: Ids, ledger: Floats, clock: float, expire: float
+    keys: Ids, times: Floats, watermarks: Floats, lives: Ids, ledger: Floats, expire: float
 ) -> None:
     """A key's row of the ledger holds its latest time and the number of its life, from 1.
 
@@ -24,7 +24,7 @@ def number_lives(
     """
     for row in range(len(keys)):
         key, time = u64(keys[row]), times[row]
-        clock = max(clock, time)
+        clock = max(watermarks[row], time)
         if clock - ledger[key, 0] > expire:
             if clock - time > expire:
                 lives[row] = 0

@@ -1,5 +1,6 @@
 """What an engine was told about time, checked before any row is read."""
 
+import math
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -7,7 +8,7 @@ from datetime import timedelta
 from functools import cached_property
 from typing import Self
 
-from streambayes.engine.clock import Clock
+from streambayes.engine.clock import TICKS_A_SECOND, Clock, ticks_of
 from streambayes.engine.windows import Windows
 from streambayes.errors import UsageError, flag
 from streambayes.io.durations import Duration, duration
@@ -16,7 +17,7 @@ from streambayes.io.times import TimeOptions, Times, moment
 Span = str | float | timedelta
 """A duration: `90s`, `10m`, `7d` or a `timedelta` for timestamps, and otherwise a plain number."""
 
-_MAX_AHEAD = 3600.0
+MAX_AHEAD = 3600.0
 _DAY = 86400.0
 _OF_MODELS = ("half_life", "step", "season", "forecast")
 """These mean a number of events where there is no time."""
@@ -71,7 +72,10 @@ class Timing:
 
     @cached_property
     def windows(self) -> Windows | None:
-        return Windows.of(window, self["slide"]) if (window := self["window"]) else None
+        if not (window := self["window"]):
+            return None
+        windows = Windows.of(window, self["slide"])
+        return windows.in_zone(self.options.zone) if self.spans["window"].has_unit else windows
 
     def first_clock(self) -> Clock:
         if self.as_of is None:
@@ -81,7 +85,24 @@ class Timing:
     def horizon(self, now: float | None) -> float:
         """The latest timestamp that can be believed when the wall clock shows `now`."""
         ahead = self["max_ahead"]
-        return (now or time.time()) + (_MAX_AHEAD if ahead is None else ahead)
+        return (now or time.time()) + (MAX_AHEAD if ahead is None else ahead)
+
+    def ceiling(self, ticks: float, now: float) -> float:
+        """The time that a live clock may not pass. Raising `max_ahead` says that it may."""
+        return now * ticks if (self["max_ahead"] or 0) <= MAX_AHEAD * ticks else math.inf
+
+    def numeric_horizon(self, latest: float, now: float | None) -> float:
+        """The largest plain number that can be believed after the time `latest`.
+
+        There is one only if that counts from 1970, since a larger number is then in a finer unit.
+        """
+        if ticks_of(latest, Clock(), now or time.time()):
+            factor = 2.0
+        elif any(1e9 <= latest / ticks <= 4e9 for ticks in TICKS_A_SECOND):
+            factor = 900.0
+        else:
+            return math.inf
+        return max(factor * latest, latest + (self["max_ahead"] or 0))
 
     def step(self, dated: bool) -> float:
         return self["step"] or (_DAY if dated else 1.0)

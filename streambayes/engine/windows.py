@@ -1,9 +1,11 @@
 """Windows of event time, cut into panes so that each event is observed once."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta, tzinfo
 from fractions import Fraction
 from typing import Self
 
+import numpy as np
 import pyarrow as pa
 
 from streambayes.engine import limits
@@ -11,21 +13,29 @@ from streambayes.engine.clock import Clock
 from streambayes.errors import UsageError
 from streambayes.io.arrays import Positions
 from streambayes.io.numerals import Floats
+from streambayes.io.zones import DAY, offsets_at, zone_named
 
 _MOST_PANES = 2.0**51
+_HOUR, _WEEK = 3600, 7 * DAY
+_FIRST_MONDAY = 4 * DAY
+_LARGEST_OFFSET = 16 * _HOUR
+_ORDINARY_DAY = datetime(2020, 1, 15)
 
 
 @dataclass(frozen=True)
 class Windows:
-    """Pane p starts at p · `pane`. Window k has `size` panes, from pane k · `stride` on.
+    """Pane p starts at `origin` + p · `pane`. Window k has `size` panes, from pane k · `stride` on.
 
     >>> Windows.of(90, 60)
-    Windows(pane=Fraction(30, 1), size=3, stride=2)
+    Windows(pane=Fraction(30, 1), size=3, stride=2, origin=0, zone=None)
     """
 
     pane: Fraction
     size: int
     stride: int
+    origin: int = 0
+    zone: str | None = None
+    """If given, panes start at those times on this zone's wall clock, so their lengths vary."""
 
     @classmethod
     def of(cls, window: float, slide: float | None) -> Self:
@@ -42,13 +52,48 @@ class Windows:
             raise UsageError("--window and --slide have too many digits. Round them.")
         return cls(hop / ratio.denominator, ratio.numerator, ratio.denominator)
 
+    def in_zone(self, zone: tzinfo) -> Self:
+        """Aligned to the zone's midnight, and to Monday if the windows start whole weeks apart.
+
+        Panes of an hour or less keep their length when the clocks change. Longer ones that suit
+        the calendar follow the wall clock, so that a day can have 23 or 25 hours.
+        """
+        if (hop := self.pane * self.stride).denominator > 1:
+            return self
+        origin = 0 if hop % _WEEK else _FIRST_MONDAY
+        suits_calendar = self.pane > _HOUR and not (DAY % self.pane and self.pane % DAY)
+        if zone.utcoffset(None) is None and suits_calendar:
+            return replace(self, origin=origin, zone=str(zone))
+        offset, summer = (x(_ORDINARY_DAY) or timedelta() for x in (zone.utcoffset, zone.dst))
+        return replace(self, origin=(origin - int((offset - summer).total_seconds())) % int(hop))
+
+    @property
+    def alignment(self) -> dict[str, int | str | None]:
+        """As a checkpoint has it."""
+        return {"origin": self.origin, "zone": self.zone}
+
     @property
     def reach(self) -> float:
         """A time further from 0 has too few digits to be placed in a pane."""
         return min(2.0**53, _MOST_PANES * float(self.pane))
 
     def edges(self, panes: Positions) -> Floats:
-        return panes * float(self.pane.numerator) / float(self.pane.denominator)
+        """The time at which each of these panes starts."""
+        starts = panes * float(self.pane.numerator) / float(self.pane.denominator) + self.origin
+        if self.zone is None:
+            return starts
+        return starts - offsets_at(starts.astype(np.int64), zone_named(self.zone))[0]
+
+    def on_even_scale(self, times: Floats) -> tuple[Floats, Fraction]:
+        """The times on a scale on which pane p starts at p times one length, and that length."""
+        if self.zone is None or not len(times):
+            return times - self.origin if self.origin else times, self.pane
+        margin = int(_LARGEST_OFFSET // self.pane) + 1
+        rough = ((times - self.origin) // float(self.pane)).astype(np.int64)
+        near = np.unique(np.add.outer(np.unique(rough), np.arange(-margin, margin + 1)))
+        # Where the clocks skipped a whole pane, it starts when the next one does.
+        edges = np.minimum.accumulate(self.edges(near)[::-1])[::-1]
+        return near[edges.searchsorted(times, "right") - 1].astype(float), Fraction(1)
 
     def first(self, panes: Positions) -> Positions:
         """The earliest window that each pane is in."""

@@ -169,7 +169,10 @@ class Experiments(Savable):
                 is_news = self.design.incremental and "incremental" not in manifest["arguments"]
                 (self._state.look_again if is_news else self._state.look)()
 
-    def _add(self, data: Any, /, *, skip_bad: bool, now: float | None) -> list[BadRow]:
+    def _add(
+        self, data: Any, /, *, skip_bad: bool, now: float | None, hold: float | None = None
+    ) -> list[BadRow]:
+        """Experiments have no watermark to `hold`."""
         refused: list[BadRow] = []
         # A batch with a time of arrival is a server's. Whoever replays it gives it the same look.
         offset, live = 0, self.design.live or now is not None

@@ -9,6 +9,7 @@ from itertools import islice
 import pyarrow as pa
 
 from streambayes.engine import BadRow, Counts
+from streambayes.engine.counts import ExcessRow
 from streambayes.engine.subject import Add
 from streambayes.errors import LimitError, UsageError
 from streambayes.io.arrays import plain
@@ -94,6 +95,10 @@ def _bad_rows(
             raise LimitError(
                 f"The batch has more than {BAD_ROWS:,} bad rows, and is refused whole. "
                 f"{chunk.place_of(own[0].position)}: {own[0].reason}"
+            )
+        if is_pushed and (excess := next((r for r in own if isinstance(r, ExcessRow)), None)):
+            raise LimitError(
+                f"The batch is refused whole. {chunk.place_of(excess.position)}: {excess.reason}"
             )
         whose = f"model {number}: " * (len(adds) > 1)
         rows += [replace(row, reason=whose + row.reason) for row in own] if whose else own

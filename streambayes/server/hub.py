@@ -126,6 +126,11 @@ class Hub:
         with self._turns:
             self.version += 1
 
+    def wall_time(self) -> float:
+        """A time on the wall clock such that all batches that came before it have been applied."""
+        with self._turns.first():
+            return time.time()
+
     def close(self) -> None:
         """Refuse all further batches."""
         with self._turns:

@@ -20,6 +20,8 @@ Emitter = Callable[[], None]
 
 _TICK_SECONDS = 0.05
 _RETRY_SECONDS = 1.0
+_SILENCE_SECONDS = 0.1
+"""How stale a result may be that moves with the wall clock."""
 
 
 @dataclass
@@ -54,7 +56,7 @@ class Publisher:
         self._rows, self._seconds = rows, seconds
         self._last = time.monotonic(), self._rows_read()
         self._changed_at = self._handed_at = -1
-        self._changes_due = 0.0
+        self._changes_due = self._tick_due = 0.0
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._run, name="streambayes-outputs", daemon=True)
         self._thread.start()
@@ -84,6 +86,10 @@ class Publisher:
 
     def _step(self, *, last: bool) -> None:
         hub, now, rows = self._context.hub, time.monotonic(), self._rows_read()
+        if now >= self._tick_due:
+            self._tick_due = now + _SILENCE_SECONDS
+            if any(output.engine.changes_in_silence for output in self._outputs):
+                hub.touch()
         version = hub.version
         if last or version != self._handed_at:
             looks = last or now >= self._changes_due
@@ -104,7 +110,8 @@ class Publisher:
         if output.scores:
             output.scores()
         if output.windows:
-            with output.engine.closing_windows(output.report) as windows:
+            now = self._context.hub.wall_time()
+            with output.engine.closing_windows(output.report, now) as windows:
                 if windows is not None:
                     output.windows(windows)
             if windows is not None:

@@ -1,7 +1,8 @@
 """What each task is told, and the engine that it makes of that."""
 
+import math
 import pickle
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -22,6 +23,8 @@ _BYTES_BESIDE_A_SUMMARY = 96
 
 
 class TaskEngine(Engine):
+    _has_own_clock = False
+
     @property
     def slot_bytes(self) -> int:
         labels = self._store.labels if self._store.has_open_labels else None
@@ -39,12 +42,27 @@ class TaskEngine(Engine):
         return self._obstacle_to_merging() is None
 
     @property
+    def streams_rows(self) -> bool:
+        """Whether a stream's buckets need the rows, and not summaries of them.
+
+        Only a bucket knows how its stored windows are aligned, where there is a choice.
+        """
+        windows = self.timing.windows
+        return not self.can_merge or bool(windows and (windows.origin or windows.zone))
+
+    @property
     def has_open_labels(self) -> bool:
         return self._store.has_open_labels
 
     @property
     def selection(self) -> Selection:
         return self._screen.selection
+
+    def cap_clock(self, wall: float) -> None:
+        """Keep a stream's clock from passing the wall clock, unless `max_ahead` was raised."""
+        clock, ceiling = self._store.clock, self.timing.ceiling(1.0, wall)
+        if clock.dated and clock.latest > ceiling:
+            self._store.clock = replace(clock, latest=-math.inf).after(ceiling)
 
     def screened(self, rows: pa.RecordBatch, now: float | None) -> Screened:
         """What would become of these rows. Nothing is learned from them."""

@@ -65,7 +65,7 @@ def posteriors(
     with_now = bool(engine.timing.column) or reads_wall_clock(engine.arguments)
     rows, first = source.selected(df, with_now=with_now), stages.summarise
     schema = result.spark_schema(rows, source, dict(enumerate(job.keys)))
-    if not engine.can_merge and df.isStreaming:
+    if engine.streams_rows and df.isStreaming:
         first = streaming.route
     elif not engine.can_merge:
         # A key expires by the clock, which must then run forwards.

@@ -4,6 +4,7 @@ Only the buckets that get a piece are read and written. That of the accounts get
 micro-batch, so it is the one that notices a changed model.
 """
 
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -77,10 +78,11 @@ def step(job: Job, result: Result, bucket: int, state: Any, cells: Iterable[Any]
     if old:
         engine.restore(old)
     mark, before = engine.freeze().mark, engine.counts
-    if engine.can_merge:
-        _take_summaries(job, engine, arrivals, old)
-    else:
+    if engine.streams_rows:
         _take_rows(job, engine, arrivals)
+    else:
+        _take_summaries(job, engine, arrivals, old)
+    engine.cap_clock(time.time())
     frozen = engine.freeze()
     changed = None if engine.pooling else frozen.changed(frozen.slots, mark)
     view = frozen.view(frozen.slots, changed)

@@ -27,3 +27,11 @@ def some_events(times, values):
 
 
 CUTS = st.lists(st.integers(0, 40), max_size=6)
+
+
+def steady_stream(rows):
+    """Events from (key, delay, value). The latest time rises by 1 at every other event."""
+    events = [("a", 0, 0), ("a", 0, 0)]
+    for place, (key, delay, value) in enumerate(rows):
+        events += [("b", place, value), (key, place - delay, -value)]
+    return events

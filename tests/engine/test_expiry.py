@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import streambayes as sb
-from tests.engine.feeding import CUTS, batch, batches, engine_of, some_events
+from tests.engine.feeding import CUTS, batch, batches, engine_of, some_events, steady_stream
 from tests.reference.timed import values_of_the_living
 
 pytestmark = pytest.mark.usefixtures("eager_freeing")
@@ -17,9 +17,9 @@ def means(snapshot):
     return {r["k"]: (r["n"], r["mean"]) for r in snapshot.to_pylist() if r["parameter"] == "mean"}
 
 
-@given(some_events(st.integers(-4, 4), st.integers(-9, 9)), CUTS, st.integers(1, 8))
+@given(some_events(st.integers(0, 9), st.integers(-9, 9)), CUTS, st.integers(1, 8))
 def test_the_living_equal_a_recomputation_whenever_slots_are_freed(rows, cuts, expire):
-    events = [(key, place + jitter, x) for place, (key, jitter, x) in enumerate(rows)]
+    events = steady_stream(rows)
     engine = engine_of("normal", expire=expire, live=True)
     for part in batches(events, cuts):
         engine.update(part)

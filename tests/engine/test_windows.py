@@ -1,5 +1,6 @@
 import datetime as dt
 import statistics
+from collections import Counter
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +10,8 @@ from hypothesis import strategies as st
 
 import streambayes as sb
 from streambayes.engine import limits
-from tests.engine.feeding import CUTS, batch, batches, engine_of, some_events
+from streambayes.io.zones import zone_named
+from tests.engine.feeding import CUTS, batch, batches, engine_of, some_events, steady_stream
 from tests.reference.timed import on_time, values_by_window
 
 pytestmark = pytest.mark.usefixtures("eager_freeing")
@@ -38,9 +40,9 @@ def test_windows_equal_a_recomputation_in_any_order_and_batching(window, slide, 
 
 
 @pytest.mark.parametrize(("window", "slide", "lateness"), [(4, 4, 0), (6, 4, 3), (9, 1, 12)])
-@given(some_events(st.integers(-6, 6), VALUES), CUTS)
+@given(some_events(st.integers(0, 20), VALUES), CUTS)
 def test_live_windows_come_once_each_with_all_that_was_on_time(window, slide, lateness, rows, cuts):
-    events = [(key, place + jitter, x) for place, (key, jitter, x) in enumerate(rows)]
+    events = steady_stream(rows)
     engine = engine_of("normal", window=window, slide=slide, lateness=lateness)
     emitted, late = [], 0
     for part in batches(events, cuts):
@@ -60,12 +62,63 @@ def test_a_huge_value_leaves_no_trace_once_it_has_slid_out():
     assert_windows([later], {k: v for k, v in values_by_window(events, 3, 1).items() if k[1] > 0})
 
 
-def test_windows_are_aligned_to_the_epoch_and_shown_in_the_time_zone():
-    engine = sb.Engine("bernoulli", value="x", time="t", window="1d", timezone="Asia/Tokyo")
-    engine.update({"t": ["2020-01-02 08:59:59.999999", "2020-01-02 09:00"], "x": [1, 0]})
-    starts = engine.snapshot()["window_start"]
-    assert starts.type == pa.timestamp("s", "Asia/Tokyo")
-    assert starts.to_pylist() == [dt.datetime(2020, 1, day, tzinfo=dt.UTC) for day in (1, 2)]
+def _counts_by_start(engine):
+    rows = engine.snapshot().to_pylist()
+    return {row["window_start"].timestamp(): row["n"] for row in rows}
+
+
+@pytest.mark.parametrize(
+    "zone", ["UTC", "+05:45", "Asia/Tokyo", "America/New_York", "America/Santiago", "Pacific/Apia"]
+)
+@pytest.mark.parametrize("window", ["6h", "1d", "7d"])
+def test_long_windows_follow_the_local_calendar(zone, window):
+    """Through 2011, in which Santiago's clocks changed at midnight and Apia left out a day."""
+    tz, expected = zone_named(zone), Counter()
+    first = dt.datetime(2011, 1, 1, tzinfo=dt.UTC)
+    moments = [first + dt.timedelta(minutes=173 * step) for step in range(3100)]
+    for moment in moments:
+        local = moment.astimezone(tz)
+        hour = local.hour // 6 * 6 if window == "6h" else 0
+        start = local.replace(hour=hour, minute=0, fold=0)
+        expected[(start - dt.timedelta(local.weekday() * (window == "7d"))).timestamp()] += 1
+    engine = sb.Engine("bernoulli", value="x", time="t", window=window, timezone=zone)
+    engine.update({"t": moments, "x": np.ones(len(moments))})
+    assert _counts_by_start(engine) == expected
+    assert engine.snapshot()["window_start"].type.unit == "s"
+
+
+def test_an_hour_that_the_clocks_showed_twice_is_two_windows_and_its_day_has_25():
+    first = dt.datetime(2024, 11, 3, 4, tzinfo=dt.UTC)
+    rows = {"t": [first + dt.timedelta(minutes=30 * n) for n in range(50)], "x": [1] * 50}
+    for window, counts in [("1h", [2] * 25), ("1d", [50])]:
+        engine = sb.Engine(
+            "bernoulli", value="x", time="t", window=window, timezone="America/New_York"
+        )
+        engine.update(rows)
+        assert engine.snapshot()["n"].to_pylist() == counts
+        assert engine.snapshot()["window_end"][-1].value == first.timestamp() + 25 * 3600
+
+
+def test_hours_start_on_the_local_hour():
+    engine = sb.Engine("bernoulli", value="x", time="t", window="1h", timezone="Asia/Kolkata")
+    engine.update({"t": ["2024-05-01 10:00", "2024-05-01 10:59"], "x": [1, 0]})
+    start = dt.datetime(2024, 5, 1, 4, 30, tzinfo=dt.UTC)
+    assert _counts_by_start(engine) == {start.timestamp(): 2}
+
+
+def test_a_stored_state_keeps_its_alignment():
+    options = {"value": "x", "time": "t", "window": "1d", "timezone": "Asia/Tokyo"}
+    old = sb.Engine("bernoulli", **options | {"timezone": None})
+    old.update({"t": ["2020-01-01T01:00Z"], "x": [1]})
+    stored = old.freeze().stored()
+    del stored.manifest["alignment"]  # As version 0.1 stored it.
+    resumed, other = (sb.Engine("bernoulli", **options) for _ in range(2))
+    resumed.restore(stored)
+    for engine in (resumed, other):
+        engine.update({"t": ["2020-01-01T23:00Z"], "x": [1]})
+    assert _counts_by_start(resumed) == {dt.datetime(2020, 1, 1, tzinfo=dt.UTC).timestamp(): 2}
+    with pytest.raises(sb.UsageError, match="windows start at other times"):
+        other.merge(resumed)
 
 
 def test_only_the_windows_of_new_events_have_changed():

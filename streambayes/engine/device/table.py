@@ -50,9 +50,9 @@ class DeviceTable(Table):
         return cls(blank.prior, blank.layout, blank.rows, device=device)
 
     @property
-    def most_bytes(self) -> int:
+    def most_bytes(self) -> float:
         memory = (self.device.memory_stats() or {}).get("bytes_limit", math.inf)
-        return int(min(super().most_bytes, memory / _SHARE_OF_MEMORY))
+        return float(memory / _SHARE_OF_MEMORY)
 
     def with_room(self, slots: int, labels: int) -> Table:
         is_wide = not labels or labels <= self.label_room

@@ -42,6 +42,8 @@ class Entry:
     stamp: Stamp | None = None
     rows: int = 0
     """All that the stamp stands for."""
+    holds: Sequence[float | None] = ()
+    """For each model, the event time that a backlog kept its watermark from passing, if any."""
 
 
 class _Pieces(list[bytes]):

@@ -10,6 +10,7 @@ from typing import Any
 
 from streambayes.cli import inputs, values
 from streambayes.cli.ab.job import AbJob
+from streambayes.cli.engines import with_defaults
 from streambayes.cli.event_time import time_reader
 from streambayes.cli.feed import paced, together
 from streambayes.cli.jobs import AnyJob, feed_each, job_for, sorter_of
@@ -27,6 +28,8 @@ from streambayes.io.rejects import Rejects
 from streambayes.io.sources import read
 
 _STEP_ROWS = 2**15
+_SILENCE_SECONDS = 0.25
+"""How often a live pass without rows looks for closed windows and a checkpoint that is due."""
 _CHECKPOINT_SECONDS = 1.0
 _CHECKPOINT_PAUSE = 10
 """The least time between a live pass's checkpoints, in units of the time that one takes."""
@@ -36,7 +39,7 @@ def run_pass(
     options: PassOptions, models: Sequence[ModelOptions], paths: list[str], files: list[str]
 ) -> None:
     with open_state(options.state) as state:
-        models = state.completed(models) if state else models
+        models = with_defaults(state.completed(models) if state else models, options.state)
         jobs = [job_for(each, files, options) for each in models]
         if all(isinstance(job, AbJob) and job.paces_itself for job in jobs):
             options = replace(options, every=None)
@@ -134,7 +137,7 @@ class _Pass:
 
     def _take(self, chunks: Iterator[Chunk], rejects: Rejects | None, writers: Writers) -> None:
         jobs, keeps = self._jobs, self._is_lasting and self._state is not None
-        beat = _CHECKPOINT_SECONDS if keeps else None
+        beat = _SILENCE_SECONDS if any(job.is_live for job in jobs) else None
         for chunk in paced(chunks, *values.period(self._options.every), beat):
             if chunk is None:
                 self._clear_screen(jobs)
@@ -143,11 +146,11 @@ class _Pass:
             elif isinstance(chunk, Chunk):
                 feed_each(chunk, jobs, rejects)
                 self._note(chunk, Counts(rejected=len(chunk.broken)))
-                for job in jobs:
-                    if (closed := job.closed_windows()) is not None:
-                        self._clear_screen([job])
-                        job.write(closed)
                 self._progress.advance(len(chunk.batch) + len(chunk.broken), chunk.progress)
+            for job in jobs:
+                if (closed := job.closed_windows()) is not None:
+                    self._clear_screen([job])
+                    job.write(closed)
             if keeps and self._is_unsaved and not self._is_midway:
                 self._save_if_due(writers)
 

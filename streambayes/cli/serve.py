@@ -12,6 +12,7 @@ from typing import Any
 from streambayes.cli import inputs, values
 from streambayes.cli.ab.options import AbOptions
 from streambayes.cli.ab.served import ServedExperiments
+from streambayes.cli.engines import with_defaults
 from streambayes.cli.messages import tell
 from streambayes.cli.named_files import text_of
 from streambayes.cli.options import ModelOptions, PassOptions
@@ -54,7 +55,7 @@ def serve(options: PassOptions, server: ServerOptions, models: Sequence[ModelOpt
     rows, seconds = values.period(options.every)
     stop = threading.Event()
     with open_state(options.state) as state, ExitStack() as stack:
-        models = state.completed(models) if state else models
+        models = with_defaults(state.completed(models) if state else models, options.state)
         has_http = any(address.scheme == "http" for address in addresses)
         jobs: list[AnyJob] = [
             ServedExperiments(each, options)

@@ -114,15 +114,21 @@ def test_a_replay_judges_the_future_as_it_was_judged_then(tmp_path, monkeypatch)
 
 
 def test_a_batch_goes_to_every_model_or_to_none(tmp_path):
-    engines = normal(), normal(by="j", max_keys=1)
+    engines = normal(), sb.Engine("categorical", value="j", by="k", live=True, max_memory=2**16)
     with context_of(*engines, state=tmp_path) as context:
-        with pytest.raises(sb.LimitError, match="more than 1 keys"):
-            context.hub.push([chunk(k=["a", "b"], j=[1, 2], x=[1.0, 2.0])], Stamp("p", 0))
+        with pytest.raises(sb.LimitError, match=r"refused whole.*2,000 categories"):
+            context.hub.push([chunk(k=["a"] * 2000, j=range(2000), x=np.ones(2000))], Stamp("p", 0))
         with pytest.raises(sb.UsageError, match="no column 'j'"):
             context.hub.push([ones(1)])
         context.hub.push([chunk(k=["c"], j=[1], x=[1.0])], Stamp("p", 0)).durable.result()
         assert (context.hub.refused, after_a_crash(tmp_path).read) == (2, 1)
     assert engines[0].snapshot()["k"].unique().to_pylist() == ["c"]
+
+
+def test_a_replay_turns_away_the_same_keys_whatever_the_limits_are_now(tmp_path):
+    with context_of(normal(max_keys=1), state=tmp_path) as context:
+        context.hub.push([chunk(k=["a", "b", "a"], x=[1.0, 2.0, 3.0])]).durable.result()
+        assert sb.Engine.load(tmp_path, max_keys=9).counts == sb.Counts(used=2, rejected=1)
 
 
 def test_bad_broken_and_unfit_rows_are_kept_and_counted(tmp_path):
@@ -213,7 +219,8 @@ def test_a_replay_sees_the_wall_clock_of_the_batch(tmp_path, monkeypatch, clock)
         with monkeypatch.context() as patch:
             patch.setattr(time, "time", lambda: 86400.0 * 400)
             context.hub.push([ones(1)]).durable.result()
-        assert sb.Engine.load(tmp_path).clock.now == engine.clock.now == pytest.approx(86400 * 400)
+        assert sb.Engine.load(tmp_path).clock.latest == engine.clock.latest
+        assert engine.clock.latest == pytest.approx(86400 * 400)
 
 
 def test_a_stray_time_harms_only_its_own_row():

@@ -1,4 +1,7 @@
-"""200 rounds of kill -9, with four ways in at once. The tests run a few rounds of the same."""
+"""200 rounds of kill -9, with four ways in at once and logrotate between them.
+
+The tests run a few rounds of the same.
+"""
 
 import sys
 import tempfile

@@ -11,5 +11,6 @@ def test_kills_at_random_moments_lose_and_repeat_nothing(tmp_path):
         "http",
         "file",
         "kafka",
+        "logrotate",
     }
     assert_equal(ours, undisturbed)

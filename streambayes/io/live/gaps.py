@@ -2,12 +2,14 @@
 
 from collections.abc import Container, Iterator, Sequence
 from datetime import UTC, datetime
+from itertools import islice
 
 from streambayes.io.live.generations import Found, Log
 from streambayes.io.live.marks import FileMark
 
 _ADVICE = "If rotation moves files to a distant folder, name that folder too."
-_MOST_NUMBERED = 1000
+_MOST_MISSING = 9
+"""With more numbers missing than this, they are no series, but process ids, say."""
 
 
 def unfinished_file(mark: FileMark) -> str:
@@ -45,7 +47,7 @@ def after_absence(
         series = {
             name.number: file.path in new
             for file, name in found.all
-            if name.scheme == scheme and name.number is not None and name.number < _MOST_NUMBERED
+            if name.scheme == scheme and name.number is not None
         }
         if missing := _missing_numbers(series):
             yield (
@@ -64,7 +66,9 @@ def _missing_numbers(is_new: dict[int, bool]) -> list[int]:
     if not new:
         return []
     first = min(new) if min(is_new) < min(new) else 1
-    return [number for number in range(first, max(new)) if number not in is_new]
+    missing = (number for number in range(first, max(new)) if number not in is_new)
+    found = list(islice(missing, _MOST_MISSING + 1))
+    return found if len(found) <= _MOST_MISSING else []
 
 
 def _has_lost_blank(log: Log, blank: FileMark, found: Found, kept: int) -> bool:

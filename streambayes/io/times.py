@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 
 from streambayes.errors import UsageError
-from streambayes.io import arrays
+from streambayes.io import arrays, compact_dates
 from streambayes.io.arrays import Mask
-from streambayes.io.faults import Fault, faults_at
+from streambayes.io.faults import Fault, among, faults_at
 from streambayes.io.notation import Notation
 from streambayes.io.numerals import Floats, is_one_of, matches, to_numbers
 from streambayes.io.zones import (
@@ -26,6 +26,8 @@ from streambayes.io.zones import (
 
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _ORDERS = {"day-first": 1, "month-first": -1}
+_PLAIN = "number"
+_FIRST_ROWS = 1000
 _OUTSIDE = "is outside the years 1 to 9999"
 _UNRECOGNISED = "is not a time in any of the usual spellings (give its format with --time-format)"
 _AMBIGUOUS = (
@@ -39,7 +41,8 @@ class TimeOptions:
     """`timezone` is that of times which name none.
 
     `format` is a strptime format; `day-first` or `month-first`, for the usual spellings in that
-    order; or `s`, `ms`, `us` or `ns`, for numbers that count from the epoch.
+    order; `s`, `ms`, `us` or `ns`, for numbers that count from the epoch; or `number`, for plain
+    numbers that may look like dates.
     """
 
     timezone: str | None = None
@@ -52,16 +55,22 @@ class TimeOptions:
         )
         if self.format == "%s":
             object.__setattr__(self, "format", "s")
-        if self.format is None or self.format in _PER_SECOND or self.format in _ORDERS:
+        if self.format in (None, _PLAIN, *_PER_SECOND, *_ORDERS):
             return
-        if "%" not in self.format:
+        if "%" not in (self.format or ""):
             raise UsageError(
                 f"--time-format is {self.format!r}, but it takes a strptime format such as "
-                "'%d/%m/%Y %H:%M'; day-first or month-first; or s, ms, us or ns since the epoch."
+                "'%d/%m/%Y %H:%M'; day-first or month-first; s, ms, us or ns since the epoch; "
+                "or number."
             )
         from streambayes.io.spellings import formatted
 
         formatted(arrays.from_texts(["0"]), self.format)
+
+    @property
+    def reads_numbers(self) -> bool:
+        """Whether the format can make a date of a number, such as 1735603200 or 20241231."""
+        return self.format not in (None, _PLAIN, *_ORDERS)
 
 
 @dataclass(frozen=True)
@@ -89,8 +98,10 @@ class TimeReader:
     So dates never mix with plain numbers, nor day-first with month-first, wherever batches are cut.
     """
 
-    def __init__(self, options: TimeOptions = _DEFAULTS) -> None:
-        self._options = options
+    def __init__(self, options: TimeOptions = _DEFAULTS, *, holds_order: bool = True) -> None:
+        self._is_plain = options.format == _PLAIN
+        self._options = TimeOptions(options.timezone) if self._is_plain else options
+        self._holds_order = holds_order
         self._dated: bool | None = None
         self._order = 0
         self.expects: bool | None = None
@@ -110,23 +121,60 @@ class TimeReader:
 
     def read(self, name: str, array: pa.Array, notation: Notation) -> tuple[Times, list[Fault]]:
         array = arrays.plain(array)
+        if self._dated is None and self._has_compact_dates(name, array, notation):
+            self._dated = True
         if (times := self._flawless(array, notation)) is not None:
             self._dated = times.dated
             return times, []
         values, dated, faults = self._read(name, array, notation)
+        if self._dated and dated is not True:
+            values, dated, skipped = self._with_compact_dates(name, array, values, dated)
+            faults += skipped
         present = ~np.isnan(values)
         if self._dated is None and present.any():
             kinds = np.broadcast_to(dated, present.shape)[present]
             self._dated = self.expects if (kinds == self.expects).any() else bool(kinds[0])
         if dated is not self._dated and (strays := present & (dated != self._dated)).any():
             problem = (
-                "is a plain number among dates (to read it as one, give --time-format)"
+                "is a plain number among dates (to read it as one, give --time-format; if all are "
+                "plain numbers, give --time-format number)"
                 if self._dated
                 else "is a date among plain numbers"
             )
             faults += faults_at(strays, name, array, problem)
             values, present = np.where(strays, np.nan, values), present & ~strays
         return Times(values, self._dated if present.any() else None), faults
+
+    def _has_compact_dates(self, name: str, array: pa.Array, notation: Notation) -> bool:
+        """Whether the first times are mostly dates written as numbers, such as 20241231."""
+        kind = array.type
+        is_numeric = pa.types.is_integer(kind) or pa.types.is_floating(kind)
+        is_numeric = is_numeric or pa.types.is_decimal(kind) or arrays.has_offsets(kind)
+        if self._is_plain or self._options.format or not is_numeric:
+            return False
+        first = array.take(arrays.from_numpy(np.flatnonzero(arrays.is_valid(array))[:_FIRST_ROWS]))
+        numbers = to_numbers(name, first, notation)[0]
+        numbers = numbers[~np.isnan(numbers)]
+        if 2 * (is_date := compact_dates.microseconds(numbers)[1]).sum() <= len(numbers):
+            return False
+        pattern, is_certain = compact_dates.format_of(example := int(numbers[is_date][0]))
+        if is_certain and self.expects is not False:
+            return True
+        advice = [f"give --time-format {pattern}"] * (not is_certain)
+        advice += ["give each duration a unit, as in 7d"] * (self.expects is False)
+        raise UsageError(
+            f"{name} holds numbers such as {example}, which look like dates written as {pattern}. "
+            f"If they are, {' and '.join(advice)}. If they are plain numbers, give "
+            "--time-format number."
+        )
+
+    def _with_compact_dates(
+        self, name: str, array: pa.Array, values: Floats, dated: Mask | bool
+    ) -> tuple[Floats, Mask, list[Fault]]:
+        """The times, with each number that spells a date read as that date."""
+        microseconds, found = compact_dates.microseconds(np.where(dated, np.nan, values))
+        seconds, skipped = self._seconds(name, array, microseconds, found, False)
+        return np.where(found, seconds, values), found | dated, skipped
 
     def _flawless(self, array: pa.Array, notation: Notation) -> Times | None:
         """The times of a typed column with nothing missing or amiss, which need no masks."""
@@ -234,9 +282,10 @@ class TimeReader:
         self._order = _ORDERS.get(form) or self._order or int(_first_nonzero(shown))
         lead, other = ("day", "month") if self._order > 0 else ("month", "day")
         faults, valid = list[Fault](), wanted
+        contrary = (shown * self._order < 0) & self._holds_order
         for bad, problem in (
             (~spelled.recognised, unrecognised),
-            (shown * self._order < 0, f"has the {other} first, among dates with the {lead} first"),
+            (contrary, f"has the {other} first, among dates with the {lead} first"),
             (~spelled.valid, "is not in the calendar"),
             (spelled.microseconds < FIRST_SECOND * MICROSECONDS, _OUTSIDE),
             (spelled.microseconds >= END_SECOND * MICROSECONDS, _OUTSIDE),
@@ -257,6 +306,28 @@ def to_times(
     (Times(values=array([    0., 86400.,    nan]), dated=True), [])
     """
     return TimeReader(options).read(name, array, notation)
+
+
+def to_dates(
+    name: str, array: pa.Array, notation: Notation, options: TimeOptions
+) -> tuple[Floats, list[Fault]]:
+    """Seconds since the epoch of each cell, taken by itself. A plain number is a fault.
+
+    The format is that of the event time, so a cell that does not fit it may have a usual spelling.
+    """
+
+    def read(how: TimeOptions, cells: pa.Array) -> tuple[Floats, list[Fault]]:
+        reader = TimeReader(how, holds_order=False)
+        reader.assume(dated=True, order=0)
+        times, faults = reader.read(name, cells, notation)
+        return times.values, faults
+
+    values, faults = read(options, array)
+    if faults and options.reads_numbers:
+        usual, _ = read(TimeOptions(options.timezone), array)
+        values = np.where(np.isnan(values), usual, values)
+        faults = among(faults, np.isnan(values))
+    return values, faults
 
 
 def moment(option: str, text: str, options: TimeOptions = _DEFAULTS) -> Times:

@@ -45,13 +45,15 @@ def zone_named(name: str) -> tzinfo:
     raise UsageError(f"{problem} --timezone takes a name such as {example}, or an offset: +05:30.")
 
 
-def iana_name(zone: tzinfo) -> str | None:
-    """The zone's name in the IANA database, which has fixed offsets of whole hours only."""
+def icu_name(zone: tzinfo) -> str:
+    """The zone's name in ICU, the library that DuckDB takes its zones from.
+
+    >>> icu_name(zone_named("-03:30")), icu_name(zone_named("Europe/Paris"))
+    ('GMT-03:30', 'Europe/Paris')
+    """
     if (fixed := zone.utcoffset(None)) is None:
         return str(zone)
-    hours, rest = divmod(int(fixed.total_seconds()), 3600)
-    # The database counts these zones westwards.
-    return None if rest or not -12 <= hours <= 14 else f"Etc/GMT{-hours:+}" if hours else "UTC"
+    return str(timezone(fixed)).replace("UTC", "GMT") if fixed else "UTC"
 
 
 def offsets_at(wall: Integers, zone: tzinfo) -> tuple[Integers, Mask]:

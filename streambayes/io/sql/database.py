@@ -3,7 +3,7 @@
 import functools
 import json
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import duckdb
@@ -101,6 +101,7 @@ def parse(text: str) -> Node:
     ):
         raise UsageError("it is not a single expression")
     tree: Node = select["select_list"][0]
+    _check_nesting(tree)
     if any(node["class"] not in _ROW_WISE for node in walk(tree)):
         raise UsageError("it must work on one row at a time, with no subquery, window or *")
     return tree
@@ -126,21 +127,65 @@ def children(node: Node) -> list[Node]:
     return list(search(list(node.values())))
 
 
-def walk(node: Node, depth: int = 0) -> Iterator[Node]:
+def with_children(node: Node, replacements: Sequence[Node]) -> Node:
+    """A copy of a node with these expressions in place of its `children`."""
+    remaining = iter(replacements)
+
+    def copy(part: Any) -> Any:
+        if isinstance(part, dict):
+            return next(remaining) if "class" in part else {k: copy(v) for k, v in part.items()}
+        return list(map(copy, part)) if isinstance(part, list) else part
+
+    return {key: copy(part) for key, part in node.items()}
+
+
+def build(template: str, *operands: Node) -> Node:
+    """The tree of some SQL in which `_0`, `_1` and so on stand for the operands.
+
+    >>> unparse(build("abs(_0) * 2", parse("x + 1")))
+    '(abs((x + 1)) * 2)'
+    """
+
+    def fill(node: Node) -> Node:
+        if node["class"] == "COLUMN_REF" and node["column_names"][0][1:].isdecimal():
+            return operands[int(node["column_names"][0][1:])]
+        return with_children(node, list(map(fill, children(node))))
+
+    return fill(parse(template))
+
+
+def walk(node: Node) -> Iterator[Node]:
+    """A node and all the expressions under it."""
+    pending = [node]
+    while pending:
+        yield (node := pending.pop())
+        pending += reversed(children(node))
+
+
+def _check_nesting(node: Node, depth: int = 0) -> None:
     if depth > limits.EXPRESSION_NESTING:
         raise UsageError(f"it is nested more than {limits.EXPRESSION_NESTING} deep")
-    yield node
     for child in children(node):
-        yield from walk(child, depth + 1)
+        _check_nesting(child, depth + 1)
+
+
+def function_of(node: Node) -> str:
+    """The lower-case name of the function or operator that a node calls, or else nothing."""
+    return str(node.get("function_name", "")).lower()
 
 
 @functools.lru_cache(maxsize=256)
-def signatures(function: str) -> list[tuple[list[str], str]]:
-    """The parameter types and the result type of each overload of a scalar function."""
-    return _fetch(
-        "SELECT parameter_types, return_type FROM duckdb_functions() "
-        f"WHERE function_type = 'scalar' AND function_name = {literal(function.lower())}"
+def signatures(function: str, count: int) -> list[tuple[list[str], str]]:
+    """The parameter types and the result type of each overload that takes `count` arguments."""
+    overloads = _fetch(
+        "SELECT parameter_types, varargs, return_type FROM duckdb_functions() "
+        f"WHERE function_type = 'scalar' AND function_name = {literal(function)}"
     )
+    return [
+        ([*fixed, *[rest] * (count - len(fixed))], result)
+        for fixed, rest, result in overloads
+        if len(fixed) == count or (rest and len(fixed) < count)
+    ]
 
 
 def reason(error: Exception) -> str:

@@ -1,50 +1,87 @@
 """A SQL expression, bound to a source's columns and computed a batch at a time."""
 
 import copy
+import functools
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice, product
+from typing import Literal
 
 import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from streambayes.errors import UnknownColumnError, UsageError, unknown_name
-from streambayes.io import arrays, wall_clock
-from streambayes.io.faults import Fault, faults_at
+from streambayes.io import arrays, key_text, wall_clock
+from streambayes.io.arrays import Positions
+from streambayes.io.faults import Fault, among
 from streambayes.io.names import find
 from streambayes.io.notation import NULL_WORDS, Notation
-from streambayes.io.numerals import is_one_of, matches, to_numbers
-from streambayes.io.sql import database
+from streambayes.io.numerals import to_numbers
+from streambayes.io.sql import database, inputs, integers, kinds
 from streambayes.io.sql.database import Node
-from streambayes.io.sql.readings import WHOLE, Reading, Rewriter
+from streambayes.io.sql.inputs import NUMERIC, Column, Input
+from streambayes.io.sql.kinds import KINDS, Kind
+from streambayes.io.sql.missing import propagate_nulls
+from streambayes.io.sql.readings import Path, Rewriter
+from streambayes.io.times import TimeOptions
+from streambayes.io.zones import icu_name
 
-_KEYWORDS = {"current_date", "current_timestamp"}
+Use = Literal["number", "text", "key"]
+"""What the value is for: a number, a label or a time, or a key, which is always text."""
+
+_KEYWORDS = {"current_date", "current_timestamp", "current_time", "localtimestamp", "localtime"}
 _WALL_CLOCK = {
-    **dict.fromkeys(("now", "get_current_timestamp", "transaction_timestamp"), "wall"),
-    **dict.fromkeys(("today", "current_date"), "CAST(wall AS DATE)"),
-    "current_timestamp": "wall",
-    "current_localtimestamp": "CAST(wall AS TIMESTAMP)",
-    "current_localtime": "CAST(CAST(wall AS TIMESTAMP) AS TIME)",
-    "get_current_time": "CAST(wall AS TIMETZ)",
+    **dict.fromkeys(("now", "get_current_timestamp", "transaction_timestamp"), "_0"),
+    **dict.fromkeys(("today", "current_date"), "CAST(_0 AS DATE)"),
+    **dict.fromkeys(("current_localtimestamp", "localtimestamp"), "CAST(_0 AS TIMESTAMP)"),
+    **dict.fromkeys(("current_localtime", "localtime"), "CAST(CAST(_0 AS TIMESTAMP) AS TIME)"),
+    **dict.fromkeys(("get_current_time", "current_time"), "CAST(_0 AS TIMETZ)"),
+    "current_timestamp": "_0",
+    "ago": "_0 - CAST(_1 AS INTERVAL)",
 }
-_SHAPES = {
-    **dict.fromkeys(WHOLE, (r"[-+]?\d{1,38}", "is not a whole number")),
-    "time": (r"\d{4}[-/]\d\d?[-/]\d\d?([ T].*)?", "is not a date written as 2024-01-31"),
-}
+_MOST_NODES = 50_000
+_MOST_QUERIES = 4096
+_FAILURES = (duckdb.Error, pa.ArrowException, OSError)
+_USUAL_TIMES = TimeOptions()
+
+
+@dataclass(frozen=True)
+class _Query:
+    """The expression in terms of its inputs, for columns of certain kinds."""
+
+    sql: str
+    inputs: tuple[Input, ...]
+    undecided: frozenset[Path]
+
+
+@dataclass(frozen=True)
+class _Part:
+    """The values in some rows of a batch."""
+
+    rows: Positions
+    values: pa.Array
 
 
 class Expression:
-    """`keys` are the columns whose text is taken as written, so that NA stays a country.
+    """A SQL expression over one row at a time, whose value depends on the cells and not on types.
 
-    `zone` is that of the expression's times, or None if DuckDB has no name for it.
+    `keys` are the columns whose text is taken as written, so that NA stays a country. `options`
+    say how times are written, and give their zone.
     """
 
     def __init__(
-        self, text: str, names: Sequence[str], keys: Collection[str] = (), zone: str | None = "UTC"
+        self,
+        text: str,
+        names: Sequence[str],
+        keys: Collection[str] = (),
+        options: TimeOptions = _USUAL_TIMES,
     ) -> None:
         self.text = text
-        self._keys, self._zone = keys, zone
+        self._keys, self._options, self._zone = keys, options, icu_name(options.zone)
         try:
             self._tree = database.parse(text)
         except UsageError as error:
@@ -55,26 +92,27 @@ class Expression:
             raise UnknownColumnError(message, text) from None
         self._mark_columns(self._tree, names, _KEYWORDS)
         nodes = list(database.walk(self._tree))
-        self.columns = list(dict.fromkeys(node["column"] for node in nodes if "column" in node))
         self._reads_wall_clock = any(map(_of_wall_clock, nodes))
         literals = (node["literal"] for node in nodes if node["class"] == "CONSTANT")
         self._quoted = {
             s.get("text", "").strip().lower() for s in literals if s["kind"] == "STRING"
         }
-        self._compiled: dict[object, tuple[str, list[tuple[str, Reading]]]] = {}
+        self._use_tree(_with_wall_clock(self._tree))
+
+    def _use_tree(self, tree: Node) -> None:
+        self._tree, self._safe_size = tree, integers.safe_size(tree)
+        self._paths = [*{node["path"]: 0 for node in database.walk(tree) if "path" in node}]
+        self.columns = [*{path[0]: 0 for path in self._paths}]
+        self._queries: dict[object, _Query] = {}
+        self._checked: set[object] = set()
 
     def conditions(self) -> list["Expression"]:
         """The parts that a top-level AND joins, each of which can rule a row out by itself."""
         if self._tree["type"] != "CONJUNCTION_AND":
             return [self]
-        parts = []
-        for tree in self._tree["children"]:
-            part = copy.copy(self)
-            part._tree, part._compiled = tree, {}
-            part.columns = [
-                *{node["column"]: 0 for node in database.walk(tree) if "column" in node}
-            ]
-            parts.append(part)
+        parts = [copy.copy(self) for _ in self._tree["children"]]
+        for part, tree in zip(parts, self._tree["children"], strict=True):
+            part._use_tree(tree)
         return parts
 
     def _mark_columns(self, node: Node, names: Sequence[str], bound: set[str]) -> None:
@@ -86,7 +124,7 @@ class Expression:
             # In a.b the column is either "a.b", or a struct "a".
             for length in range(len(path), 0, -1):
                 if (column := find(".".join(path[:length]), names)) is not None:
-                    node["column"], node["column_names"] = column, [column, *path[length:]]
+                    node["path"] = (column, *path[length:])
                     return
             hint = (
                 " In SQL, text goes in 'single quotes' and a name with spaces or signs in"
@@ -99,129 +137,238 @@ class Expression:
         for child in database.children(node):
             self._mark_columns(child, names, bound)
 
-    def evaluate(self, batch: pa.RecordBatch, wanted: Reading) -> tuple[pa.Array, list[Fault]]:
+    def evaluate(self, batch: pa.RecordBatch, use: Use) -> tuple[pa.Array, list[Fault]]:
         """The value in each row, null in those that have a fault."""
-        columns = {name: arrays.plain(batch.column(name)) for name in self.columns}
-        signature = (wanted, *(column.type for column in columns.values()))
-        fresh = signature not in self._compiled
-        sql, readings = self._compiled.get(signature) or self._compile(columns, wanted)
-        inputs = {"row": pa.nulls(batch.num_rows, pa.bool_())}
-        if self._reads_wall_clock:
-            microseconds = np.full(batch.num_rows, round(wall_clock.now() * 1e6))
-            inputs["wall"] = arrays.from_numpy(microseconds).view(pa.timestamp("us", "UTC"))
-        faults: list[Fault] = []
-        for place, (name, reading) in enumerate(readings):
-            notation = Notation.of(batch.schema.field(name))
-            inputs[f"c{place}"], found = self._read(name, columns[name], reading, notation)
+        columns = {path: self._column(batch, path) for path in self._paths}
+        types = {path: kinds.of_arrow_type(c.cells.type) for path, c in columns.items()}
+        if (signature := (use, *(c.cells.type for c in columns.values()))) not in self._checked:
+            self._check(columns, types, use)
+            self._checked.add(signature)
+        wall = round(wall_clock.now() * 1e6)
+        parts, faults = [], []
+        read = functools.cache(functools.partial(self._read, columns))
+        for query, rows in self._by_kind(columns, types, use, len(batch)):
+            own, values = columns, [read(each)[0] for each in query.inputs]
+            found = [fault for each in query.inputs for fault in read(each)[1]]
+            if len(rows) < len(batch):
+                own = {path: column.take(rows) for path, column in columns.items()}
+                values = [cells.take(arrays.from_numpy(rows)) for cells in values]
+                found = among(found, np.isin(np.arange(len(batch)), rows)) if found else []
             faults += found
-        table = pa.RecordBatch.from_arrays(list(inputs.values()), list(inputs))
-        if fresh:
-            self._check(sql, table.slice(0, 0), readings)
-            self._compiled[signature] = sql, readings
-        zone = self._zone or "UTC"
-        try:
-            (result,) = database.query(f"SELECT {sql} FROM batch", table, zone)
-        except (duckdb.Error, pa.ArrowException, OSError):
-            # A list is never NULL, which tells a row that fails from one whose value is NULL.
-            result, failed = database.query(
-                f"SELECT v[1], v IS NULL FROM (SELECT TRY([{sql}]) AS v FROM batch)", table, zone
-            )
-            faults += self._failures(arrays.is_true(failed), columns)
-        if faults:
-            sound = np.ones(batch.num_rows, np.bool_)
-            sound[np.concatenate([fault.rows for fault in faults])] = False
-            result = result.take(arrays.from_numpy(np.arange(batch.num_rows), sound))
-        return result, faults
+            for places, table, source in self._by_width(query, own, values, len(rows), wall):
+                result, failed = self._run(query.sql, table, source)
+                parts.append(_Part(rows[places], result))
+                faults += self._failures(rows[places[failed]], columns)
+        notation = Notation.of(batch.schema.field(self.columns[0])) if columns else Notation()
+        return self._joined(parts, faults, use, notation)
 
-    def _compile(
-        self, columns: dict[str, pa.Array], wanted: Reading
-    ) -> tuple[str, list[tuple[str, Reading]]]:
-        tree = copy.deepcopy(self._tree)
-        rewriter = Rewriter({name: column.type for name, column in columns.items()})
-        rewriter.rewrite(tree, wanted)
-        for node in list(database.walk(tree)):
-            if sql := _of_wall_clock(node):
-                node.clear()
-                node.update(database.parse(sql))
-        return f"({database.unparse(tree)})", rewriter.inputs
+    def _column(self, batch: pa.RecordBatch, path: Path) -> Column:
+        cells = arrays.plain(batch.column(path[0]))
+        for field in path[1:] if cells.type != pa.null() else ():
+            names = cells.type.names if pa.types.is_struct(cells.type) else []
+            if (name := find(field, names)) is None:
+                raise UsageError(f"Cannot compute {self.text!r}: {path[0]} has no field {field}.")
+            cells = arrays.plain(pc.struct_field(cells, [names.index(name)]))
+        if cells.type == pa.null():
+            cells = cells.cast(pa.string())
+        return Column(".".join(path), cells, Notation.of(batch.schema.field(path[0])))
 
-    def _check(self, sql: str, empty: pa.RecordBatch, readings: list[tuple[str, Reading]]) -> None:
+    def _query(self, types: dict[Path, Kind], cells: dict[Path, Kind], use: Use) -> _Query:
+        """The query for columns of these types, given what the cells of those of text hold."""
+        key = (use, *types.values(), *cells.items())
+        if key not in self._queries:
+            if len(self._queries) > _MOST_QUERIES:
+                self._queries.clear()
+            stored = {path for path, kind in types.items() if kind != "unknown"}
+            rewriter = Rewriter(types | cells, stored, self._options)
+            try:
+                tree = propagate_nulls(rewriter.result(self._tree, use))
+            except UsageError as error:
+                raise UsageError(f"Cannot compute {self.text!r}: {error}.") from None
+            if next(islice(database.walk(tree), _MOST_NODES, None), None):
+                raise UsageError(f"Cannot compute {self.text!r}: it is nested too deeply.")
+            sql = f"({database.unparse(tree)})"
+            self._queries[key] = _Query(sql, tuple(rewriter.inputs), frozenset(rewriter.undecided))
+        return self._queries[key]
+
+    def _check(self, columns: dict[Path, Column], types: dict[Path, Kind], use: Use) -> None:
         """Refuse what cannot work in any row. TRY admits no aggregate and nothing random."""
-        if self._zone is None and any(reading == "time" for _, reading in readings):
-            raise UsageError(
-                f"To compute {self.text!r}, give --timezone a name, such as Asia/Kolkata."
-            )
-        try:
-            database.query(f"SELECT TRY({sql}) FROM batch", empty)
-        except (duckdb.Error, pa.ArrowException) as error:
-            reason = database.reason(error)
-            if re.search("aggregate|volatile|UNNEST", reason):
-                reason = "it must depend on its own row alone, with no aggregate and nothing random"
-            for place, (name, _) in enumerate(readings):
-                reason = reason.replace(f'"c{place}"', repr(name))
-            raise UsageError(f"Cannot compute {self.text!r}: {reason}.") from None
+        empty = {path: column.take(np.arange(0)) for path, column in columns.items()}
+        undecided = sorted(self._query(types, {}, use).undecided)
+        reasons = []
+        for cells in _guesses(undecided):
+            query = self._query(types, cells, use)
+            values = [self._read(empty, each)[0] for each in query.inputs]
+            ((_, table, source),) = self._by_width(query, empty, values, 0, 0)
+            try:
+                database.query(f"SELECT TRY({query.sql}) FROM {source}", table, self._zone)
+            except _FAILURES as error:
+                reason = database.reason(error)
+                for place, each in enumerate(query.inputs):
+                    reason = re.sub(rf'"?\b_c{place}\b"?', lambda _: each.path[0], reason)  # noqa: B023
+                reasons.append(reason)
+            else:
+                return
+        reason = reasons[0]
+        if re.search("aggregate|volatile|UNNEST", reason):
+            reason = "it must depend on its own row alone, with no aggregate and nothing random"
+        raise UsageError(f"Cannot compute {self.text!r}: {reason}.")
 
-    def _failures(self, failed: arrays.Mask, columns: dict[str, pa.Array]) -> list[Fault]:
-        rows = np.flatnonzero(failed)
-        shown = [arrays.as_text(c.take(arrays.from_numpy(rows))) for c in columns.values()]
+    def _by_kind(
+        self, columns: dict[Path, Column], types: dict[Path, Kind], use: Use, count: int
+    ) -> Iterator[tuple[_Query, Positions]]:
+        """The rows that each query is for. There is one, unless the kinds of cells must decide."""
+        undecided = sorted((first := self._query(types, {}, use)).undecided)
+        if not undecided or not count:
+            yield first, np.arange(count)
+            return
+        codes = [
+            kinds.of_cells(columns[path].text(), columns[path].notation, self._options)
+            for path in undecided
+        ]
+        groups: dict[_Query, list[Positions]] = {}
+        for found, rows in _groups(codes, count):
+            cells = {path: KINDS[code] for path, code in zip(undecided, found, strict=True)}
+            groups.setdefault(self._query(types, cells, use), []).append(rows)
+        for query, pieces in groups.items():
+            yield query, np.sort(np.concatenate(pieces))
+
+    def _read(self, columns: dict[Path, Column], wanted: Input) -> tuple[pa.Array, list[Fault]]:
+        column, present = columns[wanted.path], self._quoted
+        if wanted.path[0] in self._keys:
+            present = present | (column.notation.missing_words(NULL_WORDS) - {""})
+        return inputs.read(column, wanted, self._options, present)
+
+    def _by_width(
+        self,
+        query: _Query,
+        columns: dict[Path, Column],
+        values: list[pa.Array],
+        count: int,
+        wall: int,
+    ) -> Iterator[tuple[Positions, pa.RecordBatch, str]]:
+        """The rows whose numbers have the same SQL types, their inputs, and a FROM clause."""
+        numeric = {i: each for i, each in enumerate(query.inputs) if each.reading in NUMERIC}
+        large = np.zeros(count, np.bool_)
+        for place in numeric:
+            large |= integers.is_large(values[place], self._safe_size)
+        if not large.any() and count:
+            numeric = {i: each for i, each in numeric.items() if each.reading != "number"}
+        codes = [
+            integers.widths(columns[each.path], values[i], large | (each.reading != "number"))
+            for i, each in numeric.items()
+        ]
+        for widths, rows in _groups(codes, count) if count else [([1] * len(codes), np.arange(0))]:
+            is_all = len(rows) == count
+            own = [v if is_all else v.take(arrays.from_numpy(rows)) for v in values]
+            casts = []
+            for (place, each), width in zip(numeric.items(), widths, strict=True):
+                if width != integers.FLOAT:
+                    column = columns[each.path] if is_all else columns[each.path].take(rows)
+                    own[place] = integers.as_integers(column, own[place], width)
+                if width == integers.HUGEINT:
+                    casts.append(f"_c{place}::HUGEINT AS _c{place}")
+            table = {f"_c{place}": cells for place, cells in enumerate(own)}
+            table["_row"] = pa.nulls(len(rows), pa.bool_())
+            if self._reads_wall_clock:
+                clock = arrays.from_numpy(np.full(len(rows), wall))
+                table["_wall"] = clock.view(pa.timestamp("us", "UTC"))
+            source = f"(SELECT * REPLACE ({', '.join(casts)}) FROM batch)" if casts else "batch"
+            yield rows, pa.RecordBatch.from_arrays(list(table.values()), list(table)), source
+
+    def _run(self, sql: str, table: pa.RecordBatch, source: str) -> tuple[pa.Array, arrays.Mask]:
+        """The values, and the rows in which they cannot be computed."""
+        try:
+            (result,) = database.query(f"SELECT {sql} FROM {source}", table, self._zone)
+        except (duckdb.BinderException, duckdb.CatalogException):
+            return pa.nulls(len(table)), np.ones(len(table), np.bool_)
+        except _FAILURES:
+            # A list is never NULL, which tells a row that fails from one whose value is NULL.
+            tried = f"SELECT v[1], v IS NULL FROM (SELECT TRY([{sql}]) AS v FROM {source})"
+            result, failed = database.query(tried, table, self._zone)
+            return result, arrays.is_true(failed)
+        return result, np.zeros(len(table), np.bool_)
+
+    def _failures(self, rows: Positions, columns: dict[Path, Column]) -> list[Fault]:
+        if not len(rows):
+            return []
+        shown = [column.take(rows).text() for column in columns.values()]
         values = pc.binary_join_element_wise(
             *(shown or [pa.nulls(len(rows), pa.string())]),
             arrays.text_scalar(", "),
             null_handling="replace",
             null_replacement="NULL",
         )
-        problem = f"makes {self.text!r} fail"
-        return [Fault(", ".join(columns) or self.text, rows, values, problem)] if len(rows) else []
+        names = ", ".join(column.name for column in columns.values())
+        return [Fault(names or self.text, rows, values, f"makes {self.text!r} fail")]
 
-    def _read(
-        self, name: str, column: pa.Array, reading: Reading, notation: Notation
+    def _joined(
+        self, parts: list[_Part], faults: list[Fault], use: Use, notation: Notation
     ) -> tuple[pa.Array, list[Fault]]:
-        if reading == "typed":
-            return _typed(name, column, notation), []
-        if reading == "number":
-            values, faults = to_numbers(name, column, notation)
-            return arrays.from_numpy(values, ~np.isnan(values)), faults
-        text = arrays.as_text(column)
-        if reading == "lenient":
-            # Nothing here asks for a truth value, so NO is a word and not 0.
-            digits = _without(text, ~matches(text, r".*\d.*"))
-            values, _ = to_numbers(name, digits, notation)
-            return arrays.from_numpy(values, ~np.isnan(values)), []
-        if reading == "text":
-            words = frozenset({""}) if name in self._keys else notation.missing_words(NULL_WORDS)
-            return _without(text, is_one_of(text, words - self._quoted)), []
-        trimmed = _without(pc.utf8_trim_whitespace(text), is_one_of(text, notation.missing_words()))
-        if reading == "trimmed":
-            return trimmed, []
-        pattern, problem = _SHAPES[reading]
-        bad = arrays.is_valid(trimmed) & ~matches(trimmed, pattern)
-        return _without(trimmed, bad), faults_at(bad, name, text, problem)
+        """One array of the parts, in the order of the batch's rows."""
+        pieces = []
+        for part in parts:
+            values = part.values
+            if use == "number":
+                # Text cut from a column, as by replace(price, '€', ''), is written as that is.
+                own = notation if arrays.has_offsets(values.type) else Notation()
+                floats, found = to_numbers(self.text, values, own)
+                values = arrays.from_numpy(floats, ~np.isnan(floats))
+                faults = faults + [replace(f, rows=part.rows[f.rows]) for f in found]
+            elif use == "key":
+                values = Column(self.text, values, notation).text()
+            pieces.append(values)
+        if len(pieces) == 1 and not faults:
+            return pieces[0], faults
+        rows = np.concatenate([part.rows for part in parts])
+        order, sound = np.empty_like(rows), np.ones(len(rows), np.bool_)
+        order[rows] = np.arange(len(rows))
+        for fault in faults:
+            sound[fault.rows] = False
+        # A part without values has whatever type DuckDB gives to NULL.
+        pieces = [
+            pa.nulls(len(p)) if p.null_count == len(p) and use == "text" else p for p in pieces
+        ]
+        joined = pa.concat_arrays(key_text.in_one_type(pieces))
+        return joined.take(arrays.from_numpy(order, sound)), faults
+
+
+def _groups(codes: list[NDArray[np.int8]], count: int) -> Iterator[tuple[list[int], Positions]]:
+    """Each combination of codes that occurs, and the rows that have it."""
+    groups = [np.arange(count)]
+    for each in codes:
+        if each.min() != each.max():
+            present = np.flatnonzero(np.bincount(each))
+            split = (rows[each[rows] == code] for rows in groups for code in present)
+            groups = [rows for rows in split if len(rows)]
+    for rows in groups:
+        yield [int(each[rows[0]]) for each in codes], rows
+
+
+def _guesses(undecided: list[Path]) -> Iterator[dict[Path, Kind]]:
+    """Kinds that the cells may have. An expression that suits none of them is refused."""
+    yield dict.fromkeys(undecided, "number")
+    if undecided:
+        common: tuple[Kind, ...] = ("number", "timestamp", "date", "text", "clock")
+        for combination in islice(product(common, repeat=len(undecided)), 1, len(common) ** 3):
+            yield dict(zip(undecided, combination, strict=True))
+        yield from (dict.fromkeys(undecided, kind) for kind in common)
 
 
 def _of_wall_clock(node: Node) -> str | None:
-    """If the node reads the wall clock, the same in terms of the column `wall`."""
-    if node["class"] == "COLUMN_REF" and "column" not in node:
+    """If the node reads the wall clock, the same in terms of the time `_0` and its operands."""
+    if node["class"] == "COLUMN_REF" and "path" not in node:
         name = node["column_names"][0].lower()
         return _WALL_CLOCK[name] if name in _KEYWORDS else None
-    return _WALL_CLOCK.get(node["function_name"].lower()) if node["class"] == "FUNCTION" else None
+    name, count = database.function_of(node), len(database.children(node))
+    if (name, count) == ("age", 1):
+        return "age(CAST(_0 AS DATE), _1)"
+    return _WALL_CLOCK.get(name) if count == (name == "ago") else None
 
 
-def _typed(name: str, column: pa.Array, notation: Notation) -> pa.Array:
-    """The column with NaN as NULL, and wide enough that arithmetic does not overflow."""
-    kind = column.type
-    if pa.types.is_floating(kind) or (pa.types.is_integer(kind) and notation.missing):
-        if pa.types.is_float16(kind):
-            column = column.cast(pa.float32())
-        column = _without(column, np.isnan(to_numbers(name, column, notation)[0]))
-    if pa.types.is_integer(kind) and kind.byte_width < 8:
-        return column.cast(pa.int64())
-    if pa.types.is_decimal256(kind):
-        values, _ = to_numbers(name, column, notation)
-        return arrays.from_numpy(values, ~np.isnan(values))
-    return column
-
-
-def _without(column: pa.Array, dropped: arrays.Mask) -> pa.Array:
-    if not dropped.any():
-        return column
-    return pc.if_else(arrays.from_numpy(dropped), pa.nulls(1, column.type)[0], column)
+def _with_wall_clock(node: Node) -> Node:
+    """The tree with the wall clock as an input, which a journal's replay can set back."""
+    operands = list(map(_with_wall_clock, database.children(node)))
+    if template := _of_wall_clock(node):
+        return database.build(template, database.parse("CAST(_wall AS TIMESTAMPTZ)"), *operands)
+    return database.with_children(node, operands)

@@ -42,7 +42,7 @@ def compute(expression, batch=BATCH, keys=()):
         ("real > 15", [1, nan, nan, 0]),
         ("x IS NULL", [0, 1, 1, 0]),
         ("coalesce(x, 0) + y", [120, 1, 1, 6]),
-        ("greatest(x, y)", [100, 1, 1, 3]),
+        ("greatest(x, y)", [100, nan, nan, 3]),
         ("x < y", [1, nan, nan, 0]),
         ("x = y", [0, nan, nan, 1]),
         ("x = real", [1, nan, nan, 1]),
@@ -62,7 +62,7 @@ def compute(expression, batch=BATCH, keys=()):
         ("lower(country) IN ('na', 'no')", [1, 1, 0, 0]),
         ("country = home", [nan, 1, 0, 1]),
         ("CASE home WHEN 'US' THEN x ELSE y END", [20, 1, 1, 3]),
-        ("if(flag, y, 0)", [100, 0, 1, 0]),
+        ("if(flag, y, 0)", [100, 0, 1, nan]),
         ("NOT flag", [0, 1, 0, nan]),
         ("flag = true", [1, 0, 1, nan]),
         ("id = 18446744073709551617", [0, 1, 0, nan]),
@@ -102,9 +102,9 @@ def test_a_key_is_compared_as_written():
     [
         ("x > 1", ["2", "abc"], "is not a number"),
         ("coalesce(x, 0)", ["2", "abc"], "is not a number"),
-        ("x > '2024-01-01'", ["2024-01-02", "01/02/03"], "is not a date"),
-        ("x > '2024-01-01'", ["2024-01-02", "2024-02-31"], "fail"),
-        ("x::DATE IS NULL", ["2024-01-02", "soon"], "fail"),
+        ("x > '2024-01-01'", ["2024-01-02", "01/02/03"], "does not tell day from month"),
+        ("x > '2024-01-01'", ["2024-01-02", "2024-02-31"], "is not in the calendar"),
+        ("x::DATE IS NULL", ["2024-01-02", "soon"], "is not a time"),
         ("x / x > 0.5", ["2", "0"], "fail"),
         ("ln(x) > 0", ["2", "-1"], "fail"),
         ("x < x", ["a", None], None),
@@ -129,7 +129,7 @@ def test_rows_keep_their_order_in_a_large_batch():
     [
         *("sum(real)", "real - avg(real) OVER ()", "(SELECT 1)", "random()", "unnest([1, 2])"),
         *("1; SELECT 2", "1, 2", "1 FROM batch", "1 UNION SELECT 2", "1 LIMIT 0", "*", "$1", ""),
-        *("no_such_function(x)", "real LIKE 'a'", "real" + " + 1" * 200, "1 GROUP BY ALL"),
+        *("no_such_function(x)", "sqrt(stamp, 1)", "real" + " + 1" * 200, "1 GROUP BY ALL"),
     ],
 )
 def test_only_one_row_wise_expression_is_allowed(expression):

@@ -10,7 +10,7 @@ import typer
 from streambayes import __version__
 from streambayes.cli.ab.options import SHARED, AbOptions, OwnOptions, Reworded
 from streambayes.cli.ab.plan import PlanOptions, show_plan
-from streambayes.cli.declaring import taking
+from streambayes.cli.declaring import StrictCommand, taking
 from streambayes.cli.messages import tell, telling_notes
 from streambayes.cli.options import ModelOptions, PassOptions, model_names
 from streambayes.cli.replay.options import ALL, DECLARATIONS, REFUSED
@@ -22,6 +22,8 @@ from streambayes.errors import StreambayesError, UsageError
 _CLOSED_PIPE = 141  # What a shell reports of a program that SIGPIPE ended.
 
 app = typer.Typer(no_args_is_help=True, context_settings={"help_option_names": ["-h", "--help"]})
+
+_command = app.command(cls=StrictCommand, no_args_is_help=True)
 
 
 def status_of(arguments: Sequence[str]) -> int:
@@ -60,7 +62,7 @@ def _streambayes(
     """Events in, a posterior per key out."""
 
 
-@app.command(no_args_is_help=True)
+@_command
 @taking(ModelOptions, PassOptions)
 def run(**given: Any) -> None:
     """Estimate a model for each key, from files of events.
@@ -79,7 +81,7 @@ def run(**given: Any) -> None:
     run_pass(shared, models, *inputs)
 
 
-@app.command(no_args_is_help=True)
+@_command
 @taking(ModelOptions, OwnOptions, PassOptions, ServerOptions, refused=NOT_SERVED)
 def serve(**given: Any) -> None:
     """Take events from sockets, files and Kafka for as long as it runs, and serve the posteriors.
@@ -96,7 +98,7 @@ def serve(**given: Any) -> None:
     serve(*options)
 
 
-@app.command(no_args_is_help=True)
+@_command
 @taking(SendOptions, PassOptions, only=(*SendOptions.__annotations__, *READING))
 def send(**given: Any) -> None:
     """Send files of events to a server, which counts each row once however often this is run.
@@ -115,7 +117,7 @@ _OF_AB = [
 ]
 
 
-@app.command(no_args_is_help=True)
+@_command
 @taking(OwnOptions, ModelOptions, PassOptions, Reworded, only=_OF_AB)
 def ab(**given: Any) -> None:
     """Compare the variants of A/B tests, with verdicts that hold however often you look.
@@ -132,7 +134,7 @@ def ab(**given: Any) -> None:
     run_pass(shared, experiments, *inputs)
 
 
-@app.command(no_args_is_help=True)
+@_command
 @taking(*DECLARATIONS, only=ALL, refused=REFUSED)
 def replay(**given: Any) -> None:
     """Predict each event of a log before learning from it, and rank models and their settings.
@@ -146,7 +148,7 @@ def replay(**given: Any) -> None:
     replay(given)
 
 
-@app.command(no_args_is_help=True)
+@_command
 @taking(PlanOptions)
 def plan(**given: Any) -> None:
     """Say how many units an A/B test is likely to need.
@@ -156,14 +158,14 @@ def plan(**given: Any) -> None:
     show_plan(PlanOptions(**given))
 
 
-@app.command(no_args_is_help=True)
+@_command
 @taking(AbOptions, OwnCode, only=(*SHOWING, "report", "learn_prior", "weights"))
 def show(folder: Folder, number: Number = None, **given: Any) -> None:
     """Give the snapshot of a stored state, even one that a server is using."""
     _stored().show(folder, number, AbOptions(**given))
 
 
-@app.command(no_args_is_help=True)
+@_command
 @taking(ModelOptions, OwnCode, only=SHOWING)
 def merge(
     folders: Annotated[list[str], typer.Argument(help="Folders of --state.", metavar="DIR…")],
@@ -178,7 +180,7 @@ def merge(
     _stored().merge(folders, state, number, ModelOptions(**given))
 
 
-@app.command(no_args_is_help=True)
+@_command
 @taking(OwnCode)
 def repair(folder: Folder, **given: Any) -> None:
     """Keep what can be read of a damaged state, and give up the rest."""

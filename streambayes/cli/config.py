@@ -59,12 +59,21 @@ def _read(path: str) -> tuple[dict[str, Any], dict[str, list[dict[str, Any]]]]:
         return checked_options(top, AbOptions, PassOptions, ServerOptions), tables
 
 
+def option_names(table: Mapping[str, Any]) -> dict[str, str]:
+    """The keys of a TOML table, by the option that each spells."""
+    keys: dict[str, str] = {}
+    for key in table:
+        if (first := keys.setdefault(key.casefold().replace("-", "_"), key)) != key:
+            raise UsageError(f"{first} and {key} are one option. Give it once.")
+    return keys
+
+
 def checked_options(table: Mapping[str, Any], *declarations: type) -> dict[str, Any]:
     kinds = {f.name: get_args(f.type)[0] for d in declarations for f in dataclasses.fields(d)}
     kinds.pop("config", None)
     options = {}
-    for key, value in table.items():
-        name = key.casefold().replace("-", "_")
+    for name, key in option_names(table).items():
+        value = table[key]
         if name not in kinds and any(_among(d, {name: 0}) for d in (PassOptions, ServerOptions)):
             raise UsageError(f"{key} is for the whole pass, so it goes above the first [[models]].")
         if name not in kinds:

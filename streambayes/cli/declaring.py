@@ -1,13 +1,36 @@
 """How options are declared: as the fields of dataclasses, which commands take and TOML fills."""
 
 import inspect
+import re
+from collections import Counter
 from collections.abc import Callable, Collection
 from copy import copy
 from typing import Annotated, Any, get_args
 
 import typer
+from typer.core import TyperCommand
+
+from streambayes.errors import UsageError
 
 Command = Callable[..., None]
+
+
+class StrictCommand(TyperCommand):
+    """A command that refuses a second value for an option, where Typer would drop the first."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        _, _, given = self.make_parser(ctx).parse_args(list(args))
+        for option, count in Counter(given).items():
+            is_switch = getattr(option, "is_flag", False) and not option.secondary_opts
+            if count > 1 and not (option.multiple or is_switch or ctx.resilient_parsing):
+                name = "/".join([option.opts[0], *option.secondary_opts])
+                advice = "Give it once"
+                if name == "--where":
+                    advice = "Join the conditions with AND"
+                elif re.search(r"\w,\w", option.metavar or ""):
+                    advice += f", with commas between the values: {name} {option.metavar}"
+                raise UsageError(f"{name} is given {count} times, but takes one value. {advice}.")
+        return super().parse_args(ctx, args)
 
 
 def panel(title: str | None) -> Callable[..., Any]:

@@ -31,6 +31,7 @@ from streambayes.io.state.folder import journal_paths
 from streambayes.io.state.positions import Positions
 
 Held = Engine | Experiments
+_OF_RESULT = ("level", "interval", "above", "parameter", "sort", "top")
 
 
 def show(folder: str, number: int | None, options: ModelOptions) -> None:
@@ -43,6 +44,7 @@ def merge(
     folders: Sequence[str], into: str | None, number: int | None, options: ModelOptions
 ) -> None:
     inputs.check_outputs([], [], PassOptions(), [options])
+    is_shown = into is None or any(options.outputs) or bool(given(options, *_OF_RESULT))
     with open_state(into) as state:
         is_among = into and os.path.realpath(into) in map(os.path.realpath, folders)
         if state and state.contents and not is_among:
@@ -60,7 +62,7 @@ def merge(
                 positions.join(theirs)
             except UsageError as error:
                 raise UsageError(f"Cannot merge {folder}: {error}") from None
-        if not state or options.out:
+        if is_shown:
             _present(engines, number, options)
         if state:
             state.positions = positions
@@ -101,6 +103,13 @@ def _engines_like(
     """`--model` and `--segment` stand in for the user's own code, where a model has any."""
     allow_own_models(options)
     engines: list[Held] = []
+    stored_arguments = [part.manifest.get("arguments", {}) for part in contents.checkpoint.parts]
+    for name, model in given(options, "model", "segment").items():
+        if not any(is_own(each.get(name)) or each.get(name) == model for each in stored_arguments):
+            raise UsageError(
+                f"--{name} is {model}, but a state keeps the model that it was made with. The "
+                "option is only for giving your own code again."
+            )
     for place, part in enumerate(contents.checkpoint.parts):
         if part.manifest.get("kind") == KIND:
             engines.append(experiments_like(part, options))

@@ -3,7 +3,7 @@
 import ast
 import csv
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from streambayes.errors import UsageError
@@ -20,7 +20,24 @@ def words(given: str | Sequence[Any] | None) -> list[str]:
     if isinstance(given, str):
         cells = next(csv.reader([" ".join(given.splitlines())], skipinitialspace=True), [])
         return [cell.strip() for cell in cells if cell.strip()]
+    if nested := [word for word in given or () if isinstance(word, list | dict)]:
+        raise UsageError(f"A list of names holds {nested[0]!r}, where it takes one name.")
     return [str(word).lower() if isinstance(word, bool) else str(word) for word in given or ()]
+
+
+def keys(given: str | Sequence[Any] | None) -> list[str]:
+    """Columns or expressions between commas. A name that holds a comma is put in double quotes.
+
+    >>> keys('a, substr(b, 1, 2),"c, d"')
+    ['a', 'substr(b, 1, 2)', 'c, d']
+    """
+    if not isinstance(given, str):
+        return words(given)
+    parts = split_list(" ".join(given.splitlines()))
+    return [
+        words(part)[0] if re.fullmatch(r'"\s*(?:[^"\s]|"")(?:[^"]|"")*"', part) else part
+        for part in parts
+    ]
 
 
 def numbers(option: str, given: Any) -> Any:
@@ -54,17 +71,13 @@ def assignments(option: str, given: str | Mapping[str, Any] | None) -> dict[str,
     """
     if not isinstance(given, str):
         return dict(given or {})
-    result: dict[str, Any] = {}
-    for part in split_list(given):
-        name, equals, text = map(str.strip, part.partition("="))
-        if not equals:
+    for part in (parts := split_list(given)):
+        if "=" not in part:
             raise UsageError(
                 f"{option} has {part!r}, but it takes name=number pairs, as in a=2,b=0.5."
             )
-        if name in result:
-            raise UsageError(f"{option} gives {name} twice.")
-        result[name] = numbers(f"{option} {name}", text)
-    return result
+    texts = _by_name(option, parts)
+    return {name: numbers(f"{option} {name}", text.strip()) for name, text in texts.items()}
 
 
 def levels(given: Sequence[str] | Mapping[str, Any] | None) -> dict[str, list[str]]:
@@ -75,8 +88,7 @@ def levels(given: Sequence[str] | Mapping[str, Any] | None) -> dict[str, list[st
     """
     if isinstance(given, Mapping):
         return {column: words(v if type(v) in (str, list) else [v]) for column, v in given.items()}
-    pairs = (text.partition("=") for text in given or ())
-    return {column.strip(): words(listed) for column, _, listed in pairs}
+    return {column: words(listed) for column, listed in _by_name("--levels", given or ()).items()}
 
 
 def settings(option: str, given: Sequence[str] | Mapping[str, Any] | None) -> dict[str, str]:
@@ -95,7 +107,17 @@ def settings(option: str, given: Sequence[str] | Mapping[str, Any] | None) -> di
         return flat
     if not all("=" in text for text in given or ()):
         raise UsageError(f"{option} takes name=value.")
-    return {name.strip(): value for name, _, value in (t.partition("=") for t in given or ())}
+    return _by_name(option, given or ())
+
+
+def _by_name(option: str, pairs: Iterable[str]) -> dict[str, str]:
+    """The text after the first equals sign of each pair, by the name before it."""
+    result: dict[str, str] = {}
+    for name, _, text in (pair.partition("=") for pair in pairs):
+        if name.strip() in result:
+            raise UsageError(f"{option} gives {name.strip()} twice.")
+        result[name.strip()] = text
+    return result
 
 
 def seconds(option: str, given: str | None) -> float | None:

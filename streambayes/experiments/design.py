@@ -75,7 +75,7 @@ class Design:
         if self.shares and self.control_label not in self.shares:
             raise UsageError(
                 f"In --split: {unknown_name('control', self.control_label, self.shares)} "
-                "Name each variant before its share, as in old=90,new=10."
+                "Name each variant before its share, as in old=90,new=10. The control needs one."
             )
         columns = [name.strip().casefold() for name in (*self.keys, self.variant)]
         if len(set(columns)) < len(columns):

@@ -77,12 +77,13 @@ def metrics_of(
     for name in listed(lower_is_better):
         i = _place(name, found)
         found[i] = replace(found[i], sign=-1)
+    owners = [_owner(text, names) for text in listed(covariate)]
+    if len(set(owners)) < len(owners):
+        raise UsageError("A metric takes one covariate. Give each as METRIC=COLUMN.")
     for text in sorted(listed(covariate), key=lambda text: _owner(text, names) is not None):
         owner = _owner(text, names)
         part = _part(text if owner is None else text.partition("=")[2], "first")
         for i in range(len(found)) if owner is None else [names.index(owner)]:
-            if owner is None and found[i].covariate:
-                raise UsageError("A metric takes one covariate. Give each as METRIC=COLUMN.")
             found[i] = replace(found[i], covariate=replace(part, rule="first"))
     if columns := listed(variance):
         if len(columns) != len(found):

@@ -134,7 +134,10 @@ class Reader:
         if not strange.true_count:
             return []
         rows = np.flatnonzero(present & arrays.is_true(strange.take(encoded.indices)))
-        ending = f"which is not among the variants of --split ({', '.join(design.shares)})."
+        ending = (
+            "which is not among the variants that --split gives a share "
+            f"({', '.join(design.shares)}). Give it one, or leave it out with --where."
+        )
         return [Refusal(design.variant, rows, _taken(variants, rows), ending)]
 
 

@@ -12,12 +12,22 @@ Split = str | Sequence[Any] | Mapping[Any, float | str] | None
 
 
 def shares_of(split: Split) -> dict[str, float]:
-    """
-    >>> shares_of("old=90,new=10"), shares_of("a,b"), shares_of("any")
+    """The share of each variant that gets units. One with a share of 0 is as one not named.
+
+    >>> shares_of("old=90,new=10,paused=0"), shares_of("a,b"), shares_of("any")
     ({'old': 0.9, 'new': 0.1}, {'a': 0.5, 'b': 0.5}, {})
     """
     if split is None or split in ("any", "even"):
         return {}
+    weights = _weights(split)
+    total = math.fsum(weights.values())
+    shares = {name: weight / total for name, weight in weights.items() if weight}
+    if len(shares) < 2:
+        raise UsageError(f"--split is {split!r}, but two variants must have a share above 0.")
+    return shares
+
+
+def _weights(split: Any) -> dict[str, float]:
     if isinstance(split, Mapping):
         pairs = [(label_of(name), str(weight)) for name, weight in split.items()]
     else:
@@ -28,12 +38,12 @@ def shares_of(split: Split) -> dict[str, float]:
         weights = {name: float(text.strip().removesuffix("%")) for name, text in pairs}
     except ValueError:
         weights = {}
-    if len(weights) < max(len(pairs), 2) or not all(0 < w < 1e15 for w in weights.values()):
+    if len(weights) < max(len(pairs), 2) or not all(0 <= w < 1e15 for w in weights.values()):
         raise UsageError(
             f"--split is {split!r}, but it takes each variant once with its share, as in "
             "old=90,new=10; or their names, for an even split; or any, for no test of the split."
         )
-    return {name: weight / math.fsum(weights.values()) for name, weight in weights.items()}
+    return weights
 
 
 def unnamed_shares(split: Split) -> list[float]:
@@ -46,7 +56,10 @@ def unnamed_shares(split: Split) -> list[float]:
         parts = re.split("[,/:]", split) if isinstance(split, str) else list(map(str, split))
         if all(re.fullmatch(r"\s*[\d.]+%?\s*", part) for part in parts):
             split = dict(enumerate(parts))
-    return list(shares_of(split).values())
+    shares = shares_of(split)
+    if shares and next(iter(_weights(split))) not in shares:
+        raise UsageError(f"--split is {split!r}, but the first share, the control's, cannot be 0.")
+    return list(shares.values())
 
 
 def label_of(value: Any) -> str:

@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass
 from datetime import timedelta
 from fractions import Fraction
+from itertools import pairwise
 
 from streambayes.errors import UsageError
 
@@ -21,7 +22,7 @@ _UNITS = {
 # A capital M is a month to pandas and many others, so it is not taken for a minute.
 _CALENDAR = r"M|(?i:mos?|mon|months?|q|quarters?|y|yrs?|years?)"
 _NUMBER = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]{1,3})?"
-_TERM = rf"({_NUMBER})\s*([^\W\d_]+)[\s,]*"
+_TERM = rf"({_NUMBER})\s*([^\W\d_]+)\s*"
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,13 @@ def _read(given: str | float | timedelta) -> Duration:
     sign, size = (-1, text[1:]) if text.startswith("-") else (1, text.removeprefix("+"))
     if re.fullmatch(f"{_NUMBER}|inf|nan", size):
         return Duration(float(text), has_unit=False)
+    if re.fullmatch(rf"{_TERM}(?:,?\s*{_TERM})+", size):
+        units = [_seconds_in(unit) for _, unit in re.findall(_TERM, size)]
+        if "," in size or any(first <= second for first, second in pairwise(units)):
+            raise ValueError(
+                "it takes one duration, such as 1h30m, and not a list. `streambayes replay` "
+                "compares several, and a [[models]] table for each in --config runs them all"
+            )
     if not re.fullmatch(f"(?:{_TERM})+", size):
         raise ValueError("a duration is written as 90s, 10m, 1h30m or 7d, or as a plain number")
     # Fractions, so that 1.1h is 3960 seconds and not a hair more.

@@ -10,6 +10,8 @@ import numpy as np
 from streambayes.errors import UsageError
 from streambayes.models.model import Model
 
+_FILTER = "# The replay's filter. If it only chose the rows to test on, delete it.\n"
+
 
 def config_of(arguments: Mapping[str, Any]) -> str:
     """
@@ -22,7 +24,8 @@ def config_of(arguments: Mapping[str, Any]) -> str:
     options = {name: value for name, value in arguments.items() if name not in ("as_of", "device")}
     if not options.pop("intercept", True):
         options["no_intercept"] = True
-    return "".join(f"{n.replace('_', '-')} = {_toml(value)}\n" for n, value in options.items())
+    lines = (f"{name.replace('_', '-')} = {_toml(value)}\n" for name, value in options.items())
+    return "".join(_FILTER * line.startswith("where =") + line for line in lines)
 
 
 def _toml(value: Any) -> str:

@@ -74,7 +74,8 @@ def test_the_terminal_gets_the_verdict_first_and_only_once(command, monkeypatch)
     ],
 )
 def test_an_error_names_what_is_wrong_and_writes_nothing(command, more, status, words):
-    outcome = command(f"{AB} {more} --out result.csv", DAYS + MORE)
+    line = AB.replace("--control a", "") if "--control" in more else AB
+    outcome = command(f"{line} {more} --out result.csv", DAYS + MORE)
     assert (outcome.status, words in outcome.err) == (status, True), outcome.err
     assert [path.name for path in Path().iterdir()] == ["events.csv"]
 

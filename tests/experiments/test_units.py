@@ -203,7 +203,7 @@ def test_a_bad_row_is_named_and_changes_nothing(options, values, words):
         ({"count": "n"}, "go together"),
         ({"trials": "n", "metric": "a/b"}, "each unit's values"),
         ({"unit": "u", "split": "b=1,c=1"}, "no control 'a'"),
-        ({"unit": "u", "split": "a=1,b=0"}, "each variant once"),
+        ({"unit": "u", "split": "a=1,b=0"}, "two variants must have a share"),
         ({"unit": "u", "alpha": 5}, "fraction"),
         ({"unit": "u", "lower_is_better": "y"}, "no metric 'y'"),
         ({"unit": "u", "guardrail": "x"}, "named twice"),

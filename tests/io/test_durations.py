@@ -12,7 +12,7 @@ from streambayes.io.durations import Duration, duration
     [
         *{"90s": 90, "10m": 600, "7d": 604800, "7D": 604800, "1h30m": 5400}.items(),
         *{"2w": 1209600, "500ms": 0.5, "10 minutes": 600, "1.1h": 3960, "0s": 0}.items(),
-        ("1 day, 2 hours", 93600),
+        ("1 day 2 hours", 93600),
         (timedelta(minutes=1), 60),
     ],
 )
@@ -31,6 +31,7 @@ def test_a_plain_number_has_no_unit(given):
         *((given, "no fixed length") for given in ("1M", "3 months", "1y")),
         *((given, "not negative") for given in ("-1h", -2, timedelta(-1), np.nan, "1e999d")),
         *((given, "written as 90s") for given in ("", "h", "1h30", "1,5h", True, None)),
+        *((given, "not a list") for given in ("1h,1d,7d", "7d, 1d", "1h 1d", "1d1d")),
         ("2 fortnights", "not one of the units"),
     ],
 )

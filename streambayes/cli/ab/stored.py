@@ -9,12 +9,13 @@ from streambayes.cli.ab.terminal import print_results
 from streambayes.cli.engines import given
 from streambayes.cli.messages import tell
 from streambayes.cli.options import ModelOptions
-from streambayes.errors import UsageError
+from streambayes.errors import UsageError, flag
 from streambayes.experiments.monitor import Experiments
 from streambayes.io.sinks import open_sink
 from streambayes.io.state.checkpoint import Stored
 
 _OF_MODELS = ("interval", "above", "parameter", "sort", "top", "plot", "changes")
+_OF_MODELS += ("pool", "pool_by", "prior_out")
 
 
 def experiments_like(stored: Stored, options: ModelOptions) -> Experiments:
@@ -24,7 +25,7 @@ def experiments_like(stored: Stored, options: ModelOptions) -> Experiments:
 
 def present(experiments: Experiments, options: ModelOptions) -> None:
     for name in given(options, *_OF_MODELS):
-        raise UsageError(f"--{name} is for a model, and this state holds experiments.")
+        raise UsageError(f"{flag(name)} is for a model, and this state holds experiments.")
     standing = experiments.look()
     if isinstance(options, AbOptions):
         write_documents(documents(standing, options))

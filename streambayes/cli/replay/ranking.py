@@ -101,6 +101,12 @@ class RankingJob(ReplayJob):
             with write_errors(path):
                 file.write(text().encode(errors="backslashreplace"))
         notes = failures(rows)
+        if "winner" in self._given and (where := self._replay.winner.get("where")):
+            notes.append(
+                f'{self._given["winner"]} keeps the filter --where "{where}", so run and serve '
+                "will use only the rows that pass it. If it only chose the rows to test on, "
+                "delete it there."
+            )
         if left := rows[0]["left_out"]:
             events = "1 event is" if left == 1 else f"{left:,} events are"
             notes.append(f"{events} left out for all, since {hindrance(self._replay.contest)}.")

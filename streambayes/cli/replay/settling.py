@@ -5,7 +5,7 @@ from typing import Any
 
 from streambayes.cli import values
 from streambayes.cli.ab.options import AbOptions
-from streambayes.cli.config import checked_options
+from streambayes.cli.config import checked_options, option_names
 from streambayes.cli.named_files import toml_of
 from streambayes.cli.options import ModelOptions, PassOptions
 from streambayes.cli.replay.options import Choices, ReplayOptions
@@ -80,8 +80,9 @@ def _read(path: str) -> tuple[Options, list[Options]]:
 
 def _options(table: Mapping[str, Any], *declarations: type) -> Options:
     options: Options = {}
-    for key, value in table.items():
-        if (name := key.casefold().replace("-", "_")) not in Choices.__annotations__:
+    for name, key in option_names(table).items():
+        value = table[key]
+        if name not in Choices.__annotations__:
             options |= checked_options({key: value}, *declarations)
             continue
         is_list = isinstance(value, list)

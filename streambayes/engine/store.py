@@ -113,7 +113,9 @@ class Store:
     def most_labels(self) -> int:
         if not self.has_open_labels:
             return limits.CATEGORIES
-        return self.capacity.most_labels(len(self.places.slots), self.places.keys.nbytes)
+        # In a live engine, new labels must leave room for more keys.
+        slots = max(len(self.places.slots), 1) * (2 if self.capacity.is_live else 1)
+        return self.capacity.most_labels(slots, self.places.keys.nbytes)
 
     def add(self, batch: Screened, live: LiveClock | None) -> list[Refusal]:
         """Returns the rows that came too late and, if `live`, those of keys with no room."""

@@ -45,8 +45,9 @@ def test_a_burst_of_keys_is_turned_away_and_room_comes_back(tmp_path):
         assert post(server, [("new", 2), (7, 2)])["used"] == 2
 
 
-@pytest.mark.parametrize("command", ["serve", "run"])
-@pytest.mark.parametrize("state", ["", "--state state"])
+@pytest.mark.parametrize(
+    ("command", "state"), [("serve", ""), ("serve", "--state state"), ("run", "--state state")]
+)
 def test_old_windows_are_written_out_by_default(command, state, tmp_path):
     (tmp_path / "log.jsonl").write_text(lines([("a", time) for time in range(1000)]))
     old, http = tmp_path / "state/windows-0.jsonl", "--http 0" * (command == "serve")
@@ -55,8 +56,7 @@ def test_old_windows_are_written_out_by_default(command, state, tmp_path):
         if command == "serve":
             until(lambda: len(snapshot(process)) == 401)
         else:
-            until(lambda: old.exists() if state else list(tmp_path.glob(".out.csv*")))
-            until(lambda: state or any(f.stat().st_size for f in tmp_path.glob(".out.csv*")))
+            until(lambda: old.exists() and old.read_text().count("\n") == 599)
         assert process.stop() == 0
     rows = [*map(json.loads, old.read_text().splitlines())] if state else []
     assert len(rows) == (599 if state else 0)

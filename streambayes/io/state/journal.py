@@ -17,6 +17,7 @@ from typing import Any, BinaryIO
 
 import pyarrow as pa
 
+from streambayes.io.atomic import sync
 from streambayes.io.state.checkpoint import DamageError
 from streambayes.io.state.positions import Stamp
 
@@ -67,7 +68,7 @@ class Journal:
         self._descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
         try:
             self._write_header(_START, False)
-            os.fsync(self._descriptor)
+            sync(self._descriptor)
         except OSError:
             self.close()
             path.unlink()
@@ -95,10 +96,10 @@ class Journal:
 
     def commit(self, end: int, *, is_continued: bool = False) -> None:
         """Make the file durable up to `end`, and then record that it is."""
-        os.fsync(self._descriptor)
+        sync(self._descriptor)
         self._write_header(end, is_continued)
         if is_continued:
-            os.fsync(self._descriptor)
+            sync(self._descriptor)
         self.committed = end
 
     def close(self) -> None:

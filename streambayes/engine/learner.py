@@ -1,7 +1,6 @@
 """The side of an engine that takes events in, and can be stored and restored."""
 
 import heapq
-import threading
 import time
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
@@ -36,6 +35,7 @@ from streambayes.engine.terms import Terms
 from streambayes.engine.timing import Timing
 from streambayes.errors import LimitError, UsageError
 from streambayes.io.batches import batches_of
+from streambayes.io.forks import ProcessLock
 from streambayes.io.state.checkpoint import Stored
 from streambayes.models.model import Model
 
@@ -85,7 +85,7 @@ class Learner:
         self._identity = identity(prior, by, where, terms, timing)
         self._origins = frozenset([uuid.uuid4().hex])
         """The engines whose events this one holds."""
-        self._lock = threading.Lock()
+        self._lock = ProcessLock("An engine")
 
     @property
     def clock(self) -> Clock:

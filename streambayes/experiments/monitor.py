@@ -1,6 +1,5 @@
 """Any number of A/B tests, fed by Arrow batches."""
 
-import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, fields, replace
@@ -24,6 +23,7 @@ from streambayes.experiments.sorting import in_time_order
 from streambayes.experiments.standing import Standing
 from streambayes.experiments.state import State
 from streambayes.io.batches import batches_of
+from streambayes.io.forks import ProcessLock
 from streambayes.io.state.checkpoint import Stored
 
 KIND = "experiments"
@@ -49,7 +49,8 @@ class Experiments(Savable):
             raise unknown_name("argument", name, names)
         self.design = Design(variant=variant, control=control, metric=metric, **options)
         self._reader, self._state = Reader(self.design), State(self.design)
-        self._counts, self._provenance, self._lock = Counts(), Provenance(), threading.Lock()
+        self._counts, self._provenance = Counts(), Provenance()
+        self._lock = ProcessLock("Experiments")
 
     @classmethod
     def like(cls, stored: Stored, **changed: Any) -> Self:

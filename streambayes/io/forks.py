@@ -15,8 +15,8 @@ def require_process(owner: int, what: str) -> None:
     """Raise unless this is the process `owner`. `what` is the thing that belongs to it."""
     if os.getpid() != owner:
         raise UsageError(
-            f"{what} cannot be used in a child process made by fork, since it depends on threads "
-            f"of the parent. {_ADVICE}"
+            f"{what} cannot be used in a child process made by fork, which has none of its "
+            f"parent's threads. {_ADVICE}"
         )
 
 

@@ -1,5 +1,7 @@
 """What NumPy and pandas hand over means what it does there."""
 
+from functools import partial
+
 import jax
 import numpy as np
 import pandas as pd
@@ -100,3 +102,21 @@ def test_a_replay_takes_a_categorical_for_indicators():
     arguments = {"value": "sales", "features": "month", "log_score_only": True}
     replay = sb.Replay("regression", **arguments).run(seasons())
     assert replay.contest.candidates[0].arguments["levels"] == {"month": ["12", "1", "2"]}
+
+
+@pytest.mark.parametrize("kind", [sb.Engine, partial(sb.ScoringEngine, alert=1e-12)])
+@pytest.mark.parametrize("form", [pd.DataFrame, dict, pa.table])
+def test_a_categorical_of_numbers_gives_an_indicator_for_each_of_its_levels(tmp_path, kind, form):
+    frame, engine = seasons(), kind("regression", value="sales", features="month")
+    with pytest.raises(sb.UsageError, match="no column 'sales'"):
+        engine.update({"month": pd.Categorical([5, 6])})
+    engine.update(form(frame[:30]))
+    engine.update(frame[30:].astype({"month": int}))
+    engine.save(tmp_path)
+    means = frame.groupby("month")["sales"].mean()
+    effects = {f"month[{month}]": means[month] - means[12] for month in (1, 2)}
+    for each in (engine, sb.Engine.load(tmp_path)):
+        found = {row["parameter"]: row["mean"] for row in each.snapshot().to_pylist()}
+        assert {name: found[name] for name in effects} == pytest.approx(effects)
+    assert engine.predict({"month": [12]})["mean"].to_pylist() == pytest.approx([means[12]])
+    assert kind is sb.Engine or not len(engine.scores())

@@ -35,12 +35,12 @@ def _categoricals(data: Any) -> dict[str, pa.Array]:
             for name, kind in kinds.items()
             if getattr(kind, "name", None) == "category"
         }
-    if not isinstance(data, pa.Table | pa.RecordBatch) or not len(data):
+    if not isinstance(data, pa.Table) or not len(data):
         return {}
     described = (data.schema.pandas_metadata or {}).get("columns", ())
     names = {each["field_name"] for each in described if each["pandas_type"] == "categorical"}
     return {
-        field.name: pa.chunked_array(column).combine_chunks().dictionary
+        field.name: column.combine_chunks().dictionary
         for field, column in zip(data.schema, data.columns, strict=True)
         if field.name in names and pa.types.is_dictionary(field.type)
     }

@@ -11,6 +11,7 @@ import pyarrow as pa
 from streambayes.engine import limits
 from streambayes.engine.asking import Asking
 from streambayes.engine.capacity import default_memory
+from streambayes.engine.categoricals import declared_levels
 from streambayes.engine.columns import unclashed
 from streambayes.engine.computing import computing
 from streambayes.engine.counts import BadRow
@@ -28,6 +29,7 @@ from streambayes.engine.terms import Columns
 from streambayes.engine.timing import Span, Timing
 from streambayes.errors import UsageError
 from streambayes.io.batches import batches_of
+from streambayes.io.forks import ProcessLock
 from streambayes.io.state.checkpoint import Stored
 from streambayes.models.inputs import NO_TIME
 from streambayes.models.model import Model
@@ -145,7 +147,9 @@ class Engine(Reporter, Savable):
         self._asking_with_value = partial(Asking, state, terms, by, timing, valued=True)
         self._handing_over = threading.Lock()
         self._models = {"model": model, "segment": segment}
-        self._provenance = Provenance()
+        self._provenance, self._updating = Provenance(), ProcessLock("An engine")
+        self._given = arguments | {"device": device, "max_memory": max_memory}
+        """What makes an engine like this one, should the first data bring a feature's levels."""
 
     @classmethod
     def like(cls, stored: Stored, **changed: Any) -> Self:
@@ -172,8 +176,24 @@ class Engine(Reporter, Savable):
         `hold` is for a live engine that has earlier events still to come: this update closes no
         window and expires no key past that time, which is in seconds since 1970 for timestamps.
         """
-        with self.transaction() as add:
-            return list(add(data, skip_bad=skip_bad, now=None, hold=hold))
+        with self._updating:
+            engine = self._with_levels_of(data)
+            with engine.transaction() as add:
+                refused = list(add(data, skip_bad=skip_bad, now=None, hold=hold))
+            if engine is not self:
+                with self._lock:
+                    self.__dict__ = engine.__dict__
+            return refused
+
+    def _with_levels_of(self, data: Any) -> Self:
+        """This engine or, if its first data have categorical features, one to take its place."""
+        given = self._given
+        if self.counts.read or not (levels := declared_levels(data, given)):
+            return self
+        engine = type(self)(**given | {"levels": levels | dict(given["levels"] or {})})
+        engine._lock, engine._updating = self._lock, self._updating
+        engine._provenance = self._provenance
+        return engine
 
     def merge(self, other: "Engine") -> None:
         """Take in all that an engine with the same model and keys has learned."""

@@ -72,6 +72,7 @@ class ScoringEngine(Engine):
         **arguments: Any,
     ) -> None:
         super().__init__(model, **arguments)
+        self._given |= {"level": level, "interval": interval, "alert": alert}
         require_scorable(self, alert)
         self._scorer = Scorer(self.prior, Report(level, interval), alert)
         self._store.score, self._store.scores = self._scored, ()

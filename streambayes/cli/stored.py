@@ -28,6 +28,7 @@ from streambayes.experiments.monitor import KIND, Experiments
 from streambayes.io import names
 from streambayes.io.state.contents import Contents, contents_of
 from streambayes.io.state.folder import journal_paths
+from streambayes.io.state.logs import merge_logs
 from streambayes.io.state.positions import Positions
 
 Held = Engine | Experiments
@@ -59,13 +60,21 @@ def merge(
                     raise UsageError(f"It has {len(others)} models, not {len(engines)}.")
                 for engine, other in zip(engines, others, strict=True):
                     engine.restore(other.freeze().stored())
+                common = positions.in_common(theirs)
                 positions.join(theirs)
             except UsageError as error:
                 raise UsageError(f"Cannot merge {folder}: {error}") from None
+            if common:
+                more = f" and {len(common) - 1:,} more" * (len(common) > 1)
+                tell(
+                    f"{folder} and an earlier state have both read {common[0]}{more}. If those "
+                    "are the same events, they now count twice."
+                )
         if is_shown:
             _present(engines, number, options)
         if state:
             state.positions = positions
+            merge_logs(folders, state.folder.path)
             state.save(engines)
             tell(f"{into} holds {engines[0].counts}")
 

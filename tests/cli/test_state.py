@@ -5,6 +5,7 @@ import pytest
 
 import streambayes as sb
 from streambayes.io.state.folder import locked
+from streambayes.io.state.positions import Stamp
 from tests.server.contexts import chunk, context_of
 
 RUN = "run events.csv --model normal --value x --by k --parameter mean --state state"
@@ -151,3 +152,26 @@ def test_closed_windows_are_not_written_over(command):
     engine.save("state")
     outcome = command(f"{RUN} --time t --window 10 --lateness 1 --out o.csv", "k,x,t\n")
     assert "handed over closed windows" in outcome.err
+
+
+def test_a_backup_and_a_merger_keep_the_logs_of_a_server(command):
+    command(RUN, FIVE)
+    command(RUN.replace("--state state", "--state other"), "k,x\nb,1\n")
+    Path("state/changes-0.jsonl").write_text('{"k":"a"}\n{"k":"half of a li')
+    Path("state/rejects.jsonl").write_text('{"row":3}\n')
+    Path("other/changes-0.jsonl").write_text('{"k":"b"}\n')
+    with locked("state"):
+        assert command("merge state --state backup").status == 0
+    assert Path("backup/changes-0.jsonl").read_text() == '{"k":"a"}\n'
+    assert "twice" not in command("merge backup other --state backup").err
+    assert Path("backup/changes-0.jsonl").read_text() == '{"k":"a"}\n{"k":"b"}\n'
+    assert Path("backup/rejects.jsonl").read_text() == '{"row":3}\n'
+
+
+def test_a_merger_names_input_that_both_states_have_had(command):
+    for name in ("first", "second"):
+        command(RUN.replace("--state state", f"--state {name}"), FIVE)
+        with context_of(state=Path(f"served-{name}")) as context:
+            context.hub.push([chunk(k=["a"], x=[1.0])], Stamp("importer", 0))
+    assert "have both read the file " in command("merge first second").err
+    assert "rows of the producer 'importer'" in command("merge served-first served-second").err

@@ -144,6 +144,23 @@ class Positions:
         producer = producer._replace(note=stamp.note or producer.note, heard=now)
         self.producers[stamp.producer] = producer.having(stamp.span(rows))
 
+    def in_common(self, other: "Positions") -> list[str]:
+        """The files with equal bytes, and the producers with equal numbers, that both have had."""
+        theirs = other._files()
+        found = [f"the file {path}" for content, path in self._files().items() if content in theirs]
+        for name, ours in self.producers.items():
+            spans = other.producers[name].spans if name in other.producers else ()
+            if any(ours.unseen(span) != [span] for span in spans):
+                found.append(f"rows of the producer {name!r}")
+        return found
+
+    def _files(self) -> dict[tuple[object, ...], str]:
+        return {
+            (mark.get("size"), mark.get("crc"), mark.get("tail")): mark["path"]
+            for mark in self.marks.values()
+            if "path" in mark and mark.get("rows")
+        }
+
     def join(self, other: "Positions") -> None:
         """Take in the positions of a state that is merged into this one."""
         if shared := self.marks.keys() & other.marks.keys():

@@ -30,7 +30,7 @@ ARGUMENTS = (
     "slide",
     *("value", "where", "trials", "exposure", "censored", "categories", "noise_cov", "levels"),
     *("no_intercept", "max_keys", "seed", "time", "timezone", "time_format", "as_of", "max_ahead"),
-    *("pool", "pool_by", "device"),
+    *("pool", "pool_by", "device", "max_memory"),
 )
 OWN = ("delay", "level", "alert", "log_score_only")
 _LONG_SECONDS = 60
@@ -130,6 +130,7 @@ def _arguments(options: Options) -> dict[str, Any]:
         "categories": values.words,
         "noise_cov": lambda given: values.numbers("--noise-cov", given),
         "levels": values.levels,
+        "max_memory": lambda given: values.size("--max-memory", given),
     }
     found |= {name: read(found[name]) for name, read in readers.items() if name in found}
     if found.pop("no_intercept", False):

@@ -20,6 +20,8 @@ _CAUCHY_SDS = 2
 _ROUNDING = 2.0**-50
 _TINY, _HUGE = 1e-300, 1e300
 _MEMORY = 1000
+_STEP_FALL, _STEP_RISE = 0.85, 1.02
+"""The most that one move changes the step by, so that one odd value among counts does not."""
 _LONGEST_MOVE = 3
 """In sds. Unbounded, one jump would look like a strong correlation."""
 _LEAST_WORTH = 0.1
@@ -31,8 +33,10 @@ class ScaleJudge(Judge):
 
     A run's first event is Cauchy about the likeliest run's mean, with twice its sd for a scale.
 
-    No variance is less than half the square of the finest step between successive values.
-    A density would otherwise grow without bound on ties, and make a segment of each run of them.
+    No variance is less than half the square of the step between successive values. A density would
+    otherwise grow without bound on ties, and make a segment of each run of them. A move that holds,
+    as a new price does, is no sign of such a step: the step is set by two moves in a row, and is
+    not applied to a third equal value that differs from the likeliest run's.
 
     An event is worth (1 − ρ) / (1 + ρ) independent ones, or every swell of a correlated series
     would be a segment. Squared moves over two events are 1 + ρ times those over one, on average,
@@ -43,7 +47,7 @@ class ScaleJudge(Judge):
     last: Numbers
     before_last: Numbers
     step: Numbers
-    """0 while all values are equal."""
+    """A low quantile of the recent moves. It is 0 until there have been two in a row."""
     moves: Numbers
     double_moves: Numbers
     logarithmic: bool = static()
@@ -57,7 +61,10 @@ class ScaleJudge(Judge):
         self, prior: Model, runs: Moments, leader: Moments, event: Sequence[Numbers]
     ) -> tuple[Self, Array, Array]:
         x = jnp.log(event[0]) if self.logarithmic else event[0]
-        judge = self._after(x, leader)
+        after = self._after(x, leader)
+        has_held = (x == self.last) & (x == self.before_last)
+        is_new_level = has_held & (leader.gap_to(x) ** 2 > 2 * after.variance)
+        judge = after.replace(step=jnp.where(is_new_level, 0.0, after.step))
         # The Cauchy is Student's with one degree of freedom, so one formula serves every run.
         new = runs.count == 0
         df = jnp.where(new, 1.0, runs.count + (_DF - 1))
@@ -69,7 +76,7 @@ class ScaleJudge(Judge):
         # A factor that all runs share keeps the logarithm's argument above 1.
         twice = tail + log2_1p(jnp.minimum(2.0**64 * width, _HUGE) - 1)
         # XLA stores a quotient, where it would work out a product again for each of its uses.
-        return judge, twice * df / (2 * df), runs.count < _DF
+        return after, twice * df / (2 * df), runs.count < _DF
 
     def worth(self) -> Numbers:
         ratio = jnp.maximum(2 * self.moves - self.double_moves, 0) / or_one(self.double_moves)
@@ -83,7 +90,7 @@ class ScaleJudge(Judge):
             variance=jnp.where(started, variance, self.variance),
             last=x,
             before_last=self.last,
-            step=jnp.where(real & ((moved < self.step) | (self.step == 0)), moved, self.step),
+            step=jnp.where(real, self._step_after(x, leader), self.step),
         )
 
         def added(total: Numbers, earlier: Numbers) -> Array:
@@ -94,6 +101,18 @@ class ScaleJudge(Judge):
             moves=added(self.moves, self.last),
             double_moves=added(self.double_moves, self.before_last),
         )
+
+    def _step_after(self, x: Numbers, leader: Moments) -> Array:
+        """The step after a move to `x`."""
+        moved, earlier = jnp.abs(x - self.last), jnp.abs(self.last - self.before_last)
+        # A run takes its first events whatever they are, so an outlier among them sets no step.
+        is_second = (leader.count > _DF) & (earlier > _ROUNDING * jnp.abs(x))
+        step = jnp.clip(moved, _STEP_FALL * self.step, _STEP_RISE * self.step)
+        # Three different values in a row show that the step is no coarser than their moves.
+        is_onward = is_second & (x != self.before_last)
+        step = jnp.where(is_onward, jnp.minimum(step, jnp.maximum(moved, earlier)), step)
+        step = jnp.where(leader.squares > 0, step, moved)
+        return jnp.where(self.step > 0, step, is_second * moved)
 
     def _least(self) -> Array:
         finest = jnp.maximum(self.step, _ROUNDING * jnp.abs(self.last))

@@ -132,6 +132,26 @@ def test_a_constant_changes_only_when_it_stays_changed(value):
     assert changes(np.where(LATER, other, value)) == [500]
 
 
+@pytest.mark.parametrize("length", [10, 15, 100])
+def test_each_step_of_a_piecewise_constant_series_is_a_change(length):
+    prices = np.repeat([9.99, 12.99, 9.99, 10.99, 14.99, 14.98], length)
+    assert changes(prices) == list(range(length, 6 * length, length))
+
+
+@pytest.mark.parametrize("blip", [4294967295, 7.99, 12.99, 10])
+def test_one_other_value_does_not_hide_the_steps_of_a_price(blip):
+    for place in (0, 1, 2, 3, 50, 150):
+        prices = np.repeat([9.99, 12.99, 9.99], 100)
+        prices[place] = blip
+        assert changes(prices) == [100, 200]
+
+
+@pytest.mark.parametrize("rate", [0.02, 0.1])
+def test_one_fraction_among_counts_does_not_make_segments_of_their_ties(rate):
+    counts = np.random.default_rng(4).poisson(rate, (12, LENGTH))
+    assert not any(map(changes, np.where(np.arange(LENGTH) == 200, 1e-4, counts)))
+
+
 @pytest.mark.parametrize("rate", [0.02, 0.5, 2, 30])
 def test_ties_among_whole_numbers_are_no_change(rate):
     counts = np.random.default_rng(4).poisson(rate, (12, LENGTH))

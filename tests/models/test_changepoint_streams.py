@@ -30,6 +30,12 @@ def test_a_million_events_raise_no_alarm_and_keep_their_digits():
     assert engine.changes()["at"].to_pylist() == [10**6 + 1]
 
 
+def test_a_new_price_is_one_change():
+    engine = engine_after(np.repeat([9.99, 12.99], 100))
+    assert engine.changes()["at"].to_pylist() == [101]
+    assert engine.snapshot()["mean"][0].as_py() == 12.99
+
+
 def test_keys_are_kept_apart_however_batches_are_cut():
     noise, later = np.random.default_rng(2).normal(size=(3, 200)), np.arange(200) >= 120
     values = np.stack([noise[0] + 20 * later, noise[1], noise[2] * 1e4**later], axis=1).ravel()

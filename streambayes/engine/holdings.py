@@ -114,7 +114,13 @@ class Incoming:
         if room := manifest["label_room"]:
             table = table.relabelled(room, np.zeros(0, int), 0)
         blanks = _leaves(table.prior.summary)
-        leaves = [_leaf(states, name, np.asarray(blank)) for name, blank in blanks.items()]
+        added = tuple(_SUMMARY + name for name in prior.added_fields)
+        leaves = [
+            np.tile(np.ravel(blank), (len(states), 1))
+            if name.startswith(added) and name not in states.column_names
+            else _leaf(states, name, np.asarray(blank))
+            for name, blank in blanks.items()
+        ]
         numbers = np.column_stack([_as_array(changes[name]) for name in COLUMNS])
         return cls(
             keys=_keys(states),

@@ -81,7 +81,7 @@ def identity(
         "where": where and _plain(where),
         "time": timing.column and _plain(timing.column),
         **{name: timing[name] for name in _SPANS},
-        "prior": described(prior),
+        "prior": described(_without_added_fields(prior)),
     }
 
 
@@ -117,12 +117,22 @@ def _rebuilt(value: Any, argument: str) -> Any:
     if model is None:
         return fields
     leaves = fields.pop("summary", None)
-    state = model(**fields)
+    derived = {f.name: fields.pop(f.name) for f in dataclasses.fields(model) if not f.init}
+    # An empty list was not given, as the categories that are left to the data are not.
+    state = model(**{name: each for name, each in fields.items() if each != []}).replace(**derived)
     if leaves is None:
         return state
     blanks, structure = jax.tree.flatten(state.summary)
+    leaves += blanks[len(leaves) :] if state.added_fields else []
     leaves = [np.asarray(leaf, np.result_type(b)) for leaf, b in zip(leaves, blanks, strict=True)]
     return state.replace(summary=jax.tree.unflatten(structure, leaves))
+
+
+def _without_added_fields(prior: Model) -> Model:
+    """So that a prior which has seen events is still the one in an older checkpoint."""
+    if not prior.added_fields:
+        return prior
+    return prior.replace(summary=prior.summary.replace(**dict.fromkeys(prior.added_fields)))
 
 
 def _plain(column: str) -> str:

@@ -163,7 +163,7 @@ class Drifting(Filtered):
     def _spare(self) -> Array:
         """The events that were not spent on finding a flat start."""
         given = 0 if self.sd is None else len(self._names)
-        return jnp.asarray(self.summary.count - self._belief.rank + given)
+        return jnp.asarray(self.summary.used - self._belief.rank + given)
 
     def _tested(self) -> Array:
         return jnp.asarray((self.summary.pace.gaps > 0) & (self._spare() > 0).all())

@@ -3,7 +3,7 @@
 import functools
 from abc import abstractmethod
 from dataclasses import field
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -13,9 +13,11 @@ from streambayes.distributions.arrays import Numbers, in_float64, or_one
 from streambayes.errors import UsageError
 from streambayes.inference.kalman_information import Information, Surprise
 from streambayes.models.drift_ladder import SINGLE, Ladder, Pace, followed, slid
+from streambayes.models.drift_outliers import OutlierRecord, is_outlying
 from streambayes.models.inputs import NO_TIME, NON_NEGATIVE, POSITIVE, REAL
 from streambayes.models.model import Model
 from streambayes.models.priors import parameter
+from streambayes.models.wrapper import chosen
 from streambayes.precision import as_float64
 from streambayes.pytree import Pytree
 
@@ -37,6 +39,13 @@ class Track(Pytree):
     """For each ladder, what its ratios are divided by to give rates. 0 before the first gap."""
     seen: Any = None
     """Anything that the model keeps about its other inputs."""
+    outliers: Any = None
+    """An `OutlierRecord`, where the noise is learned."""
+
+    @property
+    def used(self) -> Numbers:
+        """The number of events in the filter."""
+        return self.count if self.outliers is None else self.count - self.outliers.skipped
 
 
 class Filtered(Model):
@@ -51,6 +60,8 @@ class Filtered(Model):
     mean: Numbers = field(default=None, kw_only=True)
     sd: Numbers = field(default=None, kw_only=True)
     now: Numbers = field(init=False)
+
+    added_fields: ClassVar[tuple[str, ...]] = ("outliers",)
 
     def __post_init__(self) -> None:
         if self.mean is not None and self.sd is None:
@@ -70,6 +81,9 @@ class Filtered(Model):
         track = Track(zero, zero, Information.of(*self._start(), self._bank))
         if self._bank:
             track = track.replace(pace=Pace(zero, zero, zero), anchors=np.zeros(len(self._bank)))
+        if self.noise_sd is None:
+            features = sum(len(part.entries or ()) for part in self.inputs)
+            track = track.replace(outliers=OutlierRecord.empty(len(track.belief.reach), features))
         return track.replace(log_det=each, squares=each) if self._bank or self._proper else track
 
     def at(self, time: Numbers) -> Self:
@@ -107,28 +121,62 @@ class Filtered(Model):
         track: Track = self.summary
         return track
 
+    def _screened(self, *given: Any) -> tuple[Numbers, tuple[Any, ...]]:
+        """Whether an event's other inputs are outliers, and ordinary ones to note if so."""
+        return False, given
+
     def _carried(self, gap: Array) -> Information:
         """The belief after a gap, before any drift."""
         return self._belief
 
+    def _drifted(self, gap: Array) -> Any:
+        """The belief after a gap that ends with no value."""
+        return self._carried(gap).drifted(*self._moves(gap))
+
     def _stepped(self, gap: Array, design: Array, value: Array) -> tuple[Any, Surprise]:
-        belief = self._carried(gap).drifted(*self._moves(gap))
+        belief: Information = self._drifted(gap)
         return belief.measured(design, value)
 
     @in_float64
     def _observed(self, value: Numbers, time: Numbers, *given: Any) -> Track:
         time, gap = self._placed(time, self.summary.time)
+        observed = type(self)._filtered if self.summary.outliers is None else type(self)._guarded
+        track = observed(self, as_float64(value), time, gap, *given)
+        return track.replace(count=track.count + 1, time=jnp.where(gap >= 0, time, jnp.nan))
+
+    def _filtered(self, value: Array, time: Array, gap: Array, *given: Any) -> Track:
+        state = self._prepared(time, gap, *given)
+        return _measured(state.summary, *state._stepped(gap, state._design(time, *given), value))
+
+    def _guarded(self, value: Array, time: Array, gap: Array, *given: Any) -> Track:
+        """As `_filtered`, but an outlier is skipped."""
+        track: Track = self.summary
+        track = lax.cond(track.outliers.is_check_due, self._checked, lambda same: same, track)
+        gap, state = jnp.where(track.used > 0, gap, 0.0), self.replace(summary=track)
+        is_outlier, ordinary = state._screened(*given)
+        state = state._prepared(time, gap, *ordinary)
+        track = state.summary
+        belief, surprise = state._stepped(gap, state._design(time, *given), value)
+        df = track.used - len(self._start()[0])
+        is_outlier |= is_outlying(surprise.squares, track.squares, df).all()
+        event, is_constant = jnp.hstack([value, *given]), (track.squares == 0).any()
+        record, skip = track.outliers.after(event, track.count, is_outlier, is_constant)
+        skipped = track.replace(belief=state._drifted(gap))
+        track = chosen(skip, skipped, _measured(track, belief, surprise))
+        return track.replace(outliers=record)
+
+    def _checked(self, track: Track) -> Track:
+        """The summary, or an empty filter if there was an outlier among its first events."""
+        fresh = self.empty().replace(
+            count=track.count, time=track.time, outliers=track.outliers.restarted(track.count)
+        )
+        checked: Track = chosen(track.outliers.first_has_outlier(track.count), fresh, track)
+        return checked
+
+    def _prepared(self, time: Array, gap: Array, *given: Any) -> Self:
+        """This state with all that it keeps beside the belief brought up to an event."""
         state = self.replace(summary=self._noted(time, *given))
-        if self._bank:
-            state = state.replace(summary=state._paced(gap))
-        belief, surprise = state._stepped(gap, state._design(time, *given), as_float64(value))
-        track: Track = state.summary
-        time = jnp.where(gap >= 0, time, jnp.nan)
-        track = track.replace(count=track.count + 1, time=time, belief=belief)
-        if track.squares is None:
-            return track
-        log_det = track.log_det + _log(surprise.growth)
-        return track.replace(log_det=log_det, squares=track.squares + surprise.squares)
+        return state.replace(summary=state._paced(gap)) if self._bank else state
 
     def _paced(self, gap: Array) -> Track:
         """The summary with its ladders moved to suit the gaps, this one included."""
@@ -205,6 +253,14 @@ class Filtered(Model):
         groups = self._groups() / or_one(self.summary.anchors)[:, None]
         parts = map(functools.partial(jnp.tensordot, axes=0), groups, ratios)
         return functools.reduce(jnp.add, parts)
+
+
+def _measured(track: Track, belief: Any, surprise: Surprise) -> Track:
+    """The summary with the belief after a value, and with that value's likelihood."""
+    if track.squares is None:
+        return track.replace(belief=belief)
+    log_det = track.log_det + _log(surprise.growth)
+    return track.replace(belief=belief, log_det=log_det, squares=track.squares + surprise.squares)
 
 
 def _log(x: Array) -> Array:

@@ -80,7 +80,7 @@ class Series(Drifting):
         track: Track = self.summary
         if self.season is None:
             return track
-        return track.replace(seen=jnp.where(track.count > 0, track.seen, time))
+        return track.replace(seen=jnp.where(track.used > 0, track.seen, time))
 
     def _design(self, time: Array, *given: Any) -> Array:
         level = jnp.eye(len(self._names))[0]

@@ -13,6 +13,7 @@ from streambayes.errors import UsageError
 from streambayes.models.drift_answers import Drifting
 from streambayes.models.drift_base import Track
 from streambayes.models.drift_ladder import WALK, Ladder
+from streambayes.models.drift_outliers import is_outlying
 from streambayes.models.entry import Entry
 from streambayes.models.inputs import NO_TIME, REAL, Input
 from streambayes.models.names import checked_names
@@ -129,15 +130,22 @@ class DriftingRegression(Drifting):
         picks = jnp.eye(len(self._names))
         return picks.at[0, 1:].set(-self.summary.seen.origin) if self.intercept else picks
 
+    def _screened(self, *given: Any) -> tuple[Numbers, tuple[Any, ...]]:
+        track: Track = self.summary
+        mean, total = track.seen.origin + track.seen.mean, track.seen.variance * track.used
+        is_far = ((total > 0) & is_outlying((given[0] - mean) ** 2, total, track.used)).any()
+        is_skipped = is_far & track.outliers.would_skip(track.count, False)
+        return is_far, (jnp.where(is_skipped, mean, given[0]),)
+
     def _noted(self, time: Array, *given: Any) -> Track:
         track: Track = self.summary
         seen: Spread = track.seen
         if self.intercept:
             # The filter's intercept is the height at the origin, so that an offset costs no digits.
-            moved = jnp.where(track.count > 0, 0.0, given[0])
+            moved = jnp.where(track.used > 0, 0.0, given[0])
             seen = seen.replace(origin=seen.origin + moved)
             track = track.replace(belief=self._belief.sheared(moved))
-        gap, share = given[0] - seen.origin - seen.mean, 1 / (track.count + 1)
+        gap, share = given[0] - seen.origin - seen.mean, 1 / (track.used + 1)
         variance = (1 - share) * (seen.variance + share * gap * gap)
         return track.replace(seen=Spread(seen.origin, seen.mean + share * gap, variance))
 

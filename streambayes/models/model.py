@@ -35,6 +35,8 @@ class Model(Pytree, ABC):
     """Why `report` may find no posterior. Each completes "3 keys have no estimate: …"."""
     is_costly: ClassVar[bool] = False
     """Whether a key's `report`, or some events, take milliseconds, so that padding is dear."""
+    added_fields: ClassVar[tuple[str, ...]] = ()
+    """Last fields of the summary, which older checkpoints lack. They open as in `empty`."""
 
     def __post_init__(self) -> None:
         if self.summary is None:

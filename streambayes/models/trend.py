@@ -69,6 +69,10 @@ class Trend(Series):
     def _carried(self, gap: Array) -> Information:
         return self._belief.sheared(gap[None])
 
+    def _drifted(self, gap: Array) -> Any:
+        belief = super()._drifted(gap)
+        return Line.of(belief) if self.season is None else belief
+
     def _earlier(self, design: Array, gap: Array) -> Array:
         return design.at[1].add(gap * design[0])
 

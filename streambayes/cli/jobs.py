@@ -1,6 +1,7 @@
 """The jobs of one pass, taken together: the order of their rows, and what a bad one does."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -10,13 +11,11 @@ from streambayes.cli.ab.options import AbOptions
 from streambayes.cli.job import Job
 from streambayes.cli.options import ModelOptions, PassOptions
 from streambayes.engine import BadRowError
-from streambayes.errors import DataError, UsageError
-from streambayes.io.chunks import Chunk
-from streambayes.io.rejects import Rejects
+from streambayes.errors import DataError, StreambayesError, UsageError
+from streambayes.io.chunks import Chunk, part
+from streambayes.io.rejects import Rejects, first_error, note_left_out, rejects_advice
 
 AnyJob = Job | AbJob
-
-_GO_ON = "To set bad rows aside and go on, add --rejects FILE."
 
 
 def job_for(options: ModelOptions, files: list[str], shared: PassOptions) -> AnyJob:
@@ -42,10 +41,10 @@ def sorter_of(jobs: Sequence[AnyJob]) -> ModelOptions | None:
 
 def feed_each(chunk: Chunk, jobs: Sequence[AnyJob], rejects: Rejects | None) -> None:
     """Without `rejects`, the first bad or broken row of the chunk ends the run."""
-    problems = [
-        (row.row, f"{chunk.source}, row {row.row}: the row {row.problem}.")
-        for row in chunk.broken[:1]
-    ]
+    note_left_out(chunk)
+    problems, stopped = [], []
+    if broken := first_error(chunk):
+        problems.append((broken.row, broken.describe(chunk.source)))
     for job in jobs if chunk.batch.num_columns else ():
         try:
             bad_rows = job.feed(chunk, skip_bad=rejects is not None)
@@ -54,6 +53,7 @@ def feed_each(chunk: Chunk, jobs: Sequence[AnyJob], rejects: Rejects | None) -> 
             problems.append((int(row), f"{chunk.place_of(error.row.position)}: {error.row.reason}"))
             if not error.can_be_set_aside:
                 raise DataError(problems[-1][1]) from None
+            stopped.append(job)
             continue
         except (DataError, UsageError) as error:
             raise type(error)(f"{chunk.source}: {error}") from None
@@ -64,4 +64,22 @@ def feed_each(chunk: Chunk, jobs: Sequence[AnyJob], rejects: Rejects | None) -> 
     if rejects:
         rejects.add_broken(chunk)
     elif problems:
-        raise DataError(f"{min(problems)[1]} {_GO_ON}")
+        has_good_rows = all(_can_use_a_row(job, chunk) for job in stopped) and any(
+            job.engine.counts.used for job in jobs
+        )
+        raise DataError(f"{min(problems)[1]} {rejects_advice(has_good_rows=has_good_rows)}")
+
+
+def _can_use_a_row(job: AnyJob, chunk: Chunk) -> bool:
+    """Whether the job would use a row if bad ones were set aside. The run must end afterwards."""
+    start = 0
+    with suppress(StreambayesError):
+        while start < len(chunk.batch) and not job.engine.counts.used:
+            # A few rows at first, since a model may be slow, and one good row is enough.
+            some, start = part(chunk, start, 4 * start + 16), 4 * start + 16
+            if isinstance(job, Job | AbJob):
+                # Not `feed`, which may write scores and snapshots.
+                job.engine.update(some.batch, skip_bad=True)
+            else:
+                job.feed(some, skip_bad=True)
+    return job.engine.counts.used > 0

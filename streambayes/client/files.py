@@ -22,7 +22,7 @@ from streambayes.io.containers import HEAD_BYTES, is_packed
 from streambayes.io.names import folded
 from streambayes.io.options import ReadOptions, Request
 from streambayes.io.parts import headers
-from streambayes.io.rejects import Rejects
+from streambayes.io.rejects import Rejects, first_error, note_left_out, rejects_advice
 from streambayes.io.sources import name_of, naming, read, size_of
 from streambayes.io.wanted import sparse
 
@@ -129,20 +129,18 @@ class Delivery:
             self.is_durable = outbox.is_durable
 
     def _send_chunk(self, chunk: Chunk, found: Resumed) -> None:
-        if self.rejects or not chunk.broken:
+        note_left_out(chunk)
+        if self.rejects or (first := first_error(chunk)) is None:
             self._send_rows(chunk, found)
             if self.rejects:
                 self.rejects.add_broken(chunk)
             self.broken += len(chunk.broken)
             return
         # What follows a broken row waits, so that the file can be mended and sent again.
-        first = min(chunk.broken, key=lambda row: row.row)
         before = np.count_nonzero(chunk.row_numbers(np.arange(len(chunk.batch))) < first.row)
         self._send_rows(part(chunk, 0, int(before)), found)
-        raise DataError(
-            f"{chunk.source}, row {first.row}: the row {first.problem}. To set bad rows aside and "
-            "go on, add --rejects FILE."
-        )
+        advice = rejects_advice(has_good_rows=found.digest.rows + len(chunk.batch) > 0)
+        raise DataError(f"{first.describe(chunk.source)} {advice}")
 
     def _send_rows(self, chunk: Chunk, found: Resumed) -> None:
         done, outbox, digest = 0, found.outbox, found.digest

@@ -18,11 +18,19 @@ USUAL_BYTES = 32 * MIB
 
 @dataclass(frozen=True)
 class BrokenRow:
-    """A row that could not be split into columns. The problem is worded to follow "the row"."""
+    """A row that is in no batch. The problem is worded to follow "the row".
+
+    Most could not be split into columns. One that is not an error, such as a row of totals, is
+    known to be no event: it is counted and reported, and stops no run.
+    """
 
     row: int
     text: str
     problem: str
+    is_error: bool = True
+
+    def describe(self, source: str) -> str:
+        return f"{source}, row {self.row}: the row {self.problem}."
 
 
 @dataclass(frozen=True)

@@ -45,6 +45,7 @@ class ReadOptions:
     encoding: str | None = None
     skip: int | None = None
     missing: tuple[str, ...] = ()
+    keep_totals: bool = False
 
     def __post_init__(self) -> None:
         if self.format is not None:

@@ -1,13 +1,15 @@
 """Bad rows, set aside whole, each with where it was and why."""
 
+import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from operator import attrgetter
 
 import numpy as np
 import pyarrow as pa
 
 from streambayes.io.arrays import Positions, from_numpy, from_texts, plain, text_scalar
-from streambayes.io.chunks import Chunk
+from streambayes.io.chunks import BrokenRow, Chunk
 from streambayes.io.interleaving import separated
 from streambayes.io.sinks import open_sink
 
@@ -47,6 +49,31 @@ class Rejects:
             sources = pa.repeat(text_scalar(sources), len(rows))
         columns = [sources, from_numpy(rows), from_texts(reasons), records]
         self._put(pa.Table.from_arrays(columns, schema=SCHEMA))
+
+
+def first_error(chunk: Chunk) -> BrokenRow | None:
+    """The first of a chunk's broken rows that stops a run."""
+    return min((row for row in chunk.broken if row.is_error), key=attrgetter("row"), default=None)
+
+
+def rejects_advice(*, has_good_rows: bool) -> str:
+    """What follows the error for a bad row. Setting rows aside helps only if some are left."""
+    if has_good_rows:
+        return "To set bad rows aside and go on, add --rejects FILE."
+    return "None of the rows read so far can be used."
+
+
+def note_left_out(chunk: Chunk) -> None:
+    """Say which rows were left out as being no events, such as totals, since they stop no run."""
+    numbers: dict[str, list[int]] = {}
+    for row in chunk.broken:
+        if not row.is_error:
+            numbers.setdefault(row.problem, []).append(row.row)
+    for problem, rows in numbers.items():
+        which = f"row {rows[0]} is left out, as it"
+        if len(rows) > 1:
+            which = f"{len(rows):,} rows from {rows[0]} to {rows[-1]} are left out, as each"
+        logging.getLogger("streambayes.notes").warning("%s: %s %s.", chunk.source, which, problem)
 
 
 def _records(chunk: Chunk, positions: Positions) -> pa.Array:

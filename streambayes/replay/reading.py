@@ -9,6 +9,7 @@ from streambayes.errors import DataError
 from streambayes.io.batches import batches_of
 from streambayes.io.chunks import Chunk, numbered, split
 from streambayes.io.options import ReadOptions
+from streambayes.io.rejects import note_left_out
 from streambayes.io.times import TimeOptions
 
 
@@ -56,7 +57,8 @@ def feed_all(chunks: Iterator[Chunk], player: Player, *, skip_bad: bool) -> list
     """Gives each chunk to `player.feed`. Returns why each row that was skipped is bad."""
     reasons = []
     for chunk in chunks:
-        reasons += [f"{chunk.source}, row {r.row}: the row {r.problem}." for r in chunk.broken]
+        note_left_out(chunk)
+        reasons += [row.describe(chunk.source) for row in chunk.broken if row.is_error]
         if reasons and not skip_bad:
             raise DataError(reasons[0])
         player.account(Counts(rejected=len(chunk.broken)))

@@ -14,6 +14,8 @@ from streambayes.io.chunks import BrokenRow, Chunk, no_rows
 from streambayes.io.formats import text as texts
 from streambayes.io.formats.csv_blocks import BlockParser
 from streambayes.io.formats.csv_layout import LINE, Layout, could_be_titles, find_layout
+from streambayes.io.formats.csv_tables import TableBounds
+from streambayes.io.formats.csv_totals import Totals
 from streambayes.io.notation import AMBIGUOUS
 from streambayes.io.numerals import matches
 from streambayes.io.options import Request
@@ -26,6 +28,8 @@ class Delimited:
         self._skip: int = memory.get("skip", request.options.skip or 0)
         self._layout: Layout | None = None
         self._blocks: BlockParser | None = None
+        self._bounds = TableBounds(memory.get("boundary"), lenient=request.lenient)
+        self._totals: Totals | None = None
         self._sample = self._held = ""
         self._failure: StreambayesError | None = None
         self.row = 1
@@ -34,7 +38,8 @@ class Delimited:
     @property
     def memory(self) -> dict[str, Any]:
         flags = {"headless": self._layout is None, "partial": self._request.is_partial}
-        return {"skip": self._skip} | {name: True for name, is_set in flags.items() if is_set}
+        entries = flags | {"boundary": self._bounds.memory}
+        return {"skip": self._skip} | {name: value for name, value in entries.items() if value}
 
     def take_back(self) -> str:
         held, self._held = self._held, ""
@@ -119,7 +124,12 @@ class Delimited:
 
     def _use(self, layout: Layout) -> None:
         self._layout, self.settled = layout, layout.settled
-        self._blocks = BlockParser(self._source, layout, self._request.places(layout.names))
+        places = self._request.places(layout.names)
+        if not self._request.options.keep_totals:
+            keys = self._request.key_names(layout.names)
+            # `send` asks for every column as a key, since only the server knows which are.
+            self._totals = self._totals or Totals(keys if keys != set(layout.names) else ())
+        self._blocks = BlockParser(self._source, layout, places, self._bounds, self._totals)
 
     def _revise(self, old: Layout, text: str) -> Iterator[Chunk]:
         try:
@@ -155,7 +165,7 @@ class Delimited:
             if {was, now} == {"unstated", "."}:
                 continue
             taken = AMBIGUOUS.replace("[.,]", "[.]") if was == "unstated" else AMBIGUOUS
-            parser = BlockParser(self._source, old, [place])
+            parser = BlockParser(self._source, old, [place], TableBounds(None, lenient=True), None)
             for chunk in parser.chunks(self._sample[old.start :], final=True):
                 if matches(chunk.batch.column(0), rf"\s*{taken}\s*").any():
                     return old.names[place]

@@ -6,6 +6,7 @@ from datetime import date, datetime
 from typing import Any, get_args
 
 from streambayes.cli.ab.options import AbOptions, OwnOptions
+from streambayes.cli.inputs import with_filters
 from streambayes.cli.named_files import toml_of
 from streambayes.cli.options import ModelOptions, PassOptions
 from streambayes.cli.server_options import ServerOptions
@@ -46,6 +47,7 @@ def settle(
     for name in (name for each in models for name in (each.model, each.segment)):
         if name and ":" not in name:
             model_name(name)
+    shared = with_filters(shared, (options.where for options in models))
     return shared, ServerOptions(**_among(ServerOptions, top | given)), models
 
 

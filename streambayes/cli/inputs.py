@@ -1,8 +1,10 @@
 """What a pass or a server reads, and that it never reads what it writes."""
 
 import os
+import re
 import sys
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from fnmatch import fnmatch
 from pathlib import PurePath
 
@@ -18,8 +20,21 @@ from streambayes.io.paths import expand, is_data
 def read_options(options: PassOptions) -> ReadOptions:
     missing = tuple(values.words(options.missing_words))
     return ReadOptions(
-        options.format, options.delimiter, options.decimal, options.encoding, options.skip, missing
+        options.format,
+        options.delimiter,
+        options.decimal,
+        options.encoding,
+        options.skip,
+        missing,
+        options.keep_totals,
     )
+
+
+def with_filters(options: PassOptions, filters: Iterable[str | None]) -> PassOptions:
+    """A filter that names a total, as `sex = 'Total'` does, decides which totals are kept."""
+    texts = (text for where in filters for text in re.findall("'[^']*'", where or ""))
+    keeps = options.keep_totals or any("total" in text.lower() for text in texts)
+    return replace(options, keep_totals=keeps)
 
 
 def paths_or_pipe(paths: Sequence[str] | None) -> list[str]:

@@ -24,7 +24,7 @@ from streambayes.engine.columns import OWN_COLUMNS, unclashed
 from streambayes.engine.describing import Report
 from streambayes.engine.pool import with_groups
 from streambayes.engine.ranking import Ranking
-from streambayes.errors import UsageError
+from streambayes.errors import DataError, UsageError
 from streambayes.io.chunks import Chunk
 from streambayes.io.durations import duration
 
@@ -66,6 +66,9 @@ class Job:
         self.by = values.words(options.by)
         levels = levels_for(options, files, how)
         self.engine = engine_for(options, levels, live=self.is_live)
+        totals = self.engine.running_totals
+        self._stops_at_totals = totals.has_sizes and not (self.is_live or options.incremental)
+        totals.is_quiet = self._stops_at_totals or options.incremental
         self.labels: Sequence[str] = self.engine.label_columns
         self.depends_on_order = self.engine.depends_on_order or options.scores is not None
         self._scores: ScoresFile | None = None
@@ -169,6 +172,8 @@ class Job:
 
     def finish(self) -> pa.Table:
         """Write the changes and the plot, and return what is left to write."""
+        if self._stops_at_totals and (finding := self.engine.running_totals.finding()):
+            raise DataError(f"{finding} If each row holds only new events, give --incremental.")
         handed = self.is_live and self._changes is not None
         changes = self.engine.changes(clear=handed) if self.engine.prior.can("change") else None
         if self._changes and changes is not None:

@@ -55,6 +55,9 @@ class ModelOptions:
     )
     trials: Annotated[Text, _model("EXPR", "The number of tries in a row, for binomial.")] = None
     exposure: Annotated[Text, _model("EXPR", "The span that a row covers, for poisson.")] = None
+    incremental: Annotated[
+        bool, _model(None, "A row's counts are all new, and not running totals.", "--incremental")
+    ] = False
     censored: Annotated[
         Text, _model("EXPR", "True where a wait had not yet ended, for exponential.")
     ] = None
@@ -214,3 +217,6 @@ class PassOptions:
     missing_words: Annotated[
         Text, _reading("A,B", "More spellings of a missing value, beside NA, null and so on.")
     ] = None
+    keep_totals: Annotated[
+        bool, _reading(None, "Read a CSV row as data though it sums up others.", "--keep-totals")
+    ] = False

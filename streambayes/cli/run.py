@@ -22,9 +22,10 @@ from streambayes.cli.stopping import finishing_on_signals
 from streambayes.cli.writers import Writers
 from streambayes.engine import Counts
 from streambayes.engine.subject import columns_for
+from streambayes.errors import DataError
 from streambayes.io.chunks import Chunk
 from streambayes.io.live import arrivals, is_kafka
-from streambayes.io.rejects import Rejects
+from streambayes.io.rejects import Rejects, first_error, rejects_advice
 from streambayes.io.sources import read
 
 _STEP_ROWS = 2**15
@@ -183,7 +184,13 @@ class _Pass:
         rowless: list[Chunk] = []
 
         def watched() -> Iterator[Chunk]:
+            has_rows = False
             for chunk in chunks:
+                has_rows = has_rows or len(chunk.batch) > 0
+                # Broken rows reach the models before any of the sorted rows do.
+                if self._options.rejects is None and (broken := first_error(chunk)):
+                    advice = rejects_advice(has_good_rows=has_rows)
+                    raise DataError(f"{broken.describe(chunk.source)} {advice}")
                 self._progress.advance(0, chunk.progress and chunk.progress / 2)
                 self._note(chunk, Counts())
                 chunk = replace(chunk, marks=None, duplicates=0)

@@ -8,7 +8,16 @@ import typer
 from streambayes.cli.declaring import panel
 from streambayes.cli.options import Text
 
-READING = ("rejects", "format", "delimiter", "decimal", "encoding", "skip", "missing_words")
+READING = (
+    "rejects",
+    "format",
+    "delimiter",
+    "decimal",
+    "encoding",
+    "skip",
+    "missing_words",
+    "keep_totals",
+)
 """Those that it shares with `run`."""
 
 _sending = panel("Sending")

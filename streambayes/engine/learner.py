@@ -27,6 +27,7 @@ from streambayes.engine.placement import Lives, Placement
 from streambayes.engine.pool import Pooling
 from streambayes.engine.recipe import described, identity, require_same
 from streambayes.engine.refusals import bad_rows
+from streambayes.engine.running_totals import RunningTotals
 from streambayes.engine.screening import Screen
 from streambayes.engine.store import Store
 from streambayes.engine.subject import Add, Vitals
@@ -71,6 +72,7 @@ class Learner:
         self._by, self._is_live = by, is_live
         self._is_named = isinstance(model := arguments["model"], str) and ":" not in model
         self._screen = Screen(prior.name, prior.inputs, prior.rules, terms, by, where, timing)
+        self.running_totals = RunningTotals(prior.inputs, terms)
         is_timed = bool(timing.column) and prior.inputs[-1].name == "time"
         table = Table.of(prior) if device is None else DeviceTable.on(device, prior)
         sizes = table.layout.row_bytes, table.most_bytes
@@ -161,6 +163,7 @@ class Learner:
             if (dated := manifest["clock"]["dated"]) is not None:
                 self.timing.require_fit(dated)
                 self._settle_step(dated)
+            self._screen.selection.units.merge(manifest.get("units", {}))
             self._store.absorb(Incoming.of(stored, self.prior), self._obstacle_to_merging())
             if not has_rows:
                 self._by = manifest["by"]
@@ -201,6 +204,7 @@ class Learner:
                 raise BadRowError(first)
             if rows.counts.rejected or refusals:
                 refused.append(heapq.merge(rows.bad_rows, others, key=attrgetter("position")))
+            self.running_totals.add(rows)
             offset += len(batch)
         if store.clock.watermark < store.clock.latest:
             store.clock = store.clock.released(hold)
@@ -215,6 +219,7 @@ class Learner:
             "by": self._by,
             "max_memory": self._store.capacity.max_memory,
             "times": self._screen.selection.time_reader.learned,
+            "units": self._screen.selection.units.learned,
         }
         held = self._store.holdings(lasting=lasting)
         return Frozen(held, self.prior, self._by, self._earlier_evidence, manifest, self.pooling)

@@ -28,7 +28,7 @@ class Refusal:
 
     @classmethod
     def of(cls, fault: Fault, advice: str = "") -> Self:
-        ending = f"which {fault.problem.removesuffix('.')}. {advice}"
+        ending = f"which {fault.problem.removesuffix('.')}. {advice or fault.advice}"
         return cls(fault.column, fault.rows, fault.values, ending)
 
 

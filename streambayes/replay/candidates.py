@@ -41,7 +41,9 @@ def candidates(models: Sequence[Given], shared: Arguments, alert: float | None) 
         m for own in owns for m in _choices({"model": own.get("model")})["model"]
     ):
         raise UsageError("Name a model with --model. `streambayes models` explains each.")
-    for option in sorted({"lateness", "keep_windows", "live", "forecast"} & set(shared).union(*owns)):
+    for option in sorted(
+        {"lateness", "keep_windows", "live", "forecast"} & set(shared).union(*owns)
+    ):
         raise UsageError(f"A replay takes no {option}: it scores the next event of a whole log.")
     if (count := sum(math.prod(map(len, _choices(shared | o).values())) for o in owns)) > (
         MOST_CANDIDATES

@@ -6,6 +6,7 @@ travels as one cell, so that Spark handles a row for each bucket and not for eac
 
 import io
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import reduce
 from typing import Any
 
 import pyarrow as pa
@@ -14,6 +15,7 @@ from streambayes.engine.counts import Counts
 from streambayes.engine.engine import Engine
 from streambayes.errors import DataError
 from streambayes.io.state.checkpoint import Checkpoint, Stored, read_checkpoint, write_checkpoint
+from streambayes.io.units import merged_units
 from streambayes.spark.buckets import buckets_of, parted
 from streambayes.spark.job import Job
 
@@ -23,7 +25,7 @@ ACCOUNTS = -1
 KEY = "key."
 
 Heading = Mapping[str, Any]
-_HEADING = ("counts", "clock", "labels", "label_room", "times")
+_HEADING = ("counts", "clock", "labels", "label_room", "times", "units")
 _BATCH_BYTES = 2**24
 
 
@@ -38,7 +40,7 @@ def decoded(cell: Any) -> Sequence[Stored]:
 
 
 def heading_of(stored: Stored) -> dict[str, Any]:
-    return {name: stored.manifest[name] for name in _HEADING}
+    return {name: stored.manifest[name] for name in _HEADING if name in stored.manifest}
 
 
 def pieces_of(job: Job, engine: Engine) -> Iterator[tuple[int, Stored]]:
@@ -94,6 +96,8 @@ def joined(headings: Sequence[Heading]) -> dict[str, Any]:
         # Sizes are few, since each compiles.
         "label_room": max(8, 1 << (len(labels) - 1).bit_length()) if labels else 0,
         "times": [next(iter(kinds - {None}), None), next(iter(orders - {0}), 0)],
+        # A stream's state from before units were read has none.
+        "units": reduce(merged_units, (each.get("units", {}) for each in headings), {}),
     }
 
 

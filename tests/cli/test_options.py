@@ -86,7 +86,11 @@ def test_toml_takes_every_option_of_run_serve_and_ab_in_either_spelling():
 @pytest.mark.parametrize(
     ("command", "only_here", "only_in_python"),
     [
-        ("run", {"every", "no_intercept", *INPUTS}, {"intercept", "live", "changed", "keys"}),
+        (
+            "run",
+            {"every", "incremental", "no_intercept", *INPUTS},
+            {"intercept", "live", "changed", "keys"},
+        ),
         ("ab", set(), {"live"}),
         ("plan", set(), set()),
     ],

@@ -126,6 +126,20 @@ def test_a_broken_row_stops_it_until_mended_or_set_aside(served):
     assert send("e.csv", "--rejects", "e.csv")[0] == 2
 
 
+def test_totals_are_not_sent_and_units_are_read(served):
+    context, send = served
+    write("e.csv", "a,$1", "b,$5", "Total,$6")
+    status, said = send("e.csv")
+    assert (status, by_key(context, "mean")) == (0, {"a": 1, "b": 5})
+    assert "row 4 is left out, as it is a total" in said
+
+
+def test_rejects_are_not_suggested_where_every_row_is_broken(served):
+    write("e.csv", "a,1,1", "a,2,2")
+    status, said = served[1]("e.csv")
+    assert (status, "--rejects" in said) == (1, False)
+
+
 @pytest.mark.parametrize("served", ["tcp", "grpc", "http"], indirect=True)
 def test_notation_survives_and_reasons_name_the_files_row(served, tmp_path):
     context, send = served

@@ -139,6 +139,12 @@ def test_tasks_that_read_times_differently_fail_the_job(times, words):
         snapshot(job_of(table, **TIMED), partitions(table, 2))
 
 
+def test_tasks_that_read_a_column_in_different_units_fail_the_job():
+    table = pa.table({"key": ["a", "b"], "x": ["12 ms", "1 s"]})
+    with pytest.raises(sb.DataError, match="x in ms, and another in s"):
+        snapshot(job_of(table, **NORMAL), partitions(table, 2))
+
+
 def test_a_bad_row_is_told_by_its_values():
     table = pa.table({"key": ["a", None], "x": ["1", "one"]})
     with pytest.raises(sb.DataError, match=r"key=null, x=one: x is 'one', .* skip_bad=True"):

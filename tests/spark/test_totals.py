@@ -45,3 +45,9 @@ def test_text_that_is_words_for_some_units_and_numbers_for_others_is_refused():
     table = pa.table({"user": np.arange(3), "arm": ["old"] * 3, "bought": ["yes", "2", "no"]})
     with pytest.raises(sb.DataError, match="bought:any or bought:sum"):
         reduced(table, BASE | {"metric": "bought"})
+
+
+def test_amounts_in_different_currencies_are_refused():
+    table = pa.table({"user": np.arange(3), "arm": ["old"] * 3, "spent": ["$1", "€2", "£3"]})
+    with pytest.raises(sb.DataError, match="one unit"):
+        reduced(table, BASE | {"metric": "spent"})

@@ -42,9 +42,6 @@ class OwnOptions:
     cumulative: Annotated[
         bool, _row(None, "A summary includes the earlier ones.", "--cumulative")
     ] = False
-    incremental: Annotated[
-        bool, _row(None, "A summary holds only new units, so they add up.", "--incremental")
-    ] = False
 
     metric: Annotated[
         Texts,
@@ -95,6 +92,9 @@ class Reworded:
     by: Annotated[Text, _design("A,B", "Columns of segments, each with its own result.")] = None
     where: Annotated[Text, _design("EXPR", "Use only the rows that pass this SQL filter.")] = None
     trials: Annotated[Text, _row("EXPR", "A row holds the conversions of this many units.")] = None
+    incremental: Annotated[
+        bool, _row(None, "A row's counts are all new, and not running totals.", "--incremental")
+    ] = False
     level: Annotated[
         float | None, _verdict("P", "The probability from lower to upper.", show_default="0.95")
     ] = None

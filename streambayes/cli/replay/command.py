@@ -33,6 +33,7 @@ _OF_THOMPSON = ("thompson", "variant", "metric", "by", "where", "lower_is_better
 def replay(asked: Mapping[str, Any]) -> None:
     given, tables = settled(asked)
     shared = PassOptions(**{name: given[name] for name in OF_PASS if name in given})
+    shared = inputs.with_filters(shared, (each.get("where") for each in (given, *tables)))
     written = [given[n] for n in ("scores", "by_key", "winner", "report", "out") if n in given]
     outputs = [ModelOptions(out=path) for path in written + [None] * ("out" not in given)]
     paths, files = inputs.checked_inputs(shared, outputs)

@@ -77,9 +77,10 @@ OF_RUN = [
     name
     for name in ModelOptions.__annotations__
     if name not in ("lateness", "forecast", "interval", "above", "parameter", "sort", "top")
-    and name not in ("plot", "changes", "prior_out", *REFUSED)
+    and name not in ("plot", "changes", "prior_out", "incremental", *REFUSED)
 ]
 OF_AB = [name for name in OwnOptions.__annotations__ if name not in ("learn_prior", "weights")]
+OF_AB += ["incremental"]
 OF_SEND = ("patience", "token_file", "tls_ca", "tls_cert", "tls_key")
 OF_PASS = ("files", "config", "kafka", *READING)
 ALL = [*OF_RUN, *OF_AB, *OF_SEND, *OF_PASS, *ReplayOptions.__annotations__]

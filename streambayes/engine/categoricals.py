@@ -29,7 +29,7 @@ def declared_levels(data: Any, arguments: Mapping[str, Any]) -> dict[str, list[s
 def _categoricals(data: Any) -> dict[str, pa.Array]:
     """The categories of each such column. A dictionary in Arrow alone is only an encoding."""
     if isinstance(data, Mapping) or is_pandas_frame(data):
-        kinds = {str(name): getattr(column, "dtype", None) for name, column in data.items()}
+        kinds: dict[str, Any] = {str(n): getattr(each, "dtype", None) for n, each in data.items()}
         return {
             name: next(batches_of({name: kind.categories})).column(0)
             for name, kind in kinds.items()

@@ -148,7 +148,7 @@ class Engine(Reporter, Savable):
         self._handing_over = threading.Lock()
         self._models = {"model": model, "segment": segment}
         self._provenance, self._updating = Provenance(), ProcessLock("An engine")
-        self._given = arguments | {"device": device, "max_memory": max_memory}
+        self._given: dict[str, Any] = arguments | {"device": device, "max_memory": max_memory}
         """What makes an engine like this one, should the first data bring a feature's levels."""
 
     @classmethod
@@ -190,7 +190,8 @@ class Engine(Reporter, Savable):
         given = self._given
         if self.counts.read or not (levels := declared_levels(data, given)):
             return self
-        engine = type(self)(**given | {"levels": levels | dict(given["levels"] or {})})
+        stated: dict[str, Any] = {"levels": levels | dict(given["levels"] or {})}
+        engine = type(self)(**given | stated)
         engine._lock, engine._updating = self._lock, self._updating
         engine._provenance = self._provenance
         return engine

@@ -94,7 +94,7 @@ def _as_text(cell: Any) -> str | None:
     """Spelled as Arrow's own types are, so that 7, 7.0 and "7" stay one key."""
     if isinstance(cell, bool | np.bool_):
         return str(cell).lower()
-    if isinstance(cell, float | np.floating) and cell.is_integer() and abs(cell) < 2**63:
+    if isinstance(cell, float | np.floating) and cell.is_integer() and abs(float(cell)) < 2**63:
         return str(int(cell))
     text = str(cell)
     if not isinstance(cell, str) and text in _NULLS:

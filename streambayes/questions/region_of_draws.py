@@ -51,13 +51,13 @@ def runs(flags: Numbers) -> Numbers:
 
 def _sorted(draws: Any) -> Numbers:
     try:
-        x = np.ma.asarray(draws, dtype=np.float64)
+        given = np.ma.asarray(draws, dtype=np.float64)
     except (TypeError, ValueError):
         kind = type(draws).__name__
         raise UsageError(
             f"subject is a {kind}, but must be a state, a distribution or draws."
         ) from None
-    x = x.compressed() if x.ndim == 1 else x.data
+    x = given.compressed() if given.ndim == 1 else given.data
     if x.ndim != 1 or len(x) < _FEWEST_DRAWS:
         raise UsageError(
             f"subject has shape {x.shape}, but must be {_FEWEST_DRAWS} or more draws of one number "

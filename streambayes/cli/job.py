@@ -130,9 +130,9 @@ class Job:
             self._old_windows = writers.open(path, grows=True)
         return self._old_windows is not None
 
-    def feed(self, chunk: Chunk, *, skip_bad: bool) -> list[BadRow]:
+    def feed(self, chunk: Chunk, *, skip_bad: bool, hold: float | None = None) -> list[BadRow]:
         earlier = self.engine.counts.read
-        refused = self.engine.update(chunk.batch, skip_bad=skip_bad)
+        refused = self.engine.update(chunk.batch, skip_bad=skip_bad, hold=hold)
         if (row := self.engine.clock.row) is not None and row >= earlier:
             self._clock_row = chunk.place_of(row - earlier)
         if self._scores:

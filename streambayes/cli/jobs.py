@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import zip_longest
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from streambayes.cli.ab.options import AbOptions
 from streambayes.cli.job import Job
 from streambayes.cli.options import ModelOptions, PassOptions
 from streambayes.engine import BadRowError
+from streambayes.engine.backlog import Holds
 from streambayes.errors import DataError, StreambayesError, UsageError
 from streambayes.io.chunks import Chunk, part
 from streambayes.io.rejects import Rejects, first_error, note_left_out, rejects_advice
@@ -39,15 +41,16 @@ def sorter_of(jobs: Sequence[AnyJob]) -> ModelOptions | None:
     return ordered[0].options if len(filters) == 1 else replace(ordered[0].options, where=None)
 
 
-def feed_each(chunk: Chunk, jobs: Sequence[AnyJob], rejects: Rejects | None) -> None:
+def feed_each(chunk: Chunk, jobs: Sequence[AnyJob], rejects: Rejects | None, holds: Holds) -> None:
     """Without `rejects`, the first bad or broken row of the chunk ends the run."""
     note_left_out(chunk)
     problems, stopped = [], []
     if broken := first_error(chunk):
         problems.append((broken.row, broken.describe(chunk.source)))
-    for job in jobs if chunk.batch.num_columns else ():
+    for job, hold in zip_longest(jobs, holds) if chunk.batch.num_columns else ():
+        held = {} if hold is None else {"hold": hold}
         try:
-            bad_rows = job.feed(chunk, skip_bad=rejects is not None)
+            bad_rows = job.feed(chunk, skip_bad=rejects is not None, **held)
         except BadRowError as error:
             (row,) = chunk.row_numbers(np.array([error.row.position]))
             problems.append((int(row), f"{chunk.place_of(error.row.position)}: {error.row.reason}"))

@@ -21,10 +21,11 @@ from streambayes.cli.state import State, open_state
 from streambayes.cli.stopping import finishing_on_signals
 from streambayes.cli.writers import Writers
 from streambayes.engine import Counts
+from streambayes.engine.backlog import Backlog, release
 from streambayes.engine.subject import columns_for
 from streambayes.errors import DataError
 from streambayes.io.chunks import Chunk
-from streambayes.io.live import arrivals, is_kafka
+from streambayes.io.live import arrivals, is_kafka, source_ids
 from streambayes.io.rejects import Rejects, first_error, rejects_advice
 from streambayes.io.sources import read
 
@@ -76,6 +77,7 @@ class _Pass:
             self._engines, report=self._tell, is_live=is_live or self._is_open_ended
         )
         self._progress, self._stop = ProgressBar(), threading.Event()
+        self._backlog = Backlog(())
         self._is_unsaved = self._is_midway = False
         self._save_at = time.monotonic() + _CHECKPOINT_SECONDS
 
@@ -129,6 +131,9 @@ class _Pass:
                 endless=options.follow,
                 on_start=self._save_marks,
             )
+            if self._sorter is None:
+                ids = source_ids(paths, pipes=False)
+                self._backlog = Backlog.of(self._engines, ids, endless=options.follow)
             chunks = together(sources) if options.follow else (c for each in sources for c in each)
         else:
             chunks = read(paths, columns, how, whole_rows=bool(options.rejects), dictionary=keys)
@@ -145,7 +150,10 @@ class _Pass:
                 for job in jobs:
                     job.emit_changed()
             elif isinstance(chunk, Chunk):
-                feed_each(chunk, jobs, rejects)
+                step = self._backlog.step(chunk)
+                feed_each(chunk, jobs, rejects, step.during)
+                release(self._engines, step.after)
+                self._backlog = step.backlog
                 self._note(chunk, Counts(rejected=len(chunk.broken)))
                 self._progress.advance(len(chunk.batch) + len(chunk.broken), chunk.progress)
             for job in jobs:

@@ -24,7 +24,7 @@ from streambayes.errors import UsageError, flag
 from streambayes.io.appending import Appender, is_appendable
 from streambayes.io.atomic import write_errors
 from streambayes.io.chunks import Chunk, no_rows
-from streambayes.io.live import arrivals, is_kafka, is_pipe
+from streambayes.io.live import arrivals, source_ids
 from streambayes.io.state.positions import Positions
 from streambayes.server.access import TOKEN_VARIABLE, Access, Address
 from streambayes.server.context import Context
@@ -166,9 +166,8 @@ def _sources(
         # They are in the first checkpoint, which is written before the server says it is ready.
         on_start=lambda marks: context.hub.pull(Chunk("", no_rows(), marks=marks)),
     )
-    pipes, topics = (list(dict.fromkeys(filter(test, paths))) for test in (is_pipe, is_kafka))
-    names = ["files"] * any(path not in pipes + topics for path in paths) + pipes + topics
-    return list(zip(names, sources, strict=True))
+    context.hub.await_sources(source_ids(paths, pipes=False))
+    return list(zip(source_ids(paths, pipes=True), sources, strict=True))
 
 
 def _announce(context: Context, state: str | None, urls: Sequence[str]) -> None:

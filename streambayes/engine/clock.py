@@ -106,6 +106,11 @@ class Clock:
             return self
         return replace(self, latest=time, watermark=time, leaps=Leaps(time, 0.0, True), heard=None)
 
+    @property
+    def is_held(self) -> bool:
+        """Whether a hold has kept the watermark behind the latest time."""
+        return self.leaps.is_confirmed and self.watermark < self.latest
+
     def released(self, hold: float | None) -> Self:
         """The clock with its watermark at the latest time, or as near as `hold` allows."""
         if not self.leaps.is_confirmed:

@@ -12,6 +12,7 @@ from operator import attrgetter
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from streambayes.engine.capacity import Capacity
 from streambayes.engine.clock import Clock
@@ -34,9 +35,10 @@ from streambayes.engine.subject import Add, Vitals
 from streambayes.engine.table import Table
 from streambayes.engine.terms import Terms
 from streambayes.engine.timing import Timing
-from streambayes.errors import LimitError, UsageError
+from streambayes.errors import LimitError, StreambayesError, UsageError
 from streambayes.io.batches import batches_of
 from streambayes.io.forks import ProcessLock
+from streambayes.io.numerals import Floats
 from streambayes.io.state.checkpoint import Stored
 from streambayes.models.model import Model
 
@@ -113,6 +115,11 @@ class Learner:
         return bool(clock.silence and (self.prior.can("at") or self.timing["expire"] or closes))
 
     @property
+    def has_watermark(self) -> bool:
+        """Whether events close windows or expire keys as they come, and so can make others late."""
+        return self._is_live and bool(self.timing.windows or self.timing["expire"])
+
+    @property
     def depends_on_order(self) -> bool:
         by_count = self.prior.inputs[-1].name == "time" and not self.timing.column
         return by_count or not self.prior.can("combine") or bool(self.timing["expire"])
@@ -137,6 +144,25 @@ class Learner:
             except BaseException:
                 self._by, self.prior = before
                 raise
+
+    def event_times(self, batch: pa.RecordBatch) -> Floats:
+        """The times of some rows, with NaN for those that have none. Nothing is learned."""
+        with self._lock:
+            forget = self._screen.selection.savepoint()
+            try:
+                times = self._screen.selection.apply(batch).times
+            except StreambayesError:
+                # The batch is refused, with this error, when it is added.
+                times = None
+            finally:
+                forget()
+        return np.full(len(batch), np.nan) if times is None else times.values
+
+    def release(self, hold: float | None = None) -> None:
+        """Let the watermark catch up with the latest event, as far as `hold` allows."""
+        with self._lock:
+            if self._store.clock.is_held:
+                self._store.clock = self._store.clock.released(hold)
 
     def account(self, counts: Counts) -> None:
         """Count rows that were in no batch."""

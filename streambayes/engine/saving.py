@@ -4,10 +4,11 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self, cast
 
+from streambayes.engine.backlog import release
 from streambayes.engine.counts import Counts
 from streambayes.engine.subject import Storable, Subject, begin
 from streambayes.errors import StreambayesError, UsageError
@@ -46,7 +47,7 @@ def recover(subjects: Sequence[Subject], contents: Contents, only: int | None = 
                 hold = entry.holds[number] if entry.holds else None
                 for batch in entry.batches:
                     add(batch, skip_bad=True, now=entry.now, hold=hold)
-        conclude(entry, replayers, positions)
+        conclude(replace(entry, releases=entry.releases[only or 0 :]), replayers, positions)
     for subject, replayer in zip(subjects, replayers, strict=True):
         if subject is not replayer:
             subject.restore(replayer.freeze().stored())
@@ -58,6 +59,7 @@ def conclude(entry: Entry, subjects: Sequence[Subject], positions: Positions) ->
     if entry.rejected or entry.duplicate:
         for subject in subjects:
             subject.account(Counts(rejected=entry.rejected, duplicate=entry.duplicate))
+    release(subjects, entry.releases)
     positions.mark(entry.marks)
     if entry.stamp:
         positions.hear(entry.stamp, entry.rows, entry.now)

@@ -49,9 +49,9 @@ class Chunk:
     `gaps` describe input that a live source has just found to be lost. `unreadable` describes all
     that it cannot read at present, or is None if that has not changed.
 
-    A split is a part of a source that is read in order: a file, or a partition of a topic.
-    `split_id` is the one that the rows come from, and `backlog` names those that still have
-    unread rows after this chunk.
+    A split is a part of a source that is read in order: a log, or a partition of a topic. Of the
+    source `source_id`, `split_id` is the one that the rows come from, and `backlog` names those
+    that still have unread rows after this chunk.
     """
 
     source: str
@@ -66,6 +66,7 @@ class Chunk:
     behind: int | None = None
     gaps: Sequence[str] = ()
     unreadable: Sequence[str] | None = None
+    source_id: str | None = None
     split_id: str | None = None
     backlog: frozenset[str] = frozenset()
 

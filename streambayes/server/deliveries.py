@@ -69,28 +69,39 @@ def unseen_part(
 
 
 def bad_rows_of(
-    adds: Sequence[Add], chunks: Sequence[Chunk], now: float, unfit: str | None, *, is_pushed: bool
+    adds: Sequence[Add],
+    chunks: Sequence[Chunk],
+    entry: Entry,
+    unfit: str | None,
+    *,
+    is_pushed: bool,
 ) -> list[tuple[Chunk, list[BadRow]]]:
     """Gives the chunks to the models, and returns those that have bad or broken rows."""
     found, left = [], BAD_ROWS
     for chunk in chunks:
-        found.append((chunk, rows := _bad_rows(adds, chunk, now, unfit, left, is_pushed=is_pushed)))
+        found.append(
+            (chunk, rows := _bad_rows(adds, chunk, entry, unfit, left, is_pushed=is_pushed))
+        )
         left -= len({row.position for row in rows})
     return [(chunk, rows) for chunk, rows in found if rows or chunk.broken]
 
 
 def _bad_rows(
-    adds: Sequence[Add], chunk: Chunk, now: float, unfit: str | None, left: int, *, is_pushed: bool
+    adds: Sequence[Add],
+    chunk: Chunk,
+    entry: Entry,
+    unfit: str | None,
+    left: int,
+    *,
+    is_pushed: bool,
 ) -> list[BadRow]:
     if unfit or not chunk.batch.num_columns:
         return [BadRow(position, "", "", unfit or "") for position in range(len(chunk.batch))]
     rows: list[BadRow] = []
     for number, add in enumerate(adds):
-        own = list(
-            islice(
-                add(chunk.batch, skip_bad=True, now=now), max(left, 0) + 1 if is_pushed else None
-            )
-        )
+        hold = entry.holds[number] if entry.holds else None
+        found = add(chunk.batch, skip_bad=True, now=entry.now, hold=hold)
+        own = list(islice(found, max(left, 0) + 1 if is_pushed else None))
         if is_pushed and len(own) > max(left, 0):
             raise LimitError(
                 f"The batch has more than {BAD_ROWS:,} bad rows, and is refused whole. "

@@ -4,7 +4,9 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 
+from streambayes.engine.backlog import Backlog
 from streambayes.engine.saving import checkpoint_of, conclude
 from streambayes.engine.subject import Storable, Subject, begin, columns_for
 from streambayes.errors import DataError, LimitError, StreambayesError, UnavailableError, UsageError
@@ -45,6 +47,7 @@ class Hub:
         """When it was applied, in seconds since 1970."""
         self.refused = 0
         """The batches that were refused whole."""
+        self._backlog = Backlog.of(subjects, (), endless=True)
         self._turns = Turns()
         self._is_closed = False
         self._quiet_until = 0.0
@@ -69,6 +72,16 @@ class Hub:
             before_commit=self._sync,
             report=self._report,
         )
+
+    def await_sources(self, sources: Sequence[str]) -> None:
+        """Hold the watermarks until each of these sources has said whether it has a backlog."""
+        with self._turns:
+            self._backlog = Backlog.of(self.subjects, sources, endless=True)
+
+    def give_up_on(self, source: str) -> None:
+        """A source has failed, so its backlog is to hold back no later batch."""
+        with self._turns:
+            self._backlog = self._backlog.without(source)
 
     def position(self, producer: str, unit: Unit) -> Producer:
         """What a producer has sent, once all of that is durable."""
@@ -165,11 +178,14 @@ class Hub:
         columns = self.columns if self.keeper else None
         chunks, entry = entry_of(chunks, stamp, self._positions, columns, is_unfit=bool(unfit))
         with self._explained(), ExitStack() as stack:
+            step = self._backlog.step(None if is_pushed else chunks[0])
+            entry = replace(entry, holds=step.during, releases=step.after)
             adds = begin(self.subjects, stack)
-            if bad := bad_rows_of(adds, chunks, entry.now, unfit, is_pushed=is_pushed):
+            if bad := bad_rows_of(adds, chunks, entry, unfit, is_pushed=is_pushed):
                 self.set_aside.keep(bad, entry.now, is_pushed=is_pushed)
             if self.keeper:
                 self.keeper.record(entry, awaited=awaited)
+        self._backlog = step.backlog
         conclude(entry, self.subjects, self._positions)
         # The version first, so that whoever sees the new counts finds that it has risen.
         self.version, self.last_batch = (

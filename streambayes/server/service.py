@@ -39,7 +39,7 @@ class Service:
     def pull(self, name: str, chunks: Iterator[Chunk]) -> None:
         status = self._context.sources[name] = SourceStatus()
         thread = threading.Thread(
-            target=self._pull, args=(chunks, status), name="streambayes-source", daemon=True
+            target=self._pull, args=(name, chunks, status), name="streambayes-source", daemon=True
         )
         self._pullers.append(thread)
         thread.start()
@@ -69,7 +69,7 @@ class Service:
         finally:
             self._context.hub.close()
 
-    def _pull(self, chunks: Iterator[Chunk], status: SourceStatus) -> None:
+    def _pull(self, name: str, chunks: Iterator[Chunk], status: SourceStatus) -> None:
         try:
             for chunk in chunks:
                 self._context.hub.pull(chunk)
@@ -80,5 +80,6 @@ class Service:
             known = isinstance(error, StreambayesError)
             status.failure = f"A source has stopped: {error if known else type(error).__name__}"
             self._context.report(status.failure if known else f"{status.failure}: {error}")
+            self._context.hub.give_up_on(name)
             self._failures.append(error)
         status.has_ended = True

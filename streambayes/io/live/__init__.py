@@ -17,7 +17,10 @@ from streambayes.io.paths import expand, present
 from streambayes.io.pipes import Stopped
 from streambayes.io.sources import TYPED_READERS, name_of, read_file, size_of
 
-__all__ = ["arrivals", "in_bytes", "is_kafka", "is_pipe"]
+__all__ = ["arrivals", "in_bytes", "is_kafka", "is_pipe", "source_ids"]
+
+FILES = "files"
+"""The id of the source that reads all files."""
 
 
 def arrivals(
@@ -45,10 +48,7 @@ def arrivals(
     """
     stop, marks = stop or threading.Event(), marks or {}
     request = Request(columns, options, whole_rows, dictionary, ())
-    given = list(dict.fromkeys(map(os.fspath, paths)))
-    topics = [path for path in given if is_kafka(path)]
-    pipes = [path for path in given if is_pipe(path)]
-    files = [path for path in given if path not in topics and path not in pipes]
+    files, pipes, topics = _by_kind(paths)
     if kafka and not topics:
         raise UsageError("--kafka gives settings for a kafka:// source, but there is none.")
     sources: list[Iterator[Chunk]] = []
@@ -68,7 +68,7 @@ def arrivals(
             for path in filter(os.path.isfile, files):
                 _check_columns(path, own)
         lenient = replace(own, lenient=follow)
-        source = Files(files, lenient, marks, stop, follow=follow)
+        source = Files(FILES, files, lenient, marks, stop, follow=follow)
         if first_marks := source.begin():
             on_start(first_marks)
         sources.append(source.chunks())
@@ -78,6 +78,18 @@ def arrivals(
 
         sources += topics_at(topics, kafka or {}, request, marks, stop, endless=endless)
     return sources
+
+
+def source_ids(paths: Sequence[str], *, pipes: bool) -> list[str]:
+    """A name for each iterator of `arrivals`, with or without pipes, which report no backlog."""
+    files, piped, topics = _by_kind(paths)
+    return [FILES] * bool(files) + piped * pipes + topics
+
+
+def _by_kind(paths: Sequence[str]) -> tuple[list[str], list[str], list[str]]:
+    given = list(dict.fromkeys(map(os.fspath, paths)))
+    topics, pipes = list(filter(is_kafka, given)), list(filter(is_pipe, given))
+    return [path for path in given if path not in topics and path not in pipes], pipes, topics
 
 
 def is_kafka(path: str) -> bool:

@@ -4,9 +4,11 @@ import logging
 import os
 import threading
 import time
+from collections import Counter
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any
 
 from streambayes.errors import DataError, StreambayesError
@@ -14,6 +16,7 @@ from streambayes.io.chunks import Chunk, notice
 from streambayes.io.formats import lines
 from streambayes.io.live import register
 from streambayes.io.live.disk import Changed, Descriptors, File
+from streambayes.io.live.marks import FileMark
 from streambayes.io.live.reading import Reader, nothing
 from streambayes.io.live.register import Register, Work
 from streambayes.io.options import Request
@@ -43,6 +46,7 @@ class _Waiting:
 class Files:
     def __init__(
         self,
+        source_id: str,
         paths: Sequence[str],
         request: Request,
         marks: Mapping[str, Any],
@@ -51,6 +55,7 @@ class Files:
         follow: bool,
     ) -> None:
         self._paths, self._stop, self._follow = paths, stop, follow
+        self._source_id = source_id
         self._base = os.getcwd()  # noqa: PTH109
         named = [self._absolute(os.path.expanduser(path)) for path in paths]  # noqa: PTH111
         self._register = Register(named, marks, request, Descriptors(stop), follow=follow)
@@ -60,7 +65,8 @@ class Files:
         self._told: set[str] = set()
         self._troubles: list[tuple[str, StreambayesError]] = []
         self._behind = self._total = 0
-        self._backlog: set[str] = set()
+        self._backlog = Counter[str]()
+        """For each log, how many of its files have rows that this look is yet to read."""
         self._has_told_backlog = True
 
     def begin(self) -> dict[str, Any]:
@@ -106,8 +112,10 @@ class Files:
         for file, error in failures:
             self._fail(file, error)
         self._behind = self._total = sum(map(_unread, work))
-        self._backlog = {w.key for w in work if not _is_stuck(w, waiting.get(w.file.path))}
+        ready = {each.key for each in work if not _is_stuck(each, waiting.get(each.file.path))}
+        self._backlog = Counter(each.mark.origin for each in work if each.key in ready)
         for each in work:
+            self._backlog[log := each.mark.origin] -= each.key in ready
             try:
                 yield from self._take(each, waiting.get(each.file.path))
             except Changed:
@@ -116,7 +124,8 @@ class Files:
                     raise
                 pause = POLL
             else:
-                self._backlog.discard(each.key)
+                if not self._backlog[log]:
+                    del self._backlog[log]
         for name, error in self._troubles:
             if str(error) not in self._told:
                 logging.getLogger("streambayes").warning("%s", error)
@@ -175,9 +184,7 @@ class Files:
                     if mark.done or chunk.progress is not None:
                         self._behind = others + min(left, _unread(work))
                     if chunk.batch.num_columns or chunk.broken:
-                        if mark.done:
-                            self._backlog.discard(work.key)
-                        yield replace(self._marked(chunk), split_id=work.key)
+                        yield self._marked(chunk, mark)
                     if self._stop.is_set():
                         raise Stopped
         except StreambayesError as error:
@@ -201,14 +208,21 @@ class Files:
             raise error
         self._troubles.append((name, error))
 
-    def _marked(self, chunk: Chunk) -> Chunk:
+    def _marked(self, chunk: Chunk, mark: FileMark | None = None) -> Chunk:
+        """`mark` is that of the file from which the rows come. Each log is one split."""
         changes, self._register.changes = self._register.changes, {}
         duplicates, self._register.duplicates = self._register.duplicates, 0
         progress = None if self._follow or not self._total else 1 - self._behind / self._total
         gaps, self._register.gaps = list(dict.fromkeys(self._register.gaps)), []
         for gap in gaps:
             logging.getLogger("streambayes").warning("%s", gap)
-        self._has_told_backlog = bool(self._backlog)
+        # Logs are read one after another, so one that has not begun holds back as much as many.
+        backlog = set(islice(self._backlog, 3))
+        if mark and (self._backlog[mark.origin] or not mark.done):
+            backlog.add(mark.origin)
+        elif mark:
+            backlog.discard(mark.origin)
+        self._has_told_backlog = bool(backlog)
         return replace(
             chunk,
             marks=changes,
@@ -216,7 +230,9 @@ class Files:
             behind=self._behind,
             progress=progress,
             gaps=gaps,
-            backlog=frozenset(self._backlog),
+            source_id=self._source_id,
+            split_id=mark and mark.origin,
+            backlog=frozenset(backlog),
         )
 
 

@@ -38,8 +38,8 @@ def topics_at(
     if request.options.format not in (None, "jsonl", "arrow"):
         raise UsageError(f"Kafka messages are JSON or Arrow, not {request.options.format}.")
     claimed: dict[str, _Topic] = {}
-    brokers = [Broker(address(url, settings), stop) for url in urls]
-    return [_Topic(broker, request, marks, claimed, endless).chunks() for broker in brokers]
+    brokers = {url: Broker(address(url, settings), stop) for url in urls}
+    return [_Topic(url, brokers[url], request, marks, claimed, endless).chunks() for url in urls]
 
 
 @dataclass
@@ -67,6 +67,7 @@ class _Partition:
 class _Topic:
     def __init__(
         self,
+        url: str,
         broker: Broker,
         request: Request,
         marks: Mapping[str, Any],
@@ -75,7 +76,7 @@ class _Topic:
     ) -> None:
         self._broker, self._request, self._marks = broker, request, marks
         self._claimed, self._endless = claimed, endless
-        self._address, self._prefix = broker.address, ""
+        self._url, self._address, self._prefix = url, broker.address, ""
         self._partitions: dict[int, _Partition] = {}
         self._stopped: dict[int, bool] = {}
         """The partitions to assign, with True for those whose log is known to have changed."""
@@ -286,7 +287,14 @@ class _Topic:
             chunk = replace(chunk, split_id=str(number))
         behind = sum(max(each.end - each.position.offset, 0) for each in partitions.values())
         self._told_backlog = self._backlog()
-        return replace(chunk, marks=marks, behind=behind, progress=None, backlog=self._told_backlog)
+        return replace(
+            chunk,
+            marks=marks,
+            behind=behind,
+            progress=None,
+            source_id=self._url,
+            backlog=self._told_backlog,
+        )
 
 
 def _deleted(offset: int, first: int) -> str:

@@ -147,7 +147,12 @@ class Register:
         self._last_look = time.monotonic()
         self.opened.keep({file.status.st_ino for file, _ in matching.found.values()})
         order = {path: place for place, path in enumerate(listed)}
-        work.sort(key=lambda w: (0, *_age_order(w)) if w.rotated else (1, order[w.file.path]))
+
+        def place(each: Work) -> tuple[Any, ...]:
+            is_old = each.rotated or (self._follow and _is_generation(each.file.path, listed))
+            return (0, *_age_order(each)) if is_old else (1, order[each.file.path])
+
+        work.sort(key=place)
         failed = ((matching.add(path), error) for path, error in matching.failures.items())
         return work, [(file, error) for file, error in failed if file and file.path in origins]
 
@@ -297,10 +302,15 @@ def _note_resemblance(file: File, mark: FileMark | None) -> None:
 
 
 def _is_current(path: str, listed: Collection[str]) -> bool:
-    """Whether the path may be that of a log, and is not that of an old generation of another."""
+    """Whether the path may be that of a log that is still written to."""
+    return can_grow(path) and not _is_generation(path, listed)
+
+
+def _is_generation(path: str, listed: Collection[str]) -> bool:
+    """Whether the name is that of an old generation of a listed log."""
     folders = folder_of(path), folder_of(folder_of(path))
     logs = (f"{folder}{os.sep}{name}" for folder in folders for name in possible_originals(path))
-    return can_grow(path) and not any(log in listed and rotated_name(path, log) for log in logs)
+    return any(log in listed and rotated_name(path, log) for log in logs)
 
 
 def _age_order(work: Work) -> tuple[bool, str, int, int]:

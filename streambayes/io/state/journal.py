@@ -45,6 +45,8 @@ class Entry:
     """All that the stamp stands for."""
     holds: Sequence[float | None] = ()
     """For each model, the event time that a backlog kept its watermark from passing, if any."""
+    releases: Sequence[float | None] = ()
+    """The same, once the batches had been applied."""
 
 
 class _Pieces(list[bytes]):

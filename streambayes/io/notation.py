@@ -39,13 +39,14 @@ _MEASURES = (
 def quantity_pattern() -> str:
     """A regular expression for a number that may have a unit, with a named group for each part.
 
-    Accountants put a negative amount in brackets.
+    Accountants put a negative amount in brackets, and write zero as "$ -".
     """
     space = "[ \u00a0\u202f\u2009]"
     digits = f"[.,]?[0-9]+(?:(?:[.,'’]|{space})[0-9]+)*[.,]?(?:[eE][-+]?[0-9]+)?"
     return (
         rf"(?P<open>\()?(?P<sign>[-+−])?(?:(?P<prefix>{_CURRENCIES}){space}*)?"
-        rf"(?P<number>[-+−]?{digits})(?:{space}*(?P<suffix>{_CURRENCIES}|{_MEASURES}))?"
+        rf"(?P<inner>\()?(?P<number>[-+−]?{digits}|-)"
+        rf"(?:{space}*(?P<suffix>{_CURRENCIES}|{_MEASURES}))?"
         r"(?P<close>\))?"
     )
 
@@ -62,7 +63,8 @@ def split_quantity(cell: str) -> tuple[str, str]:
     parts = found.groupdict("") if (found := _quantity(cell)) else {}
     if not (unit := parts.get("prefix", "") + parts.get("suffix", "")):
         return cell, ""
-    return "-" * bool(parts["open"]) + parts["sign"] + parts["number"], unit
+    minus = "-" * bool(parts["open"] + parts["inner"])
+    return minus + parts["sign"] + ("0" if parts["number"] == "-" else parts["number"]), unit
 
 
 def number_pattern(mark: str) -> str:

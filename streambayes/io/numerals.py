@@ -178,7 +178,10 @@ def _parse_quantities(
 
     nothing = arrays.text_scalar("")
     parts = pc.extract_regex(pc.utf8_trim_whitespace(text), f"^(?:{quantity_pattern()})$")
-    opening, sign, prefix, number, suffix, closing = parts.flatten()
+    outer, sign, prefix, inner, number, suffix, closing = parts.flatten()
+    opening, dash = pc.binary_join_element_wise(outer, inner, nothing), arrays.text_scalar("-")
+    is_nil = pc.and_(pc.equal(number, dash), pc.not_equal(prefix, nothing))
+    number = pc.if_else(is_nil, arrays.text_scalar("0"), number)
     is_quantity = pc.equal(pc.binary_length(opening), pc.binary_length(closing))
     minus = pc.replace_substring(opening, "(", "-")
     digits = pc.binary_join_element_wise(minus, sign, number, nothing)

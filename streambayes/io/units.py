@@ -111,7 +111,7 @@ def _first_number(text: pa.Array, kept: Mask | None) -> str | None:
     for part in (text.slice(0, _FIRST_ROWS), text):
         cells = pc.utf8_trim_whitespace(part)
         telling = pc.match_substring_regex(cells, rf"^(?:{quantity_pattern()})$")
-        is_zero = pc.match_substring_regex(cells, r"^[-+]?[0.,]*$")
+        is_zero = pc.match_substring_regex(cells, r"^[-+−]*[0.,]*$")
         found = arrays.is_true(pc.and_not(telling, is_zero))
         if kept is not None and len(kept) == len(text):
             found &= kept[: len(found)]

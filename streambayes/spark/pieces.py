@@ -6,7 +6,6 @@ travels as one cell, so that Spark handles a row for each bucket and not for eac
 
 import io
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import reduce
 from typing import Any
 
 import pyarrow as pa
@@ -89,6 +88,10 @@ def joined(headings: Sequence[Heading]) -> dict[str, Any]:
     dated = next((clock["dated"] for clock in clocks if clock["dated"] is not None), None)
     latest = max((clock["latest"] for clock in clocks if clock["row"] is not None), default=None)
     labels = sorted({label for each in headings for label in each["labels"] or ()})
+    units: dict[str, str] = {}
+    for each in headings:
+        # A stream's state from before units were read has none.
+        units = merged_units(units, each.get("units", {}))
     return {
         "counts": vars(sum((Counts(**each["counts"]) for each in headings), Counts())),
         "clock": {"dated": dated, "latest": latest, "row": None if latest is None else 0},
@@ -96,8 +99,7 @@ def joined(headings: Sequence[Heading]) -> dict[str, Any]:
         # Sizes are few, since each compiles.
         "label_room": max(8, 1 << (len(labels) - 1).bit_length()) if labels else 0,
         "times": [next(iter(kinds - {None}), None), next(iter(orders - {0}), 0)],
-        # A stream's state from before units were read has none.
-        "units": reduce(merged_units, (each.get("units", {}) for each in headings), {}),
+        "units": units,
     }
 
 

@@ -54,7 +54,7 @@ class Cells:
 
     def may_start_with(self, words: Iterable[str]) -> Positions:
         """The rows whose first cell is blank, or may begin with one of the words in any case."""
-        starts = np.array([list(word.encode()[:3]) for word in words], np.uint8) | _LOWER_CASE
+        starts = np.array([list(word.encode()[:3]) for word in words], np.uint8)
         found = np.flatnonzero(_among(self._first_bytes, starts[:, 0]))
         for index in range(1, starts.shape[1]):
             found = found[_among(self._first.bytes_at(index, found), starts[:, index])]
@@ -101,5 +101,5 @@ def as_line(cells: list[str], delimiter: str) -> str:
 def _among(octets: Octets, letters: Octets) -> Mask:
     folded, found = octets | _LOWER_CASE, np.zeros(len(octets), np.bool_)
     for letter in set(letters.tolist()):
-        found |= folded == letter
+        found |= folded == letter | _LOWER_CASE
     return found

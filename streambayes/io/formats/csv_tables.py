@@ -51,14 +51,15 @@ class _Row:
 
 
 class TableBounds:
-    """Sets aside notes and other tables. The first table goes on where its header comes again.
+    """Sets aside notes and other tables. The first table goes on where its bare header recurs.
 
     A `lenient` source has no end, so there a blank row and a stray line do not end the table.
     """
 
     def __init__(self, memory: Any, *, lenient: bool) -> None:
         self._lenient = lenient
-        self._boundary, other = memory or (0, None)
+        boundary, other = memory or (0, None)
+        self._boundary: int = boundary
         self._other = _OtherTable(*other) if other else None
         self._last_blank = self._last_title = -1
 
@@ -111,8 +112,10 @@ class TableBounds:
         # A parser that resumes sees the first rows again, and must keep the later boundary.
         elif row.number > self._boundary:
             other = self._other
-            if other and not row.broken and row.cells == layout.names:
-                other = None
+            if not row.broken and row.cells == layout.names:
+                # Under a title of its own, it may head another segment or period.
+                is_new = row.is_titled and not self._lenient
+                other = _OtherTable(text[:100], row.number, True, False) if is_new else None
             elif begun := self._table_headed_by(layout, row, text):
                 other = begun
             elif other and not (row.broken or other.has_same_width):
@@ -125,8 +128,7 @@ class TableBounds:
         names = [cell for cell in row.cells if cell]
         above = [each.cells for each in layout.rows if each.number < row.number]
         if (
-            row.cells == layout.names
-            or len(set(names)) < max(len(names), 2)
+            len(set(names)) < max(len(names), 2)
             or any(starts_as_number(name) or name.lower() in MISSING_WORDS for name in names)
             or not any(starts_as_number(cell) for cells in above for cell in cells)
         ):

@@ -152,7 +152,9 @@ class _Sample:
         emptied = [i for i in texts if not row[i] and all(r.cells[i].strip() for r in parts)]
         if not label:
             is_bare = not any(row[i] for i in texts) and all(r.cells[0].strip() for r in others)
-            if is_key or not is_bare or len(parts) < 3 or (above and len(above) < len(others)):
+            # One small number is often the sum of two others by chance.
+            is_chance = len(parts) + sum(map(bool, row)) < 4
+            if is_key or not is_bare or is_chance or (above and len(above) < len(others)):
                 return False
         elif is_key and not emptied and any(r.cells[place].strip() == label for r in others):
             # A category of a table in long form, which has its own estimate.
@@ -188,7 +190,7 @@ class _Sample:
                 is_counter = (np.diff(values) >= 0).all() and values[0] < values[-1]
                 fits |= abs(value) > max(abs(total), np.abs(values).max()) and not is_counter
             elif abs(value - total) <= slack:
-                fits |= not is_average or np.ptp(values) > 0
+                fits |= not is_average or bool(np.ptp(values))
             elif not min(values.min(), total) <= value <= max(values.max(), total):
                 return False
         return bool(fits) and (is_whole or not is_average)

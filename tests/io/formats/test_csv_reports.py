@@ -46,12 +46,13 @@ def test_totals_are_left_out(load, any_cut, saved, values, totals, by):
     [
         ("k,x\nTotal,6\na,1\nb,5\n", 2),
         ("k,x\na,1\nb,5\nc,4\n,10\n", 5),
+        ("day,x,y\n2025-01-01,10,5\n2025-01-02,20,6\n,30,11\n", 4),
         (f"k,x\n{LONG}Total,13500\n", 3002),
         (f"k,x\n{LONG},13500\n", 3002),
         (f"k,x\nTotal,13500\n{LONG}", 2),
         (f"k,x\n{LONG}Total,13500\nk,x\n{LONG}", 3002),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_totals_are_found_on_top_without_a_label_and_in_long_files(load, saved, row):
     assert left_out(load(saved, by=None)) == [row]
@@ -105,6 +106,12 @@ def test_rows_below_a_doubtful_header_are_errors_and_never_mixed_in(load, any_cu
     loaded = load("k,x\na,1\nb,2\n" + below)
     assert loaded.values == [1, 2]
     assert [row.is_error and "another table" in row.problem for row in loaded.broken] == [True] * 2
+
+
+def test_the_same_header_under_a_title_of_its_own_is_not_mixed_in(load, any_cut):
+    loaded = load("# New users\nk,x\na,1\n\n# Returning users\nk,x\na,30\n")
+    assert loaded.values == [1]
+    assert [row.row for row in loaded.broken if row.is_error] == [6, 7]
 
 
 def test_the_first_table_goes_on_where_its_header_comes_again(load, any_cut):

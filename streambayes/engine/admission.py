@@ -145,12 +145,12 @@ def _advance(
     if is_timed is not None and not is_timed.any():
         return Advance(clock, np.full(len(times), clock.watermark))
     if live is None:
-        mover: int | None = peak if is_timed is None else int(np.nanargmax(times))
+        peak = peak if is_timed is None else int(np.nanargmax(times))
         marks = None
         if isinstance(places, Lives):
             marks = np.fmax(np.fmax.accumulate(times), clock.watermark)
-        moved = Advance(clock.after(times[mover]), marks)
-        mover = mover if moved.clock.latest > clock.latest else None
+        moved = Advance(clock.after(times[peak]), marks)
+        mover = peak if moved.clock.latest > clock.latest else None
     elif is_timed is None:
         moved, mover = live.advance(clock, rows.ids, times)
     else:

@@ -169,7 +169,7 @@ class Lives(Parted):
     def place(self, ids: Ids, times: Floats, watermarks: Floats | None) -> tuple[Ids, Mask | None]:
         assert watermarks is not None
         lives, ledger = np.empty(len(ids), np.int32), self._ledger.opened(ids, self.keys.slots.stop)
-        events = map(native.frozen, (ids, times, watermarks))
+        events = native.frozen(ids), native.frozen(times), native.frozen(watermarks)
         native.run(time_loops.number_lives, len(ids), *events, lives, ledger, self._expire)
         if lives.all():
             return self._pairs.assign(pairs_of(ids, lives)), None

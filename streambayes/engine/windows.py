@@ -79,7 +79,8 @@ class Windows:
 
     def edges(self, panes: Positions) -> Floats:
         """The time at which each of these panes starts."""
-        starts = panes * float(self.pane.numerator) / float(self.pane.denominator) + self.origin
+        numerator, denominator = map(float, self.pane.as_integer_ratio())
+        starts: Floats = panes * numerator / denominator + self.origin
         if self.zone is None:
             return starts
         return starts - offsets_at(starts.astype(np.int64), zone_named(self.zone))[0]

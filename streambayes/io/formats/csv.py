@@ -20,6 +20,9 @@ from streambayes.io.notation import AMBIGUOUS
 from streambayes.io.numerals import matches
 from streambayes.io.options import Request
 
+_MOST_REMEMBERED = 256
+"""A header with more names is left out of a file's position, which is stored with every batch."""
+
 
 class Delimited:
     def __init__(self, source: str, request: Request, memory: Mapping[str, Any]) -> None:
@@ -34,11 +37,19 @@ class Delimited:
         self._failure: StreambayesError | None = None
         self.row = 1
         self.settled = bool(memory.get("headless"))
+        self._is_inherited = bool(memory.get("inherited"))
+        if self._is_inherited:
+            self._begin_with(*memory["header"])
 
     @property
     def memory(self) -> dict[str, Any]:
         flags = {"headless": self._layout is None, "partial": self._request.is_partial}
-        entries = flags | {"boundary": self._bounds.memory}
+        header = self._layout and [self._layout.delimiter, *self._layout.names]
+        entries = flags | {
+            "boundary": self._bounds.memory,
+            "header": header if header and len(header) <= _MOST_REMEMBERED else None,
+            "inherited": self._is_inherited,
+        }
         return {"skip": self._skip} | {name: value for name, value in entries.items() if value}
 
     def take_back(self) -> str:
@@ -66,6 +77,13 @@ class Delimited:
             lines = LINE.findall(self._held + text)
             self._sample += "".join(lines[: len(lines) - texts.count_lines(blocks.rest)])
         self.row, self._held = blocks.row, blocks.rest
+
+    def _begin_with(self, delimiter: str, *names: str) -> None:
+        """Take the header of an earlier file as row 0 of this one, which has none."""
+        self._skip, self.row = -1, 0
+        line = delimiter.join('"' + name.replace('"', '""') + '"' for name in names)
+        for _ in self.feed(line + "\n", final=False, overdue=True):
+            pass
 
     def _open(self, text: str, final: bool, overdue: bool) -> Generator[Chunk, None, str]:
         """Look for the header, and return the text below it."""

@@ -9,6 +9,7 @@ import time
 import zlib
 from collections import OrderedDict
 from collections.abc import Generator, Iterator
+from contextlib import suppress
 from functools import cached_property
 
 from streambayes.io import limits
@@ -17,6 +18,8 @@ from streambayes.io.live.marks import PROBE_BYTES
 from streambayes.io.pipes import Stopped
 
 MOST_OPEN = 64
+_ZEROS = bytes(4)
+"""No text begins with this many, even in UTF-32."""
 Identity = tuple[int, int]
 
 
@@ -122,6 +125,21 @@ class File:
         return is_packed(self.stored_at(0, 16))
 
     @cached_property
+    def padding(self) -> int:
+        """How many zero bytes come first, all of which are passed over.
+
+        They are left by truncating a log whose writer does not append, but keeps its offset.
+        """
+        if self.stored_at(0, len(_ZEROS)) != _ZEROS:
+            return 0
+        offset = 0
+        with suppress(OSError):
+            offset = os.lseek(self.descriptor, 0, os.SEEK_DATA)
+        while (data := self.stored_at(offset, 1 << 16)) and not data.lstrip(b"\0"):
+            offset += len(data)
+        return min(offset + len(data) - len(data.lstrip(b"\0")), self.status.st_size)
+
+    @cached_property
     def head(self) -> bytes:
         try:
             return self.read_at(0, PROBE_BYTES)
@@ -132,7 +150,7 @@ class File:
     def members(self) -> list[tuple[str, int]]:
         """The name and unpacked size of what it holds. Raises if it is cut short."""
         if not self.packed:
-            return [(self.name, self.status.st_size)]
+            return [(self.name, self.status.st_size - self.padding)]
         return [(each.inner_name, sum(map(len, _pieces(each)))) for each in self.contents()]
 
     @property
@@ -147,7 +165,7 @@ class File:
     def read_at(self, offset: int, size: int) -> bytes:
         """In a packed file, going back further than the last read means unpacking anew."""
         if not self.packed:
-            return self.stored_at(offset, size)
+            return self.stored_at(self.padding + offset, size)
         if self._pieces is None or offset < self._kept_at:
             self.release()
             self._pieces = (piece for each in self.contents() for piece in _pieces(each))
@@ -177,4 +195,8 @@ class File:
 
 
 def _pieces(content: Content) -> Iterator[bytes]:
-    return iter(lambda: content.stream.read(1 << 18), b"")
+    is_padding = content.head.startswith(_ZEROS)
+    while piece := content.stream.read(1 << 18):
+        if piece := piece.lstrip(b"\0") if is_padding else piece:
+            is_padding = False
+            yield piece

@@ -16,6 +16,7 @@ from streambayes.io.chunks import Chunk, notice
 from streambayes.io.formats import lines
 from streambayes.io.live import register
 from streambayes.io.live.disk import Changed, Descriptors, File
+from streambayes.io.live.headers import Headers
 from streambayes.io.live.marks import FileMark
 from streambayes.io.live.reading import Reader, nothing
 from streambayes.io.live.register import Register, Work
@@ -60,7 +61,9 @@ class Files:
         named = [self._absolute(os.path.expanduser(path)) for path in paths]  # noqa: PTH111
         self._register = Register(named, marks, request, Descriptors(stop), follow=follow)
         known = [m.reader["fields"] for m in self._register.marks.values() if "fields" in m.reader]
-        self._reader = Reader(request, known[-1] if known else [])
+        self._reader = Reader(
+            request, known[-1] if known else [], Headers(self._register.marks.values())
+        )
         self._waiting: dict[str, _Waiting] = {}
         self._told: set[str] = set()
         self._troubles: list[tuple[str, StreambayesError]] = []

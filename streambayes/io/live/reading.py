@@ -12,6 +12,7 @@ from streambayes.io.chunks import Chunk, no_rows, part, split
 from streambayes.io.containers import HEAD_BYTES
 from streambayes.io.formats.lines import Lines
 from streambayes.io.live.disk import MOST_OPEN, Changed, File
+from streambayes.io.live.headers import Headers
 from streambayes.io.live.marks import PROBE_BYTES, FileMark, digest
 from streambayes.io.live.tailing import Tail
 from streambayes.io.options import ReadOptions, Request
@@ -22,8 +23,8 @@ from streambayes.io.sources import TYPED_READERS, complete, read_contents, recog
 class Reader:
     """Text goes on from a byte offset. Other formats are read anew, less their first rows."""
 
-    def __init__(self, request: Request, fields: list[str]) -> None:
-        self._request, self._fields = request, fields
+    def __init__(self, request: Request, fields: list[str], headers: Headers) -> None:
+        self._request, self._fields, self._headers = request, fields, headers
         self._parsers: OrderedDict[str, tuple[FileMark, Lines]] = OrderedDict()
 
     def chunks(
@@ -56,6 +57,8 @@ class Reader:
             tail = Tail(file, mark, lines, request.options.encoding)
         else:
             memory = mark.reader or ({"fields": self._fields} if request.lenient else {})
+            if not mark.size and format != "jsonl":
+                memory = self._headers.inherited(mark.origin, file.head) or memory
             lines = Lines(file.name, inner_name, format, request, memory)
             tail = Tail(file, mark, lines, request.options.encoding)
             tail.recall()
@@ -66,6 +69,7 @@ class Reader:
 
         for chunk in tail.chunks(final=final, overdue=overdue):
             self._fields = tail.mark.reader.get("fields") or self._fields
+            self._headers.note(tail.mark)
             batch = complete(chunk.batch, constants, request)
             chunk = replace(chunk, batch=batch, progress=tail.mark.size / size)
             yield chunk, kept()

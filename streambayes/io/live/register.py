@@ -248,12 +248,19 @@ class Register:
         mark = replace(mark.stamped(file.status, file.seen), path=file.path, origin=origin)
         mark = replace(mark, done=done, gone=0)
         is_lost = not is_listed and not _is_there(file)
-        if is_lost and (not is_ours or (done and file.age >= GRACE)):
+        if is_lost and (not is_ours or (done and self._is_abandoned(file, origin, listed))):
             mark = mark.vanished()
         self.put(key, mark)
         return (
             None if done or not is_ours else Work(key, file, mark, is_lost or file.path != origin)
         )
+
+    def _is_abandoned(self, file: File, log: str, listed: Mapping[str, File]) -> bool:
+        """Whether no more is expected in a file that can be reached only by its descriptor."""
+        successor = listed.get(log)
+        has_moved_on = successor is not None and successor.status.st_size > 0
+        is_awaited = file.status.st_nlink > 0 and not has_moved_on and log in self._named.files()
+        return file.age >= GRACE and not is_awaited
 
     def _forget(
         self,

@@ -296,7 +296,7 @@ def test_marks_stay_small_and_apart_from_those_of_other_states(store, kinds, log
         log.write_text(csv(day))
         store.run(log)
     assert len(store.marks) == 1 + 1 + 2 + 3
-    assert len(json.dumps(store.marks)) < 600 * 5
+    assert len(json.dumps(store.marks)) < 600 * 6
     other = kinds[0]()
     other.run(log)
     assert not other.marks.keys() & store.marks.keys()

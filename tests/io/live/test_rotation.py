@@ -324,3 +324,48 @@ def test_a_file_that_was_both_renamed_and_edited_is_named(store, writer, caplog)
     writer.path.unlink()
     assert len(store.run(edited)) == 1000
     assert "corrected.log begins like" in caplog.text
+
+
+@pytest.mark.parametrize("scheme", ["copytruncate", "copytruncate compress"])
+def test_a_writer_that_does_not_append_leaves_zeros_that_are_passed_over(
+    store, follow, writer, scheme
+):
+    seen, follower = [], follow(writer.path)
+    with writer.path.open("wb", buffering=0) as file:
+        for number in range(6):
+            file.write(b"".join(b'{"k":"a","x":%d}\n' % (500 * number + x) for x in range(500)))
+            if number in (0, 1, 2, 5):
+                seen += follower.look()
+                assert (store.broken, store.gaps) == ([], [])
+            SCHEMES[scheme](writer.path, number)
+    assert seen == list(range(3000))
+
+
+@pytest.mark.parametrize("scheme", ["copytruncate", "python by size"])
+def test_later_generations_of_csv_take_the_header_of_the_first(store, writer, scheme):
+    def append(text):
+        with writer.path.open("a") as file:
+            file.write(text)
+
+    append("Title\nx;k\n1,5;a\n")
+    assert store.run(writer.path) == [1.5]
+    for number, text in enumerate(["2,5;b\n", "3,5;c\n"]):
+        SCHEMES[scheme](writer.path, number)
+        append(text)
+    assert (store.run(writer.path), store.names, store.rows) == ([2.5, 3.5], ["b", "c"], [1, 1])
+    append("4,5;d\n")
+    assert (store.run(writer.path), store.rows, store.broken) == ([4.5], [2], [])
+    SCHEMES[scheme](writer.path, 3)
+    append("Year;2026\nk;x\ne;5,5\n")
+    assert (store.run(writer.path), store.names) == ([5.5], ["e"])
+
+
+def test_a_log_that_is_moved_far_is_read_until_its_writer_moves_on(follow, writer, tmp_path, later):
+    later()
+    writer.write()
+    follower = follow(writer.path)
+    follower.look()
+    far = writer.path.rename(tmp_path / "far")
+    assert (follower.look(), follower.look()) == ([], [])
+    writer.write(path=far)
+    assert follower.look() == [4, 5, 6]

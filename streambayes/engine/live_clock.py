@@ -18,8 +18,8 @@ from streambayes.io.numerals import Floats
 
 _SKEW_SECONDS = 60.0
 """An event further ahead of the wall clock than this never moves the clock on its own."""
-_WINDOW_SECONDS = 600.0
-"""The longest step that one event may take through a long window, which it could close early."""
+_WINDOWS, _WINDOW_SECONDS = 3, 600.0
+"""One event may skip a window or two, but not most of a long one, which it would close early."""
 _IDLE_SECONDS = 300.0
 """A clock that has stood still for this long may leap on the word of any one key."""
 _STEPS = 100
@@ -72,7 +72,7 @@ class LiveClock:
         timing = self.timing
         if window := timing["window"]:
             lateness = timing["lateness"] or 0.0
-            step = window + lateness
+            step = _WINDOWS * (window + lateness)
             return max(lateness, min(step, _WINDOW_SECONDS)) if clock.dated else step
         usual = MAX_AHEAD if clock.dated else _STEPS * timing.step(False)
         return min(filter(None, [timing["half_life"], timing["expire"]]), default=usual)

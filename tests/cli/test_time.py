@@ -54,12 +54,12 @@ def test_a_file_gives_exact_windows_whatever_the_order_and_the_lateness(command)
 
 
 def test_a_pipe_keeps_its_late_rows_as_rejects(command, pipe):
-    pipe("t,x\n12,1\n31,0\n3,1\n35,1\n")
+    pipe(SHUFFLED)
     outcome = command(
         "run - --value x --time t --model bernoulli --window 10 --lateness 15 --rejects r.csv"
     )
-    assert outcome.column("n") == ["1", "2"]
-    assert "4 read = 3 used + 0 missing + 0 filtered + 0 rejected + 1 late" in outcome.err
+    assert outcome.column("n") == ["1", "2", "2"]
+    assert "6 read = 5 used + 0 missing + 0 filtered + 0 rejected + 1 late" in outcome.err
     (late,) = rows_of("r.csv")
     assert (late["row"], "its window had closed" in late["reason"]) == ("4", True)
 

@@ -117,7 +117,7 @@ def test_a_key_expires_across_a_restart(tmp_path):
 
 def test_a_window_that_was_handed_over_stays_closed_under_a_longer_wait(tmp_path):
     engine = engine_of(**KINDS["closing"])
-    engine.update({"k": ["a"] * 3, "x": [1.0, 2.0, 3.0], "t": [0, 10, 10]})
+    engine.update({"k": ["a", "a"], "x": [1.0, 2.0], "t": [0, 10]})
     assert len(engine.closed_windows()) == 2
     engine.save(tmp_path)
     engine = sb.Engine.load(tmp_path, lateness=100)

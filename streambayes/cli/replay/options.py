@@ -78,6 +78,7 @@ OF_RUN = [
     for name in ModelOptions.__annotations__
     if name not in ("lateness", "forecast", "interval", "above", "parameter", "sort", "top")
     and name not in ("plot", "changes", "prior_out", "incremental", *REFUSED)
+    and name not in ("keep_windows", "old_windows")
 ]
 OF_AB = [name for name in OwnOptions.__annotations__ if name not in ("learn_prior", "weights")]
 OF_AB += ["incremental"]

@@ -29,8 +29,8 @@ def engine_for(options: ModelOptions, levels: dict[str, list[str]], *, live: boo
     inputs = {name: c if isinstance(c, str) else list(map(str, c)) for name, c in inputs.items()}
     return _maker(options)(
         options.model,
-        by=values.words(options.by),
-        pool_by=values.words(options.pool_by) or None,
+        by=values.keys(options.by),
+        pool_by=values.keys(options.pool_by) or None,
         prior=values.assignments("--prior", options.prior),
         known=values.assignments("--known", options.known),
         noise_cov=values.numbers("--noise-cov", options.noise_cov),

@@ -12,7 +12,7 @@ from streambayes.cli.event_time import can_reread, with_date_order
 from streambayes.cli.inputs import read_options
 from streambayes.cli.levels import levels_for
 from streambayes.cli.messages import tell
-from streambayes.cli.notes import notes_on_failures, notes_on_pooling
+from streambayes.cli.notes import notes_on_failures, notes_on_keys, notes_on_pooling
 from streambayes.cli.options import ModelOptions, PassOptions
 from streambayes.cli.picture import PlotFile
 from streambayes.cli.results import Numbering, Results
@@ -59,11 +59,11 @@ class Job:
         if options.old_windows and (options.window is None or options.lateness is not None):
             raise UsageError("--old-windows is for --window without --lateness.")
         self.closes_windows = options.lateness is not None or options.keep_windows is not None
-        if groups := values.words(options.pool_by):
-            keys: Any = with_groups(values.words(options.by), groups)
+        if groups := values.keys(options.pool_by):
+            keys: Any = with_groups(values.keys(options.by), groups)
             options = replace(options, by=keys)
         self.options = options = with_date_order(options, files, how)
-        self.by = values.words(options.by)
+        self.by = values.keys(options.by)
         levels = levels_for(options, files, how)
         self.engine = engine_for(options, levels, live=self.is_live)
         totals = self.engine.running_totals
@@ -182,7 +182,7 @@ class Job:
             self._scores.finish()
         if self._learned:
             self._learned(self.engine.learned_prior(level=self.report.level))
-        self._notes += notes_on_pooling(self.engine)
+        self._notes += notes_on_pooling(self.engine) + notes_on_keys(self.engine)
         if self._has_state and self.options.lateness is not None and not self._stepwise:
             self._notes.append("The windows that are still open stay in the state.")
             return self.engine.snapshot(**self._report).slice(0, 0)

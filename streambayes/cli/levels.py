@@ -19,6 +19,7 @@ from streambayes.io.arrays import from_numpy, from_texts
 from streambayes.io.names import require, split_list
 from streambayes.io.selection import Selection
 from streambayes.io.sources import ReadOptions, read
+from streambayes.io.times import TimeOptions
 
 
 def levels_for(options: ModelOptions, files: list[str], how: ReadOptions) -> dict[str, list[str]]:
@@ -28,7 +29,7 @@ def levels_for(options: ModelOptions, files: list[str], how: ReadOptions) -> dic
     levels = {require(c, features, "feature"): v for c, v in values.levels(options.levels).items()}
     if can_reread(files):
         unstated = [feature for feature in features if feature not in levels]
-        levels |= {feature: [] for feature in _holding_text(unstated, files, how)}
+        levels |= {feature: [] for feature in _holding_text(unstated, options, files, how)}
     elif unlisted := [feature for feature, listed in levels.items() if not listed]:
         raise UsageError(f"A stream is read only once, so list them: --levels {unlisted[0]}=a,b,c.")
     if unlisted := [feature for feature, listed in levels.items() if not listed]:
@@ -38,16 +39,21 @@ def levels_for(options: ModelOptions, files: list[str], how: ReadOptions) -> dic
     return levels
 
 
-def _holding_text(features: Sequence[str], files: list[str], how: ReadOptions) -> list[str]:
+def _holding_text(
+    features: Sequence[str], options: ModelOptions, files: list[str], how: ReadOptions
+) -> list[str]:
     """Those with text in them and no number. One number makes all its text a matter of bad rows."""
     candidates, faulty = list(features), set()
     if not candidates:
         return []
     columns = Selection(keys=(), numbers=features).columns
+    times = TimeOptions(options.timezone, options.time_format)
     with closing(read(files, columns, how, all_input=False)) as chunks:
         for chunk in chunks:
             for feature in list(candidates):
-                selected = Selection(keys=(), numbers=[feature]).apply(chunk.batch)
+                selected = Selection(keys=(), numbers=[feature], time_options=times).apply(
+                    chunk.batch
+                )
                 if selected.faults:
                     faulty.add(feature)
                 if not np.isnan(selected.numbers[0]).all():
@@ -63,7 +69,7 @@ def _seen(
     """In the rows that `--where` and `--as-of` leave."""
     timing = Timing.of(options.time, options.timezone, options.time_format, options.as_of)
     selection = Selection(
-        keys=values.words(options.by),
+        keys=values.keys(options.by),
         numbers=(),
         labels=features,
         where=options.where,

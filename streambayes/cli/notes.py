@@ -1,10 +1,14 @@
-"""The lines that follow a result: what pooling has learned, and why keys have no estimate."""
+"""The lines that follow a result: what pooling has learned, and what is amiss with the keys."""
+
+from collections.abc import Mapping
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from streambayes.engine import Engine
 from streambayes.engine.ranking import key_names, parameter_names
+from streambayes.io.escaping import printable
+from streambayes.io.similar_keys import similar_keys
 
 _MOST_GROUPS = 5
 
@@ -31,6 +35,28 @@ def notes_on_failures(snapshot: pa.Table) -> list[str]:
             f"{keys:,} {'key has' if keys == 1 else 'keys have'} no estimate: {tally['values']}"
         )
     return lines
+
+
+def notes_on_keys(engine: Engine) -> list[str]:
+    frozen = engine.freeze()
+    return notes_on_similar(dict(zip(frozen.by, frozen.held.places.keys.distinct(), strict=True)))
+
+
+def notes_on_similar(columns: Mapping[str, pa.Array]) -> list[str]:
+    """Names some keys that may be one, given the distinct values of each key column."""
+    lines = []
+    for name, keys in columns.items():
+        if found := similar_keys(name, keys):
+            spell = ascii if "Unicode form" in found.ways else repr
+            shown = "; ".join(" and ".join(spell(k[:60]) for k in each) for each in found.examples)
+            if more := found.count - len(found.examples):
+                shown += f"; and {more:,} more like them"
+            quoted = found.expression.replace('"', r"\"")
+            lines.append(
+                f"Some keys in {name} differ only in {' or '.join(found.ways)}, and are kept "
+                f'apart: {shown}. To join them, give --by "{quoted}" in place of {name}.'
+            )
+    return list(map(printable, lines))
 
 
 def _line(prior: pa.Table) -> str:

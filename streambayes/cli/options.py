@@ -38,7 +38,9 @@ class ModelOptions:
     value: Annotated[
         Text, _model("EXPR", "What to estimate from: a column or a SQL expression.")
     ] = None
-    by: Annotated[Text, _model("A,B", "Key columns. Each key gets its own posterior.")] = None
+    by: Annotated[
+        Text, _model("A,B", "Key columns or expressions. Each key gets its own posterior.")
+    ] = None
     where: Annotated[Text, _model("EXPR", "Use only the rows that pass this SQL filter.")] = None
     prior: Annotated[Text, _model("A=2,B=20", "The prior, in its textbook parameters.")] = None
     pool: Annotated[
@@ -101,7 +103,10 @@ class ModelOptions:
     ] = None
     time_format: Annotated[
         Text,
-        _time("FORMAT", "As %d/%m/%Y; day-first or month-first; or s, ms, us or ns since 1970."),
+        _time(
+            "FORMAT",
+            "As %d/%m/%Y; day-first or month-first; s, ms, us or ns since 1970; or number.",
+        ),
     ] = None
     as_of: Annotated[
         Text, _time("TIME", "Give the posteriors at this time.", show_default="the latest event's")

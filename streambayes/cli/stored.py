@@ -13,7 +13,7 @@ from streambayes.cli.ab.options import AbOptions
 from streambayes.cli.ab.stored import experiments_like, present
 from streambayes.cli.engines import allow_own_models, given, title
 from streambayes.cli.messages import tell
-from streambayes.cli.notes import notes_on_failures, notes_on_pooling
+from streambayes.cli.notes import notes_on_failures, notes_on_keys, notes_on_pooling
 from streambayes.cli.options import ModelOptions, PassOptions
 from streambayes.cli.picture import PlotFile
 from streambayes.cli.state import open_state
@@ -135,7 +135,7 @@ def _pooling(options: ModelOptions, stored: Mapping[str, Any]) -> dict[str, Any]
     if options.pool is None and options.pool_by is None:
         return {}
     by = values.words(stored.get("by"))
-    groups = [names.require(name, by, "key column") for name in values.words(options.pool_by)]
+    groups = [names.require(name, by, "key column") for name in values.keys(options.pool_by)]
     return {"pool": options.pool, "pool_by": groups or None}
 
 
@@ -183,7 +183,7 @@ def _present_model(engine: Engine, ranking: Ranking, options: ModelOptions) -> N
                 write(ranked)
         if prints:
             write(ranked)
-    for note in (*notes_on_pooling(engine), *notes_on_failures(whole)):
+    for note in (*notes_on_pooling(engine), *notes_on_failures(whole), *notes_on_keys(engine)):
         tell(note)
     if engine.clock.row is not None:
         tell(f"The clock is {engine.clock}.")

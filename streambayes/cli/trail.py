@@ -33,7 +33,7 @@ class Rerun:
     ) -> Iterator[tuple[float, pa.Table]]:
         """The clock and the snapshot of `keys`, at even steps up to where the engine `done` is."""
         engine = engine_for(replace(self.options, as_of=None), self.levels, live=True)
-        names = values.words(self.options.by)
+        names = values.keys(self.options.by)
         wanted = keys.rename_columns(names) if names else None
         for batch in self._steps(done):
             if batch is not None:
@@ -46,7 +46,7 @@ class Rerun:
         """The rows in order, with a None wherever a step of time, or else of rows, has ended."""
         chunks, times = read(self.files, done.columns, self.how), None
         if self.options.time is not None:
-            keys = values.words(self.options.by)
+            keys = values.keys(self.options.by)
             times = time_reader(self.options, keys, done.label_columns)
             chunks = in_time_order(chunks, time_reader(self.options, keys, done.label_columns))
         end = done.clock.now if times else done.counts.read

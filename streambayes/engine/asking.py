@@ -14,10 +14,7 @@ from streambayes.engine.table import NO_SLOT
 from streambayes.engine.terms import Terms
 from streambayes.engine.timing import Timing
 from streambayes.errors import UsageError
-from streambayes.io.times import TimeOptions
 from streambayes.models.model import Model
-
-_UNTIMED = Timing(None, TimeOptions(), None, {})
 
 
 class Asking:
@@ -29,7 +26,7 @@ class Asking:
         self._expire = timing["expire"]
         self._timed, self._untimed = (
             Screen(prior.name, prior.inputs[0 if valued else 1 :], (), terms, by, None, each)
-            for each in (timing, _UNTIMED)
+            for each in (timing, Timing(None, timing.options, None, {}))
         )
 
     def screened(self, batch: pa.RecordBatch, offset: int, clock: Clock) -> Screened:

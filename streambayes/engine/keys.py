@@ -73,6 +73,11 @@ class KeyColumn:
             return values
         return values.take(from_numpy(np.cumsum(ids != 0) - 1, ids != 0))
 
+    def texts(self) -> pa.Array:
+        """All the values, if they are text, and otherwise none."""
+        count = self.size * isinstance(self._index, TextIndex)
+        return self.values(np.arange(1, count + 1, dtype=np.int32))
+
     def savepoint(self) -> Undo:
         fields, undo_index = dict(vars(self)), self._index.savepoint()
 
@@ -186,6 +191,10 @@ class Keys:
             slots, ids = parts_of(pairs.words(slots))
             arrays.append(column.values(ids))
         return [column.values(slots) for column in self._columns[:1]] + arrays[::-1]
+
+    def distinct(self) -> list[pa.Array]:
+        """The values that each column of text has had. Other columns give none."""
+        return [column.texts() for column in self._columns]
 
     def savepoint(self) -> Undo:
         undos = [part.savepoint() for part in self._columns]

@@ -176,7 +176,8 @@ class Reporter(Learner):
         return frozen.view(slots, marked)
 
     def _key_ids(self, keys: Any) -> Ids:
-        selection, index = Selection(keys=self._by, numbers=()), self._store.places.keys
+        selection = Selection(keys=self._by, numbers=(), time_options=self.timing.options)
+        index = self._store.places.keys
         return np.concatenate(
             [index.find(selection.apply(b).keys, len(b)) for b in batches_of(keys)]
         )

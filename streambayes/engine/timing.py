@@ -47,8 +47,7 @@ class Timing:
         **spans: Span | None,
     ) -> Self:
         read = {name: duration(flag(name), s) for name, s in spans.items() if s is not None}
-        others = {"timezone": timezone, "time_format": time_format, "as_of": as_of}
-        for name in [*read, *(name for name, given in others.items() if given is not None)]:
+        for name in [*read, *["as_of"] * (as_of is not None)]:
             if column is None and (name not in _OF_MODELS or read[name].has_unit):
                 events = ", or a plain number of events" * (name in _OF_MODELS)
                 raise UsageError(f"{flag(name)} needs --time, the column of event times{events}.")

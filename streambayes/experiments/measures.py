@@ -99,7 +99,12 @@ class Measures:
         self, place: int, batch: pa.RecordBatch, values: Floats, present: Mask
     ) -> None:
         if self.rules[place] == "by type" and (written := present & np.isfinite(values)).any():
-            as_written = Selection(keys=(), numbers=(), labels=[self.parts[place].column])
+            as_written = Selection(
+                keys=(),
+                numbers=(),
+                labels=[self.parts[place].column],
+                time_options=self._design.timing.options,
+            )
             (first,) = as_written.apply(batch.slice(int(written.argmax()), 1)).labels
             is_word = (as_text(first)[0].as_py() or "").strip().isalpha()
             self.rules[place] = "any" if is_word else "sum"

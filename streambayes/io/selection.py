@@ -57,10 +57,10 @@ class Selection:
         time_options: TimeOptions = _USUAL_TIMES,
     ) -> None:
         self._keys, self._numbers, self._labels = tuple(keys), tuple(numbers), tuple(labels)
-        self._where, self._time = where, time
+        self._where, self.time = where, time
         self.time_reader = TimeReader(time_options)
         self.units = Units()
-        self.time_options = time_options
+        self._time_options = time_options
         self._plans: dict[tuple[str, ...], _Plan] = {}
 
     def columns(self, names: Sequence[str]) -> list[str]:
@@ -131,7 +131,7 @@ class Selection:
         if plan is None:
             if len(self._plans) > MOST_SCHEMAS:
                 self._plans.clear()
-            resolve = partial(_resolve, names=names, options=self.time_options)
+            resolve = partial(_resolve, names=names, options=self._time_options)
             keys = [resolve(entry, verbatim=names) for entry in self._keys]
             for key in keys:
                 if not isinstance(key, str) and not key.columns:
@@ -139,7 +139,7 @@ class Selection:
             verbatim = _columns(keys)
             numbers = [resolve(entry, verbatim=verbatim) for entry in self._numbers]
             labels = [resolve(entry, verbatim=verbatim) for entry in self._labels]
-            times = [] if self._time is None else [resolve(self._time, verbatim=verbatim)]
+            times = [] if self.time is None else [resolve(self.time, verbatim=verbatim)]
             conditions: list[str | Expression] = []
             if self._where is not None:
                 verbatim = verbatim + [label for label in labels if isinstance(label, str)]
@@ -147,11 +147,6 @@ class Selection:
                 conditions += [where] if isinstance(where, str) else where.conditions()
             plan = self._plans[tuple(names)] = _Plan(keys, numbers, labels, conditions, times)
         return plan
-
-
-def is_bare_name(entry: str) -> bool:
-    """Whether some text can only be the name of a column, and not an expression."""
-    return bool(re.fullmatch(r"(?!(true|false|null)$)[^\W\d]\w*", entry.strip(), re.IGNORECASE))
 
 
 def _columns(entries: "Sequence[str | Expression]") -> list[str]:
@@ -166,7 +161,7 @@ def _resolve(
     column = find(entry, names)
     if column is not None:
         return column
-    if is_bare_name(entry):
+    if re.fullmatch(r"(?!(true|false|null)$)[^\W\d]\w*", entry.strip(), re.IGNORECASE):
         raise unknown_name("column", entry, names)
     from streambayes.io.sql.expression import Expression
 

@@ -103,7 +103,7 @@ class TimeReader:
         self._options = TimeOptions(options.timezone) if self._is_plain else options
         self._holds_order = holds_order
         self._dated: bool | None = None
-        self._order = 0
+        self._order, self._is_compact = 0, False
         self.expects: bool | None = None
         """Whether dates are needed. If the first batch has both kinds, this settles it."""
 
@@ -122,7 +122,7 @@ class TimeReader:
     def read(self, name: str, array: pa.Array, notation: Notation) -> tuple[Times, list[Fault]]:
         array = arrays.plain(array)
         if self._dated is None and self._has_compact_dates(name, array, notation):
-            self._dated = True
+            self._dated = self._is_compact = True
         if (times := self._flawless(array, notation)) is not None:
             self._dated = times.dated
             return times, []
@@ -135,9 +135,11 @@ class TimeReader:
             kinds = np.broadcast_to(dated, present.shape)[present]
             self._dated = self.expects if (kinds == self.expects).any() else bool(kinds[0])
         if dated is not self._dated and (strays := present & (dated != self._dated)).any():
+            advice = "to read it as one, give --time-format"
+            if self._is_compact:
+                advice = "if the times are all plain numbers, give --time-format number"
             problem = (
-                "is a plain number among dates (to read it as one, give --time-format; if all are "
-                "plain numbers, give --time-format number)"
+                f"is a plain number among dates ({advice})"
                 if self._dated
                 else "is a date among plain numbers"
             )

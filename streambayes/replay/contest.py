@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -55,11 +56,13 @@ class Contest:
         self.by = next((each.gate.by for each in candidates if each.gate.by), [])
         # A lone team cannot fail, so its keys need not be looked up a second time.
         self._lent = self.teams[0].gate.keys if len(self.teams) == 1 else None
-        self.keys, self._keying = self._lent or Keys(self.by), Selection(keys=self.by, numbers=())
+        options = candidates[0].gate.timing.options
+        keying = partial(Selection, numbers=(), time_options=options)
+        self.keys, self._keying = self._lent or Keys(self.by), keying(keys=self.by)
         self.unable = np.zeros(len(candidates), np.int64)
         """How many events each candidate could not predict."""
         others = sorted({tuple(each.gate.by) for each in candidates} - {(), tuple(self.by)})
-        self._other_keys = [(Keys(by), Selection(keys=by, numbers=())) for by in others]
+        self._other_keys = [(Keys(by), keying(keys=by)) for by in others]
         self.tally, self.counts, self.clock = Tally(len(candidates), len(others)), Counts(), Clock()
         self.write: Callable[[pa.Table], None] | None = None
         """Takes the scores of each event."""

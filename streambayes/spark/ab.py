@@ -10,7 +10,6 @@ from streambayes.errors import UsageError
 from streambayes.experiments.design import Design
 from streambayes.experiments.monitor import Experiments
 from streambayes.experiments.reading import Reader
-from streambayes.io.names import require
 from streambayes.io.selection import Selection
 from streambayes.spark import pieces
 from streambayes.spark.columns import require_usable
@@ -62,11 +61,11 @@ def experiments(
     rows = source.selected(df)
     schema = result.spark_schema(rows, source, keys)
     if design.is_ordered or design.summary:
-        rows = by_key(rows, source, [], partial(selection_of, options) if design.time else None)
+        rows = by_key(rows, source, partial(selection_of, options), [])
         sent = rows.mapInArrow(partial(follow, options, feeder, result), schema)
         return result.named(sent, observation)
     if design.unit:
-        rows = by_key(rows, source, [require(design.unit, source.schema.names)], None)
+        rows = by_key(rows, source, partial(selection_of, options), [-1])
     parts = rows.mapInArrow(partial(reduce_units, options, feeder), pieces.SCHEMA)
     parts = parts.withColumn("origin", functions.spark_partition_id())
     parts = parts.repartition(1).sortWithinPartitions("origin", "number")
@@ -111,6 +110,6 @@ def follow(
 
 def keys_of(design: Design, source: Source) -> dict[int, pa.Field]:
     """By their places in the result, where several columns of experiments make one of text."""
-    fields = [source.schema.field(require(key, source.schema.names)) for key in design.keys]
+    fields = source.key_fields(Reader(design).selection)[: len(design.keys)]
     count = len(design.experiment_keys)
     return ({0: fields[0]} if count == 1 else {}) | dict(enumerate(fields[count:], 1))

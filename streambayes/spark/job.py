@@ -92,8 +92,7 @@ class Job:
 
     @cached_property
     def keys(self) -> list[pa.Field]:
-        schema = self.feeder.source.schema
-        return [schema.field(name) for name in self.idle.selection.key_names(schema.names)]
+        return self.feeder.source.key_fields(self.idle.selection)
 
     @property
     def hashed(self) -> list[int]:

@@ -58,7 +58,8 @@ class Result:
 
         schema = from_arrow_schema(self.sent)
         for place, key in keys.items():
-            schema[place].dataType = rows.schema[source.alias(key.name)].dataType
+            if key.name in source.schema.names:
+                schema[place].dataType = rows.schema[source.alias(key.name)].dataType
         return schema
 
     def named(self, sent: "DataFrame", observation: "Observation | str | None") -> "DataFrame":

@@ -69,9 +69,8 @@ def posteriors(
         first = streaming.route
     elif not engine.can_merge:
         # A key expires by the clock, which must then run forwards.
-        keys, expires = [key.name for key in job.keys], bool(engine.timing["expire"])
-        selection = (lambda: job.engine().selection) if engine.timing.column else None
-        rows = by_key(rows, source, keys, selection, interleaved=expires)
+        expires, places = bool(engine.timing["expire"]), range(len(job.keys))
+        rows = by_key(rows, source, lambda: job.engine().selection, places, interleaved=expires)
     sent = rows.mapInArrow(partial(first, job), pieces.SCHEMA)
     sent = sent.withColumn("origin", functions.spark_partition_id())
     second = _streamed if df.isStreaming else _merged

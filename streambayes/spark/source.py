@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from streambayes.errors import UsageError
 from streambayes.io.names import require
+from streambayes.io.selection import Selection
 from streambayes.spark.columns import Found, columns_of, numbered
 
 if TYPE_CHECKING:
@@ -20,7 +21,9 @@ if TYPE_CHECKING:
 
 BATCH_ROWS = 2**17
 _BATCH_BYTES = 2**25
-_WALL_CLOCK = re.compile(r"\b(now|today)\s*\(|current_|transaction_timestamp", re.IGNORECASE)
+_WALL_CLOCK = re.compile(
+    r"\b(now|today|ago|age)\s*\(|current_|localtime|transaction_timestamp", re.IGNORECASE
+)
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,12 @@ class Source:
         own = [f"{sql} AS c{place}" for place, sql in enumerate(self.paths)]
         now = ["CAST(current_timestamp() AS DOUBLE) AS now"] * with_now
         return numbered(df).selectExpr(*own, *now, *more)
+
+    def key_fields(self, selection: Selection) -> list[pa.Field]:
+        """The name and type of each key. One that is an expression is text."""
+        fields = {field.name: field for field in self.schema}
+        names = selection.key_names(self.schema.names)
+        return [fields.get(name, pa.field(name, pa.string())) for name in names]
 
     def alias(self, name: str) -> str:
         return f"c{self.schema.names.index(name)}"

@@ -48,7 +48,7 @@ def _routed(job: Job, batch: pa.RecordBatch) -> Iterator[tuple[int, Stored]]:
         if (latest := np.fmax.reduce(times.values[accepted], initial=-np.inf)) > -np.inf:
             heading["clock"] = {"dated": times.dated, "latest": float(latest), "row": 0}
     kept = from_numpy(accepted)
-    keys = [rows[key.name].filter(kept) for key in job.keys]
+    keys = [key.filter(kept) for key in screened.keys]
     return pieces.addressed(job, heading, "rows", table.filter(kept), keys)
 
 

@@ -95,6 +95,15 @@ def test_a_filter_on_a_key_keeps_the_same_rows_while_they_are_sorted(frame):
     assert_same(actual, on_one_machine(table, **arguments).snapshot())
 
 
+@pytest.mark.parametrize("arguments", [NORMAL, LEVEL | {"time": "t"}])
+def test_a_key_may_be_an_expression(frame, arguments):
+    table = EVENTS.append_column("name", pa.array(["a", "A", "b", "B ", "b"] * 120))
+    arguments = arguments | {"by": ["lower(trim(name))", "region"]}
+    actual = posteriors(frame(table), **arguments).toArrow()
+    assert set(actual["lower(trim(name))"].to_pylist()) == {"a", "b"}
+    assert_same(actual, on_one_machine(table, **arguments).snapshot())
+
+
 def test_a_field_of_a_struct_is_named_with_dots(frame):
     table = EVENTS.select(["key", "x"]).rename_columns(["user.a `b`.key", "user.x"])
     df = frame(EVENTS).selectExpr("struct(struct(key) AS `a ``b```, x, z) AS user")

@@ -30,7 +30,7 @@ def experiments_for(options: AbOptions, *, every: int | str | None, live: bool) 
             f"{flag(name)} is for a model, not an experiment. To serve both, give "
             "--config a table of [[models]] and one of [[experiments]]."
         )
-    given |= {name: values.words(given[name]) for name in ("experiment", "by") if name in given}
+    given |= {name: values.keys(given[name]) for name in ("experiment", "by") if name in given}
     given |= {"every": every, "live": live, "lift_prior": _prior(options.lift_prior)}
     return Experiments(**{name: value for name, value in given.items() if name in taken})
 

@@ -8,6 +8,7 @@ from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from streambayes.cli import values
 from streambayes.cli.ab.arguments import experiments_for, title
@@ -17,6 +18,7 @@ from streambayes.cli.ab.terminal import print_results
 from streambayes.cli.event_time import can_reread, time_reader, with_date_order
 from streambayes.cli.inputs import read_options
 from streambayes.cli.messages import tell
+from streambayes.cli.notes import notes_on_similar
 from streambayes.cli.options import PassOptions
 from streambayes.cli.results import Numbering
 from streambayes.cli.writers import Write, Writers
@@ -56,6 +58,7 @@ class AbJob:
         self._times, self._numbering = time_reader(options, self.by), Numbering(self._stepwise)
         self._files: dict[str, BinaryIO] = {}
         self._write: Write | None = None
+        self._notes: list[str] = []
         self._crossed = 0
 
     def __str__(self) -> str:
@@ -106,6 +109,12 @@ class AbJob:
         for path, text in documents(standing, options).items():
             with write_errors(path):
                 self._files[path].write(text)
+        self._notes = notes_on_similar(
+            {
+                name: pc.unique(column)
+                for name, column in zip(values.keys(options.by), result.columns[1:], strict=False)
+            }
+        )
         return self._numbering(result)
 
     def write(self, snapshot: pa.Table, *, last: bool = False) -> None:
@@ -115,6 +124,7 @@ class AbJob:
 
     def account(self, earlier: Counts, *, named: bool, keeps_rejects: bool) -> None:
         for line in [
+            *self._notes,
             *[left_out(self._crossed)] * bool(self._crossed),
             self.engine.counts - earlier,
         ]:

@@ -42,7 +42,7 @@ def alternatives(name: str, given: list[Any]) -> list[Any]:
         for each in split_list(entry) if isinstance(entry, str) and name not in _WHOLE else [entry]:
             each = None if isinstance(each, str) and each.strip().lower() == "none" else each
             if name == "by":
-                each = values.words(each)
+                each = values.keys(each)
             elif name == "features":
                 each = split_list(each) if isinstance(each, str) else list(map(str, each or ()))
             elif name in _WHOLE:

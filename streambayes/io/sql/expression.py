@@ -20,7 +20,7 @@ from streambayes.io.arrays import Positions
 from streambayes.io.faults import Fault, among
 from streambayes.io.names import find
 from streambayes.io.notation import NULL_WORDS, Notation
-from streambayes.io.numerals import to_numbers
+from streambayes.io.numerals import matches, to_numbers
 from streambayes.io.sql import database, inputs, integers, kinds
 from streambayes.io.sql.database import Node
 from streambayes.io.sql.inputs import NUMERIC, Column, Input
@@ -104,7 +104,8 @@ class Expression:
         self._paths = [*{node["path"]: 0 for node in database.walk(tree) if "path" in node}]
         self.columns = [*{path[0]: 0 for path in self._paths}]
         self._queries: dict[object, _Query] = {}
-        self._checked: set[object] = set()
+        self._checked: dict[object, pa.Array] = {}
+        """By use and types of columns, the value of a batch without rows."""
 
     def conditions(self) -> list["Expression"]:
         """The parts that a top-level AND joins, each of which can rule a row out by itself."""
@@ -124,6 +125,9 @@ class Expression:
             # In a.b the column is either "a.b", or a struct "a".
             for length in range(len(path), 0, -1):
                 if (column := find(".".join(path[:length]), names)) is not None:
+                    # Where a source names the fields of its structs, this one is not among them.
+                    if path[length:] and any(name.startswith(f"{column}.") for name in names):
+                        break
                     node["path"] = (column, *path[length:])
                     return
             hint = (
@@ -142,29 +146,29 @@ class Expression:
         columns = {path: self._column(batch, path) for path in self._paths}
         types = {path: kinds.of_arrow_type(c.cells.type) for path, c in columns.items()}
         if (signature := (use, *(c.cells.type for c in columns.values()))) not in self._checked:
-            self._check(columns, types, use)
-            self._checked.add(signature)
+            empty = _Part(np.arange(0), self._check(columns, types, use))
+            self._checked[signature], _ = self._joined([empty], [], 0, use, Notation())
+        if not len(batch):
+            return self._checked[signature], []
         wall = round(wall_clock.now() * 1e6)
         parts, faults = [], []
         read = functools.cache(functools.partial(self._read, columns))
         for query, rows in self._by_kind(columns, types, use, len(batch)):
-            own, values = columns, [read(each)[0] for each in query.inputs]
+            values = [read(each)[0] for each in query.inputs]
             found = [fault for each in query.inputs for fault in read(each)[1]]
-            if len(rows) < len(batch):
-                own = {path: column.take(rows) for path, column in columns.items()}
-                values = [cells.take(arrays.from_numpy(rows)) for cells in values]
-                found = among(found, np.isin(np.arange(len(batch)), rows)) if found else []
-            faults += found
-            for places, table, source in self._by_width(query, own, values, len(rows), wall):
-                result, failed = self._run(query.sql, table, source)
-                parts.append(_Part(rows[places], result))
-                faults += self._failures(rows[places[failed]], columns)
+            faults += among(found, np.isin(np.arange(len(batch)), rows)) if found else []
+            computed, failed = self._compute(query, columns, values, rows, wall)
+            parts += computed
+            faults += self._failures(failed, columns)
         notation = Notation.of(batch.schema.field(self.columns[0])) if columns else Notation()
-        return self._joined(parts, faults, use, notation)
+        return self._joined(parts, faults, len(batch), use, notation)
 
     def _column(self, batch: pa.RecordBatch, path: Path) -> Column:
         cells = arrays.plain(batch.column(path[0]))
-        for field in path[1:] if cells.type != pa.null() else ():
+        for field in path[1:]:
+            if _is_empty(cells):
+                cells = pa.nulls(len(cells))
+                break
             names = cells.type.names if pa.types.is_struct(cells.type) else []
             if (name := find(field, names)) is None:
                 raise UsageError(f"Cannot compute {self.text!r}: {path[0]} has no field {field}.")
@@ -191,24 +195,26 @@ class Expression:
             self._queries[key] = _Query(sql, tuple(rewriter.inputs), frozenset(rewriter.undecided))
         return self._queries[key]
 
-    def _check(self, columns: dict[Path, Column], types: dict[Path, Kind], use: Use) -> None:
-        """Refuse what cannot work in any row. TRY admits no aggregate and nothing random."""
+    def _check(self, columns: dict[Path, Column], types: dict[Path, Kind], use: Use) -> pa.Array:
+        """Refuses what cannot work in any row, and returns the value of no rows."""
         empty = {path: column.take(np.arange(0)) for path, column in columns.items()}
         undecided = sorted(self._query(types, {}, use).undecided)
         reasons = []
         for cells in _guesses(undecided):
             query = self._query(types, cells, use)
             values = [self._read(empty, each)[0] for each in query.inputs]
-            ((_, table, source),) = self._by_width(query, empty, values, 0, 0)
+            widths = [integers.BIGINT * (each.reading in NUMERIC) for each in query.inputs]
+            table, source = self._table(query, empty, values, widths, np.arange(0), 0)
             try:
-                database.query(f"SELECT TRY({query.sql}) FROM {source}", table, self._zone)
+                # TRY admits no aggregate and nothing random.
+                return database.query(f"SELECT TRY({query.sql}) FROM {source}", table, self._zone)[
+                    0
+                ]
             except _FAILURES as error:
                 reason = database.reason(error)
                 for place, each in enumerate(query.inputs):
                     reason = re.sub(rf'"?\b_c{place}\b"?', lambda _: each.path[0], reason)  # noqa: B023
                 reasons.append(reason)
-            else:
-                return
         reason = reasons[0]
         if re.search("aggregate|volatile|UNNEST", reason):
             reason = "it must depend on its own row alone, with no aggregate and nothing random"
@@ -219,7 +225,7 @@ class Expression:
     ) -> Iterator[tuple[_Query, Positions]]:
         """The rows that each query is for. There is one, unless the kinds of cells must decide."""
         undecided = sorted((first := self._query(types, {}, use)).undecided)
-        if not undecided or not count:
+        if not undecided:
             yield first, np.arange(count)
             return
         codes = [
@@ -227,7 +233,7 @@ class Expression:
             for path in undecided
         ]
         groups: dict[_Query, list[Positions]] = {}
-        for found, rows in _groups(codes, count):
+        for found, rows in _groups(codes, np.arange(count)):
             cells = {path: KINDS[code] for path, code in zip(undecided, found, strict=True)}
             groups.setdefault(self._query(types, cells, use), []).append(rows)
         for query, pieces in groups.items():
@@ -239,42 +245,58 @@ class Expression:
             present = present | (column.notation.missing_words(NULL_WORDS) - {""})
         return inputs.read(column, wanted, self._options, present)
 
-    def _by_width(
+    def _compute(
         self,
         query: _Query,
         columns: dict[Path, Column],
         values: list[pa.Array],
-        count: int,
+        rows: Positions,
         wall: int,
-    ) -> Iterator[tuple[Positions, pa.RecordBatch, str]]:
-        """The rows whose numbers have the same SQL types, their inputs, and a FROM clause."""
-        numeric = {i: each for i, each in enumerate(query.inputs) if each.reading in NUMERIC}
-        large = np.zeros(count, np.bool_)
-        for place in numeric:
-            large |= integers.is_large(values[place], self._safe_size)
-        if not large.any() and count:
-            numeric = {i: each for i, each in numeric.items() if each.reading != "number"}
-        codes = [
-            integers.widths(columns[each.path], values[i], large | (each.reading != "number"))
-            for i, each in numeric.items()
-        ]
-        for widths, rows in _groups(codes, count) if count else [([1] * len(codes), np.arange(0))]:
-            is_all = len(rows) == count
-            own = [v if is_all else v.take(arrays.from_numpy(rows)) for v in values]
-            casts = []
-            for (place, each), width in zip(numeric.items(), widths, strict=True):
-                if width != integers.FLOAT:
-                    column = columns[each.path] if is_all else columns[each.path].take(rows)
-                    own[place] = integers.as_integers(column, own[place], width)
-                if width == integers.HUGEINT:
-                    casts.append(f"_c{place}::HUGEINT AS _c{place}")
-            table = {f"_c{place}": cells for place, cells in enumerate(own)}
-            table["_row"] = pa.nulls(len(rows), pa.bool_())
-            if self._reads_wall_clock:
-                clock = arrays.from_numpy(np.full(len(rows), wall))
-                table["_wall"] = clock.view(pa.timestamp("us", "UTC"))
-            source = f"(SELECT * REPLACE ({', '.join(casts)}) FROM batch)" if casts else "batch"
-            yield rows, pa.RecordBatch.from_arrays(list(table.values()), list(table)), source
+    ) -> tuple[list[_Part], Positions]:
+        """The values in some rows, and those among them in which the query fails."""
+        parts: list[_Part] = []
+        # Where integers overflow, those that need not be exact are tried again as floats.
+        cells = [columns[each.path] for each in query.inputs]
+        for size in (self._safe_size, np.inf) if len(rows) else ():
+            codes = integers.widths(query.inputs, cells, values, size)
+            failures = []
+            for widths, group in _groups(codes, rows):
+                table, source = self._table(query, columns, values, widths, group, wall)
+                result, failed = self._run(query.sql, table, source)
+                parts.append(_Part(group, result))
+                failures.append(group[failed])
+            rows = np.sort(np.concatenate(failures))
+            if not len(rows) or not any(each is not None for each in codes):
+                break
+        return parts, rows
+
+    def _table(
+        self,
+        query: _Query,
+        columns: dict[Path, Column],
+        values: list[pa.Array],
+        widths: list[int],
+        rows: Positions,
+        wall: int,
+    ) -> tuple[pa.RecordBatch, str]:
+        """The inputs in some rows, with numbers of these widths, and the FROM clause for them."""
+        table, casts = {"_row": pa.nulls(len(rows), pa.bool_())}, []
+        for place, (each, cells, width) in enumerate(
+            zip(query.inputs, values, widths, strict=True)
+        ):
+            column, name = columns[each.path], f"_c{place}"
+            is_part = len(rows) < len(cells)
+            table[name] = cells.take(arrays.from_numpy(rows)) if is_part else cells
+            if width != integers.FLOAT:
+                column = column.take(rows) if is_part else column
+                table[name] = integers.as_integers(column, table[name], width)
+            if width == integers.HUGEINT:
+                casts.append(f"{name}::HUGEINT AS {name}")
+        if self._reads_wall_clock:
+            clock = arrays.from_numpy(np.full(len(rows), wall))
+            table["_wall"] = clock.view(pa.timestamp("us", "UTC"))
+        source = f"(SELECT * REPLACE ({', '.join(casts)}) FROM batch)" if casts else "batch"
+        return pa.RecordBatch.from_arrays(list(table.values()), list(table)), source
 
     def _run(self, sql: str, table: pa.RecordBatch, source: str) -> tuple[pa.Array, arrays.Mask]:
         """The values, and the rows in which they cannot be computed."""
@@ -303,9 +325,9 @@ class Expression:
         return [Fault(names or self.text, rows, values, f"makes {self.text!r} fail")]
 
     def _joined(
-        self, parts: list[_Part], faults: list[Fault], use: Use, notation: Notation
+        self, parts: list[_Part], faults: list[Fault], count: int, use: Use, notation: Notation
     ) -> tuple[pa.Array, list[Fault]]:
-        """One array of the parts, in the order of the batch's rows."""
+        """One array of the parts, in the order of the batch's rows. A later part overrules."""
         pieces = []
         for part in parts:
             values = part.values
@@ -320,9 +342,9 @@ class Expression:
             pieces.append(values)
         if len(pieces) == 1 and not faults:
             return pieces[0], faults
-        rows = np.concatenate([part.rows for part in parts])
-        order, sound = np.empty_like(rows), np.ones(len(rows), np.bool_)
-        order[rows] = np.arange(len(rows))
+        order, sound, start = np.empty(count, np.int64), np.ones(count, np.bool_), 0
+        for part in parts:
+            order[part.rows] = np.arange(start, start := start + len(part.rows))
         for fault in faults:
             sound[fault.rows] = False
         # A part without values has whatever type DuckDB gives to NULL.
@@ -333,23 +355,33 @@ class Expression:
         return joined.take(arrays.from_numpy(order, sound)), faults
 
 
-def _groups(codes: list[NDArray[np.int8]], count: int) -> Iterator[tuple[list[int], Positions]]:
-    """Each combination of codes that occurs, and the rows that have it."""
-    groups = [np.arange(count)]
+def _is_empty(cells: pa.Array) -> bool:
+    """Whether a column holds only nulls, or JSON objects with no fields."""
+    if not arrays.has_offsets(cells.type):
+        return bool(cells.type == pa.null())
+    return not (arrays.is_valid(cells) & ~matches(arrays.as_text(cells), r"\{\s*\}")).any()
+
+
+def _groups(
+    codes: Sequence[NDArray[np.int8] | None], rows: Positions
+) -> Iterator[tuple[list[int], Positions]]:
+    """Each combination of codes that some rows have, and those rows. None is all zeros."""
+    groups = [rows]
     for each in codes:
-        if each.min() != each.max():
-            present = np.flatnonzero(np.bincount(each))
-            split = (rows[each[rows] == code] for rows in groups for code in present)
-            groups = [rows for rows in split if len(rows)]
-    for rows in groups:
-        yield [int(each[rows[0]]) for each in codes], rows
+        if each is not None and (low := each.min()) != (high := each.max()):
+            split = (
+                group[each[group] == code] for group in groups for code in range(low, high + 1)
+            )
+            groups = [group for group in split if len(group)]
+    for group in groups:
+        yield [0 if each is None else int(each[group[0]]) for each in codes], group
 
 
 def _guesses(undecided: list[Path]) -> Iterator[dict[Path, Kind]]:
     """Kinds that the cells may have. An expression that suits none of them is refused."""
     yield dict.fromkeys(undecided, "number")
     if undecided:
-        common: tuple[Kind, ...] = ("number", "timestamp", "date", "text", "clock")
+        common: tuple[Kind, ...] = ("number", "timestamp", "date", "text", "clock", *kinds.LISTS)
         for combination in islice(product(common, repeat=len(undecided)), 1, len(common) ** 3):
             yield dict(zip(undecided, combination, strict=True))
         yield from (dict.fromkeys(undecided, kind) for kind in common)

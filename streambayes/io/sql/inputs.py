@@ -54,7 +54,7 @@ class Column:
 
     def text(self) -> pa.Array:
         """As written, or for typed cells as their keys are spelled."""
-        if kinds.of_arrow_type(self.cells.type) in ("unknown", "other"):
+        if kinds.of_arrow_type(self.cells.type) in ("unknown", "other", "interval"):
             return arrays.as_text(self.cells)
         return key_text.as_text(key_text.decoded(self.cells)).cast(pa.string())
 

@@ -5,6 +5,7 @@ exact below 2⁵³, so most rows can stay floats, and a batch is seldom split.
 """
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +16,7 @@ from streambayes.io import arrays
 from streambayes.io.numerals import matches
 from streambayes.io.sql import database
 from streambayes.io.sql.database import Node
-from streambayes.io.sql.inputs import Column
+from streambayes.io.sql.inputs import NUMERIC, Column, Input
 
 FLOAT, BIGINT, HUGEINT = range(3)
 _EXACT = 2.0**53
@@ -43,18 +44,35 @@ def _growth(node: Node) -> tuple[float, int]:
     return sum(factors) if function in ("+", "-") else max(factors), max(degrees)
 
 
-def is_large(floats: pa.Array, size: float) -> arrays.Mask:
-    """Where a cell is at least `size`."""
-    return (np.abs(arrays.values_of(floats, np.float64)) >= size) & arrays.is_valid(floats)
+def widths(
+    inputs: Sequence[Input], columns: Sequence[Column], values: Sequence[pa.Array], size: float
+) -> list[NDArray[np.int8] | None]:
+    """FLOAT, BIGINT or HUGEINT for each cell of each input, or None where it has no integers.
+
+    A whole `number` is an integer only in a row where some cell reaches `size`.
+    """
+    large: arrays.Mask | bool = False
+    for each, floats in zip(inputs, values, strict=True):
+        if each.reading in NUMERIC:
+            large = large | _is_large(floats, size)
+    exact = {"exact": True, "integer": True} | ({"number": large} if np.any(large) else {})
+    return [
+        _cell_widths(column, floats, exact[each.reading]) if each.reading in exact else None
+        for each, column, floats in zip(inputs, columns, values, strict=True)
+    ]
 
 
-def widths(column: Column, floats: pa.Array, exact: arrays.Mask) -> NDArray[np.int8]:
-    """FLOAT, BIGINT or HUGEINT for each cell. Only those in the `exact` rows are integers."""
+def _is_large(floats: pa.Array, size: float) -> arrays.Mask:
+    large = np.abs(arrays.values_of(floats, np.float64)) >= size
+    return large & arrays.is_valid(floats) if floats.null_count else large
+
+
+def _cell_widths(column: Column, floats: pa.Array, exact: arrays.Mask | bool) -> NDArray[np.int8]:
     values = np.where(arrays.is_valid(floats), arrays.values_of(floats, np.float64), 0)
     whole, sizes = exact & (np.trunc(values) == values), np.abs(values)
     if not pa.types.is_integer(column.cells.type) and (rounded := whole & (sizes >= _EXACT)).any():
         whole[rounded] = _has_all_digits(column.take(np.flatnonzero(rounded)))
-    return whole * np.where(sizes < 2.0**63, BIGINT, HUGEINT).astype(np.int8)
+    return whole * np.where(sizes < 2.0**63, np.int8(BIGINT), np.int8(HUGEINT))
 
 
 def _has_all_digits(column: Column) -> arrays.Mask:
@@ -69,7 +87,7 @@ def as_integers(column: Column, floats: pa.Array, width: int) -> pa.Array:
     if width == HUGEINT:
         return pc.utf8_trim_whitespace(column.text()).cast(pa.decimal128(38, 0))
     values = np.where(valid, arrays.values_of(floats, np.float64), 0).astype(np.int64)
-    if len(rows := np.flatnonzero(is_large(floats, _EXACT))):
+    if len(rows := np.flatnonzero(_is_large(floats, _EXACT))):
         cells = (large := column.take(rows)).cells
         if not pa.types.is_integer(cells.type):
             cells = pc.utf8_ltrim(pc.utf8_trim_whitespace(large.text()), "+")

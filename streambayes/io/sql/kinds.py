@@ -16,13 +16,19 @@ from streambayes.io.units import Units
 
 Kind = Literal[
     *("unknown", "missing", "number", "boolean", "text", "date", "timestamp", "zoned"),
-    *("ambiguous", "clock", "interval", "other"),
+    *("ambiguous", "clock", "interval", "other", "empty list", "numbers", "texts"),
 ]
 """`unknown` is text that has not been looked at. `zoned` is a timestamp that has an offset,
-`ambiguous` a date such as 1/2/2025 where no format is given, and `clock` a time of day."""
+`ambiguous` looks like a date but cannot be read, as 1/2/2025 without a format,
+and `clock` is a time of day. The last three are lists, as JSON writes them."""
 
 KINDS: tuple[Kind, ...] = get_args(Kind)
 TIMES: frozenset[Kind] = frozenset({"date", "timestamp", "zoned", "ambiguous"})
+LISTS: dict[Kind, str] = {
+    "empty list": r"\[\s*\]",
+    "numbers": r"\[(?:\s*(?:-?\d[-+\d.eE]*|null)\s*,?)+\]",
+    "texts": r'(?s)\[\s*(?:["{\[]|(?:-?\d[-+\d.eE]*|null)\s*,|true|false).*\]',
+}
 CLOCK = r"\d\d?:\d\d(?::\d\d(?:\.\d+)?)?"
 
 _SQL_TYPES: dict[Kind, str] = {
@@ -92,12 +98,14 @@ def _codes(text: pa.Array, notation: Notation, options: TimeOptions) -> NDArray[
     if len(text):
         has_unit = ~matches(text, r"[-+\d.,\s]*")
         settle(has_unit & matches(text, rf"\s*(?:{quantity_pattern()})\s*"), "number")
+        for kind, pattern in LISTS.items():
+            settle(matches(text, pattern), kind)
         settle(matches(text, rf"\s*{CLOCK}\s*"), "clock")
         usual = spellings.usual(text, 0)
         is_time = ~np.isnan(to_dates("", text, notation, options)[0])
         is_zoned = usual.zoned | (~usual.recognised & ("%z" in (options.format or "").lower()))
         kinds = np.where(is_time, _time_kinds(text, is_zoned), KINDS.index("ambiguous"))
-        settle(is_time | usual.ambiguous, kinds.astype(np.int8))
+        settle(is_time | usual.recognised, kinds.astype(np.int8))
     codes[rows] = KINDS.index("text")
     return codes
 

@@ -5,8 +5,17 @@ from streambayes.io.sql.database import Node
 
 PASS_OVER_NULL = frozenset(
     {
-        *("least", "greatest", "hash", "concat", "concat_ws", "nullif"),
-        *("list_value", "list_pack", "array_value", "row", "struct_pack"),
+        *("least", "greatest", "hash", "concat", "concat_ws", "nullif", "switch"),
+        *("list_value", "list_pack", "array_value", "unpivot_list", "list_zip", "array_zip"),
+        *(
+            f"{kind}_{action}"
+            for kind in ("list", "array")
+            for action in ("append", "prepend", "cat", "concat", "intersect", "resize")
+        ),
+        *("array_push_back", "array_push_front", "row", "struct_pack"),
+        *("json_array", "json_object", "json_deep_merge", "json_merge_patch"),
+        *("split", "str_split", "string_split", "string_to_array"),
+        *("str_split_regex", "string_split_regex", "regexp_split_to_array"),
     }
 )
 """The functions of DuckDB that give a value though an argument is NULL."""

@@ -31,6 +31,8 @@ _LISTS = {"list_value", "list_pack", "array_value"}
 _FROM_EPOCH = {"epoch_ms", "make_timestamp", "make_timestamp_ms", "make_timestamp_ns"}
 _SYNONYMS = {"add": "+", "date_add": "+", "subtract": "-", "multiply": "*", "divide": "//"}
 _SYNONYMS |= {"mod": "%"}
+_SORTABLE = re.compile(r"\d{4}").match
+_FLOAT_CODE = re.compile(r"(%|\{:)[-+ #,\d.]*[efg]").search
 _ARITHMETIC = {"+", "-", "*", "/", "//", "%"}
 _SIGNATURES = {
     "||": (["VARCHAR", "VARCHAR"], "VARCHAR"),
@@ -39,6 +41,11 @@ _SIGNATURES = {
     "fdiv": (["DOUBLE", "DOUBLE"], "DOUBLE"),
 }
 """Those that DuckDB's catalogue does not give."""
+_JSON_LISTS: dict[Kind, str] = {
+    "empty list": "[]",
+    "numbers": "CAST(CAST(_0 AS JSON) AS DOUBLE[])",
+    "texts": "CAST(CAST(_0 AS JSON) AS VARCHAR[])",
+}
 _NATURAL: dict[Kind, Reading] = {
     **dict.fromkeys(TIMES, "time"),
     **dict.fromkeys(("text", "unknown"), "text"),
@@ -76,8 +83,8 @@ class Rewriter:
             for each in _sources(tree, unordered=True)
         )
         result = self._rewrite(tree, "text" if is_written else "any")
-        is_time = wanted == "key" and self.kind(tree) in TIMES
-        return build("CAST(_0 AS VARCHAR)", result) if is_time else result
+        is_spelled = wanted == "key" and self.kind(tree) in (*TIMES, "interval", "other")
+        return build("CAST(_0 AS VARCHAR)", result) if is_spelled else result
 
     def kind(self, node: Node) -> Kind:
         """What a node is, whatever surrounds it."""
@@ -88,7 +95,8 @@ class Rewriter:
     def _find_kind(self, node: Node) -> Kind:
         form, operands = node["class"], database.children(node)
         if "path" in node:
-            return self._kinds[node["path"]]
+            # A list in JSON is text, except to a function of lists.
+            return "text" if (kind := self._kinds[node["path"]]) in _JSON_LISTS else kind
         if form == "CONSTANT":
             named: dict[str, Kind] = {"STRING": "text", "BOOLEAN": "boolean"}
             named |= {"NULL_LITERAL": "missing", "INTEGER": "number", "NUMERIC": "number"}
@@ -205,9 +213,17 @@ class Rewriter:
         elif test in ("OPERATOR_IS_NULL", "OPERATOR_IS_NOT_NULL") and "path" in operands[0]:
             reading = "trimmed"
         elif test.startswith("ARRAY_") or form == "COLLATE":
-            subject = self._rewrite(operands[0], "text")
+            subject = self._list(operands[0]) or self._rewrite(operands[0], "text")
             return database.with_children(node, [subject, *self._each(operands[1:], "any")])
         return database.with_children(node, self._each(operands, reading))
+
+    def _list(self, node: Node) -> Node | None:
+        """A column of text as a list, if its cells are lists in JSON."""
+        if (kind := self._kinds.get(node.get("path", ()))) == "unknown":
+            self.undecided.add(node["path"])
+        if kind == "missing":
+            return database.parse("NULL")
+        return build(_JSON_LISTS[kind], self._column(node, "text")) if kind in _JSON_LISTS else None
 
     def _each(self, nodes: list[Node], wanted: Wanted) -> list[Node]:
         return [self._rewrite(node, wanted) for node in nodes]
@@ -245,6 +261,12 @@ class Rewriter:
         stored = {self.kind(each) for each in columns if each["path"] in self._stored}
         if computed & TIMES:
             return "time"
+        dates = [text for text in texts if self._quoted_kind(text) in TIMES]
+        if use == "order" and "text" in computed and not all(map(_SORTABLE, dates)):
+            raise UsageError(
+                f"{dates[0]!r} would be compared as text. Compare it with the column itself, or "
+                "make a time of the text with strptime"
+            )
         for kind in ("interval", "clock", "number", "text"):
             if kind in computed:
                 return kind
@@ -257,7 +279,10 @@ class Rewriter:
         if use == "order" and quoted and not cells & (TIMES | {"interval", "clock"}):
             if quoted & TIMES:
                 return "time"
-            return next((kind for kind in ("clock", "text") if kind in quoted), "number")
+            if "text" not in quoted:
+                return "clock" if "clock" in quoted else "number"
+            if "unknown" not in cells:
+                return "text"
         if "unknown" in cells | computed:
             if note:
                 self.undecided |= {c["path"] for c in columns if self.kind(c) == "unknown"}
@@ -297,6 +322,9 @@ class Rewriter:
             if wanted == "time" and kind != "date" and time is not operand:
                 return time
             return database.with_children(node, [time, target])
+        if kind == "clock" and self.kind(operand) in TIMES:
+            local = build("CAST(_0 AS TIMESTAMP)", self._rewrite(operand, "time"))
+            return database.with_children(node, [local, target])
         readings: dict[Kind, Wanted] = {"text": "text", "boolean": "boolean", "clock": "any"}
         is_float = re.match("DOUBLE|FLOAT|REAL", target.get("type_name", ""), re.IGNORECASE)
         readings["number"] = "number" if is_float else "exact"
@@ -335,6 +363,9 @@ class Rewriter:
         given = list(map(self.kind, operands))
         if sign == "-" and given == ["date", "date"] and wanted != "interval":
             return build("CAST(_0 AS DATE) - CAST(_1 AS DATE)", *self._each(operands, "time"))
+        if sign == "-" and given == ["clock", "clock"]:
+            clocks = self._each(operands, "clock")
+            return build("to_microseconds(epoch_us(_0) - epoch_us(_1))", *clocks)
         # A number beside a date counts days. Beside an interval it can only be a time.
         counts_days = "number" in given and "interval" not in given
         rewritten = []
@@ -355,14 +386,19 @@ class Rewriter:
         name, overloads = function_of(node), self._overloads(node, operands)
         if name.startswith("concat"):
             return database.with_children(node, self._each(operands, "text"))
+        if name in ("format", "printf") and operands and _FLOAT_CODE(_quoted(operands[0]) or ""):
+            return database.with_children(node, self._each(operands, "number"))
         if name == "timezone" and len(operands) == 2 and self.kind(operands[1]) != "clock":
             return self._at_time_zone(*operands)
         rewritten = []
         for place, operand in enumerate(operands):
             types = {parameters[place] for parameters, _ in overloads}
-            if types & {"T", "K"} and "VARCHAR" not in types:
+            if not place and re.match("list_|array_|len$", name) and (each := self._list(operand)):
+                rewritten.append(each)
+            elif types & {"T", "K"} and "VARCHAR" not in types:
                 members = database.children(operands[0]) * (function_of(operands[0]) in _LISTS)
-                reading = self._shared([operand, *members], "equality") if members else "text"
+                reading: Wanted = "text" if self.kind(operand) == "unknown" else "any"
+                reading = self._shared([operand, *members], "equality") if members else reading
                 rewritten.append(self._rewrite(operand, reading))
             else:
                 rewritten.append(self._argument(operand, types, wanted))
@@ -446,7 +482,7 @@ def _computed_kind(sign: str, given: list[Kind]) -> Kind:
         return "interval" if "interval" in given else "number"
     if "missing" in given or "unknown" in given:
         return "missing" if "missing" in given else "unknown"
-    if sign == "-" and given[1] in TIMES:
+    if sign == "-" and given[1] in (*TIMES, "clock"):
         return "number" if given == ["date", "date"] else "interval"
     if times:
         return times[0] if "number" in given or times[0] == "zoned" else "timestamp"
@@ -483,4 +519,4 @@ def _quoted(node: Node) -> str | None:
 @functools.lru_cache(maxsize=1024)
 def _kind_of_text(text: str, options: TimeOptions) -> Kind:
     kind = KINDS[kinds.of_cells(arrays.from_texts([text]), Notation(), options)[0]]
-    return "text" if kind in ("missing", "boolean") else kind
+    return "text" if kind in ("missing", "boolean", *_JSON_LISTS) else kind

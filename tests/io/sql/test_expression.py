@@ -1,5 +1,6 @@
-from datetime import datetime
+from datetime import UTC, datetime
 
+import duckdb
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -8,6 +9,7 @@ from numpy.testing import assert_array_equal
 
 from streambayes.errors import UsageError
 from streambayes.io.selection import Selection
+from streambayes.io.times import TimeOptions
 
 BATCH = pa.record_batch(
     {
@@ -80,6 +82,19 @@ def compute(expression, batch=BATCH, keys=()):
         ("user.age + a.b", [2, 4, 6, nan]),
         ('"it\'s ü" * 2', [2, 4, 6, 8]),
         ("list_transform([small], lambda v: v + 1)[1]", [101, 101, 2, 1]),
+        ("x // 7 + y % 7", [4, nan, nan, 3]),
+        ("real // 7", [2, nan, nan, 0]),
+        ("id - 18446744073709551615", [1, 2, -(2.0**64), nan]),
+        ("id % 10", [6, 7, 1, nan]),
+        ("id * id * id > 1e50", [1, 1, 0, nan]),
+        ("(x > 15) * y", [100, nan, nan, 0]),
+        ("small LIKE '1%'", [1, 1, 1, 0]),
+        ("day - DATE '2024-01-01'", [30, 31, 33, nan]),
+        ("ts - day", [36_000, -1800, 9, nan]),
+        ("day < ts", [1, 0, 1, nan]),
+        ("day = 'Feb 3, 2024'", [0, 0, 1, nan]),
+        ("stamp < ago(INTERVAL 1 DAY)", [1] * 4),
+        ("format('{:.1f}', y) = '3.0'", [0, 0, 0, 1]),
         ("1", [1] * 4),
         ("null", [nan] * 4),
     ],
@@ -91,6 +106,67 @@ def test_an_expression_gives_the_same_whole_and_row_by_row(expression, expected)
     selection = Selection(keys=[], numbers=[expression])
     parts = [BATCH.slice(0, 0), *(BATCH.slice(row, 1) for row in range(4))]
     assert_array_equal(np.concatenate([selection.apply(p).numbers[0] for p in parts]), expected)
+
+
+@pytest.mark.parametrize(
+    "expression",
+    ["hash(n) % 1000", "epoch(epoch_ms(n // 10000))", "n % 1000", "(n * 2654435761) % 97", "n & 5"],
+)
+def test_whole_numbers_are_integers_even_beside_fractions(expression):
+    whole = [34, -37, 1_700_000_000_123, 2**53 + 1]
+    sql = expression.replace("n * 2654435761", "n::HUGEINT * 2654435761")
+    rows = duckdb.sql(f"SELECT {sql} FROM unnest({whole}::BIGINT[]) AS t(n)").fetchall()
+    batch = pa.record_batch({"n": [*map(str, whole), "2.5"]})
+    assert_array_equal(compute(expression, batch).numbers[0][:4], np.array(rows, float)[:, 0])
+
+
+@pytest.mark.parametrize("cells", [["2024-10-27 02:30"], [datetime(2024, 10, 27, 2, 30)]])
+@pytest.mark.parametrize(
+    "time",
+    ["t", "t + INTERVAL 0 SECOND", "t::TIMESTAMP", "coalesce(t, now())", "epoch_ms(epoch_ms(t))"],
+)
+def test_a_time_that_the_clocks_showed_twice_is_the_first_in_an_expression_too(cells, time):
+    selection = Selection(keys=[], numbers=[], time=time, time_options=TimeOptions("Europe/Paris"))
+    (seconds,) = selection.apply(pa.record_batch({"t": cells})).times.values
+    assert seconds == datetime(2024, 10, 27, 0, 30, tzinfo=UTC).timestamp()
+
+
+@pytest.mark.parametrize(
+    ("options", "cell", "hour"),
+    [
+        (TimeOptions("America/New_York"), "2024-07-01T12:00Z", 8),
+        (TimeOptions("+05:30"), "2024-07-01T12:30Z", 18),
+        (TimeOptions("Asia/Tokyo", "ms"), "0", 9),
+        (TimeOptions(None, "ms"), "2024-07-01 12:00", 12),
+        (TimeOptions(None, "%H.%M %d/%m/%Y"), "13.15 01/07/2024", 13),
+    ],
+)
+def test_every_expression_has_the_runs_zone_and_format(options, cell, hour):
+    selection = Selection(keys=["hour(t)"], numbers=["hour(t)"], time_options=options)
+    selected = selection.apply(pa.record_batch({"t": [cell]}))
+    assert (selected.keys[0].to_pylist(), list(selected.numbers[0])) == ([str(hour)], [hour])
+
+
+@pytest.mark.parametrize("zone", [None, "Asia/Tokyo"])
+def test_nanosecond_timestamps_are_compared_with_the_wall_clock(zone):
+    batch = pa.record_batch({"t": pa.array([0, 2**62, None], pa.timestamp("ns", zone))})
+    assert_array_equal(compute("t > now()", batch).numbers[0], [0, 1, nan])
+
+
+@pytest.mark.parametrize(
+    "expression", ["day > '1/2/2024'", "day > '2024-02-30'", "trim(day) > '1/15/2024'"]
+)
+def test_a_date_is_never_compared_as_text_unasked(expression):
+    with pytest.raises(UsageError, match="2024"):
+        compute(expression)
+
+
+@pytest.mark.parametrize("expression", ["len(v)", "list_sum(v)", "v[2] > 2", "list_contains(v, 1)"])
+def test_a_list_in_json_is_a_list(expression):
+    written, typed = ["[1,2.5]", "[]", None], [[1, 2.5], [], None]
+    found, expected = (compute(expression, pa.record_batch({"v": v})) for v in (written, typed))
+    assert_array_equal(found.numbers[0], expected.numbers[0])
+    assert not np.isnan(found.numbers[0][0])
 
 
 def test_a_key_is_compared_as_written():

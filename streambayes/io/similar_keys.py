@@ -1,0 +1,106 @@
+"""Finds keys that differ only in case, outer spaces, Unicode form or the spelling of a number."""
+
+import re
+import unicodedata
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streambayes.io import arrays, key_text
+from streambayes.io.numerals import matches
+
+_NUMBER = r"[-+]?(?:0*\d{1,15}(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d\d?)?"
+_TEXT_FOLDS: dict[str, tuple[Callable[[str], str], str]] = {
+    "outer spaces": (str.strip, "trim({})"),
+    "Unicode form": (partial(unicodedata.normalize, "NFC"), "nfc_normalize({})"),
+    "letter case": (str.lower, "lower({})"),
+}
+"""Each way in which text may differ, with what removes it in Python and in SQL."""
+_EXAMPLES = 3
+_EXAMINED = 1000
+
+
+@dataclass(frozen=True)
+class SimilarKeys:
+    """`count` sets of keys differ only in some `ways`, and `expression` makes one key of each."""
+
+    count: int
+    examples: list[list[str]]
+    ways: list[str]
+    expression: str
+
+
+def similar_keys(name: str, keys: pa.Array) -> SimilarKeys | None:
+    """Those among the distinct values of a key column, if there are any.
+
+    >>> found = similar_keys("city", pa.array(["Paris", "Rome", "paris "]))
+    >>> found.examples, found.expression
+    ([['Paris', 'paris ']], 'lower(trim(city))')
+    """
+    if keys.type not in key_text.STRINGS:
+        return None
+    keys = keys.drop_null()
+    folded = _folded(keys)
+    if folded.equals(keys) or pc.ascii_upper(folded).equals(keys):
+        return None
+    encoded = pc.dictionary_encode(folded)
+    codes = arrays.values_of(encoded.indices, np.int32)
+    shared = np.flatnonzero(np.bincount(codes) > 1)
+    if not len(shared):
+        return None
+    rows = np.flatnonzero(np.isin(codes, shared[:_EXAMINED]))
+    sets: dict[int, list[str]] = {}
+    for code, key in zip(codes[rows], keys.take(arrays.from_numpy(rows)).to_pylist(), strict=True):
+        sets.setdefault(code, []).append(key)
+    ways, expression = _joining(name, list(sets.values()), keys)
+    examples = [sorted(each)[:_EXAMPLES] for each in list(sets.values())[:_EXAMPLES]]
+    return SimilarKeys(len(shared), examples, ways, expression)
+
+
+def _folded(keys: pa.Array) -> pa.Array:
+    """Each key in the one spelling that all keys like it share."""
+    if pc.all(pc.string_is_ascii(keys), min_count=0).as_py():
+        folded = pc.ascii_lower(pc.ascii_trim_whitespace(keys))
+    else:
+        folded = pc.utf8_normalize(pc.utf8_lower(pc.utf8_trim_whitespace(keys)), "NFD")
+    # Digits alone, with no zero before them, are spelled as they should be already.
+    is_plain = pc.and_not(pc.ascii_is_decimal(folded), pc.starts_with(folded, "0"))
+    may_be_number = pc.less(folded, arrays.text_scalar(":").cast(folded.type))
+    rows = np.flatnonzero(arrays.is_true(pc.and_not(may_be_number, is_plain)))
+    rows = rows[matches(folded.take(arrays.from_numpy(rows)), _NUMBER)]
+    if not len(rows):
+        return folded
+    numbers = key_text.as_text(folded.take(arrays.from_numpy(rows)).cast(pa.float64()))
+    is_number = np.zeros(len(folded), np.bool_)
+    is_number[rows] = True
+    return pc.replace_with_mask(folded, arrays.from_numpy(is_number), numbers.cast(folded.type))
+
+
+def _joining(name: str, sets: list[list[str]], keys: pa.Array) -> tuple[list[str], str]:
+    """How the keys within each set differ, and the SQL that removes those differences."""
+    needs_no_quotes = re.fullmatch(r"[^\W\d]\w*|\w+\(.*\)|.*(\|\||::).*", name, re.DOTALL)
+    sql = column = name if needs_no_quotes else '"' + name.replace('"', '""') + '"'
+
+    def count_without(left_out: str | None) -> int:
+        """How many keys remain of the sets, when all differences but one are removed."""
+        spellings = [key for each in sets for key in each]
+        for way in _TEXT_FOLDS.keys() - {left_out}:
+            spellings = list(map(_TEXT_FOLDS[way][0], spellings))
+        return len(set(spellings))
+
+    fewest = count_without(None)
+    ways = [way for way in _TEXT_FOLDS if count_without(way) > fewest]
+    for way in ways:
+        sql = _TEXT_FOLDS[way][1].format(sql)
+    if any(re.search("[\t\r\n]", key) for each in sets for key in each):
+        # SQL's trim removes only spaces.
+        sql = sql.replace(f"trim({column})", f"trim({column}, ' ' || chr(9) || chr(10) || chr(13))")
+    if fewest > len(sets):
+        ways.append("the spelling of a number")
+        has_words = not matches(keys, rf"\s*(?:{_NUMBER})?\s*").all()
+        sql = f"coalesce(try({column} * 1)::TEXT, {sql})" if has_words else f"{column} * 1"
+    return ways, sql

@@ -151,10 +151,10 @@ class _Sample:
         texts = [i for i in range(len(row)) if not is_numeric[i]]
         emptied = [i for i in texts if not row[i] and all(r.cells[i].strip() for r in parts)]
         if not label:
-            is_bare = not any(row[i] for i in texts) and all(r.cells[0].strip() for r in others)
-            # One small number is often the sum of two others by chance.
-            is_chance = len(parts) + sum(map(bool, row)) < 4
-            if is_key or not is_bare or is_chance or (above and len(above) < len(others)):
+            is_bare = not any(row[i] for i in texts) and all(r.cells[0].strip() for r in parts)
+            # A small number is often the sum of a few others by chance.
+            is_chance = len(parts) + sum(map(bool, row)) < 4 or max(map(len, row)) < 2
+            if is_key or not is_bare or is_chance:
                 return False
         elif is_key and not emptied and any(r.cells[place].strip() == label for r in others):
             # A category of a table in long form, which has its own estimate.
@@ -168,6 +168,7 @@ class _Sample:
         is_whole = number <= self.last if above else not self.layout.settled
         return any(self._adds_up(row, place, group, is_whole=is_whole) for group in groups)
 
+    @np.errstate(over="ignore", invalid="ignore")
     def _adds_up(self, row: list[str], place: int, parts: list[Row], *, is_whole: bool) -> bool:
         """Whether a number to the right of the label sums the `parts`, and the others fit that.
 
@@ -184,7 +185,7 @@ class _Sample:
                 continue
             total = values.mean() if is_average else values.sum()
             # Each cell was rounded on its own.
-            slack = 1e-3 * abs(total) * bool((numbers % 1 > 0).any())
+            slack = 1e-3 * abs(total) * bool((np.trunc(values) != values).any())
             if not is_whole:
                 # An id or a clock also outgrows the sum of its first values.
                 is_counter = (np.diff(values) >= 0).all() and values[0] < values[-1]

@@ -69,10 +69,11 @@ def test_totals_are_found_on_top_without_a_label_and_in_long_files(load, saved, 
         "id,k,x\n1,Shell,10\n2,BP,20\n3,Total,15\n",
         "k,by,x\nAlien,Scott,8\nHeat,Mann,9\nTotal Recall,,7\n",
         "k,x\npoor,1\ngood,3\naverage,2\n",
-        "k,x\na,1\nb,2\n,3\n",
+        "k,x\na,1\nb,2\nc,0\n,3\n",
+        "k,x\na,1\nb,2\nc,inf\nTotal,4\n",
         f"k,x\n{LONG}Total,12\n,4\n",
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_a_key_that_is_merely_called_total_stays(load, saved, by):
     loaded = load(saved, by=by)

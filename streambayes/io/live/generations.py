@@ -1,9 +1,7 @@
 """Finds the generations of a log that were written and rotated away between two looks."""
 
-import os
-import time
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from streambayes.errors import StreambayesError
@@ -20,9 +18,6 @@ from streambayes.io.live.rotation import (
     uncompressed,
 )
 from streambayes.io.sources import naming
-
-_SETTLING_SECONDS = 1.0
-"""For how long the search is repeated after a rotation, which renames one file at a time."""
 
 Generation = tuple[File, RotatedName]
 
@@ -56,25 +51,6 @@ class Found:
     all: Sequence[Generation]
 
 
-class SearchSchedule:
-    """Decides which logs to search: all at the start, and later those that may have rotated."""
-
-    def __init__(self) -> None:
-        self._signatures: dict[str, object] = {}
-        self._until: dict[str, float] = {}
-
-    def rotated(self, untracked: Mapping[str, File | None]) -> Collection[str]:
-        """The logs that may just have rotated, given those at whose path no known file is."""
-        now = time.monotonic()
-        signatures = {path: _signature(path, file) for path, file in untracked.items()}
-        self._until = {path: until for path, until in self._until.items() if until > now}
-        for path, signature in signatures.items():
-            if self._signatures.get(path) != signature:
-                self._until[path] = now + _SETTLING_SECONDS
-        self._signatures = signatures
-        return self._until.keys()
-
-
 def candidates(log: Log, matching: Matching) -> list[Generation]:
     """Every file near the log, or near one of its generations, that is named like a generation."""
     places = list(matching.folders.near(log.path))
@@ -100,12 +76,16 @@ def search(log: Log, found: list[Generation], matching: Matching, *, rotated: bo
     schemes = {name.scheme for name in seen if name}
     homes = set(map(folder_of, aliases(log.path)))
     series = {name.scheme for _, name in free if name.number in (0, 1)}
+    taken = [file for file, _ in found if file.identity in matching.taken]
+    newest = max(taken, key=lambda file: file.status.st_mtime_ns, default=None)
     unread, doubtful = [], []
     for file, name in free:
         is_certain = name.scheme in schemes or (name.is_appended and folder_of(file.path) in homes)
         if not (is_certain or (rotated and not schemes)) or _has_twin(file, found, matching):
             continue
-        if not (is_certain and rotated) and log.file and _is_start_of(file, log.file):
+        # Generations may have equal rows. But a dated name is also what a backup is given.
+        is_usual = name.number is not None or (name.is_appended and is_certain)
+        if not (rotated and is_usual) and _is_copy(file, log, newest):
             continue
         # app-2.log is as likely the log of a second worker.
         is_numbered_series = name.scheme in series and ".#." in name_of(name.scheme)
@@ -117,7 +97,24 @@ def search(log: Log, found: list[Generation], matching: Matching, *, rotated: bo
     return Found(unread, doubtful, found)
 
 
-def head_digest(file: File) -> str:
+def older_digests(log: Log, matching: Matching, *, may_have_forgotten: bool) -> dict[str, str]:
+    """By path, the digests of a log's generations that are from before it was named.
+
+    Left out are those that cannot come to seem newer, since they are compressed already. A log that
+    has marks was named in an earlier run. If marks may have been dropped since, a file in another
+    folder may be one that was read.
+    """
+    older = {}
+    for file, name in candidates(log, matching):
+        modified = file.status.st_mtime_ns
+        may_seem_new = modified > log.since - CLOCK_SLACK or not name.is_compressed
+        may_be_read = may_have_forgotten and folder_of(file.path) != folder_of(log.path)
+        if may_seem_new and (not log.marks or modified <= log.since or may_be_read):
+            older[file.path] = _head_digest(file)
+    return older
+
+
+def _head_digest(file: File) -> str:
     """Empty if it cannot be read."""
     head = _head(file)
     return digest(head) if head else ""
@@ -128,11 +125,11 @@ def _since_named(found: Iterable[Generation], log: Log) -> list[Generation]:
     ordered = sorted(found, key=lambda each: each[0].status.st_mtime_ns)
     recent = [each for each in ordered if each[0].status.st_mtime_ns > log.since - CLOCK_SLACK]
     older = Counter(log.older)
-    if not (older and any(head_digest(file) in older for file, _ in recent)):
+    if not (older and any(_head_digest(file) in older for file, _ in recent)):
         return recent
     excused = set()
     for file, _ in ordered:
-        if older[head := head_digest(file)]:
+        if older[head := _head_digest(file)]:
             older[head] -= 1
             excused.add(file.path)
     return [each for each in recent if each[0].path not in excused]
@@ -149,9 +146,13 @@ def _has_twin(file: File, found: Iterable[Generation], matching: Matching) -> bo
     )
 
 
-def _is_start_of(file: File, original: File) -> bool:
-    head = _head(file)
-    return bool(head and (_head(original) or b"").startswith(head))
+def _is_copy(file: File, log: Log, previous: File | None) -> bool:
+    """Whether it begins as the log does, or as a generation that has been read."""
+    if not (head := _head(file)):
+        return False
+    if digest(head) in {mark.head for mark in log.marks}:
+        return True
+    return any((_head(other) or b"").startswith(head) for other in (log.file, previous) if other)
 
 
 def _head(file: File) -> bytes | None:
@@ -160,13 +161,3 @@ def _head(file: File) -> bytes | None:
             return file.head
     except StreambayesError:
         return None
-
-
-def _signature(path: str, file: File | None) -> object:
-    """Changes whenever a generation may have come and gone."""
-    if file is not None:
-        return file.identity, file.status.st_size, file.status.st_ctime_ns
-    try:
-        return os.stat(folder_of(path)).st_mtime_ns  # noqa: PTH116
-    except OSError:
-        return 0

@@ -11,7 +11,6 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from pathlib import PurePath
 from typing import Any, Self
 
 from streambayes.io.live.marks import VERSION, require_version
@@ -76,12 +75,13 @@ class NamedPaths:
 
     def source_of(self, path: str) -> str | None:
         """The named path that takes in a file at this path."""
-        for each in (path, *map(str, PurePath(path).parents)):
-            if each in self._paths:
-                return each
+        while path:
+            if path in self._paths:
+                return path
             for pattern in self._globs:
-                if fnmatchcase(each, pattern.replace(f"**{os.sep}", "*")):
+                if fnmatchcase(path, pattern.replace(f"**{os.sep}", "*")):
                     return pattern
+            path = path.rpartition(os.sep)[0]
         return None
 
     def since(self, path: str) -> int:

@@ -4,24 +4,25 @@ import logging
 import os
 import time
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from streambayes.errors import StreambayesError
-from streambayes.io.live import gaps, generations
+from streambayes.io.live import gaps
 from streambayes.io.live.disk import Changed, Descriptors, File
-from streambayes.io.live.generations import Log, SearchSchedule
+from streambayes.io.live.finder import GenerationFinder, marks_by_log
+from streambayes.io.live.generations import older_digests
 from streambayes.io.live.marks import PREFIX, FileMark, new_key
 from streambayes.io.live.matching import Matching, Refutation
-from streambayes.io.live.named import CLOCK_SLACK, NamedPath, NamedPaths
+from streambayes.io.live.named import NamedPath, NamedPaths
 from streambayes.io.live.rotation import (
     can_grow,
-    folder_of,
     generation_name,
+    is_current,
+    is_generation,
     name_of,
     possible_originals,
-    rotated_name,
 )
 from streambayes.io.options import Request
 from streambayes.io.sources import naming
@@ -75,27 +76,21 @@ class Register:
         self._watched: set[str] = set()
         self._refuted: set[Refutation] = set()
         self._logs: set[str] = set()
-        self._pending: dict[str, str] = {}
-        """The log of each unlisted generation that has been found, but has no rows read yet."""
-        self._schedule = SearchSchedule()
+        self._finder = GenerationFinder(self._named)
         self._last_look: float | None = None
 
     def begin(self, listed: Mapping[str, File], opened: Descriptors) -> None:
         """Record the paths that are named for the first time, and the logs that are there now."""
         matching, now = self._matching(listed, opened), time.time_ns()
-        marks, older = self._by_origin(matching), defaultdict[str, list[str]](list)
-        new = set(self._named.unrecorded())
+        marks, new = marks_by_log(self.marks, matching), set(self._named.unrecorded())
+        older: dict[str, list[str]] = {source: [] for source in new}
+        is_full = len(self.marks) > MOST_GONE
         for path in filter(can_grow, {*listed, *self._named.files()} if new else ()):
             if (source := self._named.source_of(path)) not in new:
                 continue
-            since = marks[path][0].since if marks[path] else now
-            log = Log(path, listed.get(path), marks[path], since, ())
-            for file, name in generations.candidates(log, matching):
-                modified = file.status.st_mtime_ns
-                may_seem_new = modified > since - CLOCK_SLACK or not name.is_compressed
-                is_older = not log.marks or modified <= since or self._may_be_forgotten(file, path)
-                if file.path not in listed and may_seem_new and is_older:
-                    older[source] += filter(None, [generations.head_digest(file)])
+            log = self._finder.log(path, listed, marks[path])
+            digests = older_digests(log, matching, may_have_forgotten=is_full)
+            older[source] += [head for at, head in digests.items() if head and at not in listed]
             if log.file and not log.marks:
                 blank = FileMark(path, path, now).stamped(log.file.status, log.file.seen)
                 self.put(new_key(), blank)
@@ -126,9 +121,10 @@ class Register:
             if mark.origin in self._logs
             or (is_first and file.path not in listed and self._named.source_of(mark.origin))
         }
-        origins = {path: path for path in listed} | self._unread_generations(
-            listed, matching, search_all=is_first, was_absent=was_absent
+        self.gaps += self._finder.look(
+            self._logs, listed, self.marks, matching, was_absent=was_absent
         )
+        origins = {path: path for path in listed} | self._finder.pending
         self._refuted = matching.refuted
         fresh = self._fresh(origins, matching)
         work = [each for key in matching.found if (each := self._resumed(key, matching, listed))]
@@ -149,7 +145,7 @@ class Register:
         order = {path: place for place, path in enumerate(listed)}
 
         def place(each: Work) -> tuple[Any, ...]:
-            is_old = each.rotated or (self._follow and _is_generation(each.file.path, listed))
+            is_old = each.rotated or (self._follow and is_generation(each.file.path, listed))
             return (0, *_age_order(each)) if is_old else (1, order[each.file.path])
 
         work.sort(key=place)
@@ -158,56 +154,6 @@ class Register:
 
     def _matching(self, listed: Mapping[str, File], opened: Descriptors) -> Matching:
         return Matching(self.marks, listed, self._watched, self._refuted, self._request, opened)
-
-    def _by_origin(self, matching: Matching) -> defaultdict[str, list[FileMark]]:
-        """The marks of each log, with the paths at which their files are now."""
-        marks = defaultdict(list)
-        for key, mark in self.marks.items():
-            path = matching.found[key][0].path if key in matching.found else mark.path
-            marks[mark.origin].append(mark if path == mark.path else replace(mark, path=path))
-        return marks
-
-    def _may_be_forgotten(self, file: File, log: str) -> bool:
-        """Whether it may have been read, and its mark dropped since it left the log's folder."""
-        return folder_of(file.path) != folder_of(log) and len(self.marks) > MOST_GONE
-
-    def _unread_generations(
-        self, listed: Mapping[str, File], matching: Matching, *, search_all: bool, was_absent: bool
-    ) -> dict[str, str]:
-        """The paths of unlisted generations that have no mark, each with the path of its log."""
-        rotated = self._schedule.rotated(
-            {
-                path: file
-                for path in self._logs
-                if (file := listed.get(path)) is None or file.identity not in matching.taken
-            }
-        )
-        due = set(filter(can_grow, self._logs if search_all else rotated))
-        pending = {path: log for path, log in self._pending.items() if log not in due}
-        marks = self._by_origin(matching) if due else {}
-        logs = [self._log(path, listed, marks[path]) for path in sorted(due)]
-        near = [generations.candidates(log, matching) for log in logs]
-        if [file for path in pending if (file := matching.add(path))] or any(near):
-            matching.recognise()
-        for log, candidates in zip(logs, near, strict=True):
-            found = generations.search(log, candidates, matching, rotated=log.path in rotated)
-            pending |= {file.path: log.path for file, _ in found.unread}
-            if was_absent and (candidates or log.blank) and _is_current(log.path, listed):
-                known = [(f, m) for f, m in matching.found.values() if m.origin == log.path]
-                moved = [file.path for file, mark in known if mark.path == log.path != file.path]
-                self.gaps += gaps.after_absence(log, found, moved, len(known), listed)
-        self._pending = {
-            path: log
-            for path, log in pending.items()
-            if path not in listed
-            and (file := matching.add(path))
-            and file.identity not in matching.taken
-        }
-        return self._pending
-
-    def _log(self, path: str, listed: Mapping[str, File], marks: Sequence[FileMark]) -> Log:
-        since = marks[0].since if marks else self._named.since(path)
-        return Log(path, listed.get(path), marks, since, self._named.older(path))
 
     def _fresh(self, origins: Mapping[str, str], matching: Matching) -> list[File]:
         """The files of which nothing was read, less those that may turn out to be copies."""
@@ -255,6 +201,17 @@ class Register:
             None if done or not is_ours else Work(key, file, mark, is_lost or file.path != origin)
         )
 
+    def _was_deleted_unread(self, key: str, listed: Mapping[str, File]) -> bool:
+        """Whether a missing file of a folder or a glob had rows, and has no likely successor."""
+        mark = self.marks[key]
+        if mark.done or not mark.stored or mark.origin in self._logs:
+            return False
+        stem = os.path.splitext(name_of(mark.path))[0]  # noqa: PTH122
+        return bool(self._named.source_of(mark.path)) and not any(
+            file.status.st_ino == mark.inode or name_of(path).startswith(stem)
+            for path, file in listed.items()
+        )
+
     def _is_abandoned(self, file: File, log: str, listed: Mapping[str, File]) -> bool:
         """Whether no more is expected in a file that can be reached only by its descriptor."""
         successor = listed.get(log)
@@ -266,7 +223,7 @@ class Register:
         self,
         matching: Matching,
         blank: Mapping[str, str],
-        listed: Collection[str],
+        listed: Mapping[str, File],
         *,
         was_absent: bool,
     ) -> None:
@@ -277,12 +234,14 @@ class Register:
                 )
                 if not mark.done and self._named.source_of(mark.origin):
                     self.gaps.append(gaps.unfinished_file(mark))
-                elif was_absent and was_log and _is_current(mark.path, listed):
+                elif was_absent and was_log and is_current(mark.path, listed):
                     self.gaps.append(gaps.replaced_log(mark))
                 self._watched.discard(key)
                 self.put(key, mark.vanished())
         for path, key in blank.items():
             if (file := matching.add(path)) is None or file.identity in matching.taken:
+                if was_absent and file is None and self._was_deleted_unread(key, listed):
+                    self.gaps.append(gaps.unfinished_file(self.marks[key]))
                 self.put(key, None)
         gone = sorted((mark.gone, key) for key, mark in self.marks.items() if mark.gone)
         oldest = time.time_ns() - FOLDER_DAYS * 86_400 * 10**9
@@ -306,18 +265,6 @@ def _note_resemblance(file: File, mark: FileMark | None) -> None:
             "with a new --state.",
             *(file.name, mark.path, f"{mark.rows:,}"),
         )
-
-
-def _is_current(path: str, listed: Collection[str]) -> bool:
-    """Whether the path may be that of a log that is still written to."""
-    return can_grow(path) and not _is_generation(path, listed)
-
-
-def _is_generation(path: str, listed: Collection[str]) -> bool:
-    """Whether the name is that of an old generation of a listed log."""
-    folders = folder_of(path), folder_of(folder_of(path))
-    logs = (f"{folder}{os.sep}{name}" for folder in folders for name in possible_originals(path))
-    return any(log in listed and rotated_name(path, log) for log in logs)
 
 
 def _age_order(work: Work) -> tuple[bool, str, int, int]:

@@ -2,14 +2,14 @@
 
 import os
 import re
+from collections.abc import Container
 from dataclasses import dataclass
-from pathlib import PurePath
 
 from streambayes.io.options import format_of
 from streambayes.io.sources import TYPED_READERS
 
 _COMPRESSED = re.compile(r"\.(gz|gzip|zst|zstd|bz2|lz4|xz|zip)$")
-_STAMP = r"[-._](\d[-._:\dT]*Z?)"
+_STAMP = re.compile(r"[-._](\d[-._:\dT]*Z?)")
 _DATE_DIGITS = 6
 
 
@@ -41,11 +41,15 @@ def rotated_name(path: str, log: str) -> RotatedName | None:
     [None, None, None]
     """
     plain = uncompressed(path)
-    stem, extension = map(re.escape, os.path.splitext(name_of(log)))  # noqa: PTH122
-    appended = re.fullmatch(f"{stem}{extension}{_STAMP}(?:{extension})?", name_of(plain))
+    name, own = name_of(plain), name_of(log)
+    stem, extension = os.path.splitext(own)  # noqa: PTH122
+    if not name.startswith(stem):
+        return None
+    bare = name.removesuffix(extension)
+    appended = name.startswith(own) and _STAMP.fullmatch(bare[len(own) :])
     # logback may put the compression suffix in the place of the extension.
-    ending = f"(?:{extension})" + "?" * (plain != path)
-    if not (found := appended or re.fullmatch(stem + _STAMP + ending, name_of(plain))):
+    has_ending = bare != name or plain != path
+    if not (found := appended or (has_ending and _STAMP.fullmatch(bare[len(stem) :]))):
         return None
     digits = re.sub(r"\D", "", found[1])
     return RotatedName(_scheme(path), digits, bool(appended), plain != path)
@@ -72,7 +76,8 @@ def _scheme(path: str) -> str:
 def may_be_rotation(path: str, log: str) -> bool:
     """Whether the name suits a file that is known to hold the log's bytes, as app.log.old does."""
     return any(
-        re.match(re.escape(name_of(each)) + "[-._~]", name_of(path)) or rotated_name(path, each)
+        name_of(path).startswith(tuple(name_of(each) + mark for mark in "-._~"))
+        or rotated_name(path, each)
         for each in aliases(log)
     )
 
@@ -83,7 +88,7 @@ def possible_originals(path: str) -> set[str]:
     >>> sorted(possible_originals("logs/app.1.log.gz"))
     ['app', 'app.1', 'app.1.log', 'app.1.log.log', 'app.log']
     """
-    name, extension = name_of(path), PurePath(uncompressed(path)).suffix
+    name, extension = name_of(path), os.path.splitext(uncompressed(path))[1]  # noqa: PTH122
     stems = [name[: cut.start()] for cut in re.finditer("[-._]", name)]
     return {*stems, *(stem + extension for stem in stems)} - {name}
 
@@ -91,6 +96,18 @@ def possible_originals(path: str) -> set[str]:
 def can_grow(path: str) -> bool:
     """Whether it may be a log. Tables and compressed files are written once."""
     return uncompressed(path) == path and format_of(path) not in TYPED_READERS
+
+
+def is_current(path: str, listed: Container[str]) -> bool:
+    """Whether the path may be that of a log that is still written to."""
+    return can_grow(path) and not is_generation(path, listed)
+
+
+def is_generation(path: str, listed: Container[str]) -> bool:
+    """Whether the name is that of an old generation of a listed log."""
+    folders = folder_of(path), folder_of(folder_of(path))
+    logs = (f"{folder}{os.sep}{name}" for folder in folders for name in possible_originals(path))
+    return any(log in listed and rotated_name(path, log) for log in logs)
 
 
 def aliases(log: str) -> list[str]:

@@ -369,3 +369,24 @@ def test_a_log_that_is_moved_far_is_read_until_its_writer_moves_on(follow, write
     assert (follower.look(), follower.look()) == ([], [])
     writer.write(path=far)
     assert follower.look() == [4, 5, 6]
+
+
+@pytest.mark.parametrize("when", ["whole", "half"])
+def test_dated_backups_of_a_daily_export_are_no_generations(store, writer, when):
+    seen, backups = [], writer.path.parent / "backups"
+    backups.mkdir()
+    for day in range(1, 5):
+        writer.path.unlink(missing_ok=True)
+        writer.write(300)
+        shutil.copy(writer.path, backups / f"app-2026010{day}.log")
+        writer.write(300 if when == "half" else 0)
+        seen += store.run(writer.path)
+    assert seen == writer.since(0)
+
+
+def test_a_file_of_a_folder_that_was_deleted_before_its_turn_is_reported(store, writer):
+    writer.write()
+    store.sources(writer.path.parent, follow=True)
+    writer.write(path=writer.path.with_name("other.log"))
+    writer.path.unlink()
+    assert (store.run(writer.path.parent), len(store.gaps)) == ([4, 5, 6], 1)

@@ -11,7 +11,10 @@ from streambayes.io.chunks import Chunk, part
 if TYPE_CHECKING:
     from rich.progress import Progress
 
+    from streambayes.models.model import Model
+
 _QUIET_SECONDS = 1.0
+_STEP_ROWS, _COSTLY_STEP_ROWS = 2**15, 2**7
 
 
 class ProgressBar:
@@ -34,6 +37,13 @@ class ProgressBar:
         if self._bar:
             self._bar.stop()
         self._bar = None
+
+
+def step_rows(scored: Iterable["Model"]) -> int | None:
+    """How many rows to score with these priors between moves of the bar, if one is shown."""
+    if not sys.stderr.isatty():
+        return None
+    return _COSTLY_STEP_ROWS if any(each.has_costly_predictive for each in scored) else _STEP_ROWS
 
 
 def in_steps(chunks: Iterable[Chunk], rows: int) -> Iterator[Chunk]:

@@ -13,10 +13,11 @@ from streambayes.cli.ab.job import AbJob
 from streambayes.cli.engines import with_defaults
 from streambayes.cli.event_time import time_reader
 from streambayes.cli.feed import paced, together
+from streambayes.cli.job import Job
 from streambayes.cli.jobs import AnyJob, feed_each, job_for, sorter_of
 from streambayes.cli.messages import tell
 from streambayes.cli.options import ModelOptions, PassOptions
-from streambayes.cli.progress import ProgressBar, in_steps
+from streambayes.cli.progress import ProgressBar, in_steps, step_rows
 from streambayes.cli.state import State, open_state
 from streambayes.cli.stopping import finishing_on_signals
 from streambayes.cli.writers import Writers
@@ -29,7 +30,6 @@ from streambayes.io.live import arrivals, is_kafka, source_ids
 from streambayes.io.rejects import Rejects, first_error, rejects_advice
 from streambayes.io.sources import read
 
-_STEP_ROWS = 2**15
 _SILENCE_SECONDS = 0.25
 """How often a live pass without rows looks for closed windows and a checkpoint that is due."""
 _CHECKPOINT_SECONDS = 1.0
@@ -47,13 +47,13 @@ def run_pass(
             options = replace(options, every=None)
         if state:
             state.resume([job.engine for job in jobs])
-        _Pass(options, jobs, state).run(paths)
+        scored = [job.engine.prior for job in jobs if isinstance(job, Job) and job.options.scores]
+        _Pass(options, jobs, state, step_rows(scored) if scored else None).run(paths)
 
 
 def run_job(options: PassOptions, job: Any, paths: Sequence[str]) -> None:
     """A pass without a state, for anything that has the methods of a `Job`."""
-    # Scoring is slow enough for a whole chunk to make the progress bar look stuck.
-    _Pass(options, [job], None, _STEP_ROWS if sys.stderr.isatty() else None).run(paths)
+    _Pass(options, [job], None, step_rows(job.scored)).run(paths)
 
 
 class _Pass:
@@ -186,10 +186,11 @@ class _Pass:
     def _sorted(
         self, chunks: Iterable[Chunk], options: ModelOptions, keys: list[str]
     ) -> Generator[Chunk, None, None]:
-        """Reading is the first half of the progress."""
+        """Reading is the first half of the progress, or none of it beside scoring."""
         from streambayes.io.sorting import in_time_order
 
         rowless: list[Chunk] = []
+        share = 0 if self._step else 0.5
 
         def watched() -> Iterator[Chunk]:
             has_rows = False
@@ -199,7 +200,7 @@ class _Pass:
                 if self._options.rejects is None and (broken := first_error(chunk)):
                     advice = rejects_advice(has_good_rows=has_rows)
                     raise DataError(f"{broken.describe(chunk.source)} {advice}")
-                self._progress.advance(0, chunk.progress and chunk.progress / 2)
+                self._progress.advance(0, chunk.progress and share * chunk.progress)
                 self._note(chunk, Counts())
                 chunk = replace(chunk, marks=None, duplicates=0)
                 if chunk.batch.num_columns:
@@ -209,7 +210,8 @@ class _Pass:
 
         labels = [column for job in self._jobs for column in job.labels]
         for chunk in self._in_steps(in_time_order(watched(), time_reader(options, keys, labels))):
-            yield replace(chunk, progress=(1 + chunk.progress) / 2 if chunk.progress else None)
+            done = share + (1 - share) * chunk.progress if chunk.progress else None
+            yield replace(chunk, progress=done)
         yield from rowless
 
     def _in_steps(self, chunks: Iterator[Chunk]) -> Iterator[Chunk]:

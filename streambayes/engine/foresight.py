@@ -26,6 +26,8 @@ from streambayes.io.numerals import Floats
 from streambayes.models.model import Model
 
 _COSTLY_BLOCK, _SMALL_BLOCK, _LARGE_BLOCK = 2**4, 2**8, 2**17
+_MOST_COSTLY_PREDICTIVES = 2**6
+"""In one block, over all priors. Each may take a megabyte while it is worked out."""
 _FULL_BLOCK = 2**15
 """Smaller, so that several threads can search for the quantiles of one batch."""
 _MOST_SMALL_BLOCKS = 16
@@ -80,8 +82,8 @@ class Foresight:
 
     def block_size(self, steps: int) -> int:
         """Sizes are few, since each compiles."""
-        if self._priors.is_costly:
-            return _COSTLY_BLOCK
+        if self._priors.has_costly_predictive:
+            return min(max(_MOST_COSTLY_PREDICTIVES // len(self.blank), 1), _COSTLY_BLOCK)
         return _SMALL_BLOCK if steps <= _MOST_SMALL_BLOCKS * _SMALL_BLOCK else self._large
 
     def walk(self, table: Floats, steps: Steps, size: int) -> Iterator[Noted]:

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
 
@@ -12,9 +13,9 @@ from streambayes.engine.admission import Admitted
 from streambayes.engine.computing import computing
 from streambayes.engine.describing import Interval, Report
 from streambayes.engine.engine import Engine
-from streambayes.engine.foresight import Foresight, Steps
+from streambayes.engine.foresight import Foresight, Noted, Steps
 from streambayes.engine.renumbering import Renumbering
-from streambayes.engine.scores import Scorer, in_one, require_scorable, scores_table
+from streambayes.engine.scores import Scorer, Scores, in_one, require_scorable, scores_table
 from streambayes.engine.screening import Screened
 from streambayes.engine.store import Store
 from streambayes.engine.subject import Add
@@ -23,6 +24,7 @@ from streambayes.errors import UnavailableError
 from streambayes.models.model import Model
 
 _PATIENCE_SECONDS = 2.0
+_PREDICTING = ThreadPoolExecutor(thread_name_prefix="streambayes-score")
 
 
 class _ScoringStore(Store):
@@ -119,11 +121,19 @@ class ScoringEngine(Engine):
             rows[known, 0] = table.rows_in(held[known])
             steps = Steps(slots, events.inputs)
             blocks = foresight.walk(rows, steps, foresight.block_size(len(slots)))
-            scores = in_one([self._scorer.scores(block(), 0) for block in blocks])
+            if self.prior.has_costly_predictive:
+                # On another thread, since this one would not hear a signal while XLA compiles.
+                scores = in_one([_PREDICTING.submit(self._of_block, b).result() for b in blocks])
+            else:
+                scores = in_one(list(map(self._of_block, blocks)))
         positions = np.arange(len(slots)) if events.positions is None else events.positions
         about = self.prior, self._by, events.clock, batch, positions, scores
         first_row = self._store.counts.read + 1
         return scores_table(*about, first_row=first_row, alert=self._scorer.alert)
+
+    def _of_block(self, block: Noted) -> Scores:
+        with computing():
+            return self._scorer.scores(block(), 0)
 
 
 def _in_one_table(parts: tuple[pa.Table, ...]) -> pa.Table:

@@ -10,6 +10,7 @@ from jax import Array, lax
 
 from streambayes.engine.kernel import Mark, entry_at, with_entry
 from streambayes.engine.layout import Layout
+from streambayes.models.family_predictive import Predictive
 from streambayes.models.model import Model
 
 RUN = 2**12
@@ -100,6 +101,7 @@ def _predicted(layout: Layout, in_full: bool, priors: Model, met: Array, *inputs
             return found
         if (labels := prior.inputs[0].labels) is not None:
             return found | {"chances": jnp.exp(predictive.log_prob(jnp.arange(len(labels))))}
+        predictive = predictive.tabulated() if isinstance(predictive, Predictive) else predictive
         return found | {"predictive": predictive, "mean": predictive.mean()}
 
     before = jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), layout.unpack(met))

@@ -79,6 +79,10 @@ class FamilyModel(Model):
         """The log density of the parameters where α and ν are 0."""
 
     @property
+    def has_costly_predictive(self) -> bool:
+        return True
+
+    @property
     def _refined(self) -> bool:
         return True
 

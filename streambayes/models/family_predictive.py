@@ -1,7 +1,6 @@
 """The next event of an exponential family, with the parameters averaged out."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -24,12 +23,35 @@ _OUTCOMES = 1024
 _MOST_MISSING = 2e-3
 
 
-class _Table(NamedTuple):
-    """The distribution of (value − first) / stride."""
+class Table(Pytree):
+    """A predictive once it is tabulated: `distribution` is that of (value − first) / stride."""
 
     distribution: Univariate
     first: Numbers
     stride: Numbers
+
+    def mean(self) -> Array:
+        return as_float64(self._place(self.distribution.mean()))
+
+    def mode(self) -> Array:
+        return as_float64(self._place(self.distribution.mode()))
+
+    def quantile(self, p: Any) -> Numbers:
+        return self._place(self.distribution.quantile(p))
+
+    def interval(self, level: Any) -> Any:
+        return self._place(self.distribution.interval(level))
+
+    def hpd(self, level: Any) -> Any:
+        return self._place(self.distribution.hpd(level))
+
+    def tails(self, x: Any) -> tuple[Numbers, Numbers]:
+        first, stride = as_numbers(self.first), as_numbers(self.stride)
+        return self.distribution.tails((as_numbers(x) - first) / stride)
+
+    def _place(self, answers: Any) -> Any:
+        first, stride = as_numbers(self.first), as_numbers(self.stride)
+        return jax.tree.map(lambda x: first + stride * x, answers)
 
 
 class Predictive(Pytree):
@@ -53,31 +75,27 @@ class Predictive(Pytree):
         return flat.reshape(x.shape[: x.ndim - len(event)])
 
     def mean(self) -> Array:
-        return as_float64(self._place(lambda table: table.mean()))
+        return self.tabulated().mean()
 
     def mode(self) -> Array:
-        return as_float64(self._place(lambda table: table.mode()))
+        return self.tabulated().mode()
 
     def sd(self) -> Array:
-        table = self._table()
+        table = self.tabulated()
         return as_float64(table.stride * table.distribution.sd())
 
     def quantile(self, p: Any) -> Numbers:
-        return self._place(lambda table: table.quantile(p))
+        return self.tabulated().quantile(p)
 
     def interval(self, level: Any = 0.95) -> Any:
-        return self._place(lambda table: table.interval(level))
+        return self.tabulated().interval(level)
 
     def hpd(self, level: Any = 0.95) -> Any:
-        return self._place(lambda table: table.hpd(level))
+        return self.tabulated().hpd(level)
 
-    def _place(self, ask: Callable[[Univariate], Any]) -> Any:
-        distribution, first, stride = self._table()
-        first, stride = as_numbers(first), as_numbers(stride)
-        return jax.tree.map(lambda x: first + stride * x, ask(distribution))
-
-    def _table(self) -> _Table:
-        table: _Table = _tabulate(self.state)
+    def tabulated(self) -> Table:
+        """The costly part of each answer but `log_prob`, for a caller with several questions."""
+        table: Table = _tabulate(self.state)
         return table
 
 
@@ -92,21 +110,18 @@ class NextNumber(Predictive):
         return tuple(np.shape(self.state.summary.count))
 
     def sample(self, key: Array, shape: tuple[int, ...] = ()) -> Array:
-        distribution, first, stride = self._table()
-        draws, ahead = distribution.sample(key, shape), (None,) * len(shape)
-        return as_float64(first[ahead] + stride[ahead] * draws)
+        table, ahead = self.tabulated(), (None,) * len(shape)
+        draws = table.distribution.sample(key, shape)
+        return as_float64(table.first[ahead] + table.stride[ahead] * draws)
 
     def cdf(self, x: Any) -> Numbers:
-        distribution, first, stride = self._table()
-        return distribution.cdf((as_numbers(x) - as_numbers(first)) / as_numbers(stride))
+        return self.tails(x)[0]
 
     def sf(self, x: Any) -> Numbers:
-        distribution, first, stride = self._table()
-        return distribution.sf((as_numbers(x) - as_numbers(first)) / as_numbers(stride))
+        return self.tails(x)[1]
 
     def tails(self, x: Any) -> tuple[Numbers, Numbers]:
-        distribution, first, stride = self._table()
-        return distribution.tails((as_numbers(x) - as_numbers(first)) / as_numbers(stride))
+        return self.tabulated().tails(x)
 
 
 @Joint.register
@@ -148,7 +163,7 @@ def _tabulate(state: Any) -> Any:
     )
     part = state.inputs[0]
 
-    def of_entry(entry: Array) -> _Table:
+    def of_entry(entry: Array) -> Table:
         target = Target(_mixture, (state, points, log_weights, entry), (state.value_domain(),))
         start = target.constrain(jnp.full(1, 0.1))
         return (
@@ -163,13 +178,13 @@ def _mixture(x: Array, state: Any, points: Array, log_weights: Array, entry: Arr
     return jax.nn.logsumexp(log_weights + each)
 
 
-def _gridded(target: Target, start: Array) -> _Table:
+def _gridded(target: Target, start: Array) -> Table:
     fit = fit_closely(target, start)
     whole = jnp.abs(fit.log_normaliser) < _MOST_MISSING
-    return _Table(fit.marginals[0], jnp.where(whole, 0.0, jnp.nan), jnp.where(whole, 1.0, jnp.nan))
+    return Table(fit.marginals[0], jnp.where(whole, 0.0, jnp.nan), jnp.where(whole, 1.0, jnp.nan))
 
 
-def _listed(target: Target, start: Array, support: Any) -> _Table:
+def _listed(target: Target, start: Array, support: Any) -> Table:
     first, last = support.low, support.high
     if last - first >= _OUTCOMES:
         peak, _ = find_peak(target.with_barrier, target, start)
@@ -182,6 +197,4 @@ def _listed(target: Target, start: Array, support: Any) -> _Table:
     masses = stride * jnp.exp(jax.vmap(target.log_density)(outcomes[:, None]))
     masses = jnp.where(outcomes <= support.high, masses, 0.0)
     whole = jnp.abs(masses.sum() - 1) < _MOST_MISSING
-    return _Table(
-        Categorical(jnp.where(whole, masses + 1e-300, jnp.nan)), as_float64(first), stride
-    )
+    return Table(Categorical(jnp.where(whole, masses + 1e-300, jnp.nan)), as_float64(first), stride)

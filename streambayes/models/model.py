@@ -48,6 +48,11 @@ class Model(Pytree, ABC):
         return (Input("value"),)
 
     @property
+    def has_costly_predictive(self) -> bool:
+        """Whether one `predictive` takes milliseconds, so that few are worked out at a time."""
+        return self.is_costly
+
+    @property
     def rules(self) -> tuple[Rule, ...]:
         return ()
 

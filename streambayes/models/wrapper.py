@@ -37,6 +37,10 @@ class Wrapper(Model):
         return self._inner.is_costly
 
     @property
+    def has_costly_predictive(self) -> bool:
+        return self._inner.has_costly_predictive
+
+    @property
     def rules(self) -> tuple[Rule, ...]:
         size = len(self._inner.inputs)
 

@@ -13,7 +13,12 @@ from streambayes.io.numerals import Floats
 from streambayes.replay.contest import Contest
 from streambayes.replay.tally import MEASURES
 
-_OWN = ("model", "log_score", "mean_log_score", "gap", *MEASURES)
+_OWN = ("model", "log_score", "mean_log_score", "gap", *MEASURES, "reason")
+_IMPOSSIBLE = "has no log score, since it gave an outcome a probability of 0"
+_UNBOUNDED = (
+    "has no {}, since a prediction was too vague for a float to hold, as one from a key's first "
+    "events or after a silence can be. A firmer --prior bounds it"
+)
 
 
 def ranked(contest: Contest) -> list[int]:
@@ -47,13 +52,15 @@ def leaderboard(contest: Contest) -> pa.Table:
         numbers[name] = tally.mean(name)[order] if name in tally.by_key else scores * np.nan
     numbers["events_per_second"] = np.array([teams[place].speed for place in order]).round()
     blanks, places = np.full(len(failed), np.nan), order + failed
+    numbers = {name: np.append(values, blanks) for name, values in numbers.items()}
     has_finished = np.arange(len(places)) < len(order)
     columns = {
         "model": from_texts(contest.candidates[place].name for place in places),
         "n": from_numpy(np.full(len(places), tally.n), has_finished),
         "left_out": from_numpy(np.full(len(places), contest.counts.used - tally.n), has_finished),
-        **_with_nulls({name: np.append(values, blanks) for name, values in numbers.items()}),
+        **_with_nulls(numbers),
         "failure": from_texts(teams[place].failure for place in places),
+        "reason": _reasons(numbers),
     }
     return pa.Table.from_arrays(list(columns.values()), list(columns))
 
@@ -72,17 +79,30 @@ def by_key(contest: Contest) -> pa.Table:
     for name in MEASURES:
         has_it = name in tally.by_key
         numbers[name] = tally.mean(name, by_key=True)[order][:, ids] if has_it else scores * np.nan
+    numbers = {name: values.T.ravel() for name, values in numbers.items()}
     names = from_texts(candidate.name for candidate in contest.candidates)
     taken = (narrowed(key.take(of_row)) for key in keys)
     columns = {
         **dict(zip(unclashed(contest.by, _OWN), taken, strict=True)),
         "model": names.take(from_numpy(np.tile(order, len(ids)))),
         "n": from_numpy(counts.repeat(len(order)).astype(np.int64)),
-        **_with_nulls({name: values.T.ravel() for name, values in numbers.items()}),
+        **_with_nulls(numbers),
+        "reason": _reasons(numbers),
     }
     return pa.Table.from_arrays(list(columns.values()), list(columns))
 
 
 def _with_nulls(columns: Mapping[str, Floats]) -> dict[str, pa.Array]:
-    """A log score of −∞ stays: the candidate called something impossible that happened."""
-    return {name: from_numpy(values, ~np.isnan(values)) for name, values in columns.items()}
+    return {name: from_numpy(values, np.isfinite(values)) for name, values in columns.items()}
+
+
+def _reasons(columns: Mapping[str, Floats]) -> pa.Array:
+    """For each row, why a measure is infinite, and so null. Each follows the candidate's name."""
+    texts = [
+        _IMPOSSIBLE,
+        *map(_UNBOUNDED.format, ("median_error or interval_score", "interval_score")),
+    ]
+    is_infinite = np.isinf(
+        [columns[name] for name in ("log_score", "median_error", "interval_score")]
+    )
+    return from_texts(texts).take(from_numpy(is_infinite.argmax(0), is_infinite.any(0)))

@@ -98,7 +98,8 @@ class Team:
         if size not in self._compiled:
             first = Steps(np.zeros(1, np.int32), [values[:1] for values in steps.inputs])
             for block in foresight.walk(self._table[: self.gate.slots].copy(), first, size):
-                block()
+                # On another thread, since this one would not hear a signal while XLA compiles.
+                self._crew.submit(block).result()
             self._compiled.add(size)
         return foresight, size
 

@@ -24,7 +24,7 @@ def cell(name: str, value: float | None) -> str:
     >>> cell("coverage", 0.9512), cell("n", 12000), cell("median_error", 2.5e-9), cell("gap", None)
     ('95.1%', '12,000', '2.5e-09', '–')
     """
-    if value is None:
+    if value is None or not math.isfinite(value):
         return BLANK
     if isinstance(value, int):
         return f"{value:,}"
@@ -43,11 +43,16 @@ def span(length: Duration) -> str:
 
 
 def failures(rows: Sequence[Row]) -> list[str]:
-    """A line for each reason."""
+    """A line for each reason that a candidate failed, or lacks a measure."""
     names: dict[str, list[str]] = {}
     for row in rows:
-        names.setdefault(row["failure"], []).append(row["model"])
-    return [f"{'; '.join(some)} failed at {why}" for why, some in names.items() if why]
+        why = (
+            f"failed at {row['failure']}"
+            if row["failure"]
+            else row["reason"] and f"{row['reason']}."
+        )
+        names.setdefault(why, []).append(row["model"])
+    return [f"{'; '.join(some)} {why}" for why, some in names.items() if why]
 
 
 def outcome(rows: Sequence[Row]) -> str:
@@ -57,7 +62,7 @@ def outcome(rows: Sequence[Row]) -> str:
         return "There is no winner: no event could be predicted by every candidate."
     if not others:
         return f"{best['model']} is the only candidate{' that finished' * (len(rows) > 1)}."
-    if math.isinf(best["log_score"]):
+    if best["log_score"] is None:
         return "Every candidate called something impossible that then happened."
     if best["left_out"] > best["n"]:
         return (
@@ -67,7 +72,7 @@ def outcome(rows: Sequence[Row]) -> str:
     close = [
         row["model"]
         for row in others
-        if math.isfinite(row["gap"]) and not row["gap"] > _SURE * (row["gap_se"] or math.inf)
+        if row["gap"] is not None and not row["gap"] > _SURE * (row["gap_se"] or math.inf)
     ]
     if not close:
         return f"{best['model']} is the best, by more than two standard errors."

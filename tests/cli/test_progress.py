@@ -3,7 +3,8 @@ import sys
 import pyarrow as pa
 import pytest
 
-from streambayes.cli import progress, run
+import streambayes as sb
+from streambayes.cli import progress
 from streambayes.io.chunks import Chunk
 
 
@@ -18,13 +19,17 @@ def test_each_step_has_its_share_of_the_progress():
     assert rows == [*range(5), *range(4), *range(3)]
 
 
-def test_a_replays_bar_stays_and_rises_until_the_result(command, monkeypatch):
+@pytest.mark.parametrize(
+    "scoring", ["replay events.csv --log-score-only", "run events.csv --scores scores.csv"]
+)
+@pytest.mark.parametrize("is_costly", [False, True])
+def test_the_bar_rises_with_the_rows_that_are_scored(scoring, is_costly, command, monkeypatch):
     log, shown = "t,x\n" + "".join(f"{t},{t % 2}\n" for t in range(8)), []
-    monkeypatch.setattr(run, "_STEP_ROWS", 2)
+    monkeypatch.setattr(sb.BetaBernoulli, "has_costly_predictive", is_costly)
+    monkeypatch.setattr(progress, "_COSTLY_STEP_ROWS" if is_costly else "_STEP_ROWS", 2)
     monkeypatch.setattr(progress.ProgressBar, "advance", lambda _, rows, done: shown.append(done))
     monkeypatch.setattr(progress.ProgressBar, "hide", lambda _: shown.append("hidden"))
     for stream in (sys.stdout, sys.stderr):
         monkeypatch.setattr(stream, "isatty", lambda: True)
-    options = "--model bernoulli --value x --time t --log-score-only"
-    assert command(f"replay events.csv {options}", log).status == 0
-    assert shown == [0.5, 0.625, 0.75, 0.875, 1, "hidden"]
+    assert command(f"{scoring} --model bernoulli --value x --time t", log).status == 0
+    assert shown == [0, 0.25, 0.5, 0.75, 1, "hidden"]

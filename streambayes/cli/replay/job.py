@@ -14,6 +14,7 @@ from streambayes.engine import BadRow, Counts
 from streambayes.io.chunks import Chunk
 
 if TYPE_CHECKING:
+    from streambayes.models.model import Model
     from streambayes.replay.reading import Player
 
 
@@ -22,6 +23,8 @@ class ReplayJob:
 
     is_live, depends_on_order = False, True
     labels: Sequence[str] = ()
+    scored: Sequence["Model"] = ()
+    """The priors under which events are scored."""
 
     def __init__(
         self,

@@ -72,6 +72,7 @@ class RankingJob(ReplayJob):
         by = [key for each in replay.contest.candidates for key in each.gate.by]
         super().__init__(replay.contest, replay.leaderboard, options, by)
         self.labels = replay.contest.label_columns
+        self.scored = [each.gate.prior for each in replay.contest.candidates]
         self._by_key: Write | None = None
         self._files: list[tuple[str, BinaryIO, Callable[[], str]]] = []
 

@@ -83,6 +83,8 @@ def require_possible(engine: TaskEngine, buckets: int, *, has_order: bool, is_st
         raise UsageError(f"buckets is {buckets!r}, but must be 1 to {MOST_BUCKETS:,}.")
     if given.get("live"):
         raise UsageError("A streaming DataFrame is live, and no other is. Leave live out.")
+    if "keep_windows" in given:
+        raise UsageError("Spark keeps every window, unless lateness closes it. Give lateness.")
     if "lateness" in given and not is_stream:
         raise UsageError("Only a stream has late rows. Leave lateness out, and get exact windows.")
     if engine.depends_on_order and not (engine.timing.column or has_order):

@@ -44,7 +44,7 @@ INPUTS = {"value", "trials", "exposure", "censored", "features"}
 """A model declares these, and an engine takes them by name."""
 OF_FILES = {field.name for field in dataclasses.fields(PassOptions)} - {"every"}
 OF_OUTPUTS = {"out", "plot", "changes", "prior_out", "scores", "parameter", "sort", "top"}
-OF_OUTPUTS |= {"report", "learn_prior"}
+OF_OUTPUTS |= {"old_windows", "report", "learn_prior"}
 
 
 def default_of(option):
@@ -111,7 +111,7 @@ def test_the_default_that_help_shows_is_pythons(command):
 
 def test_every_option_of_a_model_is_replayed_or_is_about_snapshots():
     absent = {field.name for field in dataclasses.fields(ModelOptions)} - OPTIONS["replay"].keys()
-    assert absent - OF_OUTPUTS == {"above", "forecast", "interval", "lateness"}
+    assert absent - OF_OUTPUTS == {"above", "forecast", "interval", "keep_windows", "lateness"}
 
 
 @pytest.mark.parametrize(

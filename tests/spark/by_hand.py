@@ -70,7 +70,7 @@ class Stream:
 
     def take(self, table):
         """Returns what the micro-batch gives out."""
-        task = stages.summarise if self.job.idle.can_merge else streaming.route
+        task = streaming.route if self.job.idle.streams_rows else stages.summarise
         cells, batches = defaultdict(list), []
         for row in sent(task, self.job, partitions(table, 2)):
             cells[row["bucket"]].append(row["piece"])

@@ -1,9 +1,12 @@
 """The steps of a stream, without Spark, against one live engine."""
 
+import time
+
 import pyarrow as pa
 import pytest
 
 import streambayes as sb
+from streambayes.engine.windows import Windows
 from streambayes.io.state.checkpoint import Stored
 from streambayes.spark import pieces
 from tests.spark.by_hand import Stream, counts_of, job_of
@@ -33,11 +36,11 @@ def in_order(batch):
 
 
 @pytest.mark.parametrize("case", [pytest.param(c, marks=RARE * (c in RARE_CASES)) for c in CASES])
-def test_the_latest_row_of_each_key_is_that_of_a_live_engine(case):
-    stream, engine = Stream(job_of(EVENTS, **CASES[case])), sb.Engine(**CASES[case], live=True)
+def test_the_latest_row_of_each_key_is_that_of_one_engine(case):
+    stream, engine = Stream(job_of(EVENTS, **CASES[case])), sb.Engine(**CASES[case])
     for batch in BATCHES:
         changed = stream.take(batch)
-        engine.update(in_order(batch))
+        engine.update(in_order(batch), skip_bad=True)
         expected = by_owner(engine.snapshot())
         assert_same_rows({owner: stream.latest[owner] for owner in expected}, expected)
         assert by_owner(changed).keys() <= by_owner(engine.snapshot(changed=True)).keys()
@@ -57,6 +60,28 @@ def test_closed_windows_take_no_more_rows_and_leave_the_state():
     assert stream.counts["late"] > 0
     held = [pieces.decoded(stream.states[bucket])[1].tables["states"] for bucket in range(5)]
     assert min(pane for states in held for pane in states["pane"].to_pylist()) == 8
+
+
+def test_a_row_from_the_future_takes_the_clock_no_further_than_the_wall_clock():
+    now, arguments = time.time(), NORMAL | {"time": "t", "time_format": "s", "expire": "10m"}
+    rows = pa.table({"key": ["a", "fast"], "t": [now, now + 3540], "x": [1.0, 2.0]})
+    stream = Stream(job_of(rows, **arguments))
+    stream.take(rows)
+    assert stream.take(rows[:1])["n"].to_pylist() == [2, 2]
+    assert (stream.counts["used"], stream.counts["late"]) == (3, 0)
+
+
+def test_a_stream_keeps_the_alignment_that_its_windows_began_with(monkeypatch):
+    rows = pa.table({"key": ["a"], "t": pa.array([86400], pa.timestamp("s", "UTC")), "x": [1.0]})
+    arguments = NORMAL | {"time": "t", "window": "7d"}
+    with monkeypatch.context() as patch:
+        patch.setattr(Windows, "in_zone", lambda windows, zone: windows)
+        stream = Stream(job_of(rows, **arguments))
+        stream.take(rows)
+    resumed = Stream(job_of(rows, **arguments))
+    resumed.states = stream.states
+    (row, _) = resumed.take(rows).to_pylist()
+    assert (row["window_start"].timestamp(), row["n"]) == (0, 2)
 
 
 def test_a_small_batch_touches_only_the_buckets_of_its_keys():

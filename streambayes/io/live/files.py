@@ -234,7 +234,7 @@ class Files:
             progress=progress,
             gaps=gaps,
             source_id=self._source_id,
-            split_id=mark and mark.origin,
+            split_id=mark.origin if mark else None,
             backlog=frozenset(backlog),
         )
 

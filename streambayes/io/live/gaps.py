@@ -75,7 +75,7 @@ def _has_lost_blank(log: Log, blank: FileMark, found: Found, kept: int) -> bool:
     """Whether a file of which nothing was read is gone. It has no content to be known by."""
     if any(file.status.st_ino == blank.inode for file, _ in found.all):
         return False
-    status = log.file and log.file.status
+    status = log.file.status if log.file else None
     is_replaced = status is None or status.st_ino != blank.inode
     if not found.unread:
         return is_replaced or bool(status and status.st_size < blank.stored)

@@ -33,7 +33,9 @@ class Position:
     def from_json(cls, key: str, stored: Mapping[str, Any]) -> Self:
         require_version(key, stored)
         known = {each.name: stored[each.name] for each in fields(cls) if each.name in stored}
-        return cls(**known | {end: tuple(known[end]) for end in ("first", "last") if end in known})
+        for end in known.keys() & {"first", "last"}:
+            known[end] = tuple(known[end])
+        return cls(**known)
 
     def to_json(self) -> dict[str, Any]:
         return {"version": VERSION} | {k: v for k, v in vars(self).items() if v is not None}

@@ -7,8 +7,8 @@ import pyarrow.compute as pc
 
 from streambayes.engine import Engine
 from streambayes.engine.ranking import key_names, parameter_names
+from streambayes.engine.similar_keys import similar_keys
 from streambayes.io.escaping import printable
-from streambayes.io.similar_keys import similar_keys
 
 _MOST_GROUPS = 5
 

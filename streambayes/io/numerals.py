@@ -109,7 +109,7 @@ def _parse(name: str, text: pa.Array, notation: Notation) -> tuple[Floats, list[
         # Most columns hold only plain numbers and the commonest words for missing.
         absent = pc.is_in(text, value_set=arrays.from_texts(["", "NA", "null", *notation.missing]))
         present = pc.if_else(absent, arrays.text_scalar(None), text) if absent.true_count else text
-        values = _cast(present)
+        values = plain_numbers(present)
     if values is None:
         values, faults = _parse_spellings(name, text, notation)
     if sentinels := _sentinels(notation):
@@ -117,7 +117,7 @@ def _parse(name: str, text: pa.Array, notation: Notation) -> tuple[Floats, list[
     return values, faults
 
 
-def _cast(text: pa.Array) -> Floats | None:
+def plain_numbers(text: pa.Array) -> Floats | None:
     """The numbers, if all of the text is plain ones."""
     try:
         # A failing cast is slow, so a few rows are tried first.

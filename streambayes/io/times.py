@@ -55,9 +55,9 @@ class TimeOptions:
         )
         if self.format == "%s":
             object.__setattr__(self, "format", "s")
-        if self.format in (None, _PLAIN, *_PER_SECOND, *_ORDERS):
+        if self.format is None or self.format in (_PLAIN, *_PER_SECOND, *_ORDERS):
             return
-        if "%" not in (self.format or ""):
+        if "%" not in self.format:
             raise UsageError(
                 f"--time-format is {self.format!r}, but it takes a strptime format such as "
                 "'%d/%m/%Y %H:%M'; day-first or month-first; s, ms, us or ns since the epoch; "

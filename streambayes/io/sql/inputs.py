@@ -26,6 +26,7 @@ A `number` is a float wherever that gives what an integer would, `exact` is an i
 is whole, and an `integer` must be whole.
 """
 
+_MICROSECONDS = (pa.timestamp("us"), pa.timestamp("us", "UTC"))
 NUMERIC: frozenset[Reading] = frozenset({"number", "exact", "integer"})
 
 
@@ -76,6 +77,8 @@ def read(
     if wanted.reading == "trimmed":
         return _trimmed(column), faults
     if wanted.reading == "time":
+        if options.zone is UTC and column.cells.type in _MICROSECONDS:
+            return column.cells.view(_MICROSECONDS[0]), faults
         seconds, faults = to_dates(name, column.cells, notation, options)
         cells = _timestamps(seconds, options)
     elif wanted.reading == "clock":
@@ -110,7 +113,8 @@ def _numbers(column: Column, wanted: Input) -> tuple[pa.Array, list[Fault]]:
         broken = valid & ~(np.isfinite(values) & (np.trunc(values) == values))
         faults += faults_at(broken, column.name, cells, "is not a whole number")
         valid &= ~broken
-    return arrays.from_numpy(values != 0 if wanted.reading == "boolean" else values, valid), faults
+    read = values != 0 if wanted.reading == "boolean" else values
+    return arrays.from_numpy(read, None if valid.all() else valid), faults
 
 
 def _timestamps(seconds: Floats, options: TimeOptions) -> pa.Array:

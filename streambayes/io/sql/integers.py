@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from streambayes.io import arrays
-from streambayes.io.numerals import matches
+from streambayes.io.numerals import Floats, matches
 from streambayes.io.sql import database
 from streambayes.io.sql.database import Node
 from streambayes.io.sql.inputs import NUMERIC, Column, Input
@@ -63,16 +63,22 @@ def widths(
 
 
 def _is_large(floats: pa.Array, size: float) -> arrays.Mask:
-    large = np.abs(arrays.values_of(floats, np.float64)) >= size
+    values = arrays.values_of(floats, np.float64)
+    large: arrays.Mask = (values >= size) | (values <= -size)
     return large & arrays.is_valid(floats) if floats.null_count else large
 
 
 def _cell_widths(column: Column, floats: pa.Array, exact: arrays.Mask | bool) -> NDArray[np.int8]:
-    values = np.where(arrays.is_valid(floats), arrays.values_of(floats, np.float64), 0)
+    values = _zero_for_null(floats)
     whole, sizes = exact & (np.trunc(values) == values), np.abs(values)
     if not pa.types.is_integer(column.cells.type) and (rounded := whole & (sizes >= _EXACT)).any():
         whole[rounded] = _has_all_digits(column.take(np.flatnonzero(rounded)))
-    return whole * np.where(sizes < 2.0**63, np.int8(BIGINT), np.int8(HUGEINT))
+    return np.asarray(np.add(whole, whole & (sizes >= 2.0**63), dtype=np.int8))
+
+
+def _zero_for_null(floats: pa.Array) -> Floats:
+    values = arrays.values_of(floats, np.float64)
+    return np.where(arrays.is_valid(floats), values, 0) if floats.null_count else values
 
 
 def _has_all_digits(column: Column) -> arrays.Mask:
@@ -86,7 +92,7 @@ def as_integers(column: Column, floats: pa.Array, width: int) -> pa.Array:
     valid = arrays.is_valid(floats)
     if width == HUGEINT:
         return pc.utf8_trim_whitespace(column.text()).cast(pa.decimal128(38, 0))
-    values = np.where(valid, arrays.values_of(floats, np.float64), 0).astype(np.int64)
+    values = _zero_for_null(floats).astype(np.int64)
     if len(rows := np.flatnonzero(_is_large(floats, _EXACT))):
         cells = (large := column.take(rows)).cells
         if not pa.types.is_integer(cells.type):

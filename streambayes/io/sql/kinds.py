@@ -10,20 +10,34 @@ from numpy.typing import NDArray
 
 from streambayes.io import arrays, spellings
 from streambayes.io.notation import Notation, quantity_pattern
-from streambayes.io.numerals import is_one_of, matches, to_numbers
+from streambayes.io.numerals import is_one_of, matches, plain_numbers, to_numbers
 from streambayes.io.times import TimeOptions, to_dates
 from streambayes.io.units import Units
 
 Kind = Literal[
-    *("unknown", "missing", "number", "boolean", "text", "date", "timestamp", "zoned"),
-    *("ambiguous", "clock", "interval", "other", "empty list", "numbers", "texts"),
+    "unknown",
+    "missing",
+    "number",
+    "boolean",
+    "text",
+    "date",
+    "timestamp",
+    "zoned",
+    "ambiguous",
+    "dotted",
+    "clock",
+    "interval",
+    "other",
+    "empty list",
+    "numbers",
+    "texts",
 ]
-"""`unknown` is text that has not been looked at. `zoned` is a timestamp that has an offset,
-`ambiguous` looks like a date but cannot be read, as 1/2/2025 without a format,
-and `clock` is a time of day. The last three are lists, as JSON writes them."""
+"""`unknown` is text that has not been looked at, `zoned` a timestamp with an offset, and `clock` a
+time of day. `ambiguous` looks like a date but cannot be read, as 1/2/2025 without a format, and
+`dotted` may be a date or a version, as 1.2.10. The last three are lists, as JSON writes them."""
 
 KINDS: tuple[Kind, ...] = get_args(Kind)
-TIMES: frozenset[Kind] = frozenset({"date", "timestamp", "zoned", "ambiguous"})
+TIMES: frozenset[Kind] = frozenset({"date", "timestamp", "zoned", "ambiguous", "dotted"})
 LISTS: dict[Kind, str] = {
     "empty list": r"\[\s*\]",
     "numbers": r"\[(?:\s*(?:-?\d[-+\d.eE]*|null)\s*,?)+\]",
@@ -71,13 +85,35 @@ def of_cells(text: pa.Array, notation: Notation, options: TimeOptions) -> NDArra
     >>> [KINDS[code] for code in of_cells(cells, Notation(), TimeOptions())]
     ['number', 'date', 'ambiguous', 'text', 'missing']
     """
-    # Cells that are only looked at must not decide their column's unit.
-    with Units().learning_from(np.zeros(len(text), np.bool_)):
-        return _codes(text, notation, options)
+    codes = _of_uniform(text, notation)
+    if len(rows := np.flatnonzero(codes == KINDS.index("unknown"))):
+        encoded = pc.dictionary_encode(text.take(arrays.from_numpy(rows)), null_encoding="encode")
+        # Cells that are only looked at must not decide their column's unit.
+        with Units().learning_from(np.zeros(len(encoded.dictionary), np.bool_)):
+            distinct = _of_distinct(encoded.dictionary, notation, options)
+        codes[rows] = distinct[arrays.values_of(encoded.indices, np.int32)]
+    return codes
 
 
-def _codes(text: pa.Array, notation: Notation, options: TimeOptions) -> NDArray[np.int8]:
+def _of_uniform(text: pa.Array, notation: Notation) -> NDArray[np.int8]:
+    """The kinds of a column of plain numbers or of ISO times, found quickly. Others are unknown."""
     codes = np.zeros(len(text), np.int8)
+    # In ASCII, digits and signs come before the colon, and letters after it.
+    below_letters = pc.less(text, arrays.text_scalar(":"))
+    candidates = pc.and_(below_letters, pc.greater(text, arrays.text_scalar("-.")))
+    rows = np.flatnonzero(arrays.is_true(candidates))
+    if not len(rows) or notation.missing:
+        return codes
+    cells = text if len(rows) == len(text) else text.take(arrays.from_numpy(rows))
+    if notation.decimal in (".", "unstated") and plain_numbers(cells) is not None:
+        codes[rows] = KINDS.index("number")
+    elif (stamps := spellings.iso(cells)) is not None:
+        codes[rows] = _time_kinds(cells, np.full(len(cells), stamps.type.tz is not None))
+    return codes
+
+
+def _of_distinct(text: pa.Array, notation: Notation, options: TimeOptions) -> NDArray[np.int8]:
+    codes = np.full(len(text), KINDS.index("text"), np.int8)
     rows = np.arange(len(text))
 
     def settle(found: arrays.Mask, kinds: Kind | NDArray[np.int8]) -> None:
@@ -87,26 +123,24 @@ def _codes(text: pa.Array, notation: Notation, options: TimeOptions) -> NDArray[
             rows, text = rows[~found], text.filter(arrays.from_numpy(~found))
 
     settle(~arrays.is_valid(text) | is_one_of(text, notation.missing_words()), "missing")
-    if len(text) and (stamps := spellings.iso(text)) is not None:
-        is_zoned = np.full(len(text), stamps.type.tz is not None)
-        settle(np.ones(len(text), np.bool_), _time_kinds(text, is_zoned))
     settle(is_one_of(text, ("true", "false")), "boolean")
+    # NO is Norway as well as 0, so a word such as that is text.
+    settle(~matches(text, r"(?is).*\d.*|\[.*|\s*[-+]?inf(inity)?\s*"), "text")
+    if not len(text):
+        return codes
+    settle(~np.isnan(to_numbers("", text, notation)[0]), "number")
+    has_unit = ~matches(text, r"[-+\d.,\s]*")
+    settle(has_unit & matches(text, rf"\s*(?:{quantity_pattern()})\s*"), "number")
+    for kind, pattern in LISTS.items():
+        settle(matches(text, pattern), kind)
+    settle(matches(text, rf"\s*{CLOCK}\s*"), "clock")
     if len(text):
-        # NO is Norway as well as 0, so only `true` and `false` are known to be truth values.
-        is_word = is_one_of(text, ("yes", "no", "t", "f", "y", "n"))
-        settle(~np.isnan(to_numbers("", text, notation)[0]) & ~is_word, "number")
-    if len(text):
-        has_unit = ~matches(text, r"[-+\d.,\s]*")
-        settle(has_unit & matches(text, rf"\s*(?:{quantity_pattern()})\s*"), "number")
-        for kind, pattern in LISTS.items():
-            settle(matches(text, pattern), kind)
-        settle(matches(text, rf"\s*{CLOCK}\s*"), "clock")
         usual = spellings.usual(text, 0)
         is_time = ~np.isnan(to_dates("", text, notation, options)[0])
         is_zoned = usual.zoned | (~usual.recognised & ("%z" in (options.format or "").lower()))
         kinds = np.where(is_time, _time_kinds(text, is_zoned), KINDS.index("ambiguous"))
+        kinds[matches(text, r"\d+\.\d+\.\d{1,3}")] = KINDS.index("dotted")
         settle(is_time | usual.recognised, kinds.astype(np.int8))
-    codes[rows] = KINDS.index("text")
     return codes
 
 

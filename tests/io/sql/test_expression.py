@@ -169,6 +169,20 @@ def test_a_list_in_json_is_a_list(expression):
     assert not np.isnan(found.numbers[0][0])
 
 
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "v = '1.14.10'",
+        "v IN ('1.14.10', '1.3.10', 'dev')",
+        "v = w",
+        "v = '1.14.10' OR v = '2024.1.5'",
+    ],
+)
+def test_a_version_that_looks_like_a_date_is_matched_as_text(expression):
+    batch = pa.record_batch({"v": ["1.14.10", "1.2.10", "2024.1.50"], "w": ["1.14.10"] * 3})
+    assert_array_equal(compute(expression, batch).numbers[0], [1, 0, 0])
+
+
 def test_a_key_is_compared_as_written():
     assert_array_equal(compute("country <> 'US'", keys=["country"]).numbers[0], [1, 1, 0, 0])
 

@@ -132,7 +132,10 @@ def twins(tmp_path_factory):
         {name: str(v) if isinstance(v, date | time) else v for name, v in row.items()}
         for row in TABLE.to_pylist()
     ]
-    pq.write_table(TABLE, folder / "t.parquet")
+    narrow = {"j": pa.int8(), "id": pa.uint64(), "x": pa.float32(), "y": pa.decimal128(9, 2)}
+    narrow |= {"s": pa.dictionary(pa.int32(), pa.string()), "t": pa.timestamp("ms")}
+    schema = pa.schema([(f.name, narrow.get(f.name, f.type)) for f in TABLE.schema])
+    pq.write_table(TABLE.cast(schema), folder / "t.parquet")
     lines = (json.dumps({name: v for name, v in row.items() if v is not None}) for row in rows)
     (folder / "t.jsonl").write_text("\n".join(lines) + "\n")
     with (folder / "t.csv").open("w", newline="", encoding="utf-8") as file:
@@ -177,6 +180,30 @@ def test_an_expression_gives_the_same_in_any_format_and_wherever_batches_are_cut
             values, found = computed(text, name, zone, batches)
             assert found == bad, (text, zone)
             assert_array_equal(values, expected, f"{text} in {zone}")
+
+
+@pytest.mark.parametrize("name", ["int", "float", "text", "bool"])
+def test_a_stray_cell_changes_no_other_row(twins, name):
+    clean, chance = twins[1][:12], random.Random(1)
+    strays = [
+        "2024-01-31",
+        "1/2/2024",
+        "10:00",
+        "abc",
+        "2.5",
+        "1e300",
+        "9" * 30,
+        "true",
+        "[1]",
+        "-",
+    ]
+    stray = {column: [chance.choice(strays) for _ in range(12)] for column in clean.schema.names}
+    dirty = pa.record_batch(stray, clean.schema)
+    for text, zone, _ in cases(name):
+        together = computed(text, name, zone, [pa.concat_batches([dirty, clean])])
+        values, bad = computed(text, name, zone, [dirty[:5], dirty[5:], clean])
+        assert together[1] == bad, text
+        assert_array_equal(together[0], values, text)
 
 
 @pytest.mark.parametrize("name", ["int", "id", "float", "text", "bool", "date", "time"])

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from streambayes.engine.indexes import TextIndex
 from streambayes.io import arrays, key_text
 from streambayes.io.numerals import matches
 
@@ -47,8 +48,7 @@ def similar_keys(name: str, keys: pa.Array) -> SimilarKeys | None:
     folded = _folded(keys)
     if folded.equals(keys) or pc.ascii_upper(folded).equals(keys):
         return None
-    encoded = pc.dictionary_encode(folded)
-    codes = arrays.values_of(encoded.indices, np.int32)
+    codes = TextIndex().assign(folded)
     shared = np.flatnonzero(np.bincount(codes) > 1)
     if not len(shared):
         return None
@@ -67,10 +67,11 @@ def _folded(keys: pa.Array) -> pa.Array:
         folded = pc.ascii_lower(pc.ascii_trim_whitespace(keys))
     else:
         folded = pc.utf8_normalize(pc.utf8_lower(pc.utf8_trim_whitespace(keys)), "NFD")
-    # Digits alone, with no zero before them, are spelled as they should be already.
-    is_plain = pc.and_not(pc.ascii_is_decimal(folded), pc.starts_with(folded, "0"))
+    is_digits = pc.ascii_is_decimal(folded)
+    if is_digits.true_count and pc.starts_with(folded, "0").true_count:
+        folded = pc.if_else(is_digits, pc.ascii_lpad(pc.ascii_ltrim(folded, "0"), 1, "0"), folded)
     may_be_number = pc.less(folded, arrays.text_scalar(":").cast(folded.type))
-    rows = np.flatnonzero(arrays.is_true(pc.and_not(may_be_number, is_plain)))
+    rows = np.flatnonzero(arrays.is_true(pc.and_not(may_be_number, is_digits)))
     rows = rows[matches(folded.take(arrays.from_numpy(rows)), _NUMBER)]
     if not len(rows):
         return folded

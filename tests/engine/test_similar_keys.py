@@ -1,8 +1,8 @@
 import pyarrow as pa
 import pytest
 
+from streambayes.engine.similar_keys import similar_keys
 from streambayes.io.selection import Selection
-from streambayes.io.similar_keys import similar_keys
 
 
 @pytest.mark.parametrize(

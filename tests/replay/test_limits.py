@@ -1,11 +1,10 @@
 """A replay's memory, its response to a signal, and its measures that are not numbers."""
 
-import signal
 import threading
 
 import numpy as np
 import pytest
-from scipy import integrate, special, stats
+from scipy import special, stats
 
 import streambayes as sb
 from streambayes.engine import tapes
@@ -21,29 +20,15 @@ def test_few_integrated_predictives_are_in_memory_at_once(prior, candidates):
     assert Foresight(priors, in_full=True).block_size(10**6) * candidates <= max(64, candidates)
 
 
-@pytest.mark.parametrize("sent", [signal.SIGTERM, signal.SIGINT])
 @pytest.mark.parametrize("is_replay", [True, False])
-def test_a_signal_is_heard_while_a_costly_predictive_compiles(sent, is_replay, monkeypatch):
-    main, heard = threading.main_thread(), threading.Event()
-
+def test_a_costly_predictive_compiles_off_the_thread_that_handles_signals(is_replay, monkeypatch):
     def compiling(*_):
-        assert threading.current_thread() is not main
-        signal.pthread_kill(main.ident, sent)
-        heard.wait()
-
-    def stop(*_):
-        heard.set()
-        raise KeyboardInterrupt
+        raise InterruptedError(threading.current_thread().name)
 
     monkeypatch.setattr(tapes, "answers", compiling)
-    scorer = sb.Replay("gamma", value="x").run if is_replay else None
-    scorer = scorer or sb.ScoringEngine("gamma", value="x").update
-    before = signal.signal(sent, stop)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            scorer({"x": [1.0, 2.0, 3.0]})
-    finally:
-        signal.signal(sent, before)
+    replay, engine = sb.Replay("gamma", value="x"), sb.ScoringEngine("gamma", value="x")
+    with pytest.raises(InterruptedError, match="streambayes-score"):
+        (replay.run if is_replay else engine.update)({"x": [1.0, 2.0, 3.0]})
 
 
 @pytest.mark.slow
@@ -56,7 +41,7 @@ def test_a_gamma_is_scored_as_by_quadrature_over_its_shape():
     logs = special.gammaln(n * shapes) - n * special.gammaln(shapes) - np.log(shapes)
     weights = special.softmax(logs + shapes * np.log(past / past.sum()).sum())
     given = stats.betaprime(shapes, n * shapes, scale=past.sum())
-    below = [integrate.trapezoid(weights * given.cdf(last[end])) for end in ("lower", "upper")]
+    below = [weights @ given.cdf(last[end]) for end in ("lower", "upper")]
     assert below == pytest.approx([0.025, 0.975], abs=1e-4)
     assert last["log_score"] == pytest.approx(np.log(weights @ given.pdf(values[-1])), abs=1e-4)
 

@@ -23,6 +23,8 @@ _UNITS = {
 _CALENDAR = r"M|(?i:mos?|mon|months?|q|quarters?|y|yrs?|years?)"
 _NUMBER = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]{1,3})?"
 _TERM = rf"({_NUMBER})\s*([^\W\d_]+)\s*"
+_NOT_A_LIST = "it takes one duration, such as 1h30m, and not a list"
+_REPLAYED = ("--half-life", "--window", "--expire", "--step", "--season")
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,9 @@ def duration(option: str, given: str | float | timedelta) -> Duration:
     try:
         found = _read(given)
     except ValueError as error:
-        raise UsageError(f"{option} is {given!r}, but {error}.") from None
+        is_compared = str(error) == _NOT_A_LIST and option in _REPLAYED
+        advice = " To compare several, use `streambayes replay`." * is_compared
+        raise UsageError(f"{option} is {given!r}, but {error}.{advice}") from None
     if not 0 <= found.value < math.inf:
         raise UsageError(f"{option} is {given!r}, but a duration must be finite and not negative.")
     return found
@@ -58,10 +62,7 @@ def _read(given: str | float | timedelta) -> Duration:
     if re.fullmatch(rf"{_TERM}(?:,?\s*{_TERM})+", size):
         units = [_seconds_in(unit) for _, unit in re.findall(_TERM, size)]
         if "," in size or any(first <= second for first, second in pairwise(units)):
-            raise ValueError(
-                "it takes one duration, such as 1h30m, and not a list. `streambayes replay` "
-                "compares several, and a [[models]] table for each in --config runs them all"
-            )
+            raise ValueError(_NOT_A_LIST)
     if not re.fullmatch(f"(?:{_TERM})+", size):
         raise ValueError("a duration is written as 90s, 10m, 1h30m or 7d, or as a plain number")
     # Fractions, so that 1.1h is 3960 seconds and not a hair more.

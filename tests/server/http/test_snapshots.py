@@ -230,3 +230,10 @@ def test_closed_windows_and_change_points_are_pushed_and_a_gap_is_told(monkeypat
         )
         assert [next(events)[0] for _ in range(2)] == ["gap", "changepoints"]
         assert len(served.listener._app.feeds[0].since(0)[1]) == 1
+
+
+def test_a_key_that_is_an_expression_is_filtered_by_its_text():
+    with serving(normal(by="lower(k)")) as served:
+        served.post("/events", json=[{"k": k, "x": 1} for k in ("A", "a", "b")])
+        rows = served.get("/snapshot", params={"lower(k)": "a", "parameter": "mean"}).json()
+    assert [(row["lower(k)"], row["n"]) for row in rows] == [("a", 2)]

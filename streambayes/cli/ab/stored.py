@@ -14,8 +14,10 @@ from streambayes.experiments.monitor import Experiments
 from streambayes.io.sinks import open_sink
 from streambayes.io.state.checkpoint import Stored
 
-_OF_MODELS = ("interval", "above", "parameter", "sort", "top", "plot", "changes")
-_OF_MODELS += ("pool", "pool_by", "prior_out")
+_OF_MODELS = (
+    *("interval", "above", "parameter", "sort", "top", "plot", "changes"),
+    *("pool", "pool_by", "prior_out"),
+)
 
 
 def experiments_like(stored: Stored, options: ModelOptions) -> Experiments:

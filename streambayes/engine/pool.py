@@ -102,7 +102,7 @@ class Pool:
         )
         hierarchy = jax.tree.map(lambda *leaves: np.concatenate(leaves), *blocks)
         self._names, self._learned = hierarchy.names, learn(hierarchy, group, len(self._groups))
-        has_own = self._learned.loan_of_key > len(self._groups)
+        has_own = self._learned.loan_of_key >= len(self._groups)
         codes = (window * self._id_room + ids)[has_own]
         self._own_codes = np.sort(codes)
         self._own_loans = self._learned.loan_of_key[has_own][codes.argsort()]

@@ -181,3 +181,33 @@ def test_keys_with_equal_counts_share_a_description_only_within_their_group(monk
     apart = engine.snapshot()
     for column in ("n", "mean", "sd", "lower", "upper"):
         np.testing.assert_allclose(shared[column], apart[column], rtol=1e-9)
+
+
+@pytest.mark.parametrize("keys", [8, 300])
+@pytest.mark.parametrize(
+    ("model", "options", "wild"),
+    [
+        ("normal", {}, {"x": 4294967295}),
+        ("normal", {"noise_sd": 2}, {"x": -9999}),
+        ("poisson", {"exposure": "n"}, {"x": 4294967295}),
+        ("poisson", {"exposure": "n"}, {"n": 4294967295}),
+        ("binomial", {"trials": "n"}, {"n": 4294967295}),
+    ],
+    ids=["value", "known-noise", "count", "exposure", "trials"],
+)
+def test_a_wild_key_is_unpooled_and_leaves_the_others_as_they_were(model, options, wild, keys):
+    random, names = np.random.default_rng(0), np.arange(4 * keys) % keys
+    rows = {"k": names, "x": random.binomial(20, random.beta(8, 16, keys)[names])}
+    rows["n"], stray = np.full(len(names), 20), {"k": keys, "x": 7, "n": 20} | wild
+    clean, spoilt, alone = (
+        sb.Engine(model, value="x", by="k", pool=pool, **options) for pool in (True, True, False)
+    )
+    for engine in (clean, spoilt):
+        engine.update(rows)
+    for engine in (spoilt, alone):
+        engine.update({name: [value] for name, value in stray.items()})
+    before, after, own = clean.snapshot(), spoilt.snapshot(), alone.snapshot()
+    for end in ("lower", "upper"):
+        moved = after[end].to_numpy()[: len(before)] - before[end].to_numpy()
+        np.testing.assert_allclose(moved / before["sd"].to_numpy(), 0, atol=0.05)
+    assert after["mean"][len(before)].as_py() == pytest.approx(own["mean"][0].as_py())

@@ -6,13 +6,16 @@ import numpy as np
 
 from streambayes.distributions.arrays import Numbers
 from streambayes.models.pooling.hierarchy import (
+    Bounds,
     Hierarchy,
     Prior,
     Slices,
     bounded_exp,
+    count_bounds,
     few_have,
     log_rising,
     log_weight_prior,
+    ratio_bounds,
     total,
     within_range,
 )
@@ -32,6 +35,11 @@ class Chances(Hierarchy):
 
     def is_sparse(self, copies: Numbers) -> Numbers:
         return np.logical_or(*(few_have(seen, copies) for seen in self._outcomes()))
+
+    def distances(self, active: Numbers) -> list[Bounds]:
+        """The trials for each success, and for each failure."""
+        trials = self.size, self.size
+        return [ratio_bounds(trials, count_bounds(seen)) for seen in self._outcomes()]
 
     def start(self, copies: Numbers) -> tuple[list[Numbers], list[Numbers]]:
         successes, failures = (total(copies * x) + 0.5 for x in self._outcomes())

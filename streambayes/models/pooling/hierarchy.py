@@ -13,6 +13,10 @@ Prior = tuple[Numbers, ...]
 
 _LOG_RANGE = 60
 _FEW = 32
+_OUTLIER_FACTOR, _OUTLIER_SHARE, _FEWEST_TO_JUDGE = 50, 0.01, 5
+
+Bounds = tuple[Numbers, Numbers]
+"""The least and the most that a measure of each key may be, given its sampling error."""
 
 
 class Slices:
@@ -76,6 +80,21 @@ class Hierarchy(Pytree, ABC):
         """For each group, whether events are so rare that even a crowd leaves the prior vague."""
         return np.zeros_like(total(copies), bool)
 
+    def outliers(self, copies: Numbers) -> Numbers:
+        """The few keys that are so far from the rest of their group that they would set its prior.
+
+        By one of the `distances`, each is 50 times further out than the median key may be, and
+        than all but one in a hundred keys must be.
+        """
+        active, found = (copies > 0) & (self.count >= 0.5), np.zeros(copies.shape, bool)
+        for least, most in self.distances(active):
+            least = np.where(active, least, 0.0)
+            rank = np.maximum(_OUTLIER_SHARE * total(least > 0), 1).astype(int)
+            others = np.take_along_axis(np.sort(least, 1), -1 - rank, 1)
+            usual = np.maximum(others, median(most, active))
+            found |= (least / _OUTLIER_FACTOR > usual) & (usual > 0)
+        return found & (total(active) >= _FEWEST_TO_JUDGE)
+
     def units(self, copies: Numbers) -> tuple[Numbers, Numbers]:
         """An origin and a unit for each group's levels, so that no answer depends on theirs."""
         return 0 * total(copies), 1 + 0 * total(copies)
@@ -89,6 +108,10 @@ class Hierarchy(Pytree, ABC):
     def average(self, x: Numbers, copies: Numbers) -> Numbers:
         """Over each group's keys, by their sizes."""
         return total(copies * self.size * x) / total(copies * self.size)
+
+    @abstractmethod
+    def distances(self, active: Numbers) -> list[Bounds]:
+        """Measures of how far out each key is, among the `active` ones of its group."""
 
     @abstractmethod
     def start(self, copies: Numbers) -> tuple[list[Numbers], list[Numbers]]:
@@ -116,6 +139,24 @@ class Hierarchy(Pytree, ABC):
 def total(x: Numbers) -> Numbers:
     """Over each group's keys."""
     return x.sum(1, keepdims=True)
+
+
+def median(x: Numbers, active: Numbers) -> Numbers:
+    """The lower one, over each group's `active` keys. It is 0 for a group with none."""
+    ordered = np.sort(np.where(active, x, np.inf), 1)
+    middle = np.take_along_axis(ordered, (total(active) - 1) // 2, 1)
+    return np.where(total(active) > 0, middle, 0.0)
+
+
+def count_bounds(count: Numbers) -> Bounds:
+    """Of a Poisson count's expectation, about three sds each way."""
+    root = np.sqrt(count)
+    return np.maximum(root - 1.5, 0) ** 2, (root + 1.5) ** 2
+
+
+def ratio_bounds(top: Bounds, bottom: Bounds) -> Bounds:
+    with np.errstate(all="ignore"):
+        return top[0] / bottom[1], top[1] / bottom[0]
 
 
 def few_have(events: Numbers, copies: Numbers) -> Numbers:

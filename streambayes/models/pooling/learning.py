@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import jax
@@ -35,7 +36,10 @@ class Learned:
 
 
 def learn(keys: Hierarchy, group: Numbers, groups: int) -> Learned:
-    """`keys` has an entry for each key, and `group` numbers their groups from 0."""
+    """`keys` has an entry for each key, and `group` numbers their groups from 0.
+
+    A key that is an outlier teaches its group nothing, and is lent nothing.
+    """
     sizes, order = np.bincount(group, minlength=groups), np.argsort(group, kind="stable")
     starts, has_own = sizes.cumsum() - sizes, sizes[group] <= CROWD
     loan_of_key = np.where(has_own, groups + has_own.cumsum(), group)
@@ -43,10 +47,14 @@ def learn(keys: Hierarchy, group: Numbers, groups: int) -> Learned:
     loans = np.zeros((groups + 1 + has_own.sum(), slices, 2 + len(keys.names)))
     loans[:, 0, 0], loans[..., 2:] = 1, np.nan
     quantiles = np.full((groups, len(keys.names), len(SCORES)), np.nan)
+    unpooled = np.zeros(len(group), bool)
     for batch, width in _batches(sizes):
         places = np.minimum(np.arange(width), sizes[batch, None] - 1)
         members, copies = order[starts[batch, None] + places], places == np.arange(width)
         block, copies = _taken(keys, members[..., None]), copies[..., None] * 1.0
+        if (is_outlier := block.outliers(copies)).any():
+            block = jax.tree.map(partial(np.where, is_outlier, 0.0), block).replace(gain=block.gain)
+            unpooled[members[is_outlier[..., 0]]] = True
         if not (able := block.is_learnable(copies).ravel()).any():
             continue
         fit = _Fit(_taken(block, able), copies[able], is_crowd=width > CROWD)
@@ -57,6 +65,7 @@ def learn(keys: Hierarchy, group: Numbers, groups: int) -> Learned:
         loans[batch, : newcomers.shape[1]] = newcomers
         if width <= CROWD:
             loans[loan_of_key[members]] = fit.members()[fit.found]
+    loan_of_key[unpooled] = groups
     is_mixed = has_own.any() or loans[:, 1:, 0].any()
     return Learned(loans if is_mixed else loans[:, :1], loan_of_key, quantiles)
 

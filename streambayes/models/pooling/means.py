@@ -6,12 +6,14 @@ import numpy as np
 
 from streambayes.distributions.arrays import Numbers
 from streambayes.models.pooling.hierarchy import (
+    Bounds,
     Hierarchy,
     Prior,
     Slices,
     bounded_exp,
     log_rising,
     log_weight_prior,
+    median,
     total,
     within_range,
 )
@@ -26,6 +28,11 @@ class Means(Hierarchy):
     """
 
     names: ClassVar[tuple[str, ...]] = ("mean", "sd")
+
+    def distances(self, active: Numbers) -> list[Bounds]:
+        gap = abs(self.level - median(self.level, active))
+        error = 3 / np.sqrt(np.where(active, self.size, 1.0))
+        return [(np.maximum(gap - error, 0), gap + error)]
 
     def units(self, copies: Numbers) -> tuple[Numbers, Numbers]:
         return self.average(self.level, copies), np.sqrt(total(copies) / total(copies * self.size))
@@ -77,6 +84,11 @@ class MeansAndVariances(Means):
     def is_learnable(self, copies: Numbers) -> Numbers:
         """Unless some key's values differ, nothing tells the noise from the spread of the means."""
         return super().is_learnable(copies) & (total(copies * self.size * self.scatter) > 0)
+
+    def distances(self, active: Numbers) -> list[Bounds]:
+        """The root mean square of a key's values about the median key's mean."""
+        distance = np.hypot(self.level - median(self.level, active), np.sqrt(self.scatter))
+        return [(distance, distance)]
 
     def units(self, copies: Numbers) -> tuple[Numbers, Numbers]:
         return self.average(self.level, copies), np.sqrt(self.average(self.scatter, copies))

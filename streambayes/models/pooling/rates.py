@@ -6,13 +6,16 @@ import numpy as np
 
 from streambayes.distributions.arrays import Numbers
 from streambayes.models.pooling.hierarchy import (
+    Bounds,
     Hierarchy,
     Prior,
     Slices,
     bounded_exp,
+    count_bounds,
     few_have,
     log_rising,
     log_weight_prior,
+    ratio_bounds,
     total,
     within_range,
 )
@@ -32,6 +35,10 @@ class Rates(Hierarchy):
 
     def is_sparse(self, copies: Numbers) -> Numbers:
         return few_have(self.size * self.level, copies)
+
+    def distances(self, active: Numbers) -> list[Bounds]:
+        counts, exposures = count_bounds(self.size * self.level), (self.size, self.size)
+        return [ratio_bounds(counts, exposures), ratio_bounds(exposures, counts)]
 
     def units(self, copies: Numbers) -> tuple[Numbers, Numbers]:
         unit = self.average(self.level, copies) + 0.5 / total(copies * self.size)

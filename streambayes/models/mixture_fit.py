@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from streambayes.distributions.arrays import Numbers
+from streambayes.models.clusters import CLUSTERS
 
 FIELDS = ("concentration", "mean", "kappa", "variance", "df")
 NOT_GIVEN = np.inf
@@ -16,6 +17,9 @@ NOT_GIVEN = np.inf
 _TRIAL_ROUNDS, _MOST_ROUNDS, _ROUNDS_A_CHECK = 20, 3000, 10
 _SETTLED = 1e-4
 """How many of n events may still change component in a round, in units of √n: their noise."""
+_OUTLIER_FACTOR, _OUTLIER_SHARE, _OUTLIER_ROUNDS, _FEWEST_TO_JUDGE = 50, 0.01, 3, 10
+_CLUSTERS_WORTH = 2e5
+"""Where components overlap, the clusters are off by as much as a sample of this size would be."""
 
 
 class Belief(NamedTuple):
@@ -80,6 +84,7 @@ def fitted(components: int, counts: Numbers, means: Numbers, squares: Numbers, g
     or too far apart for a float to hold it.
     """
     counts, means, squares = (x[:, None] for x in (counts, means, squares))
+    counts, means = _without_outliers(counts, means, squares)
     n = np.maximum(_sum(counts), 1e-300)
     centre = _sum(counts * means) / n
     means = means - centre
@@ -117,6 +122,27 @@ def fitted(components: int, counts: Numbers, means: Numbers, squares: Numbers, g
     rows = np.concatenate(np.broadcast_arrays(*parts), -1).mT
     found[known] = np.take_along_axis(rows, belief.mean.mT.argsort(kind="stable"), -1)
     return found
+
+
+def _without_outliers(counts: Numbers, means: Numbers, squares: Numbers) -> tuple[Numbers, Numbers]:
+    """The counts and means, less any rare value that is far beyond all others.
+
+    It would set the prior's scale and take a component, so that two true ones would share one.
+    A small population far from the rest stays, since its values are near each other.
+    """
+    n = _sum(counts)
+    middle = np.take_along_axis(means, (counts.cumsum(-1) >= n / 2).argmax(-1)[..., None], -1)
+    gaps = np.where(counts > 0, means - middle, 0.0)
+    may_go = (
+        (squares == 0) & (counts <= np.maximum(_OUTLIER_SHARE * n, 1)) & (n >= _FEWEST_TO_JUDGE)
+    )
+    is_outlier = np.zeros(counts.shape, bool)
+    for _ in range(_OUTLIER_ROUNDS):
+        ordered = np.sort(np.where(is_outlier, 0.0, gaps))
+        # How far the values reach without the lowest and the highest.
+        reach = np.maximum(-ordered[..., 1:2], ordered[..., -2:-1])
+        is_outlier |= may_go & (reach > 0) & (abs(gaps) / _OUTLIER_FACTOR > reach)
+    return np.where(is_outlier, 0.0, counts), np.where(is_outlier, middle, means)
 
 
 def _best_split(counts: Numbers, means: Numbers, parts: int) -> Numbers:
@@ -165,7 +191,8 @@ def _widenings(problem: _Problem, shares: Numbers, belief: Belief) -> Numbers:
     """How many times the variational variance of each weight, mean and variance is too small.
 
     It is as if every value's component were known. Louis's identity takes from that information
-    the variance of the score over the components that a value may have.
+    the variance of the score over the components that a value may have. The error of the clusters
+    is added, which shows only in a very long stream.
     """
     a, mean, kappa, variance, df = belief
     keys, size = shares.shape[:2]
@@ -182,7 +209,11 @@ def _widenings(problem: _Problem, shares: Numbers, belief: Belief) -> Numbers:
     slopes = (np.eye(size) - (a / a.sum(1, keepdims=True)).mT) / np.sqrt(a).mT
     weights = _sum(slopes @ cov[:, :size, :size] * slopes) / np.maximum(_sum(slopes**2), 1e-300)
     others = cov.diagonal(0, 1, 2)[:, size:].reshape(keys, 2, size, 1)
-    return np.maximum([weights, others[:, 0], others[:, 1]], 1)
+    widenings = np.maximum([weights, others[:, 0], others[:, 1]], 1)
+    # Components that do not overlap are not widened, and share no cluster.
+    overlap = np.minimum(10 * (widenings[2] - 1), 1)
+    own = overlap * np.maximum(a - CLUSTERS, 0) / _CLUSTERS_WORTH
+    return widenings + np.array([np.broadcast_to(own.mean(1, keepdims=True), own.shape), own, own])
 
 
 def _sum(x: Numbers) -> Numbers:

@@ -131,3 +131,23 @@ def test_a_value_too_far_out_for_a_float_is_the_reason_given_wherever_it_comes(p
     assert ("further out" in first, last, sound) == (True, first, None)
     seen = engine.state("first").summary
     assert set((seen.origin + seen.means)[seen.counts > 0]) == {1e17, *near}
+
+
+@pytest.mark.slow
+def test_a_wild_value_takes_no_component_but_a_rare_population_does(waiting):
+    strays = [{0: 4294967295}, {271: 1e30}, {5: 9999, 9: -9999}, {3: 1e9, 70: 1e9, 99: 1e4}]
+    series = [[each.get(place, x) for place, x in enumerate(waiting)] for each in strays]
+    series.append([*waiting[2:], 30_000, 31_000])
+    found = means(fed(np.ravel(series), k=np.arange(5).repeat(272))).reshape(5, 6)
+    np.testing.assert_allclose(found[:4, 2:4] - np.array([[54.61, 80.09]]), 0, atol=0.3)
+    assert found[4, 3] == pytest.approx(30_500, rel=0.01)
+
+
+@pytest.mark.slow
+def test_intervals_allow_for_the_error_of_the_clusters_in_a_long_sorted_stream():
+    # Quantiles, so that the values have no sampling error to speak of.
+    parts = (stats.norm.ppf((np.arange(n) + 0.5) / n) for n in (2_800_000, 1_200_000))
+    found = fed(np.sort(np.r_[next(parts), 5 + 1.5 * next(parts)])).snapshot().to_pandas()
+    truth = [0.7, 0.3, 0, 5, 1, 2.25]
+    assert ((found.lower < truth) & (truth < found.upper)).all()
+    assert (found.upper - found.lower < 0.05).all()

@@ -44,7 +44,7 @@ class Leaps(NamedTuple):
     @classmethod
     def of(cls, fields: Sequence[Any]) -> Self:
         """With each field in its plain Python type."""
-        return cls(*(type(blank)(value) for blank, value in zip(cls(), fields, strict=True)))
+        return cls._make(type(blank)(value) for blank, value in zip(cls(), fields, strict=True))
 
     @property
     def keys(self) -> list[int]:

@@ -1,6 +1,5 @@
 """Gives screened rows their slots, moves the clock, and refuses the late and those with no room."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,18 +7,18 @@ import pyarrow as pa
 
 from streambayes.engine import native, time_loops
 from streambayes.engine.clock import NO_KEY, Clock
+from streambayes.engine.counts import BadRow, NoRoomRow
 from streambayes.engine.hashing import Ids
 from streambayes.engine.ledger import Ledger
 from streambayes.engine.live_clock import Advance, LiveClock
+from streambayes.engine.panes import Panes
 from streambayes.engine.placement import Lives, Parted, Placement
 from streambayes.engine.refusals import Refusal
+from streambayes.engine.room import Room
 from streambayes.engine.screening import Screened
 from streambayes.io.arrays import Mask, Positions, from_numpy, from_texts
 from streambayes.io.key_text import as_text, decoded
 from streambayes.io.numerals import Floats
-
-Room = Callable[[int, int], tuple[int, str]]
-"""From the keys and slots in use, how many more keys fit, and what is said of one that does not."""
 
 _OUT_OF_ORDER = (
     "but its key has had a later event, and the model takes them in order. Sort the rows by time."
@@ -55,17 +54,19 @@ class _Rows:
             self.ids = self.ids[kept]
             self.positions = self._in_batch(kept)
 
-    def refuse_as_late(self, late: Mask, clock: Clock, ending: str) -> None:
+    def refuse_by_time(self, mask: Mask, clock: Clock, ending: str, *, late: bool = True) -> None:
+        """Rows that are not `late` are refused for lack of room."""
         assert self.batch.times
-        if len(rows := self._with_values(late)):
+        if len(rows := self._with_values(mask)):
             shown = from_texts(map(clock.spelled, self.batch.times.values[rows].tolist()))
-            self.refused.append(Refusal(self.batch.time_name, rows, shown, ending, late=True))
-        self.keep(~late)
+            kind = BadRow if late else NoRoomRow
+            self.refused.append(Refusal(self.batch.time_name, rows, shown, ending, late, kind))
+        self.keep(~mask)
 
     def refuse_as_new(self, new: Mask, column: str, ending: str) -> None:
         if len(rows := self._with_values(new)):
             shown = as_text(decoded(self.batch.keys[0]).take(from_numpy(rows)))
-            self.refused.append(Refusal(column, rows, shown, ending))
+            self.refused.append(Refusal(column, rows, shown, ending, kind=NoRoomRow))
         self.keep(~new)
 
     def _in_batch(self, mask: Mask) -> Positions:
@@ -80,7 +81,6 @@ class _Rows:
 def admit(
     batch: Screened,
     position: int,
-    places: Placement,
     clock: Clock,
     order: Ledger | None,
     live: LiveClock | None,
@@ -88,9 +88,9 @@ def admit(
 ) -> Admitted:
     """`position` counts the rows before. `order` has each slot's latest time, if that matters.
 
-    A `live` engine turns away the new keys that it has no `room` for.
+    A `live` engine turns away the new keys and panes that it has no `room` for.
     """
-    keys = batch.keys
+    keys, places = batch.keys, room.places
     if batch.accepted is not None:
         keys = [decoded(key).filter(from_numpy(batch.accepted)) for key in keys]
     if batch.times is not None and batch.times.dated is not None:
@@ -99,8 +99,9 @@ def admit(
     undo = places.keys.savepoint() if live and keys else None
     rows = _Rows(batch, places.keys.assign(keys, batch.counts.used + batch.counts.missing))
     moved = _advance(rows, position, places, clock, live)
-    if undo and len(places.keys.slots) - len(known) > room(len(known), slots)[0]:
-        away, ending = _without_room(rows, places, known, clock, moved.clock, room)
+    if undo and len(places.keys.slots) - len(known) > room.free_keys(len(known), slots)[0]:
+        times = rows.of(batch.times.values) if batch.times else np.zeros(0)
+        away, ending = room.excess_keys(rows.ids, times, known, clock, moved.clock)
         if away.any():
             undo()
             rows.ids = np.full(len(away), NO_KEY, np.int32)
@@ -116,7 +117,7 @@ def admit(
         if places.takes_arrival_time and moved.ceiling < np.inf:
             times = np.minimum(times, moved.ceiling)
             inputs = [times if each is batch.times.values else each for each in inputs]
-        _place(rows, times, places, moved)
+        _place(rows, times, moved, room, is_live=live is not None)
     if batch.used is not None:
         rows.keep(batch.used if rows.positions is None else batch.used[rows.positions])
     if order is not None and batch.times is not None:
@@ -124,7 +125,7 @@ def admit(
         events = native.frozen(rows.ids), native.frozen(rows.of(times))
         native.run(time_loops.flag_late, len(late), *events, late, latest)
         if late.any():
-            rows.refuse_as_late(late, moved.clock, _OUT_OF_ORDER)
+            rows.refuse_by_time(late, moved.clock, _OUT_OF_ORDER)
     return Admitted(rows.ids, list(map(rows.of, inputs)), moved.clock, rows.refused, rows.positions)
 
 
@@ -165,37 +166,23 @@ def _advance(
     return moved._replace(clock=replace(moved.clock, row=row))
 
 
-def _place(rows: _Rows, times: Floats, places: Placement, moved: Advance) -> None:
-    """Leaves out the rows without a time and the late ones, and gives the rest their slots."""
-    marks = moved.watermarks
+def _place(rows: _Rows, times: Floats, moved: Advance, room: Room, *, is_live: bool) -> None:
+    """Leaves out the untimed, the late and those with no room, and gives the rest their slots."""
+    places, marks = room.places, moved.watermarks
     if rows.batch.counts.used < rows.batch.counts.read:
         rows.keep(is_timed := ~np.isnan(rows.of(times)))
         marks = None if marks is None else marks[is_timed]
-    if isinstance(places, Parted):
-        slots, late = places.place(rows.ids, rows.of(times), marks)
-        if late is not None:
-            rows.refuse_as_late(late, moved.clock, places.lateness)
-        rows.ids = slots
-
-
-def _without_room(
-    rows: _Rows, places: Placement, known: range, before: Clock, after: Clock, room: Room
-) -> tuple[Mask, str]:
-    """The rows of the new keys that do not fit, which are the last to come, and why.
-
-    Only what is left when the batch has moved the watermark takes room.
-    """
-    ids = rows.ids
-    if isinstance(places, Parted):
-        assert rows.batch.times
-        lasts = places.outlasting(rows.of(rows.batch.times.values), after.watermark)
-        is_known = np.isin(ids, places.key_ids(places.open_slots(before.watermark)))
-        slots = places.open_slots(after.watermark)
-        staying = np.union1d(places.key_ids(slots), ids[is_known & lasts])
-        is_new = lasts & ~np.isin(ids, staying)
-        free, ending = room(len(staying), len(slots))
-    else:
-        is_new = (ids < known.start) | (ids >= known.stop)
-        free, ending = room(len(known), len(known))
-    newcomers, first_rows = np.unique(ids[is_new], return_index=True)
-    return np.isin(ids, newcomers[np.argsort(first_rows)][max(free, 0) :]), ending
+    if not isinstance(places, Parted):
+        return
+    first_new = places.slots.stop
+    undo = places.savepoint() if is_live and isinstance(places, Panes) else None
+    slots, late = places.place(rows.ids, rows.of(times), marks)
+    if late is not None:
+        rows.refuse_by_time(late, moved.clock, places.lateness)
+    if undo and places.slots.stop > first_new:
+        excess, ending = room.excess_panes(first_new, moved.clock)
+        if len(excess):
+            undo()
+            rows.refuse_by_time(np.isin(slots, excess), moved.clock, ending, late=False)
+            slots, _ = places.place(rows.ids, rows.of(times), None)
+    rows.ids = slots

@@ -46,13 +46,15 @@ class Capacity:
 
     @property
     def memory_advice(self) -> str:
-        card = f", or {self.device_bytes / 2**30:.3g} GiB of the GPU's" * (
-            self.device_bytes < 2**60
-        )
+        card = f", or {_spelled(self.device_bytes)} of the GPU's" * (self.device_bytes < 2**60)
         return (
-            f"would take more than {self.max_memory / 2**30:.3g} GiB of memory{card}. If the "
-            "machine has more, raise --max-memory."
+            f"would take more than {_spelled(self.max_memory)} of memory{card}. If the machine has "
+            "more, raise --max-memory."
         )
+
+
+def _spelled(size: float) -> str:
+    return f"{size / 2**30:.3g} GiB" if size >= 1000 * 2**20 else f"{size / 2**20:.3g} MiB"
 
 
 def default_memory() -> int:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from streambayes.errors import DataError
 from streambayes.io.counts import Counts
 
-__all__ = ["BadRow", "BadRowError", "Counts", "ExcessRow"]
+__all__ = ["BadRow", "BadRowError", "Counts", "ExcessRow", "NoRoomRow"]
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,11 @@ class BadRow:
     reason: str
 
 
-class ExcessRow(BadRow):
+class NoRoomRow(BadRow):
+    """A sound row that a live engine turned away at its limit on keys or memory."""
+
+
+class ExcessRow(NoRoomRow):
     """A row of a batch with more new categories than there is memory for."""
 
 

@@ -42,6 +42,8 @@ from streambayes.io.numerals import Floats
 from streambayes.io.state.checkpoint import Stored
 from streambayes.models.model import Model
 
+_GOING_ON = "To set such rows aside and go on, give --rejects FILE, or in Python skip_bad=True."
+
 
 class Learner:
     """A `Subject`. Any thread may call any method."""
@@ -224,7 +226,7 @@ class Learner:
                 self._settle_step(rows.times.dated)
             refusals = store.add(rows, live)
             if not skip_bad and (crowded := [each for each in refusals if not each.late]):
-                raise LimitError(next(bad_rows(crowded, None, offset)).reason)
+                raise LimitError(f"{next(bad_rows(crowded, None, offset)).reason} {_GOING_ON}")
             others = bad_rows(refusals, None, offset)
             if not (skip_bad or self._is_live) and (first := next(others, None)):
                 raise BadRowError(first)

@@ -84,6 +84,10 @@ class Panes(Parted):
         lasting: Mask = times >= self.windows.edges(np.array([first * self.windows.stride]))[0]
         return lasting
 
+    def are_ahead(self, slots: Ids, time: float) -> Mask:
+        """Whether the pane of each slot starts after this time."""
+        return self.windows.edges(self.panes(slots)) > time
+
     def open_slots(self, watermark: float) -> Ids:
         return self._from_window(self.first_open(watermark))
 

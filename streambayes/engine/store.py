@@ -26,6 +26,7 @@ from streambayes.engine.panes import Panes
 from streambayes.engine.parcels import Parcel, pack
 from streambayes.engine.placement import Parted, Placement
 from streambayes.engine.refusals import Refusal
+from streambayes.engine.room import Room
 from streambayes.engine.screening import Screened
 from streambayes.engine.table import Table
 from streambayes.engine.worker import TableWorker
@@ -118,21 +119,21 @@ class Store:
         return self.capacity.most_labels(slots, self.places.keys.nbytes)
 
     def add(self, batch: Screened, live: LiveClock | None) -> list[Refusal]:
-        """Returns the rows that came too late and, if `live`, those of keys with no room."""
+        """Returns the rows that came too late and, if `live`, those with no room."""
         self._free_slots()
         held = sum(parcel.nbytes for parcel in self._waiting[self._at_once + 1 :])
         if self._copy or held > self._slots_before * self._row_bytes:
             self._keep_copy()
             self._worker.wait_for_room()
             self._release(whole_only=True)
-        self.labels, places, slots = batch.labels, self.places, len(self.places.slots)
+        self.labels = batch.labels
+        room = Room(self.capacity, self.places, self._label_count())
         with self._worker.helping():
-            events = admit(
-                batch, self.counts.read, places, self.clock, self._order, live, self._room
-            )
+            events = admit(batch, self.counts.read, self.clock, self._order, live, room)
         self.clock = events.clock
-        if live is None or len(places.slots) > slots:
-            self._check_size(counting_keys=live is None)
+        limits.require_key_bytes(self.places.keys.nbytes)
+        if live is None:
+            self._check_size()
         self._take(batch, events)
         self.counts += batch.counts
         for refusal in events.refused:
@@ -276,30 +277,15 @@ class Store:
     def _label_count(self) -> int:
         return len(self.labels.names) if self.labels and self.has_open_labels else 0
 
-    def _room(self, keys: int, slots: int) -> tuple[int, str]:
-        """How many more keys fit beside these, and the reason for refusing the next."""
-        capacity = self.capacity
-        # With windows, half of the memory is kept for the next panes of the keys that are in.
-        by_memory = self.most_slots // (2 if isinstance(self.places, Panes) else 1) - slots
-        if by_memory < capacity.max_keys - keys:
-            return by_memory, f"but this key is new, and more keys {capacity.memory_advice}"
-        return capacity.max_keys - keys, (
-            f"but this key is new, and there are {capacity.max_keys:,} already. If more are "
-            "meant, raise --max-keys."
-        )
-
-    def _check_size(self, *, counting_keys: bool) -> None:
+    def _check_size(self) -> None:
         """Refuses a batch that has left more slots open than the limits allow."""
         places, most_keys, most = self.places, self.capacity.max_keys, self.most_slots
-        limits.require_key_bytes(places.keys.nbytes)
-        if (slots := len(places.slots)) <= (min(most, most_keys) if counting_keys else most):
+        if (slots := len(places.slots)) <= min(most, most_keys):
             return
         what = "keys"
         if isinstance(places, Parted):
             slots, what = len(places.open_slots(self.clock.watermark)), "keys and stretches of time"
-        elif not counting_keys:
-            return
-        if counting_keys and slots > most_keys:
+        if slots > most_keys:
             raise LimitError(
                 f"There are more than {most_keys:,} {what}. If that is meant, and they fit in "
                 "memory, raise --max-keys."

@@ -16,6 +16,8 @@ from streambayes.server.readings import Readings
 
 GAP_SECONDS = 900.0
 """For how long lost input fails the health check. After that it is a warning."""
+_LIMIT_SECONDS = 900.0
+"""For how long a row that was turned away for lack of room is a warning."""
 
 
 @dataclass
@@ -80,7 +82,10 @@ class Context:
     def warnings(self) -> list[str]:
         """What an operator should look into, though it does not fail the health check."""
         gaps = [each.last_gap for each in list(self.sources.values()) if each.last_gap]
-        return [*gaps, *(unseen_warning(*each) for each in self.hub.columns.unseen.items())]
+        unseen = [unseen_warning(*each) for each in self.hub.columns.unseen.items()]
+        limit = self.hub.last_limit
+        recent = [limit[1]] if limit and time.time() - limit[0] < _LIMIT_SECONDS else []
+        return [*gaps, *unseen, *recent]
 
 
 class Listener(Protocol):

@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
 from streambayes.engine.backlog import Backlog
+from streambayes.engine.counts import NoRoomRow
 from streambayes.engine.saving import checkpoint_of, conclude
 from streambayes.engine.subject import Storable, Subject, begin, columns_for
 from streambayes.errors import DataError, LimitError, StreambayesError, UnavailableError, UsageError
@@ -47,6 +48,8 @@ class Hub:
         """When it was applied, in seconds since 1970."""
         self.refused = 0
         """The batches that were refused whole."""
+        self.last_limit: tuple[float, str] | None = None
+        """When rows were last turned away for lack of room, and why."""
         self._backlog = Backlog.of(subjects, (), endless=True)
         self._turns = Turns()
         self._is_closed = False
@@ -187,6 +190,9 @@ class Hub:
                 self.keeper.record(entry, awaited=awaited)
         self._backlog = step.backlog
         conclude(entry, self.subjects, self._positions)
+        if row := next((r for _, rows in bad for r in rows if isinstance(r, NoRoomRow)), None):
+            self.last_limit = entry.now, f"Rows are being turned away at a limit: {row.reason}"
+            self._mention(self.last_limit[1])
         # The version first, so that whoever sees the new counts finds that it has risen.
         self.version, self.last_batch = (
             self.version + 1,

@@ -40,7 +40,11 @@ def test_a_window_of_arrival_times_closes_in_silence(command, tmp_path):
 def test_a_burst_of_keys_is_turned_away_and_room_comes_back(tmp_path):
     line = f"serve {MODEL} --http 0 --time t --window 2 --lateness 0 --max-keys 1000"
     with Command(line, tmp_path) as server:
+        assert request(f"{server.url()}/healthz") == {"status": "ok"}
         assert post(server, [(key, 0) for key in range(1200)])["rejected"] == 200
+        (warning,) = request(f"{server.url()}/healthz")["warnings"]
+        assert "raise --max-keys" in warning
+        assert warning in server.err
         assert post(server, [(7, 1)])["used"] == 1
         assert post(server, [("new", 2), (7, 2)])["used"] == 2
 

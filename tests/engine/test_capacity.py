@@ -91,3 +91,26 @@ def test_the_default_memory_comes_from_the_cgroup(membership, files, tmp_path, m
     monkeypatch.setattr(capacity, "_MEMBERSHIP", tmp_path / "membership")
     monkeypatch.setattr(capacity, "_available_memory", capacity._available_memory.__wrapped__)
     assert capacity.default_memory() == 3072
+
+
+def test_open_windows_past_the_memory_turn_away_only_the_rows_that_need_more():
+    engine, used = engine_of("bernoulli", window=10, lateness=50, max_memory=2**20), []
+    for time in range(0, 70, 10):
+        engine.update(events(range(1000), time), skip_bad=True)
+        used.append(engine.counts.used - sum(used))
+        assert engine.clock.now == time
+    assert used[:2] == [1000, 1000]
+    assert used[4:] == [0, 0, 1000]
+    (row,) = engine.update(batch([("999", 30, 1), ("999", 60, 1)]), skip_bad=True)
+    assert (row.position, "raise --max-memory" in row.reason) == (0, True)
+    rows = pa.concat_tables([engine.closed_windows(), engine.snapshot()])
+    assert sum(rows["n"].to_pylist()) == engine.counts.used
+
+
+def test_a_key_that_fills_windows_far_ahead_leaves_room_for_the_others():
+    engine = engine_of("bernoulli", window=10, lateness=20, max_memory=2**20)
+    engine.update(events("abab"))
+    for start in range(10**6, 10**6 + 50_000, 10_000):
+        engine.update(batch([("z", start + 10 * n, 1) for n in range(1000)]), skip_bad=True)
+    for time in range(0, 100, 10):
+        assert engine.update(events(range(100), time)) == []

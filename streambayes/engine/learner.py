@@ -76,6 +76,7 @@ class Learner:
         self._by, self._is_live = by, is_live
         self._is_named = isinstance(model := arguments["model"], str) and ":" not in model
         self._screen = Screen(prior.name, prior.inputs, prior.rules, terms, by, where, timing)
+        self._screen.selection.units.is_live = is_live
         self.running_totals = RunningTotals(prior.inputs, terms)
         is_timed = bool(timing.column) and prior.inputs[-1].name == "time"
         table = Table.of(prior) if device is None else DeviceTable.on(device, prior)
@@ -191,7 +192,7 @@ class Learner:
             if (dated := manifest["clock"]["dated"]) is not None:
                 self.timing.require_fit(dated)
                 self._settle_step(dated)
-            self._screen.selection.units.merge(manifest.get("units", {}))
+            self._screen.selection.units.restore(manifest)
             self._store.absorb(Incoming.of(stored, self.prior), self._obstacle_to_merging())
             if not has_rows:
                 self._by = manifest["by"]

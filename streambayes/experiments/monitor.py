@@ -164,7 +164,7 @@ class Experiments(Savable):
             self._state.schedule = Schedule(**manifest["schedule"])
             self._reader.measures.rules = list(manifest["rules"])
             self._reader.selection.time_reader.assume(*manifest["times"])
-            self._reader.selection.units.merge(manifest.get("units", {}))
+            self._reader.selection.units.restore(manifest)
             self._counts = Counts(**manifest["counts"])
             if self.design.live:
                 is_news = self.design.incremental and "incremental" not in manifest["arguments"]

@@ -58,6 +58,7 @@ class Reader:
             time=design.time,
             time_options=design.timing.options,
         )
+        self.selection.units.is_live = design.live
 
     def savepoint(self) -> Undo:
         return all_of(self.measures.savepoint(), self.selection.savepoint())

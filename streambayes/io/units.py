@@ -1,13 +1,15 @@
 """The unit that each column of text is written in, as in 4.5%, $1,200.00 or 12 ms.
 
 A column's first number decides its unit, which may be none. The choice is part of a stored state,
-so that later files and batches are read on the same scale.
+so that later files and batches are read on the same scale. In live input a plain number always
+stands as it is, so that one event with a unit cannot have every other producer's rejected.
 """
 
 import logging
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -28,6 +30,7 @@ _NANOSECONDS = {
 }
 _FRACTIONS = {"%": 0.01, "‰": 0.001}
 _FIRST_ROWS = 64
+_EVERY_COLUMN = "*"
 
 _active: ContextVar[tuple["Units", Mask | None] | None] = ContextVar("units", default=None)
 
@@ -37,6 +40,7 @@ class Units:
 
     def __init__(self) -> None:
         self.learned: dict[str, str] = {}
+        self.is_live = False
 
     @contextmanager
     def learning_from(self, kept: Mask | None) -> Iterator[None]:
@@ -60,7 +64,13 @@ class Units:
         """Take in the units of a stored state."""
         self.learned = merged_units(self.learned, other)
 
+    def restore(self, manifest: Mapping[str, Any]) -> None:
+        """Take in a checkpoint's units. One from before there were any holds plain numbers."""
+        self.merge(manifest.get("units", {_EVERY_COLUMN: ""} if manifest["counts"]["used"] else {}))
+
     def _learn(self, name: str, text: pa.Array, kept: Mask | None) -> str:
+        if _EVERY_COLUMN in self.learned:
+            return ""
         if (column := name.strip().casefold()) not in self.learned:
             if (cell := _first_number(text, kept)) is None:
                 return ""
@@ -83,9 +93,10 @@ def unit_of(name: str, text: pa.Array) -> str:
 
 def merged_units(first: Mapping[str, str], second: Mapping[str, str]) -> dict[str, str]:
     """The units of two parts of the data. Raises DataError if they differ for a column."""
-    for column in first.keys() & second.keys():
-        if first[column] != second[column]:
-            units = sorted(part[column] or "plain numbers" for part in (first, second))
+    for column in sorted({*first, *second}):
+        found = {part.get(column, part.get(_EVERY_COLUMN)) for part in (first, second)} - {None}
+        if len(found) > 1:
+            units = sorted(unit or "plain numbers" for unit in found)
             raise DataError(
                 f"One part of the data has {column} in {units[0]}, and another in {units[1]}. "
                 "Convert the column to one unit first."
@@ -99,6 +110,8 @@ def conversion_factor(written: str, unit: str) -> float | None:
     >>> conversion_factor("s", "ms"), conversion_factor("%", "%"), conversion_factor("€", "$")
     (1000.0, 0.01, None)
     """
+    if not written and (active := _active.get()) and active[0].is_live:
+        return 1.0
     if written in _NANOSECONDS and unit in _NANOSECONDS:
         return _NANOSECONDS[written] / _NANOSECONDS[unit]
     return _FRACTIONS.get(unit, 1.0) if written == unit else None

@@ -3,6 +3,7 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
 
+import streambayes as sb
 from streambayes.io.selection import Selection
 
 
@@ -82,3 +83,32 @@ def test_a_filtered_row_does_not_decide_the_unit():
 )
 def test_an_expression_reads_units_too(load, expression, values):
     assert load("k,x,y\na,9 ms,10 ms\na,12 ms,10 ms\n", expression).values == values
+
+
+@pytest.mark.parametrize(("stray", "value"), [("12 ms", 12), ("5%", 0.05)])
+def test_in_a_live_engine_one_unit_keeps_no_plain_number_out(stray, value, tmp_path):
+    engine = sb.Engine("normal", value="x", live=True)
+    engine.update({"x": [stray, "1"]})
+    engine.save(tmp_path)
+    engine = sb.Engine.load(tmp_path)
+    engine.update({"x": ["2", "3"]})
+    assert engine.snapshot()["mean"][0].as_py() == pytest.approx((value + 6) / 4)
+
+
+def test_a_state_from_before_units_goes_on_in_plain_numbers():
+    engine, old = (sb.Engine("normal", value="x") for _ in range(2))
+    old.update({"x": [4.5]})
+    stored = old.freeze().stored()
+    del stored.manifest["units"]
+    engine.restore(stored)
+    assert [row.value for row in engine.update({"x": ["5%", "6"]}, skip_bad=True)] == ["5%"]
+    percent = sb.Engine("normal", value="x")
+    percent.update({"x": ["5%"]})
+    with pytest.raises(sb.DataError, match="x in %, and another in plain numbers"):
+        engine.merge(percent)
+
+
+def test_in_live_experiments_one_unit_keeps_no_plain_number_out():
+    experiments = sb.Experiments(variant="v", control="a", metric="x", row_per_unit=True, live=True)
+    experiments.update({"v": ["a", "a", "b"], "x": ["$5", "1", "2"]})
+    assert experiments.counts.used == 3

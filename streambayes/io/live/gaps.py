@@ -23,7 +23,8 @@ def replaced_log(mark: FileMark) -> str:
     time = datetime.fromtimestamp(mark.modified // 10**9, UTC).isoformat()
     return (
         f"{mark.origin}: the file that was last seen at this path is gone, so any rows that were "
-        f"added to it after {time} have not been read. {_ADVICE}"
+        f"added to it after {time} have not been read. An export that is replaced whole has none. "
+        f"{_ADVICE}"
     )
 
 

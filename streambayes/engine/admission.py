@@ -49,6 +49,14 @@ class _Rows:
     def of(self, values: Floats) -> Floats:
         return values if self.positions is None else values[self.positions]
 
+    def capped(self, values: Floats, ceilings: Floats) -> Floats:
+        """The batch's values, with those of these rows no higher than their ceilings."""
+        if self.positions is None:
+            return np.minimum(values, ceilings)
+        capped = values.copy()
+        capped[self.positions] = np.minimum(self.of(values), ceilings)
+        return capped
+
     def keep(self, kept: Mask) -> None:
         if not kept.all():
             self.ids = self.ids[kept]
@@ -109,13 +117,12 @@ def admit(
             # Their times still count, or windows could never close to make room.
             moved = _advance(rows, position, places, clock, live)
             rows.refuse_as_new(away, places.names[0], ending)
-            if moved.watermarks is not None:
-                moved = moved._replace(watermarks=moved.watermarks[~away])
+            moved = moved.of_rows(~away)
     inputs = batch.inputs
     if batch.times is not None:
         times = batch.times.values
-        if places.takes_arrival_time and moved.ceiling < np.inf:
-            times = np.minimum(times, moved.ceiling)
+        if places.takes_arrival_time and moved.ceilings is not None:
+            times = rows.capped(times, moved.ceilings)
             inputs = [times if each is batch.times.values else each for each in inputs]
         _place(rows, times, moved, room, is_live=live is not None)
     if batch.used is not None:
@@ -156,9 +163,9 @@ def _advance(
         moved, mover = live.advance(clock, rows.ids, times)
     else:
         moved, mover = live.advance(clock, rows.ids[is_timed], times[is_timed])
-        marks = np.full(len(times), clock.watermark)
-        marks[is_timed] = moved.watermarks
-        moved = moved._replace(watermarks=marks)
+        marks, ceilings = np.full(len(times), clock.watermark), np.full(len(times), np.inf)
+        marks[is_timed], ceilings[is_timed] = moved.watermarks, moved.ceilings
+        moved = Advance(moved.clock, marks, ceilings)
         mover = None if mover is None else int(np.flatnonzero(is_timed)[mover])
     if mover is None:
         return moved

@@ -20,6 +20,8 @@ TICKS_A_SECOND = (1.0, 1e3, 1e6, 1e9)
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _KEEPING_UP_SECONDS = 300.0
 """Events no further behind the wall clock are in real time, and not a backlog or a replay."""
+_IDLE_SECONDS = 300.0
+"""A live clock that has stood still for this long may leap on the word of any one key."""
 _NEAR_WALL_SECONDS = 3600.0
 _SAME_MOMENT_SECONDS = 2e-6
 
@@ -40,6 +42,9 @@ class Leaps(NamedTuple):
     older: float = -math.inf
     older_key: int = NO_KEY
     """The last two events since then that were far ahead."""
+    wild: float = -math.inf
+    wild_key: int = NO_KEY
+    """The last event that was wildly ahead, unless its key has been on time since."""
 
     @classmethod
     def of(cls, fields: Sequence[Any]) -> Self:
@@ -48,11 +53,11 @@ class Leaps(NamedTuple):
 
     @property
     def keys(self) -> list[int]:
-        return [self.last_key, self.newer_key, self.older_key]
+        return [self.last_key, self.newer_key, self.older_key, self.wild_key]
 
     def with_keys(self, keys: Sequence[int]) -> Self:
-        last, newer, older = map(int, keys)
-        return self._replace(last_key=last, newer_key=newer, older_key=older)
+        last, newer, older, wild = map(int, keys)
+        return self._replace(last_key=last, newer_key=newer, older_key=older, wild_key=wild)
 
 
 @dataclass(frozen=True)
@@ -88,6 +93,14 @@ class Clock:
     def is_arrival_time(self) -> bool:
         """Whether events are timed as they arrive, as by `now()`, so that none can come late."""
         return self.heard is not None and abs(self.leaps.time - self.heard) < _SAME_MOMENT_SECONDS
+
+    def is_idle(self, wall: float) -> bool:
+        """Whether no live event has moved it lately, when the wall clock shows `wall`."""
+        return self.heard is None or wall - self.heard > _IDLE_SECONDS
+
+    def shows_unit(self, wall: float) -> bool:
+        """Whether others are to be in the unit of its time. A lone first event soon has no say."""
+        return self.leaps.is_confirmed or not self.is_idle(wall)
 
     def at(self, wall: float) -> Self:
         """The clock as it is read when the wall clock shows `wall`.

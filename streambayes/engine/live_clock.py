@@ -1,7 +1,8 @@
 """The rules by which events move a live engine's clock, so that one bad time harms no other event.
 
 An event a little ahead of the clock moves it. One that is far ahead is only a candidate, and the
-clock leaps when a second event confirms it. `native` compiles the loop.
+clock leaps when a second event confirms it. A lone event that is wildly ahead counts as of the
+clock, or its key would ignore all later events. `native` compiles the loop.
 """
 
 import math
@@ -14,16 +15,17 @@ from streambayes.engine import native
 from streambayes.engine.clock import NO_KEY, Clock, Leaps, ticks_of
 from streambayes.engine.hashing import Ids
 from streambayes.engine.timing import MAX_AHEAD, Timing
+from streambayes.io.arrays import Mask
 from streambayes.io.numerals import Floats
 
 _SKEW_SECONDS = 60.0
-"""An event further ahead of the wall clock than this never moves the clock on its own."""
+"""An event further ahead of the wall clock than this gives way to those that are not."""
 _WINDOWS, _WINDOW_SECONDS = 3, 600.0
 """One event may skip a window or two, but not most of a long one, which it would close early."""
-_IDLE_SECONDS = 300.0
-"""A clock that has stood still for this long may leap on the word of any one key."""
 _STEPS = 100
 """The longest step of a clock of plain numbers that has no duration to go by, in `step`s."""
+_WILD_STEPS = 1000
+"""An event is wildly ahead past this many of the longest steps, each at least an hour if dated."""
 
 
 class Advance(NamedTuple):
@@ -32,8 +34,12 @@ class Advance(NamedTuple):
     clock: Clock
     watermarks: Floats | None = None
     """The watermark as each event arrives, where it is needed."""
-    ceiling: float = math.inf
-    """The latest time at which an event can have happened."""
+    ceilings: Floats | None = None
+    """The latest time at which each event can have happened, for a live clock."""
+
+    def of_rows(self, kept: Mask) -> "Advance":
+        marks, ceilings = (None if each is None else each[kept] for each in self[1:])
+        return Advance(self.clock, marks, ceilings)
 
 
 @dataclass(frozen=True)
@@ -50,22 +56,27 @@ class LiveClock:
     def advance(self, clock: Clock, keys: Ids, times: Floats) -> tuple[Advance, int | None]:
         """The outcome, and which of these events last moved the clock, if any did."""
         before = clock.leaps
-        if self.now - (clock.heard or -math.inf) > _IDLE_SECONDS:
+        if clock.is_idle(self.now):
             before = before._replace(last_key=NO_KEY)
-        ticks = ticks_of(before.time if math.isfinite(before.time) else times[0], clock, self.now)
+        ticks = ticks_of(before.time if clock.shows_unit(self.now) else times[0], clock, self.now)
         ceiling = self.timing.ceiling(ticks, self.now) if ticks else math.inf
         future = ceiling + _SKEW_SECONDS * (ticks or 1)
-        marks = np.empty(len(times))
-        events = native.frozen(keys), native.frozen(times), marks
+        marks, ceilings = np.empty(len(times)), np.full(len(times), ceiling)
+        events = native.frozen(keys), native.frozen(times), marks, ceilings
         expected = replace(clock, as_of=None).at(self.now).now
-        bounds = self._longest_step(clock), expected, future
+        longest = self._longest_step(clock)
+        farthest = _WILD_STEPS * max(longest, MAX_AHEAD if clock.dated else 0)
+        bounds = longest, max(farthest, self.timing["max_ahead"] or 0), expected, future
         mover, *state = native.run(follow_events, len(times), *events, *before, *bounds)
         clock = replace(clock, leaps=Leaps.of(state))
         if mover >= 0:
-            clock = replace(clock, latest=min(clock.leaps.time, ceiling), heard=self.now)
+            earliest = clock.latest if before.is_confirmed else -math.inf
+            latest = max(earliest, min(clock.leaps.time, ceiling))
+            clock = replace(clock, latest=latest, heard=self.now)
         limit = ceiling if self.hold is None else min(ceiling, self.hold)
         marks = np.clip(marks, clock.watermark, max(limit, clock.watermark), out=marks)
-        return Advance(clock.released(self.hold), marks, ceiling), None if mover < 0 else int(mover)
+        moved = Advance(clock.released(self.hold), marks, ceilings)
+        return moved, None if mover < 0 else int(mover)
 
     def _longest_step(self, clock: Clock) -> float:
         """How far one event may move the clock: the span over which it could do real harm."""
@@ -82,6 +93,7 @@ def follow_events(
     keys: Ids,
     times: Floats,
     marks: Floats,
+    ceilings: Floats,
     clock: float,
     step: float,
     is_confirmed: bool,
@@ -90,14 +102,18 @@ def follow_events(
     newer_key: int,
     older: float,
     older_key: int,
+    wild: float,
+    wild_key: int,
     longest: float,
+    farthest: float,
     expected: float,
     future: float,
-) -> tuple[int, float, float, bool, int, float, int, float, int]:
+) -> tuple[int, float, float, bool, int, float, int, float, int, float, int]:
     """Takes the fields of `Leaps` through the events, and returns them after the last mover's row.
 
-    `marks` gets the clock after each event, once it is confirmed. `expected` is where silence has
-    brought the clock, and a time past `future` is too far ahead of the wall clock to be usual.
+    `marks` gets the clock after each event, once it is confirmed. `ceilings` are lowered to the
+    clock for lone events more than `farthest` ahead. `expected` is where silence has brought the
+    clock, and a time past `future` is too far ahead of the wall clock to be usual.
     """
     mover = -1
     for row in range(len(times)):
@@ -109,21 +125,32 @@ def follow_events(
             # The clock rests on one event, which may be the stray.
             older, older_key, newer, newer_key = newer, newer_key, clock, last_key
             clock, expected, last_key, mover = time, -np.inf, key, row
+        elif time <= future < clock:
+            # Events that keep to the wall clock outweigh any number of those that are ahead of it.
+            clock, step, is_confirmed, last_key, mover = time, 0.0, True, key, row
         elif time <= reach:
             if time >= clock - longest:
                 is_confirmed, last_key, newer, older = True, key, -np.inf, -np.inf
+            if key == wild_key:
+                wild, wild_key = -np.inf, NO_KEY
             if time > clock:
                 clock, step, mover = time, time - clock, row
         else:
             # Two candidates are kept, so that a stray between two sound events parts nothing.
             other, other_key = -np.inf, NO_KEY
-            is_trusted = last_key == key or last_key < 0 or not is_confirmed
+            is_open = last_key < 0 or not is_confirmed
             for candidate, its_key in ((older, older_key), (newer, newer_key)):
                 is_near = abs(time - candidate) <= 2 * (min(time, candidate) - clock) + longest
-                if is_near and (its_key != key or is_trusted):
+                is_plausible = max(time, candidate) <= future or clock > future
+                if is_near and (is_open or (is_plausible and (its_key != key or last_key == key))):
                     other, other_key = candidate, its_key
             if other == -np.inf:
                 older, older_key, newer, newer_key = newer, newer_key, time, key
+                if is_confirmed and time > max(clock, expected) + max(farthest, _WILD_STEPS * step):
+                    # A key that stays far ahead has a clock of its own, and keeps its times.
+                    if abs(time - wild) > 2 * (min(time, wild) - clock):
+                        ceilings[row] = min(ceilings[row], clock)
+                    wild, wild_key = time, key
             else:
                 leap, gap = min(time, other) - clock, abs(time - other)
                 # Two steps of a like size show a sparse stream, whose next step may be as long.
@@ -136,4 +163,5 @@ def follow_events(
                 else:
                     clock, last_key, newer, newer_key = time, key, other, other_key
         marks[row] = clock if is_confirmed else -np.inf
-    return mover, clock, step, is_confirmed, last_key, newer, newer_key, older, older_key
+    ahead = newer, newer_key, older, older_key, wild, wild_key
+    return (mover, clock, step, is_confirmed, last_key, *ahead)

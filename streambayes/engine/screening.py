@@ -1,5 +1,6 @@
 """Sorts the rows of a batch into used, missing, filtered and rejected."""
 
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -165,9 +166,9 @@ class Screen:
                     accepted, used = _both(accepted, ~new), _both(used, ~new)
         counts = _counted(rows, kept, accepted, used)
         bad = bad_rows(reading.refusals, kept, offset)
-        time = self._timing.column or ""
+        name = self._timing.column or ""
         keys = selected.keys
-        return Screened(keys, inputs, accepted, used, counts, labels, bad, times, time, excess)
+        return Screened(keys, inputs, accepted, used, counts, labels, bad, times, name, excess)
 
     def _check_times(
         self, reading: _Reading, times: Times, clock: Clock | None, now: float | None
@@ -196,7 +197,8 @@ class Screen:
                 name, values > horizon, replace(clock, dated=True).column(values), ending
             )
         if clock and times.dated is False and not latest < _FIRST_EPOCH_TIME:
-            usual = clock.latest if clock.row is not None else values[np.isfinite(values).argmax()]
+            is_set = clock.shows_unit(now or time.time())
+            usual = clock.latest if is_set else values[np.isfinite(values).argmax()]
             if not latest <= (horizon := timing.numeric_horizon(usual, now)):
                 ending = (
                     f"but earlier times are near {usual:.0f}, so it is garbled or in another unit. "

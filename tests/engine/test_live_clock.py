@@ -212,3 +212,63 @@ def test_a_hold_keeps_earlier_events_from_being_late(options):
     assert engine.clock.watermark == 49
     engine.update(second[:0])
     assert len(engine.update(second[50:])) == (39 if "expire" in options else 40)
+
+
+MEMORIES = [{"half_life": 10}, {"expire": 10}, {"model": "level", "noise_sd": 1}]
+
+
+@pytest.mark.parametrize("options", MEMORIES)
+@pytest.mark.parametrize("cuts", [[], range(12)])
+def test_a_wild_time_counts_as_of_the_clock_so_its_own_key_goes_on(options, cuts):
+    engine, usual = (engine_of(**{"model": "normal", "live": True} | options) for _ in range(2))
+    times = [1, 2, 3, 4294967295, 4, 5, 4294967295, 6]
+    for part in batches([("a", t, n) for n, t in enumerate(times)], cuts):
+        assert engine.update(part) == []
+    usual.update(batch([("a", t, n) for n, t in enumerate([1, 2, 3, 3, 4, 5, 5, 6])]))
+    assert engine.snapshot().equals(usual.snapshot())
+
+
+def test_a_mistyped_year_in_a_backlog_makes_no_later_row_of_its_key_late(wall):
+    engine, start = engine_of("level", noise_sd=1, **DATED), NOW - 10**8
+    times = [start, start + 60, start + 365 * 86400, start + 120]
+    assert engine.update(batch([("a", t, 1) for t in times])) == []
+
+
+@pytest.mark.parametrize(("gap", "max_ahead"), [(9000, None), (10**9, 10**10)])
+def test_the_first_row_after_a_real_gap_keeps_its_time(gap, max_ahead):
+    engine = engine_of("bernoulli", half_life=10, live=True, max_ahead=max_ahead)
+    engine.update(batch([("a", t, 1) for t in (1, 2, gap, gap + 10)]))
+    assert engine.snapshot()["n_effective"].to_pylist() == pytest.approx([1.5])
+
+
+def test_a_key_with_a_clock_of_its_own_keeps_its_times_through_a_restart(tmp_path):
+    engine = engine_of("bernoulli", half_life=10, live=True)
+    engine.update(batch([("a", 1, 1), ("a", 2, 1), ("z", 1e9, 1), ("a", 3, 1)]))
+    engine.save(tmp_path)
+    engine = sb.Engine.load(tmp_path)
+    engine.update(batch([("z", 1e9 + 10, 1), ("a", 4, 1), ("z", 1e9 + 20, 1)]))
+    assert engine.state("z").n_effective == pytest.approx(1.5)
+
+
+@pytest.mark.parametrize("start", [0, 1], ids=["fast first", "fast later"])
+def test_a_fast_producer_with_several_keys_makes_no_lagging_row_late(start, wall):
+    engine, closed = engine_of("bernoulli", **DATED, window="10s", lateness="10s"), []
+    for step in range(start, 12):
+        wall[0] = NOW + 10 * step
+        if step:
+            bad = engine.update(batch([(key, wall[0] - 25, 1) for key in "ab"]))
+            assert not bad or (start, step) == (0, 1)
+        engine.update(batch([(key, wall[0] + 3540, 1) for key in "yz"]))
+        closed += filter(None, [engine.closed_windows()])
+    assert engine.clock.now == wall[0] - 25
+    assert closed[-1]["window_end"][0].as_py().timestamp() == wall[0] - 40
+
+
+def test_a_first_event_in_seconds_keeps_milliseconds_out_for_five_minutes_only(wall):
+    engine = engine_of("bernoulli", expire=60_000, live=True)
+    engine.update(batch([("stray", NOW, 1)]))
+    for wait, rejected in [(1, 2), (301, 0), (302, 0)]:
+        wall[0] = NOW + wait
+        rows = batch([(key, wall[0] * 1000, 1) for key in "ab"])
+        assert len(engine.update(rows, skip_bad=True)) == rejected
+    assert (engine.clock.now, engine.snapshot()["n"].to_pylist()) == (wall[0] * 1000, [2, 2])

@@ -95,7 +95,7 @@ def answers(
 @partial(jax.jit, static_argnums=(0, 1))
 def _predicted(layout: Layout, in_full: bool, priors: Model, met: Array, *inputs: Array) -> Any:
     def one(prior: Model, summary: Any, value: Array, *given: Array) -> Any:
-        predictive = prior.replace(summary=summary).predictive(*given)
+        predictive: Any = prior.replace(summary=summary).predictive(*given)
         found = {"log_score": predictive.log_prob(value)}
         if not in_full or prior.inputs[0].shape:
             return found

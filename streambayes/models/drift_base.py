@@ -162,8 +162,8 @@ class Filtered(Model):
         event, is_constant = jnp.hstack([value, *given]), (track.squares == 0).any()
         record, skip = track.outliers.after(event, track.count, is_outlier, is_constant)
         skipped = track.replace(belief=state._drifted(gap))
-        track = chosen(skip, skipped, _measured(track, belief, surprise))
-        return track.replace(outliers=record)
+        after: Track = chosen(skip, skipped, _measured(track, belief, surprise))
+        return after.replace(outliers=record)
 
     def _checked(self, track: Track) -> Track:
         """The summary, or an empty filter if there was an outlier among its first events."""

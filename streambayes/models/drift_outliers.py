@@ -87,4 +87,5 @@ class OutlierRecord(Pytree):
 
     def _has_room(self, count: Numbers, is_constant: Numbers) -> Array:
         """Any move of a constant is an outlier, so only the first is skipped: it may be a count."""
-        return self.streaks < jnp.where(is_constant, 1, _FREE_STREAKS + _LARGEST_SHARE * count)
+        most = jnp.where(is_constant, 1, _FREE_STREAKS + _LARGEST_SHARE * count)
+        return jnp.asarray(self.streaks < most)

@@ -48,7 +48,7 @@ ENTRY = Entry(
     about="Where a drifting measurement is now: a Kalman filter for a local level.",
     use_when="Each row is a noisy number whose mean wanders, and you want its present value or a "
     "forecast. Gaps may be uneven. --noise-sd and --drift-sd (per --step) are learned "
-    "if not given.",
+    "if not given. Where the noise is learned, a wild value is skipped.",
     parameters="level. With --season, also season, the pattern's part of the value now. With "
     "--forecast D, also a forecast of the value that far ahead.",
     prior="mean,sd: the level at the first event, flat by default; they need --noise-sd. "

@@ -105,4 +105,4 @@ def _reasons(columns: Mapping[str, Floats]) -> pa.Array:
     is_infinite = np.isinf(
         [columns[name] for name in ("log_score", "median_error", "interval_score")]
     )
-    return from_texts(texts).take(from_numpy(is_infinite.argmax(0), is_infinite.any(0)))
+    return from_texts(texts).take(from_numpy(is_infinite.argmax(0), is_infinite.max(0)))

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 import streambayes as sb
 from streambayes.engine import recipe
 from tests.reference import drift
+from tests.stored.cases import HERE, ROWS
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("quick_compiling")]
 
@@ -80,6 +81,17 @@ def test_with_the_noise_given_a_wild_value_is_in_the_exact_posterior():
     found = estimates("level", [(values, FEATURE)], noise_sd=1, drift_sd=0.1)
     exact = drift.regression(values, np.ones((LENGTH, 1)), TIMES, TIMES[-1], 1, [0.01])
     assert_allclose(found.ravel(), [exact.mean[0], exact.cov[0, 0] ** 0.5], rtol=1e-8)
+
+
+def test_a_state_stored_before_outliers_were_recorded_goes_on_and_skips_them():
+    rows = {"k": ["a"] * 40, "x": changed(0.5 + 0.2 * NOISE[:40], 30, WILD)}
+    stored, fresh = sb.Engine.load(HERE / "format-1/level"), sb.Engine("level", value="x", by="k")
+    fresh.update({"k": list("aabaaaaaa"), "x": ROWS["x"]})
+    for engine in (stored, fresh):
+        engine.update(rows)
+    found, expected = (each.snapshot().to_pylist()[0] for each in (stored, fresh))
+    assert found == pytest.approx(expected)
+    assert found["lower"] < 0.5 < found["upper"] < 1
 
 
 def test_a_stored_prior_that_saw_events_before_outliers_were_recorded_opens():

@@ -24,6 +24,7 @@ _WORDS = {
     np.inf: ("inf", "+inf", "infinity", "+infinity"),
     -np.inf: ("-inf", "-infinity"),
 }
+NUMBER_WORDS = frozenset(word for words in _WORDS.values() for word in words)
 _NEAR_NUMBERS = {
     r"\([0-9][0-9.,]*\)|[0-9][0-9.,]*-": "If it is negative, write it with a leading minus.",
     r"[-+()0-9eE.,'’\pZ]*": "",

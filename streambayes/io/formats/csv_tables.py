@@ -12,7 +12,7 @@ from streambayes.io.chunks import BrokenRow
 from streambayes.io.formats.csv_cells import Cells, as_line
 from streambayes.io.formats.csv_layout import NUMBER_START, Layout, starts_as_number
 from streambayes.io.notation import MISSING_WORDS
-from streambayes.io.numerals import is_one_of, matches
+from streambayes.io.numerals import NUMBER_WORDS, is_one_of, matches
 
 _NOTE = "is a title or a note outside the table"
 _reads_as_note = re.compile(r"#.*|.*: .*|\S+( \S+){3,}").fullmatch
@@ -133,16 +133,20 @@ class TableBounds:
             or not any(starts_as_number(cell) for cells in above for cell in cells)
         ):
             return None
-        shared = len(set(names) & set(layout.names))
+        shared, misplaced = len(set(names) & set(layout.names)), 0
         if not row.broken:
             pairs = zip(row.cells, layout.is_numeric, strict=True)
-            is_misplaced = any(cell and is_numeric for cell, is_numeric in pairs)
+            words = {cell.lower() for cell, is_numeric in pairs if cell and is_numeric}
+            # A column may be called y or n, which are also truth values.
+            misplaced = len(words if shared else words - NUMBER_WORDS)
             is_key = not shared and any(cells[0].strip() == row.cells[0] for cells in above)
-            if not is_misplaced or (is_key and not self._other):
+            if not misplaced or (is_key and not self._other):
                 return None
         is_certain = row.is_apart and (row.is_titled or shared > 0)
-        is_likely = 2 * shared >= len(names) or (
-            row.is_apart and bool(row.broken or not self._lenient)
+        is_likely = (
+            2 * shared >= len(names)
+            or (misplaced > 1 and not self._lenient)
+            or (row.is_apart and bool(row.broken or not self._lenient))
         )
         if self._other and row.is_apart:
             is_certain = self._other.is_certain

@@ -1,7 +1,7 @@
 """Finds the rows of totals in a CSV report, which would otherwise count as events.
 
 A label such as Total is not enough, since it may be a key. The row must also add up the rows above
-it, or have a shape that no row of data has. The first row with a label decides for all with it.
+it, or have a shape that no row of data has. The first rows with a label decide for all with it.
 """
 
 import re
@@ -25,6 +25,7 @@ _LABEL = rf"(?i)(?:{_TOTAL})(?:[ :(].*)?|{_EXPLICIT}|.* totals?|{_AVERAGE}|all|o
 _LATE_LABELS = ("total", "grand", "subtotal", "sub total", "sub-total", "summe", "gesamt", "合計")
 """Past the first rows, only these are looked for, and only in the first column."""
 _MOST_LABELS = 1000
+_MOST_REPEATS = 8
 _is_label = re.compile(_LABEL).fullmatch
 _has_label = re.compile(r"tota|sum|gesamt|合|all|average|mean").search
 
@@ -141,7 +142,34 @@ class _Sample:
     def shows_total(
         self, row: list[str], number: int, place: int, totals: Collection[int], *, is_key: bool
     ) -> bool:
-        """`totals` are the numbers of the rows above that have proved to be totals."""
+        """`totals` are the numbers of the rows above that have proved to be totals.
+
+        One row may look like a total by chance. So if its label comes again before the next blank
+        row, most of those rows must look so.
+        """
+        if not self._looks_like_total(row, number, place, totals, is_key=is_key):
+            return False
+        found, votes = {*totals, number}, [True]
+        for later in self._down_to_blank(number) if row[place] else ():
+            cells = [cell.strip() for cell in later.cells]
+            if cells[place] == row[place]:
+                votes.append(
+                    self._looks_like_total(cells, later.number, place, found, is_key=False)
+                )
+            if _is_label(cells[place]):
+                found.add(later.number)
+            if len(votes) > _MOST_REPEATS:
+                break
+        return 2 * sum(votes) > len(votes)
+
+    def _down_to_blank(self, number: int) -> list[Row]:
+        """The rows below this one, as far as a blank row or one of another width."""
+        below = (row for row in self._rows if row.number > number)
+        return [row for expected, row in enumerate(below, number + 1) if row.number == expected]
+
+    def _looks_like_total(
+        self, row: list[str], number: int, place: int, totals: Collection[int], *, is_key: bool
+    ) -> bool:
         label, is_numeric = row[place], self.layout.is_numeric
         others = [r for r in self._rows if r.number != number and r.number not in totals]
         above = [r for r in others if r.number < number]

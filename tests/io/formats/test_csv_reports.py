@@ -72,8 +72,12 @@ def test_totals_are_found_on_top_without_a_label_and_in_long_files(load, saved, 
         "k,x\na,1\nb,2\nc,0\n,3\n",
         "k,x\na,1\nb,2\nc,inf\nTotal,4\n",
         f"k,x\n{LONG}Total,12\n,4\n",
+        "k,city,x\nShell,Paris,10\nBP,Lyon,12\nTotal,,15\nEsso,Nice,9\nTotal,Lyon,11\n",
+        "k,note,x\nGood,nice,4\nPoor,bad,1\nAverage,,3\nGood,ok,5\nAverage,fine,3\n",
+        "k,x\nmin,1\nmax,2\nsum,3\nmin,2\nmax,2\nsum,2\nsum,9\n",
+        "k,x\nweb,1\nios,1\nall,2\nweb,0\nall,1\nall,0\n",
     ],
-    ids=range(9),
+    ids=range(13),
 )
 def test_a_key_that_is_merely_called_total_stays(load, saved, by):
     loaded = load(saved, by=by)
@@ -109,6 +113,12 @@ def test_rows_below_a_doubtful_header_are_errors_and_never_mixed_in(load, any_cu
     assert [row.is_error and "another table" in row.problem for row in loaded.broken] == [True] * 2
 
 
+def test_words_in_several_columns_of_numbers_head_another_table(load, any_cut):
+    loaded = load("day,x\n1,100\n2,120\ncountry,views\nUS,3\n", by=None)
+    assert loaded.values == [100, 120]
+    assert [row.row for row in loaded.broken if row.is_error] == [4, 5]
+
+
 def test_the_same_header_under_a_title_of_its_own_is_not_mixed_in(load, any_cut):
     loaded = load("# New users\nk,x\na,1\n\n# Returning users\nk,x\na,30\n")
     assert loaded.values == [1]
@@ -133,6 +143,11 @@ def test_the_first_table_with_the_columns_is_read(load):
 def test_a_bad_value_is_not_a_header(load, any_cut, saved):
     loaded = load(saved)
     assert (loaded.values, loaded.broken) == ([1, None, 3], [])
+
+
+def test_a_truth_value_below_a_blank_row_is_not_a_header(load, any_cut):
+    loaded = load("k,x\na,1\nb,0\n\nd,no\ne,1\n")
+    assert (loaded.values, loaded.broken) == ([1, 0, 0, 1], [])
 
 
 def parser(memory, *, lenient=False):

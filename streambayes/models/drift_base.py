@@ -158,9 +158,9 @@ class Filtered(Model):
         track = state.summary
         belief, surprise = state._stepped(gap, state._design(time, *given), value)
         df = track.used - len(self._start()[0])
-        is_outlier |= is_outlying(surprise.squares, track.squares, df).all()
-        event, is_constant = jnp.hstack([value, *given]), (track.squares == 0).any()
-        record, skip = track.outliers.after(event, track.count, is_outlier, is_constant)
+        has_scale = (track.squares > 0).all() | track.outliers.dwarfs_constant(value)
+        is_outlier |= has_scale & is_outlying(surprise.squares, track.squares, df).all()
+        record, skip = track.outliers.after(jnp.hstack([value, *given]), track.count, is_outlier)
         skipped = track.replace(belief=state._drifted(gap))
         after: Track = chosen(skip, skipped, _measured(track, belief, surprise))
         return after.replace(outliers=record)

@@ -57,25 +57,28 @@ class OutlierRecord(Pytree):
     def first_has_outlier(self, count: Numbers) -> Array:
         """Whether the filter should start again, for a key with `count` events in all."""
         found = find_outliers(self.first, 0, self.first.shape[1], _FIRST_DOUBLINGS)
-        is_lone = (self.first[0] != found.median[0]).sum() == 1
-        return jnp.asarray((found.mask.any() | is_lone) & self._has_room(count, is_lone))
+        values, median = self.first[0], found.median[0]
+        is_lone = ((values != median).sum() == 1) & _dwarfs(values, median).any()
+        return jnp.asarray((found.mask.any() | is_lone) & self._has_room(count))
+
+    def dwarfs_constant(self, value: Array) -> Array:
+        """Whether a value is an outlier in a series that has not varied."""
+        return _dwarfs(value, self.first[0, 0])
 
     def restarted(self, count: Numbers) -> Self:
         return self.replace(skipped=count, streaks=self.streaks + 1, recorded=0 * self.recorded)
 
-    def would_skip(self, count: Numbers, is_constant: Numbers) -> Array:
+    def would_skip(self, count: Numbers) -> Array:
         """Whether an outlier that follows `count` events is to be skipped."""
         is_ready = count - self.skipped >= self.first.shape[1]
-        has_room = (self.streak < _LONGEST_STREAK) & self._has_room(count, is_constant)
+        has_room = (self.streak < _LONGEST_STREAK) & self._has_room(count)
         return jnp.asarray(is_ready & has_room)
 
-    def after(
-        self, event: Array, count: Numbers, is_outlier: Array, is_constant: Array
-    ) -> tuple[Self, Array]:
+    def after(self, event: Array, count: Numbers, is_outlier: Array) -> tuple[Self, Array]:
         """The record after an event that follows `count` others, and whether to skip that."""
         used, size = count - self.skipped, self.first.shape[1]
         is_outlier &= used >= size
-        skip = is_outlier & self.would_skip(count, is_constant)
+        skip = is_outlier & self.would_skip(count)
         record = type(self)(
             self.skipped + skip,
             jnp.where(is_outlier, self.streak + 1, 0.0),
@@ -85,7 +88,10 @@ class OutlierRecord(Pytree):
         )
         return record, skip
 
-    def _has_room(self, count: Numbers, is_constant: Numbers) -> Array:
-        """Any move of a constant is an outlier, so only the first is skipped: it may be a count."""
-        most = jnp.where(is_constant, 1, _FREE_STREAKS + _LARGEST_SHARE * count)
-        return jnp.asarray(self.streaks < most)
+    def _has_room(self, count: Numbers) -> Array:
+        return jnp.asarray(self.streaks < _FREE_STREAKS + _LARGEST_SHARE * count)
+
+
+def _dwarfs(value: Array, constant: Array) -> Array:
+    """A constant gives no scale but its own size. A constant of 0 gives none, as rare counts do."""
+    return (constant != 0) & (jnp.abs(value - constant) > _LEAST_RATIO * jnp.abs(constant))

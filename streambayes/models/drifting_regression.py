@@ -134,7 +134,7 @@ class DriftingRegression(Drifting):
         track: Track = self.summary
         mean, total = track.seen.origin + track.seen.mean, track.seen.variance * track.used
         is_far = ((total > 0) & is_outlying((given[0] - mean) ** 2, total, track.used)).any()
-        is_skipped = is_far & track.outliers.would_skip(track.count, False)
+        is_skipped = is_far & track.outliers.would_skip(track.count)
         return is_far, (jnp.where(is_skipped, mean, given[0]),)
 
     def _noted(self, time: Array, *given: Any) -> Track:

@@ -67,13 +67,20 @@ def test_a_wild_event_is_as_a_missing_one(model, values, options):
 
 def test_constants_jumps_and_rare_counts_are_followed():
     constant, rare = np.full(LENGTH, 9.99), 1.0 * (TIMES % 30 == 20)
-    series = [changed(constant, place, WILD) for place in (0, 5, 100, LENGTH - 1)]
-    series += [changed(constant, slice(-4, None), 12.99), NOISE + 1e6 * (TIMES >= LENGTH - 4), rare]
+    series = [changed(constant, place, WILD) for place in (0, 5, [50, 100], LENGTH - 1)]
+    series += [changed(constant, slice(-2, None), 12.99), NOISE + 1e6 * (TIMES >= LENGTH - 4), rare]
     series += [1e-6 * NOISE + (TIMES % 5 == 4) * (TIMES > 20)]
     means = estimates("level", [(each, FEATURE) for each in series])[:, 0, 0]
     assert_allclose(means[:4], 9.99, rtol=1e-12)
     assert_allclose(means[4:6], [12.99, 1e6], rtol=0.01)
     assert_allclose(means[6:], [1 / 30, 1 / 5], rtol=0.3)
+
+
+@pytest.mark.parametrize("place", [3, 100])
+def test_one_count_among_zeros_or_one_zero_among_ones_is_used(place):
+    series = [(changed(np.full(LENGTH, usual), place, 1 - usual), FEATURE) for usual in (0.0, 1.0)]
+    found = estimates("level", series, drift_sd=0)[:, 0]
+    assert_allclose(found[:, 0], [each.mean() for each, _ in series])
 
 
 def test_with_the_noise_given_a_wild_value_is_in_the_exact_posterior():

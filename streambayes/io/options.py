@@ -1,7 +1,7 @@
 """What a reader is asked for."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import PurePath
 from typing import Protocol
@@ -133,9 +133,14 @@ class Request:
             return True
         return self.parts.excuse(self.source, offered)
 
-    def places(self, names: Sequence[str]) -> list[int]:
-        """The positions of the columns to read. One is always read, so that rows can be counted."""
-        needed = set(replace(self, is_partial=self.accepts(names)).needed(names))
+    def places(self, names: Sequence[str], nested: Collection[str] = ()) -> list[int]:
+        """The positions of the columns to read. One is always read, so that rows can be counted.
+
+        `nested` are the fields inside the table's structs.
+        """
+        if not self.accepts([*names, *nested]):
+            self.columns(self.offered([*names, *nested]))
+        needed = set(replace(self, is_partial=True).needed(names))
         places = [i for i, name in enumerate(names) if self.whole_rows or name in needed]
         return places or [0][: len(names)]
 

@@ -177,13 +177,13 @@ def complete(
                 column = pa.repeat(text_scalar(constants[name]), batch.num_rows)
                 batch = batch.append_column(name, column)
     if names:
-        batch = request.wanted.padded(batch)
+        batch = request.wanted.padded(request.wanted.unnested(batch))
     if request.options.notation() == Notation():
         return batch
     fields = (
         request.options.notation(Notation.of(field).decimal).attach(field) for field in batch.schema
     )
-    schema = pa.schema(fields)
+    schema = pa.schema(fields, batch.schema.metadata)
     return pa.RecordBatch.from_arrays(batch.columns, schema=schema)
 
 

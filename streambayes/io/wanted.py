@@ -90,6 +90,19 @@ class WantedColumns:
             batch = batch.append_column(name, pa.nulls(len(batch)))
         return batch
 
+    def unnested(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        """If its structs lack a wanted field, the batch with a column for each wanted field."""
+        nested = nested_fields(batch.schema)
+        if not nested or not self.absent(names := [*batch.schema.names, *nested]):
+            return batch
+        for name in self.with_absent(names):
+            if name in nested:
+                column, *path = nested[name]
+                batch = batch.append_column(name, _field(batch.column(column), path))
+            elif name not in names:
+                batch = batch.append_column(name, pa.nulls(len(batch)))
+        return batch
+
     def observe(self, names: Sequence[str]) -> None:
         """Record that an input has these columns."""
         if self._has_seen_all:
@@ -141,6 +154,27 @@ class WantedColumns:
                 absent[error.column] = str(error)
             else:
                 return list(dict.fromkeys(needed)), absent
+
+
+def nested_fields(schema: pa.Schema) -> dict[str, tuple[int, ...]]:
+    """The fields inside a schema's structs, named with dots, each with its path of positions."""
+    pending: list[tuple[str, tuple[int, ...], pa.DataType]] = [
+        (schema.field(i).name, (i,), kind)
+        for i, kind in enumerate(schema.types)
+        if pa.types.is_struct(kind)
+    ]
+    found = {}
+    while pending:
+        parent, path, kind = pending.pop()
+        for i, field in enumerate(kind):
+            found[name := f"{parent}.{field.name}"] = (*path, i)
+            if pa.types.is_struct(field.type):
+                pending.append((name, (*path, i), field.type))
+    return {name: path for name, path in found.items() if schema.get_field_index(name) < 0}
+
+
+def _field(struct: pa.Array, path: Sequence[int]) -> pa.Array:
+    return _field(struct.flatten()[path[0]], path[1:]) if path else struct
 
 
 def unseen_warning(name: str, error: str) -> str:

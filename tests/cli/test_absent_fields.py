@@ -121,3 +121,22 @@ def test_experiments_read_parts_that_lack_a_metric(command):
     save("2.parquet", user=[1, 3, 4], arm=["old", "new", "new"], revenue=[2.0, 4.0, 6.0])
     line = "ab 1.parquet 2.parquet --unit user --variant arm --control old --metric revenue"
     assert list(map(float, command(line).column("mean"))) == [1, 5]
+
+
+@pytest.mark.parametrize("format", ["parquet", "arrow", "arrows"])
+def test_a_struct_may_lack_a_field_that_another_part_has(command, format):
+    save(f"parts/1.{format}", u=[{"a": 1}, None])
+    save(f"parts/2.{format}", u=[{"a": 2, "b": 3}])
+    run = "run parts --model normal --parameter mean --value"
+    assert command(f"{run} u.b").column("n") == ["1"]
+    assert command(f'{run} "u.a + coalesce(u.b, 0)"').column("mean") == ["3.0"]
+    misspelt = command(f"{run} u.c")
+    assert (misspelt.status, "There is no column 'u.c'" in misspelt.err) == (2, True)
+
+
+def test_an_absent_field_may_be_named_like_a_call(command):
+    Path("1.jsonl").write_text(HEALTHY)
+    Path("2.jsonl").write_text('{"k": "a", "latency(ms)": 3}\n')
+    run = "run 1.jsonl 2.jsonl --model normal --parameter mean --value"
+    assert command(f'{run} "latency(ms)"').column("mean") == ["3.0"]
+    assert "There is no column 'ms'" in command(f'{run} "ln(ms)"').err

@@ -9,6 +9,7 @@ from streambayes.io.containers import Content
 from streambayes.io.formats.ipc_messages import CheckedStream, check_file
 from streambayes.io.options import Request
 from streambayes.io.pipes import Pipe
+from streambayes.io.wanted import nested_fields
 
 
 def read(content: Content, request: Request) -> Iterator[Chunk]:
@@ -20,7 +21,8 @@ def read(content: Content, request: Request) -> Iterator[Chunk]:
         return
     with content.random_access() as file:
         total = check_file(file)
-        places = request.places(pa.ipc.open_file(file).schema.names)
+        schema = pa.ipc.open_file(file).schema
+        places = request.places(schema.names, nested_fields(schema))
         reader = pa.ipc.open_file(file, options=pa.ipc.IpcReadOptions(included_fields=places))
         batches = map(reader.get_batch, range(reader.num_record_batches))
         yield from numbered(content.name, _checked(batches, reader.schema), total)
@@ -30,7 +32,7 @@ def _streams(content: Content, request: Request) -> Iterator[pa.RecordBatch]:
     while content.stream.peek(1):
         messages = CheckedStream(content.stream, are_whole=content.is_message)
         reader = pa.ipc.open_stream(pa.PythonFile(messages, mode="r"))
-        places = request.places(reader.schema.names)
+        places = request.places(reader.schema.names, nested_fields(reader.schema))
         schema = pa.schema(map(reader.schema.field, places))
         yield from _checked((batch.select(places) for batch in reader), schema)
 

@@ -11,6 +11,7 @@ from streambayes.io import arrays, limits
 from streambayes.io.chunks import MOST_ROWS, USUAL_BYTES, Chunk, empty_batch, numbered
 from streambayes.io.containers import Content
 from streambayes.io.options import Request
+from streambayes.io.wanted import nested_fields
 
 _INDEX_BYTES = 3
 """A column that takes no more than this for each row is all dictionary indices."""
@@ -20,7 +21,7 @@ def read(content: Content, request: Request) -> Iterator[Chunk]:
     with content.random_access() as file:
         whole = _open(file, None, [])
         schema = whole.schema_arrow
-        places = request.places(schema.names)
+        places = request.places(schema.names, nested_fields(schema))
         metadata = whole.metadata
         total = sum(metadata.row_group(i).num_rows for i in range(metadata.num_row_groups))
         if not total:

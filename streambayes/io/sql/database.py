@@ -188,6 +188,11 @@ def signatures(function: str, count: int) -> list[tuple[list[str], str]]:
     ]
 
 
+@functools.lru_cache(maxsize=256)
+def is_function(name: str) -> bool:
+    return bool(_fetch(f"SELECT 1 FROM duckdb_functions() WHERE function_name = {literal(name)}"))
+
+
 def reason(error: Exception) -> str:
     """What DuckDB complains of, without the query that it quotes."""
     return str(error).splitlines()[0].split("Error: ", 1)[-1].rstrip(".!")

@@ -73,7 +73,13 @@ class Expression:
             if re.search("[<>=']", text):
                 raise UsageError(message) from None
             raise UnknownColumnError(message, text) from None
-        self._mark_columns(self._tree, names, _KEYWORDS)
+        try:
+            self._mark_columns(self._tree, names, _KEYWORDS)
+        except UnknownColumnError:
+            # latency(ms) is the name of an absent field, where ln(ms) is a call.
+            if (called := database.function_of(self._tree)) and not database.is_function(called):
+                raise unknown_name("column", text, names) from None
+            raise
         nodes = list(database.walk(self._tree))
         literals = (node["literal"] for node in nodes if node["class"] == "CONSTANT")
         self._quoted = {

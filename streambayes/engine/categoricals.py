@@ -26,6 +26,16 @@ def declared_levels(data: Any, arguments: Mapping[str, Any]) -> dict[str, list[s
     return levels
 
 
+def categorical_names(schema: pa.Schema) -> list[str]:
+    """The columns that were categoricals in the pandas frame that a table was made from."""
+    try:
+        described = (schema.pandas_metadata or {}).get("columns", ())
+        return [str(c["field_name"]) for c in described if c["pandas_type"] == "categorical"]
+    except (ValueError, LookupError, TypeError, AttributeError):
+        # The metadata come from a file, and damaged ones say nothing.
+        return []
+
+
 def _categoricals(data: Any) -> dict[str, pa.Array]:
     """The categories of each such column. A dictionary in Arrow alone is only an encoding."""
     if isinstance(data, Mapping) or is_pandas_frame(data):
@@ -37,8 +47,7 @@ def _categoricals(data: Any) -> dict[str, pa.Array]:
         }
     if not isinstance(data, pa.Table) or not len(data):
         return {}
-    described = (data.schema.pandas_metadata or {}).get("columns", ())
-    names = {each["field_name"] for each in described if each["pandas_type"] == "categorical"}
+    names = categorical_names(data.schema)
     return {
         field.name: column.combine_chunks().dictionary
         for field, column in zip(data.schema, data.columns, strict=True)

@@ -36,6 +36,7 @@ def recover(subjects: Sequence[Subject], contents: Contents, only: int | None = 
     replayers, positions = subjects, Positions.of(contents.checkpoint.positions)
     try:
         if contents.has_batches():
+            parts = list(map(_migrated, parts))
             replayers = [each.as_stored(part) for each, part in zip(subjects, parts, strict=True)]
         for replayer, part in zip(replayers, parts, strict=True):
             replayer.restore(part)
@@ -52,6 +53,15 @@ def recover(subjects: Sequence[Subject], contents: Contents, only: int | None = 
         if subject is not replayer:
             subject.restore(replayer.freeze().stored())
     return positions
+
+
+def _migrated(part: Stored) -> Stored:
+    """A manifest without `units` is from when 20241231 was a number, as it is in its journal."""
+    arguments = part.manifest.get("arguments", {})
+    if "units" in part.manifest or not arguments.get("time") or arguments.get("time_format"):
+        return part
+    arguments = arguments | {"time_format": "number"}
+    return replace(part, manifest={**part.manifest, "arguments": arguments})
 
 
 def conclude(entry: Entry, subjects: Sequence[Subject], positions: Positions) -> None:

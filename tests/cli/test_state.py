@@ -175,3 +175,11 @@ def test_a_merger_names_input_that_both_states_have_had(command):
             context.hub.push([chunk(k=["a"], x=[1.0])], Stamp("importer", 0))
     assert "have both read the file " in command("merge first second").err
     assert "rows of the producer 'importer'" in command("merge served-first served-second").err
+
+
+def test_compact_dates_in_an_earlier_versions_journal_stay_plain_numbers(command):
+    shutil.copytree(Path(__file__).parents[1] / "stored" / "compact-dates", "state")
+    run = "run events.csv --model poisson --value y --time date --half-life 7 --state state"
+    assert command("show state").column("n") == ["21"]
+    resumed = command(run, "date,y\n20250102,3\n")
+    assert (resumed.column("n"), "The clock is 20250102," in resumed.err) == (["22"], True)

@@ -34,8 +34,10 @@ def load(line: str) -> Any:
 def fields_in(lines: pa.Array) -> Fields | None:
     """Every field of these lines, nested ones too, or None if no line is an object."""
     if lines.nbytes > _FEW_BYTES:
-        brackets = pc.add(pc.count_substring(lines, "{"), pc.count_substring(lines, "["))
-        is_shallow = arrays.values_of(brackets, np.int32) <= _FEW_BRACKETS
+        is_shallow = arrays.values_of(pc.binary_length(lines), np.int32) <= 2 * _FEW_BRACKETS
+        long = lines.filter(arrays.from_numpy(~is_shallow))
+        brackets = pc.add(pc.count_substring(long, "{"), pc.count_substring(long, "["))
+        is_shallow[~is_shallow] = arrays.values_of(brackets, np.int32) <= _FEW_BRACKETS
         (shapes,) = database.query(
             "SELECT DISTINCT json_structure(line)::VARCHAR FROM batch WHERE json_valid(line)",
             pa.RecordBatch.from_arrays([lines.filter(arrays.from_numpy(is_shallow))], ["line"]),

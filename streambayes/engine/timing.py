@@ -115,7 +115,12 @@ class Timing:
     def require_fit(self, dated: bool) -> None:
         """No unit is guessed: a number could count seconds as well as milliseconds or years."""
         holds = f"but {self.column} holds {'timestamps' if dated else 'plain numbers'}"
-        epoch = "If they count from 1970, give their unit with --time-format s, ms, us or ns."
+        days = self.column if (self.column or "").isidentifier() else "COLUMN"
+        epoch = (
+            "If they count from 1970, give their unit with --time-format s, ms, us or ns. If they "
+            f"are Excel's dates, give --time \"DATE '1899-12-30' + to_seconds(round({days} "
+            '* 86400))".'
+        )
         if self.options.timezone and not dated:
             raise UsageError(f"--timezone is for timestamps, {holds}. {epoch}")
         for name, span in self.spans.items():

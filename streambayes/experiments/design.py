@@ -7,12 +7,16 @@ from datetime import timedelta
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from streambayes.engine.timing import Span, Timing
+from streambayes.engine.windows import Windows
 from streambayes.errors import UsageError, flag, unknown_name
 from streambayes.experiments.lift_prior import LiftPrior
 from streambayes.experiments.metrics import Metric, Names, listed, metrics_of
 from streambayes.experiments.split import Split, label_of, shares_of
 from streambayes.io.durations import duration
+from streambayes.io.numerals import Floats
 
 _WHAT_A_ROW_IS = (
     "Say what a row is, since what was randomised is the unit, and counting one user's rows as "
@@ -170,6 +174,14 @@ class Design:
         if not span.value or not (span.has_unit or span.value.is_integer()):
             raise UsageError(f"--every is {self.every}, but it takes rows, or a time such as 1d.")
         return (None, span.value) if span.has_unit else (int(span.value), None)
+
+    def period_numbers(self, times: Floats) -> Floats:
+        """Which period of `every` each time is in. Periods are aligned as windows are."""
+        periods = Windows.of(self.period[1] or 1, None).in_zone(self.timing.options.zone)
+        numbers, known = times.copy(), ~np.isnan(times)
+        even, length = periods.on_even_scale(times[known])
+        numbers[known] = even // float(length)
+        return numbers
 
     def arguments(self) -> dict[str, Any]:
         """Those that differ from their defaults, as JSON, each in one spelling."""

@@ -29,7 +29,7 @@ class Schedule:
             cuts = np.arange(every - self.read % every, rows.counts.read + 1, every)
             cuts = cuts if rows.positions is None else np.searchsorted(rows.positions, cuts)
         elif clocks is not None:
-            cuts = np.flatnonzero(np.diff(clocks // seconds if seconds else clocks) > 0)
+            cuts = np.flatnonzero(np.diff(design.period_numbers(clocks) if seconds else clocks) > 0)
             if not (seconds or design.summary):
                 # Events may each have their own time, so a look waits for 1% more of them.
                 chosen = []

@@ -24,7 +24,7 @@ _WORDS = {
     np.inf: ("inf", "+inf", "infinity", "+infinity"),
     -np.inf: ("-inf", "-infinity"),
 }
-NUMBER_WORDS = frozenset(word for words in _WORDS.values() for word in words)
+TRUTH_WORDS = frozenset(_WORDS[1.0] + _WORDS[0.0])
 _NEAR_NUMBERS = {
     r"\([0-9][0-9.,]*\)|[0-9][0-9.,]*-": "If it is negative, write it with a leading minus.",
     r"[-+()0-9eE.,'’\pZ]*": "",

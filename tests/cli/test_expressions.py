@@ -95,3 +95,29 @@ def test_python_predicts_and_finds_states_by_such_keys():
     assert engine.predict(asked)["mean"].to_pylist() == pytest.approx([3 / 4, 1 / 2])
     assert engine.snapshot(keys=asked)["n"].to_pylist() == [2]
     assert engine.state(9).summary.count == 2
+
+
+@pytest.mark.parametrize("cells", [[True, False, True], ["true", "false", "true"]])
+def test_a_truth_value_may_be_quoted(cells):
+    engine = sb.Engine("bernoulli", value="paid = 'true'")
+    engine.update({"paid": cells})
+    assert engine.snapshot()["mean"].to_pylist() == pytest.approx([3 / 5])
+
+
+def test_the_advice_on_excels_dates_works(command):
+    run = "run events.csv --model bernoulli --value y --half-life 7d --timezone Europe/Paris"
+    refusal = command(f"{run} --time day", "day,y\n45839.5,1\n").err
+    advice = refusal.split("Excel's dates, give ")[1].rsplit(".", 1)[0]
+    assert "The clock is 2025-07-01T12:00:00+02:00" in command(f"{run} {advice}").err
+
+
+def test_an_experiments_days_are_those_of_its_zone(command):
+    # The clocks of New York went forward on the 9th, so that day has 23 hours.
+    hours = np.arange("2025-03-08T05", "2025-03-11T04", dtype="M8[h]")
+    rows = "".join(f"{t}:00Z,{arm},{i % 2}\n" for i, t in enumerate(hours) for arm in "ab")
+    outcome = command(
+        "ab events.csv --variant arm --control a --metric y --row-per-unit --time t --every 1d "
+        "--timezone America/New_York",
+        "t,arm,y\n" + rows,
+    )
+    assert outcome.column("n")[::2] == ["24", "47", "71"]

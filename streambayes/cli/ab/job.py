@@ -132,12 +132,13 @@ class AbJob:
 
     def _periods(self, batch: pa.RecordBatch) -> Iterator[tuple[int, int]]:
         """The batch in parts, with a snapshot wherever a period of event time has ended."""
-        seconds = self.engine.design.period[1]
-        if not (seconds and self._write and len(batch)):
+        design = self.engine.design
+        if not (design.period[1] and self._write and len(batch)):
             yield 0, len(batch)
             return
         times = np.append(self.engine.vitals.clock.latest, self._times(batch))
-        periods = np.fmax.accumulate(np.where(np.isfinite(times), times, np.nan)) // seconds
+        clocks = np.fmax.accumulate(np.where(np.isfinite(times), times, np.nan))
+        periods = design.period_numbers(clocks)
         for number, span in enumerate(
             pairwise([0, *np.flatnonzero(np.diff(periods) > 0), len(batch)])
         ):

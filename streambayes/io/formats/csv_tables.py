@@ -12,7 +12,7 @@ from streambayes.io.chunks import BrokenRow
 from streambayes.io.formats.csv_cells import Cells, as_line
 from streambayes.io.formats.csv_layout import NUMBER_START, Layout, starts_as_number
 from streambayes.io.notation import MISSING_WORDS
-from streambayes.io.numerals import NUMBER_WORDS, is_one_of, matches
+from streambayes.io.numerals import TRUTH_WORDS, is_one_of, matches
 
 _NOTE = "is a title or a note outside the table"
 _reads_as_note = re.compile(r"#.*|.*: .*|\S+( \S+){3,}").fullmatch
@@ -138,7 +138,7 @@ class TableBounds:
             pairs = zip(row.cells, layout.is_numeric, strict=True)
             words = {cell.lower() for cell, is_numeric in pairs if cell and is_numeric}
             # A column may be called y or n, which are also truth values.
-            misplaced = len(words if shared else words - NUMBER_WORDS)
+            misplaced = len(words if shared else words - TRUTH_WORDS)
             is_key = not shared and any(cells[0].strip() == row.cells[0] for cells in above)
             if not misplaced or (is_key and not self._other):
                 return None

@@ -13,6 +13,7 @@ import numpy as np
 from streambayes.errors import UsageError
 from streambayes.io import arrays
 from streambayes.io.notation import Notation
+from streambayes.io.numerals import TRUTH_WORDS
 from streambayes.io.sql import database, kinds
 from streambayes.io.sql.database import Node, build, function_of
 from streambayes.io.sql.inference import Inference, Wanted, family_of, kind_of_text
@@ -101,7 +102,9 @@ class Rewriter:
         return build("CAST(_0 AS DATE)", column) if (wanted, kind) == ("any", "date") else column
 
     def _literal(self, node: Node, text: str, wanted: Wanted) -> Node:
-        """A string that stands for a time is read as a cell would be."""
+        """A string that stands for a time or a truth value is read as a cell would be."""
+        if wanted in NUMERIC and text.lower() in TRUTH_WORDS:
+            return build("CAST(CAST(_0 AS BOOLEAN) AS INTEGER)", node)
         if wanted != "time":
             return node
         (seconds,), faults = to_dates("", arrays.from_texts([text]), Notation(), self._options)

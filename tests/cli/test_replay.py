@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from streambayes.server import deliveries
 from tests.reference.prequential import log_of, log_scores
 from tests.server.contexts import context_of
 from tests.server.doors import listening, used
@@ -135,8 +136,12 @@ def test_experiments_bandits_and_servers_take_a_replay(command):
 
 
 @pytest.mark.slow
+def allow_two_bad_rows():
+    deliveries.BAD_ROWS = 2
+
+
 def test_a_server_scores_what_it_acknowledges_and_nothing_that_it_refuses(tmp_path):
-    line = f"serve --http 127.0.0.1:0 --state state {NORMAL} --scores s.jsonl --max-keys 3"
+    line = f"serve --http 127.0.0.1:0 --state state {NORMAL} --scores s.jsonl"
     rows = [{"k": int(k), "x": x} for k, x in zip(LOG["k"], LOG["x"], strict=True)]
 
     def post(server, events):
@@ -147,10 +152,10 @@ def test_a_server_scores_what_it_acknowledges_and_nothing_that_it_refuses(tmp_pa
         lines = map(json.loads, (tmp_path / "s.jsonl").read_text().splitlines())
         return {line["row"]: line["log_score"] for line in lines}
 
-    with Command(line, tmp_path) as server:
+    with Command(line, tmp_path, prepare=allow_two_bad_rows) as server:
         post(server, rows[:40])
         with pytest.raises(urllib.error.HTTPError) as refusal:
-            post(server, [*rows[:5], {"k": 99, "x": 1}])
+            post(server, [*rows[:5], *[{"k": 1, "x": "?!"}] * 3])
         refusal.value.close()
         server.stop(signal.SIGKILL)
     assert list(scores()) == list(range(1, 41))

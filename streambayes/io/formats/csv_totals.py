@@ -6,6 +6,7 @@ it, or have a shape that no row of data has. The first rows with a label decide 
 
 import re
 from collections.abc import Collection
+from itertools import pairwise
 
 import numpy as np
 
@@ -21,7 +22,8 @@ _PROBLEM = "is a total of other rows (if it is data, give --keep-totals)"
 _TOTAL = r"totals?|total général|totale[ns]?|totaal|sum|summe|gesamt(?:summe|ergebnis)?|合計|合计"
 _EXPLICIT = r"(?:grand|sub)[- ]?totals?(?:\W.*)?|totals?:.*"
 _AVERAGE = "average|mean"
-_LABEL = rf"(?i)(?:{_TOTAL})(?:[ :(].*)?|{_EXPLICIT}|.* totals?|{_AVERAGE}|all|overall"
+_VAGUE = "all|overall"
+_LABEL = rf"(?i)(?:{_TOTAL})(?:[ :(].*)?|{_EXPLICIT}|.* totals?|{_AVERAGE}|{_VAGUE}"
 _LATE_LABELS = ("total", "grand", "subtotal", "sub total", "sub-total", "summe", "gesamt", "合計")
 """Past the first rows, only these are looked for, and only in the first column."""
 _MOST_LABELS = 1000
@@ -145,30 +147,56 @@ class _Sample:
         """`totals` are the numbers of the rows above that have proved to be totals.
 
         One row may look like a total by chance. So if its label comes again before the next blank
-        row, most of those rows must look so.
+        row, most of those rows must look so too. A vague label that does not must end its table.
         """
+        label, below = row[place], self._down_to_blank(number)
+        repeats = [r for r in below if r.cells[place].strip() == label][:_MOST_REPEATS]
+        if not repeats:
+            is_amid_data = any(r.number < number for r in self._rows) and any(
+                not _is_label(r.cells[place].strip()) and any(map(starts_as_number, r.cells))
+                for r in below
+            )
+            if is_amid_data and re.fullmatch(f"(?i){_VAGUE}|", label):
+                return False
+        elif label and not is_key and self._heads_groups(number, repeats, place):
+            return True
         if not self._looks_like_total(row, number, place, totals, is_key=is_key):
             return False
-        found, votes = {*totals, number}, [True]
-        for later in self._down_to_blank(number) if row[place] else ():
-            cells = [cell.strip() for cell in later.cells]
-            if cells[place] == row[place]:
-                votes.append(
-                    self._looks_like_total(cells, later.number, place, found, is_key=False)
-                )
-            if _is_label(cells[place]):
-                found.add(later.number)
-            if len(votes) > _MOST_REPEATS:
-                break
-        return 2 * sum(votes) > len(votes)
+        agreeing = 1
+        for repeat in repeats:
+            found = {*totals, number} | {
+                r.number
+                for r in below
+                if r.number < repeat.number and (r in repeats or _is_label(r.cells[place].strip()))
+            }
+            cells = [cell.strip() for cell in repeat.cells]
+            agreeing += self._looks_like_total(cells, repeat.number, place, found, fewest_parts=0)
+        return 2 * agreeing > 1 + len(repeats)
 
     def _down_to_blank(self, number: int) -> list[Row]:
         """The rows below this one, as far as a blank row or one of another width."""
         below = (row for row in self._rows if row.number > number)
         return [row for expected, row in enumerate(below, number + 1) if row.number == expected]
 
+    def _heads_groups(self, number: int, repeats: list[Row], place: int) -> bool:
+        """Whether each of these rows sums those between it and the next, as in Total, F, M."""
+        first = next(r for r in self._rows if r.number >= number)
+        return all(
+            self._adds_up(
+                head.cells, place, [r for r in self._rows if head.number < r.number < end.number]
+            )
+            for head, end in pairwise([first, *repeats])
+        )
+
     def _looks_like_total(
-        self, row: list[str], number: int, place: int, totals: Collection[int], *, is_key: bool
+        self,
+        row: list[str],
+        number: int,
+        place: int,
+        totals: Collection[int],
+        *,
+        is_key: bool = False,
+        fewest_parts: int = 2,
     ) -> bool:
         label, is_numeric = row[place], self.layout.is_numeric
         others = [r for r in self._rows if r.number != number and r.number not in totals]
@@ -194,13 +222,24 @@ class _Sample:
         since = max(totals, default=0)
         groups = [parts, [r for r in above if r.number > since]] if since else [parts]
         is_whole = number <= self.last if above else not self.layout.settled
-        return any(self._adds_up(row, place, group, is_whole=is_whole) for group in groups)
+        return any(
+            self._adds_up(row, place, group, fewest_parts, is_whole=is_whole) for group in groups
+        )
 
     @np.errstate(over="ignore", invalid="ignore")
-    def _adds_up(self, row: list[str], place: int, parts: list[Row], *, is_whole: bool) -> bool:
+    def _adds_up(
+        self,
+        row: list[str],
+        place: int,
+        parts: list[Row],
+        fewest: int = 2,
+        *,
+        is_whole: bool = True,
+    ) -> bool:
         """Whether a number to the right of the label sums the `parts`, and the others fit that.
 
-        Unless the parts are the `whole` of what it would sum, it need only exceed their sum.
+        A column needs the `fewest` parts other than zero. Unless the parts are the `whole` of
+        what it would sum, it need only exceed their sum.
         """
         is_average = re.fullmatch(f"(?i){_AVERAGE}", row[place]) is not None
         fits = False
@@ -209,7 +248,10 @@ class _Sample:
                 continue
             numbers = self._numbers(column, [row[column], *(r.cells[column] for r in parts)])
             value, values = numbers[0], numbers[1:][np.isfinite(numbers[1:])]
-            if not np.isfinite(value) or np.count_nonzero(values) < 2 + is_average:
+            if (
+                not (np.isfinite(value) and len(values))
+                or np.count_nonzero(values) < fewest + is_average
+            ):
                 continue
             total = values.mean() if is_average else values.sum()
             # Each cell was rounded on its own.

@@ -76,12 +76,26 @@ def test_totals_are_found_on_top_without_a_label_and_in_long_files(load, saved, 
         "k,note,x\nGood,nice,4\nPoor,bad,1\nAverage,,3\nGood,ok,5\nAverage,fine,3\n",
         "k,x\nmin,1\nmax,2\nsum,3\nmin,2\nmax,2\nsum,2\nsum,9\n",
         "k,x\nweb,1\nios,1\nall,2\nweb,0\nall,1\nall,0\n",
+        "k,x\nHelp,10\nGirl,20\nAll,30\nWait,12\n",
+        "k,x\na,10\nb,20\nc,5\n,35\nd,4\n",
     ],
-    ids=range(13),
+    ids=range(15),
 )
 def test_a_key_that_is_merely_called_total_stays(load, saved, by):
     loaded = load(saved, by=by)
     assert (len(loaded.values), loaded.broken) == (saved.count("\n") - 1, [])
+
+
+@pytest.mark.parametrize(
+    ("saved", "values"),
+    [
+        ("k,x\na,10\nb,20\nTotal,30\nc,5\nTotal,5\nd,0\nTotal,0\n", [10, 20, 5, 0]),
+        ("k,x\nTotal,30\nf,10\nm,20\nTotal,37\nf,15\nm,22\n", [10, 20, 15, 22]),
+        ("k,x\na,10\nb,20\nc,5\n,35\nd,14\ne,11\nf,2\n,27\n", [10, 20, 5, 14, 11, 2]),
+    ],
+)
+def test_subtotals_may_follow_or_head_their_groups(load, saved, values):
+    assert load(saved, by=None).values == values
 
 
 def test_a_recurring_total_keeps_its_own_estimate_as_a_key(load):

@@ -155,7 +155,7 @@ def _advance(
     if live is None:
         peak = peak if is_timed is None else int(np.nanargmax(times))
         marks = None
-        if isinstance(places, Lives):
+        if isinstance(places, Lives) or (isinstance(places, Panes) and places.closes):
             marks = np.fmax(np.fmax.accumulate(times), clock.watermark)
         moved = Advance(clock.after(times[peak]), marks)
         mover = peak if moved.clock.latest > clock.latest else None

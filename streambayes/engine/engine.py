@@ -163,7 +163,12 @@ class Engine(Reporter, Savable):
         require_same(stored.manifest["identity"], self._identity)
         arguments = stored.manifest["arguments"]
         own = {name: model for name, model in self._models.items() if is_own(arguments.get(name))}
-        return self.like(stored, **own, max_memory=stored.manifest.get("max_memory"))
+        if "max_memory" in stored.manifest:
+            return self.like(stored, **own, max_memory=stored.manifest["max_memory"])
+        # The version that wrote this journal believed every time, and turned no key away.
+        engine = self.like(stored, **own, max_keys=limits.MOST_KEYS)
+        engine._doubts_times = False
+        return engine
 
     def update(
         self, data: Any, *, skip_bad: bool = False, hold: float | None = None

@@ -49,8 +49,8 @@ class Learner:
     """A `Subject`. Any thread may call any method."""
 
     _store_type = Store
-    _has_own_clock = True
-    """Whether a live engine sees all events, and so can tell which times are strays."""
+    _doubts_times = True
+    """Whether a live engine has the live clock, for which it must see all the events."""
 
     def __init__(
         self,
@@ -207,7 +207,7 @@ class Learner:
         store, offset, live = self._store, 0, None
         for batch in batches_of(data):
             arrival = now or time.time()
-            if self._is_live and self._has_own_clock:
+            if self._is_live and self._doubts_times:
                 live = LiveClock(self.timing, arrival, hold)
             forget = self._screen.selection.savepoint()
             rows = self._screen.apply(

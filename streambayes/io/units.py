@@ -72,7 +72,7 @@ class Units:
         if _EVERY_COLUMN in self.learned:
             return ""
         if (column := name.strip().casefold()) not in self.learned:
-            if (cell := _first_number(text, kept)) is None:
+            if (cell := _first_number(text, kept, 1 if self.is_live else _FIRST_ROWS)) is None:
                 return ""
             number, unit = split_quantity(cell)
             self.learned = self.learned | {column: unit}
@@ -117,8 +117,11 @@ def conversion_factor(written: str, unit: str) -> float | None:
     return _FRACTIONS.get(unit, 1.0) if written == unit else None
 
 
-def _first_number(text: pa.Array, kept: Mask | None) -> str | None:
-    """The first cell that holds a number, apart from a plain zero, which suits any unit."""
+def _first_number(text: pa.Array, kept: Mask | None, voters: int) -> str | None:
+    """The first cell that holds a number, apart from a plain zero, which suits any unit.
+
+    It is a plain one if most of the first `voters` are, so that a stray "5%" does not decide.
+    """
     import pyarrow.compute as pc
 
     for part in (text.slice(0, _FIRST_ROWS), text):
@@ -129,5 +132,9 @@ def _first_number(text: pa.Array, kept: Mask | None) -> str | None:
         if kept is not None and len(kept) == len(text):
             found &= kept[: len(found)]
         if found.any():
-            return str(cells[int(np.argmax(found))].as_py())
+            first: list[str] = cells.take(
+                arrays.from_numpy(np.flatnonzero(found)[:voters])
+            ).to_pylist()
+            plain = [cell for cell in first if not split_quantity(cell)[1]]
+            return plain[0] if 2 * len(plain) > len(first) else first[0]
     return None

@@ -23,7 +23,7 @@ _BYTES_BESIDE_A_SUMMARY = 96
 
 
 class TaskEngine(Engine):
-    _has_own_clock = False
+    _doubts_times = False
 
     @property
     def slot_bytes(self) -> int:

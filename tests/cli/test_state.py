@@ -180,6 +180,8 @@ def test_a_merger_names_input_that_both_states_have_had(command):
 def test_compact_dates_in_an_earlier_versions_journal_stay_plain_numbers(command):
     shutil.copytree(Path(__file__).parents[1] / "stored" / "compact-dates", "state")
     run = "run events.csv --model poisson --value y --time date --half-life 7 --state state"
-    assert command("show state").column("n") == ["21"]
+    shown = command("show state")
+    assert shown.column("n") == ["21"]
+    assert float(shown.column("mean")[0]) == pytest.approx(50.5, abs=0.05)
     resumed = command(run, "date,y\n20250102,3\n")
     assert (resumed.column("n"), "The clock is 20250102," in resumed.err) == (["22"], True)

@@ -26,6 +26,12 @@ def test_a_column_in_one_unit_is_numbers(load, cells, values):
     assert [value for _, value in load(column(cells)).pairs] == values
 
 
+def test_a_stray_unit_in_the_first_row_is_the_bad_one():
+    engine = sb.Engine("normal", value="x")
+    bad = engine.update({"x": ["5%", "1", "2", "3"]}, skip_bad=True)
+    assert ([row.value for row in bad], engine.snapshot()["mean"][0].as_py()) == (["5%"], 2)
+
+
 def test_numbers_with_a_unit_show_the_decimal_mark(load):
     assert load(column(["1.200 €", "0,5\u00a0€"], ";")).values == [1200, 0.5]
 

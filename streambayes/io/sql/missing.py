@@ -27,7 +27,7 @@ _ASKING = {
 
 
 def propagate_nulls(node: Node) -> Node:
-    """The expression, changed to be NULL wherever an argument or a deciding condition is.
+    """The expression, changed to be NULL wherever an argument, or a value that it caps, is.
 
     >>> database.unparse(propagate_nulls(database.parse("least(x, 100)")))
     'CASE  WHEN ((x IS NULL)) THEN (NULL) ELSE least(x, 100) END'
@@ -45,13 +45,17 @@ def propagate_nulls(node: Node) -> Node:
 
 
 def _case(operands: list[Node]) -> Node:
-    """Operands are conditions and their values in turn, and last the value otherwise."""
-    branches = []
+    """Operands are conditions and their values in turn, and last the value otherwise.
+
+    ELSE asks for a value where no condition holds. But a CASE that gives back the column that it
+    tests is a cap, as `least` is, and a missing value must not come out of it as the bound.
+    """
+    branches, returned = [], set().union(*map(_columns, [*operands[1::2], operands[-1]]))
     for place in range(0, len(operands) - 1, 2):
         branches.append(f"WHEN _{place} THEN _{place + 1}")
         later = (node for each in operands[place + 2 : -1 : 2] for node in database.walk(each))
         asked = {name for node in later if node["type"] in _ASKING for name in _columns(node)}
-        if asked.isdisjoint(_columns(operands[place])):
+        if (tested := _columns(operands[place])) & returned and not tested & asked:
             branches.append(f"WHEN _{place} IS NULL THEN NULL")
     return database.build(f"CASE {' '.join(branches)} ELSE _{len(operands) - 1} END", *operands)
 

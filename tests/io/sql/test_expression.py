@@ -64,7 +64,7 @@ def compute(expression, batch=BATCH, keys=()):
         ("lower(country) IN ('na', 'no')", [1, 1, 0, 0]),
         ("country = home", [nan, 1, 0, 1]),
         ("CASE home WHEN 'US' THEN x ELSE y END", [20, 1, 1, 3]),
-        ("if(flag, y, 0)", [100, 0, 1, nan]),
+        ("if(flag, y, 0)", [100, 0, 1, 0]),
         ("NOT flag", [0, 1, 0, nan]),
         ("flag = true", [1, 0, 1, nan]),
         ("id = 18446744073709551617", [0, 1, 0, nan]),

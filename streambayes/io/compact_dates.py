@@ -26,7 +26,8 @@ def microseconds(numbers: Floats) -> tuple[Integers, Mask]:
     year = digits // 10**10
     month, day, hour, minute, second = (digits // 100**place % 100 for place in range(4, -1, -1))
     months = ((year - 1970) * 12 + month - 1).astype("M8[M]")
-    first, following = ((months + n).astype("M8[D]").astype(np.int64) for n in (0, 1))
+    starts = (months + np.timedelta64(n, "M") for n in (0, 1))
+    first, following = (start.astype("M8[D]").astype(np.int64) for start in starts)
     valid &= (year >= _YEARS.start) & (year < _YEARS.stop) & (month >= 1) & (month <= 12)
     valid &= (day >= 1) & (day <= following - first) & (hour < 24) & (minute < 60) & (second < 60)
     seconds = (first + day - 1) * DAY + hour * 3600 + minute * 60 + second

@@ -1,4 +1,4 @@
-"""Finds keys that differ only in case, outer spaces, Unicode form or the spelling of a number."""
+"""Finds keys that differ only in how they were typed, such as in case or in outer spaces."""
 
 import re
 import unicodedata
@@ -15,8 +15,12 @@ from streambayes.io import arrays, key_text
 from streambayes.io.numerals import matches
 
 _NUMBER = r"[-+]?(?:0*\d{1,15}(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d\d?)?"
+_NARROW = {wide: wide - 0xFEE0 for wide in range(ord("！"), ord("～") + 1)}
+"""From each full-width character to the ASCII one."""
 _TEXT_FOLDS: dict[str, tuple[Callable[[str], str], str]] = {
     "outer spaces": (str.strip, "trim({})"),
+    "full-width letters": (lambda key: key.translate(_NARROW), "translate({}, {wide}, {narrow})"),
+    "a final period": (lambda key: key.rstrip("."), "rtrim({}, '.')"),
     "Unicode form": (partial(unicodedata.normalize, "NFC"), "nfc_normalize({})"),
     "letter case": (str.lower, "lower({})"),
 }
@@ -67,6 +71,13 @@ def _folded(keys: pa.Array) -> pa.Array:
         folded = pc.ascii_lower(pc.ascii_trim_whitespace(keys))
     else:
         folded = pc.utf8_normalize(pc.utf8_lower(pc.utf8_trim_whitespace(keys)), "NFD")
+        if (is_wide := pc.match_substring_regex(folded, "[！-～]")).true_count:
+            narrow = (key.translate(_NARROW) for key in folded.filter(is_wide).to_pylist())
+            folded = pc.replace_with_mask(
+                folded, is_wide, arrays.from_texts(narrow).cast(keys.type)
+            )
+    if pc.ends_with(folded, ".").true_count:
+        folded = pc.ascii_rtrim(folded, ".")
     is_digits = pc.ascii_is_decimal(folded)
     if is_digits.true_count and pc.starts_with(folded, "0").true_count:
         folded = pc.if_else(is_digits, pc.ascii_lpad(pc.ascii_ltrim(folded, "0"), 1, "0"), folded)
@@ -89,14 +100,16 @@ def _joining(name: str, sets: list[list[str]], keys: pa.Array) -> tuple[list[str
     def count_without(left_out: str | None) -> int:
         """How many keys remain of the sets, when all differences but one are removed."""
         spellings = [key for each in sets for key in each]
-        for way in _TEXT_FOLDS.keys() - {left_out}:
-            spellings = list(map(_TEXT_FOLDS[way][0], spellings))
+        for way, (fold, _) in _TEXT_FOLDS.items():
+            spellings = spellings if way == left_out else list(map(fold, spellings))
         return len(set(spellings))
 
     fewest = count_without(None)
     ways = [way for way in _TEXT_FOLDS if count_without(way) > fewest]
+    wide = "".join(sorted({c for each in sets for key in each for c in key if ord(c) in _NARROW}))
+    narrow = wide.translate(_NARROW).replace("'", "''")
     for way in ways:
-        sql = _TEXT_FOLDS[way][1].format(sql)
+        sql = _TEXT_FOLDS[way][1].format(sql, wide=f"'{wide}'", narrow=f"'{narrow}'")
     if any(re.search("[\t\r\n]", key) for each in sets for key in each):
         # SQL's trim removes only spaces.
         sql = sql.replace(f"trim({column})", f"trim({column}, ' ' || chr(9) || chr(10) || chr(13))")

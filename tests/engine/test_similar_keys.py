@@ -12,6 +12,8 @@ from streambayes.io.selection import Selection
         (["Paris", " Paris", "Paris\u00a0"], ["Rome"], ["outer spaces"]),
         (["Paris", "Paris\t"], ["Rome"], ["outer spaces"]),
         (["Caf\u00e9", "Cafe\u0301"], ["Cafe"], ["Unicode form"]),
+        (["EWR", "EWR."], ["E.W.R"], ["a final period"]),
+        (["O'Hare", "Ｏ＇Ｈａｒｅ"], ["東京（１）"], ["full-width letters"]),
         (["ÉCOLE ", "école"], [], ["outer spaces", "letter case"]),
         (
             ["7", "007", "7.0", "+7", "7e0"],

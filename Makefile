@@ -9,7 +9,7 @@ BENCH ?= $(basename $(notdir $(shell grep -l __main__ benchmarks/*.py)))
 
 demo: $(VENV)/demo.installed
 	@$(BIN)/streambayes run "$$($(BIN)/python -m examples.data)" \
-		--model normal --value arr_delay --by carrier --parameter mean --sort mean --plot flights.png
+		--value arr_delay --by carrier --time time_hour --sort mean --plot flights.png
 	@echo "The plot is in flights.png."
 
 demo-live: $(VENV)/demo.installed

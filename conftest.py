@@ -8,6 +8,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 from hypothesis.internal.conjecture import providers
 
+from tests.spark.cluster_fixture import spark  # noqa: F401
+
 jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 
@@ -23,6 +25,33 @@ settings.load_profile("quick")
 # Hypothesis mixes in the literals of every module imported so far, and has no setting against it.
 # Its examples would then depend on which tests ran before, and on any edit of the source.
 providers._get_local_constants = lambda: providers._local_constants
+
+
+def _is_example_of(package, item):
+    return isinstance(item, pytest.DoctestItem) and item.name.startswith(f"streambayes.{package}.")
+
+
+def pytest_itemcollected(item):
+    if _is_example_of("spark", item):
+        item.add_marker("slow")
+        item.add_marker(pytest.mark.filterwarnings("ignore:::pyspark", "ignore::ResourceWarning"))
+
+
+@pytest.fixture(autouse=True)
+def _services_for_examples(request):
+    """Gives the docstring examples the `spark` session or the running `server` that they name."""
+    item = request.node
+    if _is_example_of("spark", item) and "spark." in item.dtest.docstring:
+        item.dtest.globs["spark"] = request.getfixturevalue("spark")
+    if not (_is_example_of("client", item) and "`server`" in item.dtest.docstring):
+        yield
+        return
+    from tests.server.contexts import context_of
+    from tests.server.listeners import listening
+
+    with context_of() as context, listening(context, "tcp://:0") as listener:
+        item.dtest.globs["server"] = listener.url
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -22,16 +22,6 @@ hooks:
 
 extra:
   generator: false
-  # Beside every name in an __all__, the API reference has these, which the manual mentions.
-  also_in_reference:
-    - streambayes.distributions.univariate.Univariate
-    - streambayes.distributions.joint.Joint
-    - streambayes.inference.diagnostics.ess_bulk
-    - streambayes.inference.diagnostics.ess_tail
-    - streambayes.inference.diagnostics.mcse
-    - streambayes.inference.diagnostics.rhat
-    - streambayes.inference.fits.Fit
-    - streambayes.inference.kalman.Estimates
 
 theme:
   name: material
@@ -71,7 +61,9 @@ plugins:
           paths: [.]
           options:
             extensions: [docs/site/docstrings.py]
-            docstring_style: null
+            docstring_style: google
+            docstring_section_style: list
+            docstring_options: {returns_multiple_items: false, returns_named_value: false}
             inherited_members: true
             line_length: 88
             merge_init_into_class: true

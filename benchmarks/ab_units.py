@@ -6,7 +6,7 @@ from gbstats.models.statistics import SampleMeanStatistic
 
 import streambayes as sb
 from benchmarks.ab.scenarios import LOG_NEEDED, Scenario, arrivals, conversions, revenue
-from streambayes.experiments.comparison import Comparison
+from streambayes.experiments.statistics.lift_test import LiftTest
 
 RUNS, LOOKS, AT_ONCE = 1000, 1000, 20
 SPEND = 0.02 * np.exp(3.5)
@@ -25,7 +25,7 @@ CASES = [
 ]
 
 
-def growthbook_finds(comparison: Comparison) -> np.ndarray:
+def growthbook_finds(comparison: LiftTest) -> np.ndarray:
     """Its default test on arrays. One entry is checked against gbstats itself."""
     a, b = comparison.control, comparison.variant
     with np.errstate(divide="ignore", invalid="ignore"):

@@ -1,4 +1,4 @@
-"""Change points: speed against the packages for it, and how often and how soon they are found.
+"""Change points: speed against the packages for it, and scores on annotated series.
 
 Speed is of 1,000 interleaved keys, each with one jump. The peers take one series at a time, and
 are given some of the series ready split. Each runs with its default number of run lengths, and
@@ -15,7 +15,6 @@ import cpd
 import fast_bocpd
 import numpy as np
 import pyarrow as pa
-from scipy.signal import lfilter
 
 import streambayes as sb
 from benchmarks.timing import median_seconds, show
@@ -74,38 +73,6 @@ def speed() -> None:
     print(f"Ratio to the fastest peer with {runs} runs: {rate / max(map(rates.get, cut)):.1f}")
 
 
-def false_alarms() -> None:
-    random, shape = np.random.default_rng(1), (KEYS, LENGTH)
-
-    def share(series: np.ndarray, **arguments: object) -> float:
-        return 100 * len(ours(interleaved(series), **arguments)["key"].unique()) / KEYS
-
-    noise = random.normal(size=shape)
-    show("Percent of stationary normal series with a change", share(noise), most=5)
-    others = {
-        "Poisson, mean 0.5": random.poisson(0.5, shape),
-        "Student, 3 degrees of freedom": random.standard_t(3, shape),
-        "autoregressive, 0.5": lfilter([1], [1, -0.5], noise),
-        "autoregressive, 0.9": lfilter([1], [1, -0.9], noise),
-        "exponential": random.exponential(size=shape),
-        "log-normal": np.exp(noise),
-    }
-    for name, series in others.items():
-        print(f"  {name}: {share(series):.1f}")
-
-
-def delays() -> None:
-    noise = np.random.default_rng(2).normal(size=(KEYS, LENGTH))
-    cases = {f"mean moves {size} sd": noise + size * LATER for size in (0.5, 1, 2)}
-    for name, series in (cases | {"sd doubles": noise * (1 + LATER)}).items():
-        found = ours(interleaved(series))
-        at, detected = (found[c].to_numpy() - LENGTH // 2 for c in ("at", "detected_at"))
-        print(
-            f"{name}: found in {len(found['key'].unique()) / KEYS:.0%}, at the median after "
-            f"{np.median(detected):.0f} events and {np.median(abs(at - 1)):.0f} from its place"
-        )
-
-
 def annotated() -> None:
     """Each series is also scored with the hazard and `shortest` that suit the other seven best."""
     if not ANNOTATED.is_dir():
@@ -133,5 +100,5 @@ def annotated() -> None:
 
 
 if __name__ == "__main__":
-    for part in (speed, false_alarms, delays, annotated):
+    for part in (speed, annotated):
         part()

@@ -10,7 +10,7 @@ from scipy import optimize, special
 import streambayes as sb
 from benchmarks.timing import median_seconds, show
 from benchmarks.workloads import BATCH_ROWS, Workload
-from streambayes.models.inputs import BINARY, COUNT
+from streambayes.models.core.inputs import BINARY, COUNT
 
 KEYS = 100_000
 BLOCK = 4000

@@ -16,7 +16,7 @@ import pyarrow as pa
 
 import streambayes as sb
 from benchmarks.timing import median_seconds, show
-from streambayes.engine.device.choosing import device_named
+from streambayes.engine.kernels.gpu.device import find_device
 
 STREAMS_A_CORE, STEPS = 2**16, 256
 EVENTS, BATCH_ROWS, KEYS, FEATURES = 2**24, 2**20, 100_000, 8
@@ -91,7 +91,7 @@ if __name__ == "__main__":
     jax.config.update("jax_enable_x64", True)
     jax.config.update("jax_num_cpu_devices", len(os.sched_getaffinity(0)))
     try:
-        card = device_named("gpu")
+        card = find_device("gpu")
     except sb.UsageError:
         print("JAX finds no GPU here, so nothing was measured.")
         sys.exit()

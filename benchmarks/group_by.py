@@ -1,7 +1,13 @@
-"""Ingest against the count, mean and variance by key of DuckDB, Polars and pyarrow."""
+"""The default model's ingest, against a mean and variance by key in DuckDB, Polars and pyarrow.
 
+It also gives what all cores gain over one.
+"""
+
+import os
 import statistics
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -18,20 +24,24 @@ from benchmarks.workloads import (
     pyarrow_group_by,
     require_equal,
 )
-from streambayes.cli.feed import paced
 from streambayes.io.sources import read
+from streambayes.io.threads import read_ahead
 
 ROWS = 16_000_000
-WORKLOADS = [Workload(*case) for case in product((1000, 10**6), (False, True), (False, True))]
+WORKLOADS = [
+    *(Workload(*case) for case in product((1000, 10**6), (False, True), (False, True))),
+    *(Workload(3000, text) for text in (False, True)),
+    *(Workload(keys, text=True, key_bytes=25) for keys in (1000, 10**6)),
+]
 PEERS = (duckdb_group_by, polars_group_by, pyarrow_group_by)
 
 
 def ingest(events: pa.Table | Path) -> sb.Engine:
     """From an empty engine to updated states, so every key is new once, as it is to the peers."""
-    engine = sb.Engine("normal", value="x", by="key")
+    engine = sb.Engine(value="x", by="key")
     if isinstance(events, Path):
         chunks = read([str(events)], engine.columns, dictionary=["key"])
-        batches = (chunk.batch for chunk in paced(chunks, None, None))
+        batches = (chunk.batch for chunk in read_ahead([chunks]) if chunk)
     else:
         batches = events.to_batches()
     for batch in batches:
@@ -41,27 +51,49 @@ def ingest(events: pa.Table | Path) -> sb.Engine:
     return engine
 
 
-def race(name: str, events: pa.Table | Path) -> float:
-    engine = ingest(events)
-    for peer in PEERS:
-        require_equal(engine, peer(events))
-    rivals = (partial(rival, events) for rival in (ingest, *PEERS))
-    ours, *peers = rates = [ROWS / seconds / 1e6 for seconds in median_seconds(*rivals, warm=True)]
-    cells = [name, *(f"{rate:.1f}" for rate in rates), f"{ours / max(peers):.2f}"]
-    print(f"| {' | '.join(cells)} |", flush=True)
-    return ours / max(peers)
-
-
-def main() -> None:
-    print("| Million rows a second | streambayes | DuckDB | Polars | pyarrow | Over the fastest |")
-    print("|---|--:|--:|--:|--:|--:|")
-    ratios = [race(str(workload), workload.events(ROWS)) for workload in WORKLOADS]
+def cases() -> Iterator[tuple[str, pa.Table | Path]]:
+    for workload in WORKLOADS:
+        yield str(workload), workload.events(ROWS)
     with tempfile.TemporaryDirectory() as folder:
         workload, file = Workload(1000, text=True, zipf=True), Path(folder, "events.parquet")
         pq.write_table(workload.events(ROWS), file)
-        ratios.append(race(f"Parquet file, {workload}", file))
-    show("Geometric mean of the ratios", statistics.geometric_mean(ratios), least=1.5)
+        yield f"Parquet file, {workload}", file
+
+
+@contextmanager
+def one_core() -> Iterator[None]:
+    """Keeps this thread, and those that it starts, to one core. It needs Linux."""
+    cores, threads = os.sched_getaffinity(0), pa.cpu_count()
+    os.sched_setaffinity(0, {min(cores)})
+    pa.set_cpu_count(1)
+    try:
+        yield
+    finally:
+        pa.set_cpu_count(threads)
+        os.sched_setaffinity(0, cores)
+
+
+def race(name: str, events: pa.Table | Path) -> tuple[float, float]:
+    """Our rate over that on one core, and over the fastest peer's."""
+    engine = ingest(events)
+    for peer in PEERS:
+        require_equal(engine, peer(events))
+    rivals = (partial(rival, events) for rival in (one_core()(ingest), ingest, *PEERS))
+    rates = [ROWS / seconds / 1e6 for seconds in median_seconds(*rivals, rounds=9, warm=True)]
+    alone, ours, *peers = rates
+    ratios = ours / alone, ours / max(peers)
+    cells = [name, *(f"{rate:.0f}" for rate in rates), *(f"{ratio:.2f}" for ratio in ratios)]
+    print(f"| {' | '.join(cells)} |", flush=True)
+    return ratios
+
+
+def main() -> None:
+    names = "One core | streambayes | DuckDB | Polars | pyarrow | Over one core | Over the fastest"
+    print(f"| Million rows a second | {names} |\n|---|{'--:|' * 7}")
+    speedups, ratios = zip(*(race(*case) for case in cases()), strict=True)
+    show("Geometric mean of the ratios", statistics.geometric_mean(ratios), least=1.6)
     show("Lowest ratio", min(ratios), least=1.0)
+    show(f"Lowest gain of {pa.cpu_count()} cores over one", min(speedups), least=1.7)
 
 
 if __name__ == "__main__":

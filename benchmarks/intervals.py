@@ -8,8 +8,8 @@ import numpy as np
 from scipy import special
 
 from benchmarks.timing import median_seconds, show
-from streambayes.distributions.beta import Beta
-from streambayes.distributions.gamma import Gamma
+from streambayes.distributions.continuous.beta import Beta
+from streambayes.distributions.continuous.gamma import Gamma
 
 LEVELS = itertools.count(0.95, 1e-9)
 

@@ -22,7 +22,7 @@ def events(keys: int) -> pa.Table:
 
 
 def ingest(table: pa.Table, engine: sb.Engine | None = None) -> sb.Engine:
-    engine = engine or sb.Engine("normal", value="x", by="key")
+    engine = engine or sb.Engine(value="x", by="key")
     for batch in table.to_batches():
         engine.update(batch)
     engine.wait()

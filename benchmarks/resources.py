@@ -17,15 +17,13 @@ import pyarrow.parquet as pq
 
 import streambayes as sb
 from benchmarks.timing import median_seconds, show
-from benchmarks.workloads import BATCH_ROWS, Workload
+from benchmarks.workloads import BATCH_ROWS, Workload, pyarrow_group_by
 
 RUN = [
     sys.executable,
     "-m",
     "streambayes",
     "run",
-    "--model",
-    "normal",
     "--value",
     "x",
     "--by",
@@ -36,7 +34,7 @@ MAXRSS_BYTES = 1 if sys.platform == "darwin" else 1024
 
 def small_batches(keys: int) -> Callable[[], None]:
     """A function that puts 100 batches of 1,000 rows into a full engine, and waits for each."""
-    engine, workload = sb.Engine("normal", value="x", by="key"), Workload(keys)
+    engine, workload = sb.Engine(value="x", by="key"), Workload(keys)
     engine.update({"key": workload.ids(), "x": np.zeros(keys)})
     batches = cycle(workload.events(10**6).to_batches(1000))
 
@@ -48,12 +46,25 @@ def small_batches(keys: int) -> Callable[[], None]:
     return feed
 
 
-def peak_with_keys(keys: int) -> int:
-    """This process's peak bytes after 16 million rows, made a batch at a time."""
-    engine = sb.Engine("normal", value="x", by="key")
-    for start in range(0, 16_000_000, BATCH_ROWS):
-        ids = np.arange(start, start + BATCH_ROWS) % keys * 999_983
-        engine.update(pa.record_batch({"key": ids, "x": np.ones(BATCH_ROWS)}))
+def single_rows() -> list[float]:
+    """The microseconds that one row takes an engine that has its key, and pyarrow's GROUP BY."""
+    engine, events = sb.Engine(value="x", by="key"), Workload(1000).events(100_000)
+    engine.update(events)
+    rows = events[:1000].to_batches(1)
+    seconds = median_seconds(
+        lambda: [engine.update(row) for row in rows],
+        lambda: [pyarrow_group_by(pa.table(row)) for row in rows],
+        rounds=9,
+    )
+    return [each / len(rows) * 1e6 for each in seconds]
+
+
+def peak_with_keys(keys: int, model: str = "mean", rows: int = 16_000_000, **options: str) -> int:
+    """This process's peak bytes after so many rows, made a batch at a time."""
+    engine = sb.Engine(model, value="x", by="key", **options)
+    for start in range(0, rows, BATCH_ROWS):
+        places = np.arange(start, start + BATCH_ROWS)
+        engine.update({"key": places % keys * 999_983, "x": np.sin(places), "t": places})
     engine.wait()
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * MAXRSS_BYTES
 
@@ -80,7 +91,7 @@ def peak_for_file(file: Path, repeats: int) -> int:
 
 def main(folder: Path) -> None:
     few, many = (apart(peak_with_keys, keys) for keys in (1000, 1_001_000))
-    show("Peak bytes for each of a million integer keys", (many - few) / 10**6, most=150)
+    show("Peak bytes for each of a million integer keys", (many - few) / 10**6, most=100)
 
     os.environ["XDG_CACHE_HOME"] = str(folder / "cache")
     tiny = folder / "tiny.csv"
@@ -101,6 +112,8 @@ def main(folder: Path) -> None:
 
     few, many = median_seconds(small_batches(1000), small_batches(10**6), rounds=9)
     show(f"1,000 rows into a million keys over 1,000 ({few * 1e4:.0f} µs)", many / few, most=3)
+    ours, theirs = single_rows()
+    print(f"A batch of one row ({ours:.0f} µs) over pyarrow's GROUP BY of it: {ours / theirs:.2f}")
 
 
 if __name__ == "__main__":

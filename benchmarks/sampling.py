@@ -20,7 +20,7 @@ from blackjax.adaptation.base import get_filter_adapt_info_fn
 import streambayes as sb
 from benchmarks.timing import median_seconds, show
 from streambayes.inference.diagnostics import ess_bulk
-from streambayes.inference.space import Space, parameters_of
+from streambayes.inference.parameters import Space, parse_parameters
 from tests.reference import posteriordb
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
@@ -36,7 +36,7 @@ def ours(model, seed):
 
 
 def theirs(model, *, dense, threaded):
-    space = Space.of(initial := parameters_of(model.initial), model.domain)
+    space = Space.from_parameters(initial := parse_parameters(model.initial), model.domain)
 
     def density(free):
         parameters, log_jacobian = space.constrain(free)
@@ -50,14 +50,16 @@ def theirs(model, *, dense, threaded):
             is_mass_matrix_diagonal=not dense,
             adaptation_info_fn=get_filter_adapt_info_fn(),
         )
-        (state, tuned), _ = warmup.run(first, jax.numpy.asarray(space.release(initial)), LENGTH)
+        (state, tuned), _ = warmup.run(first, jax.numpy.asarray(space.unconstrain(initial)), LENGTH)
         kernel = blackjax.nuts(density, **tuned)
 
         def step(state, key):
             state, _ = kernel.step(key, state)
             return state, state.position
 
-        return jax.vmap(space.flat)(jax.lax.scan(step, state, jax.random.split(rest, LENGTH))[1])
+        return jax.vmap(space.constrain_flat)(
+            jax.lax.scan(step, state, jax.random.split(rest, LENGTH))[1]
+        )
 
     compiled = jax.jit(chain if threaded else jax.vmap(chain))
 

@@ -22,7 +22,7 @@ import pyarrow as pa
 
 import streambayes as sb
 from benchmarks.timing import median_seconds, show
-from streambayes.inference.verdict import rhat_and_ess
+from streambayes.inference.diagnostics import rhat_and_ess
 
 KEYS, EVENTS, PEER_KEYS = 1000, 1000, 6
 CHAINS, WARM_UP, DRAWS = 4, 250, 1000

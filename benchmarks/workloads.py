@@ -20,15 +20,21 @@ class Workload:
     keys: int
     text: bool = False
     zipf: bool = False
+    key_bytes: int = 0
+    """If given, string keys are filled up to this length. Otherwise they have about 17 bytes."""
 
     def __str__(self) -> str:
         kind = "string" if self.text else "integer"
-        return f"{self.keys:,} {kind} keys, {'Zipf' if self.zipf else 'uniform'}"
+        length = f" of {self.key_bytes} bytes" * bool(self.key_bytes)
+        return f"{self.keys:,} {kind} keys{length}, {'Zipf' if self.zipf else 'uniform'}"
 
     def ids(self) -> pa.Array:
         """Scattered over 12 digits, so that none can index an array."""
         ids = pa.array(np.random.default_rng(0).choice(10**12, self.keys, replace=False))
-        return pc.binary_join_element_wise("user-", ids.cast(pa.string()), "") if self.text else ids
+        if not self.text:
+            return ids
+        digits = pc.ascii_lpad(ids.cast(pa.string()), max(self.key_bytes - len("user-"), 0), "0")
+        return pc.binary_join_element_wise("user-", digits, "")
 
     def events(self, rows: int, seed: int = 0) -> pa.Table:
         """Columns `key` and `x`."""
@@ -64,9 +70,9 @@ def pyarrow_group_by(events: pa.Table | Path) -> pa.Table:
 
 
 def require_equal(engine: sb.Engine, answer: pa.Table | pl.DataFrame) -> None:
-    """A normal engine must have a peer's keys, counts, means and variances."""
+    """An engine of the default model must have a peer's keys, counts, means and variances."""
     (keys, states), theirs = engine.states(), pa.table(answer)
-    seen, key = states.summary, theirs["key"].cast(keys["key"].type)
+    seen, key = states.summary.moments, theirs["key"].cast(keys["key"].type)
     theirs = theirs.drop_columns("key").take(pc.index_in(keys["key"], key.combine_chunks()))
     assert len(key) == len(keys)
     np.testing.assert_array_equal(seen.count, theirs["n"])

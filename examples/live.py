@@ -16,8 +16,7 @@ import pyarrow.parquet
 from examples.data import path_of
 
 STREAMBAYES = [sys.executable, "-m", "streambayes"]
-MODEL = ["--model", "normal", "--value", "arr_delay", "--by", "origin,dest"]
-MODEL += ["--time", "time_hour", "--half-life", "14d"]
+MODEL = ["--value", "arr_delay", "--by", "origin,dest", "--time", "time_hour", "--half-life", "14d"]
 
 
 def main(folder: Path) -> None:

@@ -1,15 +1,29 @@
-"""The failures that a user can mend. Each message says what, where and what to do."""
+"""The errors that a user can mend. Each message says what is wrong, where, and what to do."""
 
 import difflib
 from collections.abc import Iterable
 
 
 class StreambayesError(Exception):
-    """A failure whose message is all that the user needs: shown without a traceback."""
+    """The base of the package's errors, whose messages are all that a user needs.
+
+    The command line shows them without a traceback.
+
+    Example:
+        >>> issubclass(DataError, StreambayesError)
+        True
+    """
 
 
 class UsageError(StreambayesError, ValueError):
-    """The request is wrong whatever the data hold: an unknown column, model or option."""
+    """The request is wrong whatever the data hold, as with an unknown column, model or option.
+
+    Example:
+        >>> import streambayes as sb
+        >>> sb.beta_prior(interval=(0.5, 2))
+        Traceback (most recent call last):
+        streambayes.errors.UsageError: interval must lie within 0 and 1.
+    """
 
 
 class UnknownColumnError(UsageError):
@@ -21,19 +35,46 @@ class UnknownColumnError(UsageError):
 
 
 class DataError(StreambayesError, ValueError):
-    """The input cannot be used as it stands."""
+    """The input cannot be used as it stands, as when a value is outside the model's support.
+
+    Example:
+        >>> import streambayes as sb
+        >>> try:
+        ...     sb.update(sb.BetaBernoulli(), [1, 2])
+        ... except DataError:
+        ...     print("2 is not an outcome")
+        2 is not an outcome
+    """
+
+
+class TruncatedError(DataError):
+    """A file ends too soon, or is damaged in a way that looks the same. It may yet be completed."""
 
 
 class LimitError(DataError):
-    """The input is past one of the stated limits."""
+    """The input is past one of the limits that the manual states.
+
+    Example:
+        >>> import streambayes as sb
+        >>> try:
+        ...     sb.sample(lambda x: -x * x, 0.0, draws=10**9)
+        ... except LimitError as error:
+        ...     print(str(error).partition(". ")[2])
+        Ask for fewer draws, and raise thin instead.
+    """
 
 
 class UnavailableError(StreambayesError):
-    """A server cannot take the batch at present. Nothing is wrong with the batch."""
+    """A server cannot take the batch at present. The batch is sound, and may be sent again.
+
+    Example:
+        >>> issubclass(UnavailableError, DataError)
+        False
+    """
 
 
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> UsageError:
-    """The error for a name that is not among `known`, with the nearest ones listed.
+    """Build the error for a name that is not among `known`, which suggests the nearest ones.
 
     >>> unknown_name("model", "poison", ["normal", "poisson"])
     UsageError("There is no model 'poison'. Did you mean 'poisson'? The choices: 'normal', 'poisson'.")

@@ -1,4 +1,4 @@
-"""Everything is computed in float64, which JAX leaves off until it is asked."""
+"""Guards that keep all computation in float64, which JAX leaves off until it is asked."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 
 
 def require_float64() -> None:
-    """Refuse to go on in float32, where a count stops rising at 2²⁴."""
+    """Raise unless JAX's 64-bit mode is on, since in float32 a count stops rising at 2²⁴."""
     if jax.dtypes.canonicalize_dtype(jnp.float64) != jnp.float64:
         raise RuntimeError(
             "streambayes computes in float64, and JAX's 64-bit mode is off. Turn it on first:\n"
@@ -19,12 +19,13 @@ def require_float64() -> None:
 
 
 def as_float64(value: ArrayLike) -> Array:
+    """Convert to a JAX float64 array, with NaN for masked entries. Needs 64-bit mode."""
     require_float64()
     return jnp.asarray(unmasked(value), dtype=jnp.float64)
 
 
 def unmasked(value: Any) -> Any:
-    """`value` with NaN for what a NumPy mask hides, since a conversion would drop the mask.
+    """Put NaN in place of what a NumPy mask hides, since a conversion would drop the mask.
 
     >>> unmasked([np.ma.array([1, 2], mask=[False, True])])
     [array([ 1., nan])]

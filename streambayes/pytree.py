@@ -1,11 +1,15 @@
-"""Frozen dataclasses that JAX can trace."""
+"""Frozen dataclasses that JAX can trace, and operations on whole pytrees."""
 
 import dataclasses
 import functools
 from collections.abc import Iterable
-from typing import Any, ClassVar, Self, dataclass_transform
+from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
 
 import jax
+import jax.numpy as jnp
+from jax import lax
+
+Tree = TypeVar("Tree")
 
 
 def static(*, default: Any = dataclasses.MISSING) -> Any:
@@ -17,7 +21,7 @@ def static(*, default: Any = dataclasses.MISSING) -> Any:
     eq_default=False, frozen_default=True, field_specifiers=(dataclasses.field, static)
 )
 class Pytree:
-    """A subclass becomes a frozen dataclass whose fields are the children of a pytree.
+    """The base of frozen dataclasses whose fields are the children of a JAX pytree.
 
     JAX rebuilds pytrees around tracers and placeholders, so rebuilding skips `__init__`, and
     `__post_init__` is free to check and convert its arguments.
@@ -53,13 +57,61 @@ class Pytree:
         jax.tree_util.register_pytree_with_keys(cls, flatten_with_keys, unflatten, flatten)
 
     def replace(self, **changes: Any) -> Self:
-        """A copy with some fields changed, and not checked again."""
+        """Return a copy with some fields changed. The new values are not checked.
+
+        Args:
+            **changes: The new value of each field, by its name.
+        """
         if unknown := changes.keys() - self.__dataclass_fields__.keys():
             raise TypeError(f"{type(self).__name__} has no field {min(unknown)!r}.")
         copy = object.__new__(type(self))
         vars(copy).update(vars(self), **changes)
         return copy
 
-    def _settle(self, **fields: Any) -> None:
+    def _set_fields(self, **fields: Any) -> None:
         """Set fields from `__post_init__`, the one place where a pytree may change."""
         vars(self).update(fields)
+
+
+def select_tree(condition: Any, first: Tree, second: Tree) -> Tree:
+    """Return `first` if a condition, which may be traced, holds, and otherwise `second`."""
+    selected: Tree = jax.tree.map(lambda x, y: jnp.where(condition, x, y), first, second)
+    return selected
+
+
+def index_tree(tree: Tree, index: Any) -> Tree:
+    """Index every leaf in the same way."""
+    indexed: Tree = jax.tree.map(lambda leaf: leaf[index], tree)
+    return indexed
+
+
+def take_entry(tree: Tree, index: Any) -> Tree:
+    """Return one entry of every leaf. The index may be traced, and past the end means the last."""
+    taken: Tree = jax.tree.map(
+        lambda leaf: lax.dynamic_index_in_dim(leaf, index, 0, False, allow_negative_indices=False),
+        tree,
+    )
+    return taken
+
+
+def put_entry(tree: Tree, index: Any, entry: Tree) -> Tree:
+    """Return the tree with one entry of every leaf replaced. The index is as for `take_entry`."""
+    put: Tree = jax.tree.map(
+        lambda leaf, value: lax.dynamic_update_index_in_dim(
+            leaf, value, index, 0, allow_negative_indices=False
+        ),
+        tree,
+        entry,
+    )
+    return put
+
+
+def mask_tree(condition: Any, tree: Tree) -> Tree:
+    """Set every floating-point leaf to NaN if `condition` holds."""
+
+    def mask(leaf: Any) -> Any:
+        floating = jnp.issubdtype(jnp.result_type(leaf), jnp.floating)
+        return jnp.where(condition, jnp.nan, leaf) if floating else leaf
+
+    masked: Tree = jax.tree.map(mask, tree)
+    return masked

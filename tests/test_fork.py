@@ -8,7 +8,7 @@ import os, signal, sys, warnings
 
 import streambayes as sb
 from tests.server.contexts import context_of, normal
-from tests.server.doors import listening, used
+from tests.server.listeners import listening, used
 
 warnings.simplefilter("ignore")
 rows = {"k": ["a", "b"], "x": [1.0, 2.0]}

@@ -29,13 +29,14 @@ before = settings()
 
 from streambayes import *
 import streambayes.testing
-from streambayes.distributions.beta import Beta
-from streambayes.distributions.student import Student
-from streambayes.models.catalogue import entries, prior_named
+from streambayes.distributions.continuous.beta import Beta
+from streambayes.distributions.continuous.student import Student
+from streambayes.models.catalogue import CATALOGUE
+from streambayes.models.named_priors import build_prior
 
-entries()
+[entry.models for entry in CATALOGUE.values()]
 for name in "bernoulli binomial poisson exponential categorical normal lognormal".split():
-    prior_named(name)
+    build_prior(name)
 NormalKnownVariance(noise_sd=1)
 assert "scipy.special" not in sys.modules
 Beta(2, 3).hpd(), Student(0, 1, 3).interval()
@@ -49,6 +50,11 @@ def test_every_public_name_loads_and_no_other():
     assert [getattr(sb, name).__name__ for name in sb.__all__] == sb.__all__
     with pytest.raises(AttributeError, match="Engin"):
         _ = sb.Engin
+
+
+def test_the_optional_packages_load_on_first_use_and_not_with_the_rest():
+    assert sb.testing.__name__ == "streambayes.testing"
+    assert not {"spark", "testing"} & {*sb.__all__, *dir(sb)}
 
 
 def test_the_version_is_the_distributions():

@@ -101,7 +101,7 @@ def seasons():
 def test_a_replay_takes_a_categorical_for_indicators():
     arguments = {"value": "sales", "features": "month", "log_score_only": True}
     replay = sb.Replay("regression", **arguments).run(seasons())
-    assert replay.contest.candidates[0].arguments["levels"] == {"month": ["12", "1", "2"]}
+    assert replay.backtest.candidates[0].arguments["levels"] == {"month": ["12", "1", "2"]}
 
 
 @pytest.mark.parametrize("kind", [sb.Engine, partial(sb.ScoringEngine, alert=1e-12)])

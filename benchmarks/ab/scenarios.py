@@ -11,8 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 import streambayes as sb
-from streambayes.experiments.arms import Arms
-from streambayes.experiments.comparison import Comparison
+from streambayes.experiments.statistics.arms import ArmStatistics
+from streambayes.experiments.statistics.lift_test import LiftTest
 
 LOG_NEEDED = np.log(20)
 
@@ -67,7 +67,7 @@ class Scenario:
         control = [first, *(self.draw_control or self.draw)(rng, first, 0.0)]
         return np.array([control, *([n, *self.draw(rng, n, lift)] for n in others)], float)
 
-    def comparisons(self, rng, runs: int, looks: int, lift: float) -> list[Comparison]:
+    def comparisons(self, rng, runs: int, looks: int, lift: float) -> list[LiftTest]:
         """One for each variant, with an entry for every run and look."""
         sums = self.batches(rng, runs, looks, lift).cumsum(axis=-1).reshape(-1, 4, runs * looks)
         binary = np.full(runs * looks, np.array_equal(sums[:, 1], sums[:, 2]))
@@ -76,8 +76,10 @@ class Scenario:
         for n, nonzero, total, squares in sums:
             with np.errstate(divide="ignore", invalid="ignore"):
                 mean, variance = total / n, np.maximum(squares - total**2 / n, 0) / (n - 1)
-            arms.append(Arms(n, mean, variance, nonzero, binary, signed, 0 * n, np.abs(mean)))
-        return [Comparison(arms[0], other) for other in arms[1:]]
+            arms.append(
+                ArmStatistics(n, mean, variance, nonzero, binary, signed, 0 * n, np.abs(mean))
+            )
+        return [LiftTest(arms[0], other) for other in arms[1:]]
 
     def false_verdicts(self, rng, runs: int, looks: int) -> int:
         needed = LOG_NEEDED + np.log(len(self.shares) - 1)

@@ -1,50 +1,61 @@
-"""Teaches Griffe this package's plain-text docstrings, and that a `Pytree` is a dataclass."""
+"""A Griffe extension that prepares this package's source for the API reference.
+
+Docstrings are plain text in Google's layout, so the characters that Markdown would act on are
+escaped. A `Pytree` and a `NamedTuple` are marked as dataclasses, which gives them signatures.
+"""
 
 import re
 from collections.abc import Iterator
 
 import griffe
 
-_CODE_OR_MARKUP = re.compile(r"(`[^`]*`)|([*_\[\]\\])|(<)")
+_EXAMPLE = re.compile(r"^Examples?:$", re.MULTILINE)
+_KEPT_OR_MARKUP = re.compile(
+    r"(`[^`]*`|^ +\*{1,2}\w+:|\B_\B)|([*_\[\]\\])|(<)",  # Code, `*args:` and a_b are kept.
+    re.MULTILINE,
+)
 
 
 class PlainText(griffe.Extension):
     def on_package(self, *, pkg: griffe.Module, **_: object) -> None:
-        for thing in _within(pkg):
-            if thing.docstring:
-                thing.docstring.value = _as_markdown(thing.docstring.value)
-            if isinstance(thing, griffe.Class) and any(b.name == "Pytree" for b in thing.mro()):
-                _mark_as_dataclass(thing)
+        for member in _walk(pkg):
+            if member.docstring:
+                member.docstring.value = _to_markdown(member.docstring.value)
+            if isinstance(member, griffe.Class) and _has_fields(member):
+                _mark_as_dataclass(member)
 
 
-def _within(parent: griffe.Object) -> Iterator[griffe.Object]:
+def _walk(parent: griffe.Object) -> Iterator[griffe.Object]:
     for member in parent.members.values():
         if isinstance(member, griffe.Object):
             yield member
-            yield from _within(member)
+            yield from _walk(member)
 
 
-def _as_markdown(text: str) -> str:
-    """An indented paragraph, such as a formula, keeps its layout in Markdown as it is."""
-    paragraphs = []
-    for paragraph in text.split("\n\n"):
-        if paragraph.startswith(">>>"):
-            paragraph = f"```pycon\n{paragraph}\n```"
-        elif not paragraph.startswith("    "):
-            paragraph = _CODE_OR_MARKUP.sub(_literal, paragraph)
-        paragraphs.append(paragraph)
-    return "\n\n".join(paragraphs)
+def _to_markdown(docstring: str) -> str:
+    """Escape all but the example and indented paragraphs, such as formulas, which stay as code."""
+    prose, *examples = _EXAMPLE.split(docstring)
+    paragraphs = [
+        paragraph if paragraph.startswith("    ") else _KEPT_OR_MARKUP.sub(_escape, paragraph)
+        for paragraph in prose.split("\n\n")
+    ]
+    # Griffe knows the section only by its plural.
+    return "Examples:".join(["\n\n".join(paragraphs), *examples])
 
 
-def _literal(found: re.Match[str]) -> str:
-    code, markup, _ = found.groups()
-    return code or (f"\\{markup}" if markup else "&lt;")
+def _escape(found: re.Match[str]) -> str:
+    kept, markup, _ = found.groups()
+    return kept or (f"\\{markup}" if markup else "&lt;")
 
 
-def _mark_as_dataclass(pytree: griffe.Class) -> None:
+def _has_fields(cls: griffe.Class) -> bool:
+    return "NamedTuple" in map(str, cls.bases) or any(base.name == "Pytree" for base in cls.mro())
+
+
+def _mark_as_dataclass(cls: griffe.Class) -> None:
     mark = griffe.ExprName("dataclasses.dataclass")
-    pytree.decorators.append(griffe.Decorator(mark, lineno=None, endlineno=None))
-    for field in pytree.members.values():
+    cls.decorators.append(griffe.Decorator(mark, lineno=None, endlineno=None))
+    for field in cls.members.values():
         call = field.value if isinstance(field, griffe.Attribute) else None
         if isinstance(call, griffe.ExprCall) and str(call.function) == "static":
             field.value = call.arguments[0].value if call.arguments else None

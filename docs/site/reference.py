@@ -1,11 +1,12 @@
-"""Writes the API reference from the `__all__` of the package and of each of its layers."""
+"""Writes the API reference: a page for each layer, of the names that `public.py` lists."""
 
 import json
 from collections import defaultdict
 
-from griffe import Alias, Object
+from griffe import Object
 from mkdocs.config.defaults import MkDocsConfig
 from mkdocs.structure.files import File, Files
+from public import find_members, find_public, find_public_base
 
 _FIRST_PAGES = ("engine", "experiments", "replay", "client", "models")
 _GOES_WITH = {"io": "engine"}
@@ -13,9 +14,10 @@ _FIRST_NAMES = ("Engine", "Experiments", "Replay", "Producer", "Model")
 
 
 def on_files(files: Files, config: MkDocsConfig) -> None:
-    public = _public(config)
+    handler = config.plugins["mkdocstrings"].get_handler("python")
+    public = find_public(handler.collect("streambayes", handler.get_options({})))
     layers: dict[str, list[str]] = defaultdict(list, {layer: [] for layer in _FIRST_PAGES})
-    for path in sorted(public, key=lambda path: _rank(public[path])):
+    for path in sorted(public, key=lambda path: _rank(path, public[path])):
         layer = public[path].path.split(".")[1]
         layers[_GOES_WITH.get(layer, layer)].append(path)
     nav = [{"All names": "api/index.md"}]
@@ -31,47 +33,21 @@ def on_files(files: Files, config: MkDocsConfig) -> None:
     config.nav.append({"API": nav})
 
 
-def _public(config: MkDocsConfig) -> dict[str, Object]:
-    """Each thing by the first path that leads to it."""
-    handler = config.plugins["mkdocstrings"].get_handler("python")
-    options = handler.get_options({})
-    package = handler.collect("streambayes", options)
-    inner = [each for each in package.members.values() if not each.is_alias and each.is_module]
-    paths = [f"{each.path}.{name}" for each in (package, *inner) for name in each.exports or ()]
-    first: dict[str, tuple[str, Object]] = {}
-    for path in paths + config.extra["also_in_reference"]:
-        found = handler.collect(path, options)
-        thing = found.final_target if found.is_alias else found
-        first.setdefault(thing.path, (path, thing))
-    return dict(first.values())
-
-
-def _rank(thing: Object) -> tuple[bool, bool, str]:
-    return thing.name not in _FIRST_NAMES, thing.is_class, thing.name
+def _rank(path: str, target: Object) -> tuple[bool, bool, bool, str]:
+    """A page has its main class first, and the names of `sb` before those of inner modules."""
+    return target.name not in _FIRST_NAMES, path.count(".") > 1, target.is_class, target.name
 
 
 def _entry(path: str, public: dict[str, Object]) -> str:
-    """What a class has from a public base is explained there alone."""
-    thing = public[path]
-    options: dict[str, object] = {"heading": _short(path), "toc_label": thing.name}
-    if thing.is_class:
-        paths = {each.path: path for path, each in public.items()}
-        base = next((base for base in thing.mro() if base.path in paths), None)
-        members = thing.all_members.items()
-        options["members"] = sorted(name for name, each in members if _is_shown(each, base))
-        if base and thing.docstring:
-            thing.docstring.value += f"\n\nIt is a kind of {_link(paths[base.path])}."
+    """The block of Markdown that mkdocstrings expands into one name's entry."""
+    target = public[path]
+    options: dict[str, object] = {"heading": _short(path), "toc_label": target.name}
+    if target.is_class:
+        options["members"] = list(find_members(target, public))
+        if (base := find_public_base(target, public)) and target.docstring:
+            summary, gap, rest = target.docstring.value.partition("\n\n")
+            target.docstring.value = f"{summary}\n\nIt is a kind of {_link(base)}.{gap}{rest}"
     return f"::: {path}\n    options: {json.dumps(options)}"
-
-
-def _is_shown(member: Object | Alias, base: Object | None) -> bool:
-    member = member.final_target if member.is_alias else member
-    if member.name.startswith("_"):
-        return False
-    if base and (inherited := base.all_members.get(member.name)):
-        return member.has_docstring and member.path != inherited.canonical_path
-    # A field without a docstring is in the signature.
-    return member.has_docstring or member.is_function or "property" in member.labels
 
 
 def _link(path: str) -> str:
@@ -82,6 +58,6 @@ def _short(path: str) -> str:
     return path.removeprefix("streambayes.") if path.count(".") == 1 else path
 
 
-def _summary(thing: Object) -> str:
-    first = thing.docstring.value.partition("\n\n")[0] if thing.docstring else ""
+def _summary(target: Object) -> str:
+    first = target.docstring.value.partition("\n\n")[0] if target.docstring else ""
     return " ".join(first.split())

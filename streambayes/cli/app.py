@@ -1,47 +1,51 @@
-"""The commands. Each imports what it needs, so that `--help` and completion are quick."""
+"""The list of commands, with the options and the help of each.
 
-import importlib
+A command imports its module only when it runs, so that `--help` and completion are quick. It checks
+its options and finds its files before it waits for JAX.
+"""
+
 from collections.abc import Sequence
-from types import ModuleType
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from streambayes import __version__
-from streambayes.cli.ab.options import SHARED, AbOptions, OwnOptions, Reworded
-from streambayes.cli.ab.plan import PlanOptions, show_plan
-from streambayes.cli.declaring import StrictCommand, taking
-from streambayes.cli.messages import tell, telling_notes
-from streambayes.cli.options import ModelOptions, PassOptions, model_names
-from streambayes.cli.replay.options import ALL, DECLARATIONS, REFUSED
-from streambayes.cli.send_options import READING, SendOptions
-from streambayes.cli.server_options import NOT_SERVED, ServerOptions
-from streambayes.cli.stored_options import SHOWING, Folder, Number, OwnCode
+from streambayes.cli import jax_settings
+from streambayes.cli.messages import print_message, printing_notes, set_verbose
+from streambayes.cli.options.binding import add_command, list_models
+from streambayes.cli.options.config import resolve_options
+from streambayes.cli.options.experiments import AB_OPTIONS, PLAN_OPTIONS
+from streambayes.cli.options.network import NOT_SERVED, SERVE_OPTIONS, SendOptions
+from streambayes.cli.options.replay import NOT_REPLAYED, REPLAY_OPTIONS
+from streambayes.cli.options.run import RUN_OPTIONS
+from streambayes.cli.options.stored import (
+    MERGE_OPTIONS,
+    REPAIR_OPTIONS,
+    SHOW_OPTIONS,
+    StoredOptions,
+)
+from streambayes.cli.options.values import Values, parse_options
 from streambayes.errors import StreambayesError, UsageError
+from streambayes.options import options_of
 
 _CLOSED_PIPE = 141  # What a shell reports of a program that SIGPIPE ended.
 
 app = typer.Typer(no_args_is_help=True, context_settings={"help_option_names": ["-h", "--help"]})
 
-_command = app.command(cls=StrictCommand, no_args_is_help=True)
 
-
-def status_of(arguments: Sequence[str]) -> int:
-    """Run a command: 0 is done, 1 bad data or a failure, 2 bad usage."""
+def run_command(arguments: Sequence[str]) -> int:
+    """Run a command line. Its status is 0 if done, 1 for bad data or a failure, 2 for bad usage."""
     try:
-        with telling_notes():
+        with printing_notes():
             typer.main.get_command(app)(list(arguments), prog_name="streambayes")
     except SystemExit as ending:
-        return (
-            _CLOSED_PIPE
-            if isinstance(ending.__context__, BrokenPipeError)
-            else int(ending.code or 0)
-        )
+        is_pipe_closed = isinstance(ending.__context__, BrokenPipeError)
+        return _CLOSED_PIPE if is_pipe_closed else int(ending.code or 0)
     except StreambayesError as error:
-        tell(f"Error: {error}")
+        print_message(f"Error: {error}")
         return 2 if isinstance(error, UsageError) else 1
     except MemoryError:
-        tell("Error: There is not enough memory. Use fewer keys, or a larger machine.")
+        print_message("Error: There is not enough memory. Use fewer keys, or a larger machine.")
         return 1
     return 0
 
@@ -62,145 +66,121 @@ def _streambayes(
     """Events in, a posterior per key out."""
 
 
-@_command
-@taking(ModelOptions, PassOptions)
-def run(**given: Any) -> None:
+@add_command(app, RUN_OPTIONS)
+def run(given: Values) -> None:
     """Estimate a model for each key, from files of events.
 
-    For example: streambayes run flights.csv --model normal --value arr_delay --by carrier
+    For example: streambayes run flights.csv --value arr_delay --by carrier --time time_hour
     """
-    from streambayes.cli.config import settle
-    from streambayes.cli.inputs import checked_inputs
-    from streambayes.cli.jax_settings import configure_jax
+    from streambayes.cli.runtime.inputs import resolve_inputs
 
-    shared, _, models = settle(given, only="models")
-    inputs = checked_inputs(shared, models)
-    configure_jax(options.device for options in models)
-    from streambayes.cli.run import run_pass
+    shared, _, models = resolve_options(given, only="models")
+    inputs = resolve_inputs(shared, models)
+    set_verbose(shared.verbose)
+    jax_settings.configure_jax(options.device for options in models)
+    from streambayes.cli.commands.run import run
 
-    run_pass(shared, models, *inputs)
+    run(shared, models, *inputs)
 
 
-@_command
-@taking(ModelOptions, OwnOptions, PassOptions, ServerOptions, refused=NOT_SERVED)
-def serve(**given: Any) -> None:
+@add_command(app, SERVE_OPTIONS, hidden=NOT_SERVED)
+def serve(given: Values) -> None:
     """Take events from sockets, files and Kafka for as long as it runs, and serve the posteriors.
 
     For example: streambayes serve --state ./state --model poisson --value errors --by service
     """
-    from streambayes.cli.config import settle
-    from streambayes.cli.jax_settings import configure_jax
+    shared, server, models = resolve_options(given)
+    set_verbose(shared.verbose)
+    jax_settings.configure_jax(options.device for options in models)
+    from streambayes.cli.commands.serve import serve
 
-    options = settle(given)
-    configure_jax(each.device for each in options[2])
-    from streambayes.cli.serve import serve
-
-    serve(*options)
+    serve(shared, server, models)
 
 
-@_command
-@taking(SendOptions, PassOptions, only=(*SendOptions.__annotations__, *READING))
-def send(**given: Any) -> None:
+@add_command(app, options_of(SendOptions))
+def send(given: Values) -> None:
     """Send files of events to a server, which counts each row once however often this is run.
 
     For example: streambayes send events.parquet tcp://127.0.0.1:7410 --rate 50000
     """
-    from streambayes.cli.send import send
+    from streambayes.cli.commands.send import send
 
-    reading = PassOptions(**{name: given.pop(name) for name in READING})
-    send(SendOptions(**given), reading)
-
-
-_OF_AB = [
-    *SHARED,
-    *(name for c in (OwnOptions, Reworded, PassOptions) for name in c.__annotations__),
-]
+    send(parse_options(SendOptions, given))
 
 
-@_command
-@taking(OwnOptions, ModelOptions, PassOptions, Reworded, only=_OF_AB)
-def ab(**given: Any) -> None:
+@add_command(app, AB_OPTIONS)
+def ab(given: Values) -> None:
     """Compare the variants of A/B tests, with verdicts that hold however often you look.
 
     For example: streambayes ab log.csv --unit user --variant group --control old --metric revenue
     """
-    from streambayes.cli.config import settle
-    from streambayes.cli.inputs import checked_inputs
+    from streambayes.cli.runtime.inputs import resolve_inputs
 
-    shared, _, experiments = settle(given, only="experiments")
-    inputs = checked_inputs(shared, experiments)
-    from streambayes.cli.run import run_pass
+    shared, _, experiments = resolve_options(given, only="experiments")
+    inputs = resolve_inputs(shared, experiments)
+    from streambayes.cli.commands.run import run
 
-    run_pass(shared, experiments, *inputs)
+    run(shared, experiments, *inputs)
 
 
-@_command
-@taking(*DECLARATIONS, only=ALL, refused=REFUSED)
-def replay(**given: Any) -> None:
+@add_command(app, REPLAY_OPTIONS, hidden=NOT_REPLAYED)
+def replay(given: Values) -> None:
     """Predict each event of a log before learning from it, and rank models and their settings.
 
     For example: streambayes replay log.csv --model normal --value x --time ts --half-life 1h,1d,7d
 
     With --variant it replays an experiment or a bandit, and with --to it tests a server's load.
     """
-    from streambayes.cli.replay.command import replay
+    from streambayes.cli.commands.replay import replay
 
     replay(given)
 
 
-@_command
-@taking(PlanOptions)
-def plan(**given: Any) -> None:
+@add_command(app, PLAN_OPTIONS)
+def plan(given: Values) -> None:
     """Say how many units an A/B test is likely to need.
 
     For example: streambayes plan --baseline 0.1 --lift 0.05
     """
-    show_plan(PlanOptions(**given))
+    from streambayes.cli.commands.plan import print_plan
+
+    print_plan(**given)
 
 
-@_command
-@taking(AbOptions, OwnCode, only=(*SHOWING, "report", "learn_prior", "weights"))
-def show(folder: Folder, number: Number = None, **given: Any) -> None:
+@add_command(app, SHOW_OPTIONS)
+def show(given: Values) -> None:
     """Give the snapshot of a stored state, even one that a server is using."""
-    _stored().show(folder, number, AbOptions(**given))
+    jax_settings.configure_jax()
+    from streambayes.cli.commands.stored import show
+
+    show(parse_options(StoredOptions, given))
 
 
-@_command
-@taking(ModelOptions, OwnCode, only=SHOWING)
-def merge(
-    folders: Annotated[list[str], typer.Argument(help="Folders of --state.", metavar="DIR…")],
-    state: Annotated[
-        str | None,
-        typer.Option(metavar="DIR", help="Store the result there, instead of giving it."),
-    ] = None,
-    number: Number = None,
-    **given: Any,
-) -> None:
+@add_command(app, MERGE_OPTIONS)
+def merge(given: Values) -> None:
     """Join the states of several machines, as if one had seen all their events."""
-    _stored().merge(folders, state, number, ModelOptions(**given))
+    jax_settings.configure_jax()
+    from streambayes.cli.commands.stored import merge
+
+    merge(parse_options(StoredOptions, given))
 
 
-@_command
-@taking(OwnCode)
-def repair(folder: Folder, **given: Any) -> None:
+@add_command(app, REPAIR_OPTIONS)
+def repair(given: Values) -> None:
     """Keep what can be read of a damaged state, and give up the rest."""
-    _stored().repair(folder, ModelOptions(**given))
+    jax_settings.configure_jax()
+    from streambayes.cli.commands.stored import repair
 
-
-def _stored() -> ModuleType:
-    from streambayes.cli.jax_settings import configure_jax
-
-    configure_jax()
-    return importlib.import_module("streambayes.cli.stored")
+    repair(parse_options(StoredOptions, given))
 
 
 @app.command()
 def models(
     name: Annotated[
-        str | None, typer.Argument(help="Explain only this one.", autocompletion=model_names)
+        str | None, typer.Argument(help="Explain only this one.", autocompletion=list_models)
     ] = None,
 ) -> None:
     """Explain each model, its prior, and when to use it."""
-    from streambayes.cli.explain import explain
+    from streambayes.cli.commands.models import explain_models
 
-    explain(name)
+    explain_models(name)

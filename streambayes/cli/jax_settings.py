@@ -12,7 +12,10 @@ from pathlib import Path
 
 
 def configure_jax(devices: Iterable[str | None] = ()) -> None:
-    """`devices` are those that the options name. One that is not there is refused here."""
+    """Turn on 64-bit numbers and the kernel cache, and choose the platforms that JAX may start.
+
+    `devices` are the values of `--device`. One that the machine lacks is refused here.
+    """
     import jax
     import jaxlib.version
 
@@ -32,16 +35,19 @@ def configure_jax(devices: Iterable[str | None] = ()) -> None:
     for name, value in settings.items():
         jax.config.update(name, value)  # type: ignore[no-untyped-call,unused-ignore]
     for name in sorted(wanted):
-        from streambayes.engine.device.choosing import device_named
+        from streambayes.engine.kernels.gpu.device import find_device
 
-        device_named(name)
+        find_device(name)
 
 
 def cache_folder(version: str) -> Path | None:
-    """Where compiled kernels are kept. They are machine code, so it must be this user's alone."""
+    """Return the folder for compiled kernels, or None if there is no safe one.
+
+    Kernels are machine code, so the folder must be this user's alone.
+    """
     try:
         home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "streambayes")
-        folder = home / f"jaxlib-{version}-{_processor()}"
+        folder = home / f"jaxlib-{version}-{_hash_processor()}"
         for each in (home, folder):
             each.mkdir(0o700, parents=True, exist_ok=True)
             status = each.stat()
@@ -57,8 +63,8 @@ def cache_folder(version: str) -> Path | None:
     return folder
 
 
-def _processor() -> str:
-    """A digest of the instruction set, since a home folder may be shared by many machines."""
+def _hash_processor() -> str:
+    """Return a digest of the instruction set, since many machines may share a home folder."""
     listing = Path("/proc/cpuinfo")
     found = listing.exists() and re.search(r"(?m)^(flags|Features).*", listing.read_text())
     features = found[0] if found else platform.node()

@@ -1,35 +1,51 @@
-"""What goes to standard error."""
+"""Prints notes, counts and errors on standard error, since standard output is for results."""
 
 import logging
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from streambayes.io.escaping import printable
+from streambayes.io.write.escaping import escape_controls
+
+_NOTES, _DETAILS = logging.getLogger("streambayes.notes"), logging.getLogger("streambayes.details")
 
 
-def tell(message: str) -> None:
-    """A message may quote the data, so its control characters are shown as escapes."""
-    print(printable(" ".join(message.split("\n"))), file=sys.stderr)
+def print_message(message: str) -> None:
+    """Print one line. It may quote the data, so control characters are shown as escapes."""
+    print(escape_controls(" ".join(message.split("\n"))), file=sys.stderr)
 
 
 class _NoteHandler(logging.Handler):
+    """Prints each distinct message once, though every scan of the files logs it again."""
+
     def __init__(self) -> None:
         super().__init__()
-        self._told: set[str] = set()
+        self._printed: set[str] = set()
 
     def emit(self, record: logging.LogRecord) -> None:
-        if (message := record.getMessage()) not in self._told:
-            self._told.add(message)
-            tell(message)
+        if (message := record.getMessage()) not in self._printed:
+            self._printed.add(message)
+            print_message(message)
 
 
 @contextmanager
-def telling_notes() -> Iterator[None]:
-    """Print the library's notes on how it reads the data: each once, though many passes make it."""
-    logger, handler = logging.getLogger("streambayes.notes"), _NoteHandler()
-    logger.addHandler(handler)
+def printing_notes() -> Iterator[None]:
+    """Print the library's notes on how it reads the data, for as long as the block runs.
+
+    Its details are printed too, from when `set_verbose` asks for them.
+    """
+    handler, level = _NoteHandler(), _DETAILS.level
+    set_verbose(False)
+    for logger in (_NOTES, _DETAILS):
+        logger.addHandler(handler)
     try:
         yield
     finally:
-        logger.removeHandler(handler)
+        _DETAILS.setLevel(level)
+        for logger in (_NOTES, _DETAILS):
+            logger.removeHandler(handler)
+
+
+def set_verbose(is_verbose: bool) -> None:
+    """Choose whether the library's details are printed, such as the kernel of each model."""
+    _DETAILS.setLevel(logging.INFO if is_verbose else logging.WARNING)

@@ -1,7 +1,9 @@
-"""Sends files and pipes, each from where the server has it."""
+"""Sends files and pipes to a server, each from the first row that the server lacks."""
 
+import math
 import os
 import sys
+import time
 import uuid
 from collections.abc import Callable, Sequence
 from contextlib import closing
@@ -11,63 +13,164 @@ from pathlib import Path
 
 import numpy as np
 
-from streambayes.client.outbox import LostRows, Outbox, Terms
-from streambayes.client.pacing import Pacer
-from streambayes.client.parcels import pieces
-from streambayes.client.resuming import Chunks, Resumed, Source, resumed
-from streambayes.client.tally import Tally
-from streambayes.errors import DataError
-from streambayes.io.chunks import Chunk, no_rows, part
-from streambayes.io.containers import HEAD_BYTES, is_packed
-from streambayes.io.names import folded
-from streambayes.io.options import ReadOptions, Request
-from streambayes.io.parts import headers
-from streambayes.io.rejects import Rejects, first_error, note_left_out, rejects_advice
-from streambayes.io.sources import name_of, naming, read, size_of
-from streambayes.io.wanted import sparse
+from streambayes.client.batches import make_row_locator, split_with_origins
+from streambayes.client.outbox import DeliveryReport, LostRowsError, Outbox, SendSettings
+from streambayes.client.resume import Chunks, InputFile, ResumePoint, find_resume_point
+from streambayes.errors import DataError, UsageError
+from streambayes.io.columns.names import fold_name
+from streambayes.io.read.chunks import Chunk, slice_chunk
+from streambayes.io.read.containers import HEAD_BYTES, is_packed
+from streambayes.io.read.formats.ipc_messages import CONTINUATION
+from streambayes.io.read.options import ReadOptions, ReadRequest
+from streambayes.io.read.projection import mark_sparse
+from streambayes.io.sources import display_name, file_size, name_in_errors, read, read_headers
+from streambayes.io.write.rejects import (
+    RejectWriter,
+    advise_on_bad_rows,
+    find_first_error,
+    log_skipped_rows,
+)
+
+_TICK_SECONDS = 0.01
+_ARREARS_SECONDS = 0.25
+"""Time lost beyond this is not made up for, so that no burst follows a pause."""
 
 
-def sources_of(files: Sequence[str], options: ReadOptions, name: str | None) -> list[Source]:
-    """A pipe is new data each time, unless it has a name. An empty file among others is none."""
-    sources: list[Source] = []
-    everywhere = _columns_of_all(files, options) if len(files) > 1 else set()
+class RateLimiter:
+    """Releases rows at a steady `rate`, in rows a second."""
+
+    def __init__(self, rate: float) -> None:
+        if not 0 < rate < math.inf:
+            raise UsageError(f"--rate is {rate:g}, but it takes a number of events above 0.")
+        self._rate = rate
+        self._paid_until: float | None = None
+
+    def allow(self, wanted: int) -> int:
+        """Wait until some of the `wanted` rows are due, and return how many."""
+        now = time.monotonic()
+        fewest = min(max(int(self._rate * _TICK_SECONDS), 1), wanted)
+        if self._paid_until is None:
+            self._paid_until = now - 1 / self._rate
+        self._paid_until = max(self._paid_until, now - max(_ARREARS_SECONDS, 1 / self._rate))
+        time.sleep(max(self._paid_until + fewest / self._rate - now, 0))
+        count = min(max(int((now - self._paid_until) * self._rate), fewest), wanted)
+        self._paid_until += count / self._rate
+        return count
+
+
+@dataclass
+class FileSender:
+    """Sends each input once. `advance` is told the rows just sent, and the fraction of the file."""
+
+    settings: SendSettings
+    limiter: RateLimiter | None
+    rejects: RejectWriter | None
+    advance: Callable[[int, float | None], None]
+    report: DeliveryReport = field(default_factory=DeliveryReport)
+    skipped: int = 0
+    """The rows that the server had already."""
+    broken: int = 0
+    is_durable: bool = True
+    _positions: dict[str, int] = field(default_factory=dict)
+
+    def send(self, inputs: Sequence[InputFile]) -> None:
+        """Send the inputs. Raises LostRowsError if the server does not hold them all at the end."""
+        for file in inputs:
+            with find_resume_point(file, self._connect, self.settings.notify) as resume:
+                self.skipped += resume.digest.rows
+                self._send(resume)
+        # A restart between two files breaks no connection.
+        for name, position in list(self._positions.items())[:-1]:
+            with closing(self._connect(name)) as outbox:
+                if outbox.position < position:
+                    raise LostRowsError("The server has lost rows that it acknowledged.")
+
+    def _connect(self, name: str) -> Outbox:
+        return Outbox(self.settings, name, self.report)
+
+    def _send(self, resume: ResumePoint) -> None:
+        outbox = resume.outbox
+        try:
+            for chunk in resume.rest:
+                self._send_chunk(chunk, resume)
+        finally:
+            # The rows before a broken one are delivered, but Ctrl-C waits for nothing.
+            if outbox and isinstance(sys.exception(), Exception | None):
+                outbox.flush()
+        if outbox:
+            self._positions[resume.name] = outbox.position
+            self.is_durable = outbox.is_durable
+
+    def _send_chunk(self, chunk: Chunk, resume: ResumePoint) -> None:
+        log_skipped_rows(chunk)
+        if self.rejects or (first := find_first_error(chunk)) is None:
+            self._send_rows(chunk, resume)
+            if self.rejects:
+                self.rejects.add_broken(chunk)
+            self.broken += len(chunk.broken)
+            return
+        # What follows a broken row waits, so that the file can be mended and sent again.
+        before = np.count_nonzero(chunk.row_numbers(np.arange(len(chunk.batch))) < first.row)
+        self._send_rows(slice_chunk(chunk, 0, int(before)), resume)
+        advice = advise_on_bad_rows(has_good_rows=resume.digest.rows + len(chunk.batch) > 0)
+        raise DataError(f"{first.describe(chunk.source)} {advice}")
+
+    def _send_rows(self, chunk: Chunk, resume: ResumePoint) -> None:
+        done, outbox, digest = 0, resume.outbox, resume.digest
+        while outbox and (left := len(chunk.batch) - done):
+            count = self.limiter.allow(left) if self.limiter else left
+            allowed = slice_chunk(chunk, done, done := done + count)
+            for batch, origin in split_with_origins(allowed, outbox.max_batch_bytes):
+                first = digest.rows
+                digest.add(origin)
+                outbox.put(batch, first, digest.note, make_row_locator(origin))
+            self.advance(count, chunk.progress)
+
+
+def describe_inputs(
+    files: Sequence[str], options: ReadOptions, name: str | None
+) -> list[InputFile]:
+    """Prepare files and pipes for sending under the sender's `name`.
+
+    A pipe is new data each time, unless there is a name. An empty file among others is left out.
+    """
+    inputs: list[InputFile] = []
+    all_columns = _columns_of_all(files, options) if len(files) > 1 else set()
     for file in files:
         try:
-            status = None if size_of(file) is None else Path(file).stat()
+            status = None if file_size(file) is None else Path(file).stat()
         except OSError as error:
             raise DataError(f"{file}: {error.strerror}.") from None
-        reader = partial(_read, file, options, everywhere, is_pipe=status is None)
+        reader = partial(_read_rows, file, options, all_columns, is_pipe=status is None)
         if status is None:
-            scope, path = name or uuid.uuid4().hex, f"pipe{len(sources)}"
-            sources.append(Source(name_of(file), scope, path, reader, None))
+            scope, path = name or uuid.uuid4().hex, f"pipe{len(inputs)}"
+            inputs.append(InputFile(display_name(file), scope, path, reader, None))
         elif status.st_size or len(files) == 1:
-            sources.append(
-                Source(
-                    file, name or "", os.path.realpath(file), reader, status, _is_unfinished(file)
-                )
-            )
-    return sources
+            path = os.path.realpath(file)
+            inputs.append(InputFile(file, name or "", path, reader, status, _is_unfinished(file)))
+    return inputs
 
 
 def _is_unfinished(file: str) -> bool:
-    with naming(file), Path(file).open("rb") as data:
+    """Return whether the file is text whose last line has no newline."""
+    with name_in_errors(file), Path(file).open("rb") as data:
         head = data.read(HEAD_BYTES)
         data.seek(-min(len(head), 1), os.SEEK_END)
-        is_text = not (is_packed(head) or head.startswith((b"PAR1", b"ARROW1", b"\xff" * 4)))
+        is_text = not (is_packed(head) or head.startswith((b"PAR1", b"ARROW1", CONTINUATION)))
         return is_text and data.read() not in (b"\n", b"\r")
 
 
 def _columns_of_all(files: Sequence[str], options: ReadOptions) -> set[str]:
-    request = Request(list, options, False, (), ())
-    found = (names for file in files for names in headers(file, request, search_json=False))
-    return {folded(name) for names in found for name in names}
+    request = ReadRequest(list, options)
+    found = (names for file in files for names in read_headers(file, request, search_json=False))
+    return {fold_name(name) for names in found for name in names}
 
 
-def _read(file: str, options: ReadOptions, everywhere: set[str], *, is_pipe: bool) -> Chunks:
-    """Only the server knows which columns are keys, so all keep their numbers as written.
+def _read_rows(file: str, options: ReadOptions, all_columns: set[str], *, is_pipe: bool) -> Chunks:
+    """Read all columns of a file, with numbers as written, since any column may be a key.
 
-    It is told to take absent columns for null in JSON, and in a table that lacks some of the
-    columns which the other files have `everywhere`.
+    The server is told to read absent columns as null in JSON, and in a table that has only some of
+    `all_columns`, the columns of all the files.
     """
     keys: list[str] = []
     # As a key, a column of CSV on a pipe would escape the watch on its decimal mark.
@@ -80,76 +183,6 @@ def _read(file: str, options: ReadOptions, everywhere: set[str], *, is_pipe: boo
     chunks = read([file], columns, options, whole_rows=True, dictionary=keys, every_field=True)
     with closing(chunks):
         for chunk in chunks:
-            own = set(map(folded, chunk.batch.schema.names))
-            is_sparse = own and (chunk.lines is not None or own < everywhere)
-            yield replace(chunk, batch=sparse(chunk.batch)) if is_sparse else chunk
-
-
-@dataclass
-class Delivery:
-    """One pass over the sources. `advance` is told of rows done, and the fraction of the file."""
-
-    terms: Terms
-    pacer: Pacer | None
-    rejects: Rejects | None
-    advance: Callable[[int, float | None], None]
-    tally: Tally = field(default_factory=Tally)
-    skipped: int = 0
-    """The rows that the server had already."""
-    broken: int = 0
-    is_durable: bool = True
-    _positions: dict[str, int] = field(default_factory=dict)
-
-    def send(self, sources: Sequence[Source]) -> None:
-        """Raises LostRows if the server does not hold them all at the end."""
-        for source in sources:
-            with resumed(source, self._connect, self.terms.report) as found:
-                self.skipped += found.digest.rows
-                self._send(found)
-        # A restart between two files breaks no connection.
-        for name, position in list(self._positions.items())[:-1]:
-            with closing(self._connect(name)) as outbox:
-                if outbox.position < position:
-                    raise LostRows("The server has lost rows that it acknowledged.")
-
-    def _connect(self, name: str) -> Outbox:
-        return Outbox(self.terms, name, self.tally)
-
-    def _send(self, found: Resumed) -> None:
-        outbox = found.outbox
-        try:
-            for chunk in found.rest:
-                self._send_chunk(chunk, found)
-        finally:
-            # The rows before a broken one are delivered, but Ctrl-C waits for nothing.
-            if outbox and isinstance(sys.exception(), Exception | None):
-                outbox.flush()
-        if outbox:
-            self._positions[found.name] = outbox.position
-            self.is_durable = outbox.is_durable
-
-    def _send_chunk(self, chunk: Chunk, found: Resumed) -> None:
-        note_left_out(chunk)
-        if self.rejects or (first := first_error(chunk)) is None:
-            self._send_rows(chunk, found)
-            if self.rejects:
-                self.rejects.add_broken(chunk)
-            self.broken += len(chunk.broken)
-            return
-        # What follows a broken row waits, so that the file can be mended and sent again.
-        before = np.count_nonzero(chunk.row_numbers(np.arange(len(chunk.batch))) < first.row)
-        self._send_rows(part(chunk, 0, int(before)), found)
-        advice = rejects_advice(has_good_rows=found.digest.rows + len(chunk.batch) > 0)
-        raise DataError(f"{first.describe(chunk.source)} {advice}")
-
-    def _send_rows(self, chunk: Chunk, found: Resumed) -> None:
-        done, outbox, digest = 0, found.outbox, found.digest
-        while outbox and (left := len(chunk.batch) - done):
-            count = self.pacer.allow(left) if self.pacer else left
-            for batch in pieces(chunk.batch.slice(done, count), outbox.parcel_bytes):
-                piece, first = part(chunk, done, done + len(batch)), digest.rows
-                digest.add(piece)
-                places = replace(piece, batch=no_rows(), lines=None, broken=[])
-                outbox.put(batch, first, digest.note, places.place_of)
-                done += len(batch)
-            self.advance(count, chunk.progress)
+            own = set(map(fold_name, chunk.batch.schema.names))
+            is_sparse = own and (chunk.lines is not None or own < all_columns)
+            yield replace(chunk, batch=mark_sparse(chunk.batch)) if is_sparse else chunk

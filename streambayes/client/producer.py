@@ -1,16 +1,15 @@
-"""The Python client."""
+"""`Producer`, the Python client of a server."""
 
 import atexit
 import uuid
 from functools import partial
 from typing import Any, Self
 
-from streambayes.client.outbox import PATIENCE, Outbox, Terms
-from streambayes.client.parcels import pieces
-from streambayes.client.tally import Tally
-from streambayes.client.target import File, Target
+from streambayes.client.batches import split_batch
+from streambayes.client.endpoint import Endpoint, OptionalPath
+from streambayes.client.outbox import DEFAULT_PATIENCE, DeliveryReport, Outbox, SendSettings
 from streambayes.errors import UsageError
-from streambayes.io.batches import batches_of
+from streambayes.io.batches import iter_batches
 from streambayes.io.counts import Counts
 from streambayes.io.forks import ProcessLock
 
@@ -18,10 +17,24 @@ from streambayes.io.forks import ProcessLock
 class Producer:
     """Sends tables to a server, which counts each row once whatever happens to the connection.
 
-    `url` is tcp://, unix://, grpc://, http:// or https://. With a `name`, the server remembers
-    how many rows it has had, as `position`. The `token` is by default that in STREAMBAYES_TOKEN.
-    A call that has waited `patience` seconds without an answer raises UnavailableError. Once a
-    call has failed for the server's sake, all later ones do. Threads may share a producer.
+    Threads may share a producer. Once a call has failed because of the server, all later calls do.
+
+    Args:
+        url: The server, as tcp://, unix://, grpc://, http:// or https://.
+        name: A name under which the server remembers the `position`. By default it is random.
+        token: The server's token. By default it is the variable STREAMBAYES_TOKEN.
+        tls_ca: A PEM file of the authorities to trust. Any TLS file turns TLS on.
+        tls_cert: A PEM file with the client's certificate.
+        tls_key: A PEM file with that certificate's key, unless `tls_cert` has it too.
+        patience: How many seconds a call waits for an answer before it raises UnavailableError.
+
+    Example:
+        Here `server` is the address of a running server, such as "tcp://127.0.0.1:7410".
+
+        >>> with Producer(server) as producer:
+        ...     producer.send({"k": ["a", "b"], "x": [1.5, 2.0]})
+        >>> producer.position
+        2
     """
 
     def __init__(
@@ -30,15 +43,15 @@ class Producer:
         *,
         name: str | None = None,
         token: str | None = None,
-        tls_ca: File = None,
-        tls_cert: File = None,
-        tls_key: File = None,
-        patience: float = PATIENCE,
+        tls_ca: OptionalPath = None,
+        tls_cert: OptionalPath = None,
+        tls_key: OptionalPath = None,
+        patience: float = DEFAULT_PATIENCE,
     ) -> None:
-        terms = Terms(Target.of(url, token, tls_ca, tls_cert, tls_key), patience)
-        self._identity, self._tally = uuid.uuid4().hex, Tally()
+        settings = SendSettings(Endpoint.parse(url, token, tls_ca, tls_cert, tls_key), patience)
+        self._identity, self._report = uuid.uuid4().hex, DeliveryReport()
         self.name = f"python-{self._identity}" if name is None else name
-        self._outbox = Outbox(terms, self.name, self._tally)
+        self._outbox = Outbox(settings, self.name, self._report)
         self._end, self._lock = self._outbox.position, ProcessLock("A producer")
         self._is_closed = False
         atexit.register(self.close)
@@ -50,24 +63,26 @@ class Producer:
 
     @property
     def durable(self) -> bool:
-        """Whether the server keeps a state, so that what it acknowledges outlasts it."""
+        """Whether the server keeps a state, so that acknowledged rows survive its restart."""
         return self._outbox.is_durable
 
     @property
     def counts(self) -> Counts:
         """What the server's first model has made of the rows acknowledged to this object."""
-        return next(iter(self._tally.counts), Counts())
+        return next(iter(self._report.counts), Counts())
 
     @property
     def reasons(self) -> list[str]:
-        """Why the server set rows aside, for the first few."""
-        return list(self._tally.reasons)
+        """Why the server rejected rows, for the first few."""
+        return list(self._report.reasons)
 
     def send(self, data: Any, *, first_row: int | None = None) -> None:
-        """Queue a copy of anything that `Engine.update` takes, waiting while 64 MiB are queued.
+        """Queue a copy of a table, waiting while 64 MiB are unacknowledged.
 
-        The rows are new ones, unless `first_row` says where they belong among all of this name's
-        rows, counted from 0. Those that the server has had are then duplicates.
+        Args:
+            data: Anything that `Engine.update` takes.
+            first_row: Where the rows belong among all of this name's rows, counted from 0. Those
+                that the server has already are then duplicates. By default all rows are new.
         """
         with self._lock:
             first, is_new = self._end if first_row is None else int(first_row), first_row is None
@@ -76,20 +91,20 @@ class Producer:
                     f"first_row is {first:,}, but {self.name!r} has sent {self._end:,} rows, as "
                     "far as the server knows. Go on from `position`."
                 )
-            for batch in batches_of(data):
-                for piece in pieces(batch, self._outbox.parcel_bytes):
-                    place = partial(_place, first)
-                    self._outbox.put(piece, first, self._identity, place, is_new=is_new)
+            for batch in iter_batches(data):
+                for piece in split_batch(batch, self._outbox.max_batch_bytes):
+                    locate_row = partial(_describe_row, first)
+                    self._outbox.put(piece, first, self._identity, locate_row, is_new=is_new)
                     first += len(piece)
                     self._end = max(self._end, first)
 
     def flush(self) -> None:
-        """Return when all that was sent has been acknowledged."""
+        """Wait until all that was sent has been acknowledged."""
         self._lock.require_own()
         self._outbox.flush()
 
     def close(self) -> None:
-        """Flush, and disconnect. If it has not been called when Python exits, it is then."""
+        """Flush and disconnect. Python's exit calls this if the program has not."""
         # A forked child that exits must leave its parent's connection alone.
         if not (self._is_closed or self._lock.is_inherited):
             try:
@@ -101,7 +116,7 @@ class Producer:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        """What was sent before an error in the block is delivered too, but not on Ctrl-C."""
+        """Deliver what was sent, even after an error in the block, but not after Ctrl-C."""
         if kind is None or issubclass(kind, Exception):
             self.close()
         elif not self._lock.is_inherited:
@@ -113,5 +128,5 @@ class Producer:
         self._outbox.close()
 
 
-def _place(first: int, position: int) -> str:
+def _describe_row(first: int, position: int) -> str:
     return f"Row {first + position:,}, counting from 0"

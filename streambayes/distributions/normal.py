@@ -2,13 +2,13 @@
 
 import jax
 import jax.numpy as jnp
-import numpy as np
+import scipy
 from jax import Array
 
 from streambayes.distributions.arrays import Numbers
-from streambayes.distributions.roots import probit
+from streambayes.distributions.host.roots import probit
 from streambayes.distributions.special import LOG_TWO_PI
-from streambayes.distributions.univariate import Univariate, positive
+from streambayes.distributions.univariate import Interval, Univariate
 
 
 class Normal(Univariate):
@@ -20,9 +20,6 @@ class Normal(Univariate):
 
     loc: Numbers
     scale: Numbers
-
-    def _proper(self) -> Numbers:
-        return (abs(self.loc) < np.inf) & positive(self.scale)
 
     def _mean(self) -> Numbers:
         return self.loc
@@ -40,13 +37,11 @@ class Normal(Univariate):
         return self.loc + self.scale * jax.random.normal(key, self.batch_shape)
 
     def _tails(self, x: Numbers) -> tuple[Numbers, Numbers]:
-        from scipy.special import ndtr
-
         z = (x - self.loc) / self.scale
-        return ndtr(z), ndtr(-z)
+        return scipy.special.ndtr(z), scipy.special.ndtr(-z)
 
     def _quantile(self, below: Numbers, above: Numbers) -> Numbers:
         return self.loc + self.scale * probit(below, above)
 
-    def _shortest(self, level: Numbers) -> tuple[Numbers, Numbers]:
+    def _shortest(self, level: Numbers) -> Interval:
         return self._central(level)

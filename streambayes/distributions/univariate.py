@@ -1,8 +1,10 @@
-"""What every distribution of one number can answer."""
+"""The interface of every distribution of one number."""
 
+import functools
+import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -19,43 +21,65 @@ from streambayes.distributions.arrays import (
 )
 from streambayes.errors import UsageError
 from streambayes.precision import as_float64
+from streambayes.pytree import index_tree
+
+Interval: TypeAlias = Any
+"""The lower and the upper ends of intervals: a pair of arrays, or one array with two rows."""
 
 
 class Univariate(Parameters, ABC):
-    """Distributions of one number, as many as their parameters broadcast to.
+    """A distribution of one number, or a batch of as many as its parameters broadcast to.
 
-    Every answer is NaN where it does not exist, as under parameters that are improper.
+    Every result is NaN where it does not exist, as under parameters that are improper.
 
     `mean`, `sd`, `mode`, `log_prob` and `sample` are pure JAX. The rest need incomplete beta and
-    gamma functions that JAX has too few digits of, so they run on the host: directly, giving
-    NumPy arrays, or through a callback when traced.
+    gamma functions that JAX has too few digits of, so they run on the host: directly, giving NumPy
+    arrays, or through a callback when traced.
 
-    A subclass writes the underscored methods, and sees only proper parameters there. Those that
-    run on the host get NumPy vectors, all of one length.
+    A subclass writes the underscored methods, and sees only proper parameters there. Those that run
+    on the host get NumPy vectors, all of one length.
+
+    Example:
+        >>> from streambayes.distributions.normal import Normal
+        >>> pair = Normal(loc=[0, 10], scale=2)
+        >>> print(pair.batch_shape, pair.cdf(10).round(3), pair.quantile(0.975).round(2))
+        (2,) [1.  0.5] [ 3.92 13.92]
     """
 
     discrete: ClassVar[bool] = False
     """Whether the outcomes are whole numbers, and `log_prob` is of a probability."""
+    support: ClassVar[tuple[float, float]] = (-np.inf, np.inf)
+    """Bounds on the outcomes that hold for the whole family."""
+    _signed: ClassVar[tuple[str, ...]] = ("loc",)
+    """The parameters that may be any finite number. By default the others must be positive."""
+
     _parameter_axes: ClassVar[int] = 0
     """How many trailing axes of each parameter belong to a single distribution."""
 
     @property
     def batch_shape(self) -> tuple[int, ...]:
+        """The shape of the batch of distributions, which is `()` for a single one."""
         full = np.broadcast_shapes(*map(np.shape, jax.tree.leaves(self)))
         return full[: len(full) - self._parameter_axes]
 
     def mean(self) -> Array:
+        """Return the mean."""
         return self._in_jax(type(self)._mean)
 
     def sd(self) -> Array:
+        """Return the standard deviation."""
         return self._in_jax(type(self)._sd)
 
     def mode(self) -> Array:
-        """Where the density is highest. NaN if no single point is."""
+        """Return the point at which the density is highest, or NaN if no single point is."""
         return self._in_jax(type(self)._mode)
 
     def log_prob(self, x: Any) -> Array:
-        """The log density, or log probability of a count: −inf outside the support."""
+        """Return the log density, or a count's log probability: −inf outside the support.
+
+        Args:
+            x: The points, which broadcast against the batch.
+        """
         shape = np.broadcast_shapes(self.batch_shape, np.shape(x := as_float64(x)))
         x = jnp.broadcast_to(x, shape)
         finite = jnp.isfinite(x)
@@ -64,45 +88,82 @@ class Univariate(Parameters, ABC):
         return self._in_jax(lambda safe: jnp.where(finite, safe._log_prob(at), beyond), shape)
 
     def sample(self, key: Array, shape: tuple[int, ...] = ()) -> Array:
-        """Draws of shape `shape + self.batch_shape`."""
+        """Draw random values, in an array of shape `shape + self.batch_shape`.
+
+        Args:
+            key: A JAX random key.
+            shape: How many draws to take from each distribution.
+        """
         return self._in_jax(lambda safe: safe._sample(key), (*shape, *self.batch_shape))
 
     def cdf(self, x: Any) -> Numbers:
-        """P(X ≤ x)."""
+        """Return P(X ≤ x).
+
+        Args:
+            x: The points, which broadcast against the batch.
+        """
         return self._on_host(lambda rows, x: rows._tails(x)[:1], x, 1)[0]
 
     def sf(self, x: Any) -> Numbers:
-        """P(X > x), with all its digits however small it is."""
+        """Return the survival function P(X > x), with all its digits however small it is.
+
+        Args:
+            x: The points, which broadcast against the batch.
+        """
         return self._on_host(lambda rows, x: rows._tails(x)[1:], x, 1)[0]
 
     def tails(self, x: Any) -> tuple[Numbers, Numbers]:
-        """`cdf` and `sf`, for the cost of one."""
+        """Return `cdf` and `sf` together, for the cost of one.
+
+        Args:
+            x: The points, which broadcast against the batch.
+        """
         below, above = self._on_host(type(self)._tails, x, 2)
         return below, above
 
     def quantile(self, p: Any) -> Numbers:
-        """The least x with P(X ≤ x) ≥ p."""
-        p = _probability("p", p, ends=True)
+        """Return the least x with P(X ≤ x) ≥ p.
+
+        Args:
+            p: Probabilities from 0 to 1, which broadcast against the batch.
+        """
+        p = _validate_probability("p", p, ends=True)
         return self._on_host(lambda rows, p: (rows._quantile(p, 1 - p),), p, 1)[0]
 
     def interval(self, level: Any = 0.95) -> tuple[Numbers, Numbers]:
-        """The central interval, which leaves the same probability on each side."""
-        lower, upper = self._on_host(type(self)._central, _probability("level", level), 2)
+        """Return the ends of the central interval, which leaves equal probability on each side.
+
+        Args:
+            level: The probability inside the interval, between 0 and 1.
+        """
+        lower, upper = self._on_host(type(self)._central, _validate_probability("level", level), 2)
         return lower, upper
 
     def hpd(self, level: Any = 0.95) -> tuple[Numbers, Numbers]:
-        """The shortest interval that holds `level`: that of highest density, given one mode."""
-        lower, upper = self._on_host(type(self)._shortest, _probability("level", level), 2)
+        """Return the ends of the shortest interval, which has the highest density given one mode.
+
+        Args:
+            level: The probability inside the interval, between 0 and 1.
+        """
+        lower, upper = self._on_host(type(self)._shortest, _validate_probability("level", level), 2)
         return lower, upper
 
     def entry(self, place: int) -> Self:
-        """The distributions at one place along the batch's last axis."""
-        index = (..., place, *[slice(None)] * self._parameter_axes)
-        return self._spread(self.batch_shape, jnp if is_traced(self) else np)._rows(index)
+        """Return the distributions at one position along the batch's last axis.
 
-    @abstractmethod
+        Args:
+            place: The position, counted from 0.
+        """
+        index = (..., place, *[slice(None)] * self._parameter_axes)
+        return self._broadcast(self.batch_shape, jnp if is_traced(self) else np)._rows(index)
+
     def _proper(self) -> Numbers:
-        """Where the parameters make a distribution, in NumPy or JAX. All ones must do so."""
+        """Whether the parameters make a distribution, in NumPy or JAX. All ones must do so."""
+        checks = (
+            abs(x) < np.inf if name in self._signed else is_positive(x)
+            for name, x in self._parameters().items()
+        )
+        return functools.reduce(operator.and_, checks)
 
     @abstractmethod
     def _mean(self) -> Numbers: ...
@@ -129,74 +190,79 @@ class Univariate(Parameters, ABC):
         """The point with these tails, on the host. They sum to 1, and the smaller is exact."""
 
     @abstractmethod
-    def _shortest(self, level: Numbers) -> tuple[Numbers, Numbers]: ...
+    def _shortest(self, level: Numbers) -> Interval:
+        """The ends of `hpd`, on the host."""
 
-    def _central(self, level: Numbers) -> tuple[Numbers, Numbers]:
+    def _central(self, level: Numbers) -> Interval:
+        """The ends of `interval`, on the host."""
         tail, rest = (1 - level) / 2, (1 + level) / 2
         return self._quantile(tail, rest), self._quantile(rest, tail)
 
     def _rows(self, which: Numbers) -> Self:
-        chosen: Self = jax.tree.map(lambda leaf: leaf[which], self)
-        return chosen
+        """The part of the batch that the index `which` selects."""
+        return index_tree(self, which)
 
-    def _spread(self, shape: tuple[int, ...], xp: Any) -> Self:
+    def _broadcast(self, shape: tuple[int, ...], xp: Any) -> Self:
         """This batch with every parameter broadcast to `shape`, by the array library `xp`."""
 
-        def spread(leaf: Numbers) -> Numbers:
+        def broadcast(leaf: Numbers) -> Numbers:
             own = np.shape(leaf)[np.ndim(leaf) - self._parameter_axes :]
             return xp.broadcast_to(leaf, shape + own)
 
-        whole: Self = jax.tree.map(spread, self)
-        return whole
+        batch: Self = jax.tree.map(broadcast, self)
+        return batch
 
     @in_float64
     def _in_jax(
-        self, answer: Callable[[Self], Numbers], shape: tuple[int, ...] | None = None
+        self, method: Callable[[Self], Numbers], shape: tuple[int, ...] | None = None
     ) -> Array:
-        whole = self._spread(self.batch_shape if shape is None else shape, jnp)
-        proper = whole._proper()
+        """Evaluate `method` on the batch, broadcast to `shape`, with NaN for improper members."""
+        batch = self._broadcast(self.batch_shape if shape is None else shape, jnp)
+        proper = batch._proper()
         keep = proper.reshape(proper.shape + (1,) * self._parameter_axes)
         # Improper members are computed as harmless ones, so that no gradient meets a NaN.
-        safe = jax.tree.map(lambda leaf: jnp.where(keep, leaf, 1.0), whole)
-        return jnp.where(proper, answer(safe), jnp.nan)
+        safe = jax.tree.map(lambda leaf: jnp.where(keep, leaf, 1.0), batch)
+        return jnp.where(proper, method(safe), jnp.nan)
 
     def _on_host(
-        self, answer: Callable[[Self, Numbers], tuple[Numbers, ...]], x: Any, parts: int
+        self, method: Callable[[Self, Numbers], tuple[Numbers, ...]], x: Any, parts: int
     ) -> list[Numbers]:
+        """Evaluate `method`, which returns so many `parts`, on the proper members in NumPy."""
         leaves, structure = jax.tree.flatten(self)
 
         def compute(x: Numbers, *leaves: Numbers) -> Numbers:
             given = jax.tree.unflatten(structure, leaves)
             shape = np.broadcast_shapes(given.batch_shape, x.shape)
-            whole, x = given._spread(shape, np), np.broadcast_to(x, shape)
+            batch, x = given._broadcast(shape, np), np.broadcast_to(x, shape)
             result = np.full((parts, *shape), np.nan)
             with np.errstate(all="ignore"):
-                known = whole._proper() & ~np.isnan(x)
+                known = batch._proper() & ~np.isnan(x)
                 if known.size and known.all():
                     # Without the mask nothing is copied, not even one level for all.
-                    rows = jax.tree.map(lambda v: v.reshape(x.size, *v.shape[x.ndim :]), whole)
-                    for part, values in enumerate(answer(rows, x.reshape(-1))):
+                    rows = jax.tree.map(lambda v: v.reshape(x.size, *v.shape[x.ndim :]), batch)
+                    for part, values in enumerate(method(rows, x.reshape(-1))):
                         result.reshape(parts, -1)[part] = values
                 elif known.any():
-                    for part, values in enumerate(answer(whole._rows(known), x[known])):
+                    for part, values in enumerate(method(batch._rows(known), x[known])):
                         result[part, ...][known] = values
             return np.moveaxis(result, 0, -1)
 
         if is_traced((self, x)):
             shape = np.broadcast_shapes(self.batch_shape, np.shape(x := as_float64(x)))
-            arrays = [jnp.broadcast_to(x, shape), *jax.tree.leaves(self._spread(shape, jnp))]
+            arrays = [jnp.broadcast_to(x, shape), *jax.tree.leaves(self._broadcast(shape, jnp))]
             result = call_host(compute, (*shape, parts), list(map(as_float64, arrays)))
         else:
             result = compute(as_numbers(x), *map(as_numbers, leaves))
         return [result[..., part][()] for part in range(parts)]
 
 
-def positive(x: Numbers) -> Numbers:
-    """Where `x` is above 0 and finite, in NumPy or JAX."""
+def is_positive(x: Numbers) -> Numbers:
+    """Whether `x` is above 0 and finite, in NumPy or JAX."""
     return (x > 0) & (x < np.inf)
 
 
-def _probability(name: str, p: Any, *, ends: bool = False) -> Numbers:
+def _validate_probability(name: str, p: Any, *, ends: bool = False) -> Numbers:
+    """Refuse a probability outside 0 to 1, or make it NaN if traced. `ends` allows 0 and 1."""
     p = as_numbers(p)
     outside = (p < 0) | (p > 1) if ends else (p <= 0) | (p >= 1)
     if is_traced(p):

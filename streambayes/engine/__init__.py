@@ -1,6 +1,13 @@
-"""Routes events to a summary for each key, whatever the model."""
+"""The engine, which keeps a posterior for each key. Start with `pipeline`.
 
-from streambayes.engine.counts import BadRow, BadRowError, Counts
+    batch ─▶ validate ─▶ route (keys, time) ─▶ state (kernels) ─▶ results, checkpoint
+
+`engine` is the public class around a pipeline, and `spec` checks its arguments. `native` runs the
+compiled loops of all stages on every core. `docs/architecture.md` follows a batch through them.
+"""
+
 from streambayes.engine.engine import Engine
+from streambayes.engine.validate.bad_rows import BadRow, BadRowError
+from streambayes.io.counts import Counts
 
 __all__ = ["BadRow", "BadRowError", "Counts", "Engine"]

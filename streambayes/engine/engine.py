@@ -1,83 +1,103 @@
-"""A model for each key, fed by Arrow batches."""
+"""The public face of a pipeline: its arguments, its lock, and the results that it gives."""
 
 import threading
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from datetime import date
-from functools import partial
 from typing import Any, Self
 
+import jax
+import numpy as np
 import pyarrow as pa
 
-from streambayes.engine import limits
-from streambayes.engine.asking import Asking
-from streambayes.engine.capacity import default_memory
-from streambayes.engine.categoricals import declared_levels
-from streambayes.engine.columns import unclashed
-from streambayes.engine.computing import computing
-from streambayes.engine.counts import BadRow
-from streambayes.engine.describing import Interval, Report
-from streambayes.engine.device.choosing import Device, device_named
-from streambayes.engine.learner import require_engine
-from streambayes.engine.memberships import memberships
-from streambayes.engine.pool import pooling_for, with_groups
-from streambayes.engine.prediction import predictions
-from streambayes.engine.priors import settled
-from streambayes.engine.recipe import is_own, rebuilt_arguments, require_same
-from streambayes.engine.reporter import Reporter
-from streambayes.engine.saving import Provenance, Savable
-from streambayes.engine.terms import Columns
-from streambayes.engine.timing import Span, Timing
-from streambayes.errors import UsageError
-from streambayes.io.batches import batches_of
+from streambayes.engine import checkpoint, limits
+from streambayes.engine.alerts.detector import reserve_memory
+from streambayes.engine.arguments import decode_arguments, needs_user_code
+from streambayes.engine.context import engine_context
+from streambayes.engine.kernels.gpu.device import Device
+from streambayes.engine.keys.hashing import NO_SLOT, Ids
+from streambayes.engine.keys.key_types import narrow_offsets
+from streambayes.engine.operators import Add, Vitals
+from streambayes.engine.pipeline import Pipeline
+from streambayes.engine.recovery import Provenance, Savable
+from streambayes.engine.results.blocks import Interval, SnapshotOptions
+from streambayes.engine.results.misfit import Misfit, find_misfit
+from streambayes.engine.results.prediction import NewRowReader, classify, predict
+from streambayes.engine.results.view import EngineView
+from streambayes.engine.route.slot_map import NO_WINDOW
+from streambayes.engine.spec import ModelSpec, build_spec
+from streambayes.engine.state.changes import ChangePoints
+from streambayes.engine.time.clock import Clock
+from streambayes.engine.time.spec import Span
+from streambayes.engine.validate.bad_rows import BadRow
+from streambayes.engine.validate.categoricals import declared_levels
+from streambayes.engine.validate.labels import count_open
+from streambayes.errors import StreambayesError, UsageError
+from streambayes.io.batches import iter_batches
+from streambayes.io.checkpoint.format import StoredState
+from streambayes.io.columns.numbers import Floats
+from streambayes.io.columns.selector import ColumnSelector
+from streambayes.io.counts import Counts
 from streambayes.io.forks import ProcessLock
-from streambayes.io.state.checkpoint import Stored
-from streambayes.models.inputs import NO_TIME
-from streambayes.models.model import Model
-
-_NOT_ARGUMENTS = ("self", "inputs", "device", "max_memory", "__class__")
+from streambayes.models.core.model import Model
+from streambayes.options import DEFAULT_MODEL
 
 
-class Engine(Reporter, Savable):
-    """Keeps one posterior for each key, over any number of batches.
+class Engine(Savable):
+    """A posterior for each key, kept up to date over any number of batches. It is thread-safe.
 
-    >>> engine = Engine("bernoulli", value="delay > 15", by="carrier")
-    >>> _ = engine.update({"carrier": ["UA", "AA", "UA"], "delay": [20, 3, 45]})
-    >>> engine.snapshot().select(["carrier", "n", "mean"]).to_pydict()
-    {'carrier': ['AA', 'UA'], 'n': [1, 2], 'mean': [0.3333333333333333, 0.75]}
+    A duration is text such as "90s" or "7d", or a `timedelta`, where times are timestamps. Where
+    they are plain numbers, it is a number.
 
-    `model` is a prior state, the `module:attribute` of one, or a name, which the arguments from
-    `prior` to `intercept` complete. Each of the model's inputs (`value`, `trials`, `features`…) is
-    given as a column or a SQL expression, as is the filter `where`. `seed` goes to a model that has
-    a field of that name. Any thread may call any method.
+    Args:
+        model: A model's name, a prior state, or the `module:attribute` of one.
+        by: The key columns or expressions. Each key gets its own posterior.
+        where: A SQL filter. Only the rows that pass it are used.
+        cluster: A column or expression, such as a user or a day. Rows that share it are not taken
+            to be independent.
+        prior: The prior of a named model, in its textbook parameters.
+        pool: Whether to learn the prior from all keys.
+        pool_by: Key columns. The prior is learned from the keys that agree in them.
+        levels: The levels of each text feature, with the baseline first.
+        seed: The seed, for a model that draws random numbers.
+        max_keys: The most keys to take.
+        max_memory: The bytes that the keys may take. By default, three quarters of the machine's.
+        time: The column or expression that says when each event happened.
+        timezone: The zone of times that name none, such as "Europe/Paris".
+        time_format: How times are written, such as "%d/%m/%Y", or "ms" since 1970.
+        as_of: The time that results describe. Later events are left out.
+        max_ahead: A time further than this in the future makes a bad row.
+        half_life: An event's weight halves this often.
+        window: Each key gets a posterior for each window of this length.
+        slide: A window starts this often, so that windows overlap.
+        lateness: A window closes once the clock is this far past its end. It implies `live`.
+        keep_windows: Without `lateness`, the windows that stay open. It implies `live`.
+        expire: A key that has been idle for longer than this is forgotten.
+        live: Whether the stream has no end. An event that comes too late is then counted and
+            returned, and is not a bad row. The clock ignores stray times, and runs on in silence.
+        device: "cpu", "gpu" or a `jax.Device`. It is no part of what is stored.
+        **options: A column or SQL expression for each of the model's inputs, such as `value`,
+            `trials` or `features`, and the settings of a named model, such as `noise_sd`.
 
-    With `pool` the prior is learned from all keys, and with `pool_by` from those that agree in
-    these key columns.
-
-    The arguments from `time` on are the command line's options of the same names. An event that
-    comes too late for its model, window or key is a bad row, unless the engine is `live`, as it
-    is with `lateness` or `keep_windows`: then it is counted and returned. A live engine's clock
-    ignores stray times, and goes on through silence. `max_memory` is in bytes.
-
-    `device` is "cpu", "gpu" or a `jax.Device`. It is no part of what is stored.
+    Example:
+        >>> engine = Engine("bernoulli", value="delay > 15", by="carrier")
+        >>> _ = engine.update({"carrier": ["UA", "AA", "UA"], "delay": [20, 3, 45]})
+        >>> engine.snapshot().select(["carrier", "n", "mean"]).to_pydict()
+        {'carrier': ['AA', 'UA'], 'n': [1, 2], 'mean': [0.3333333333333333, 0.75]}
     """
 
     def __init__(
         self,
-        model: str | Model,
+        model: str | Model = DEFAULT_MODEL,
         *,
         by: str | Sequence[str] | None = None,
         where: str | None = None,
+        cluster: str | None = None,
         prior: Mapping[str, Any] | None = None,
         pool: bool | None = None,
         pool_by: str | Sequence[str] | None = None,
-        known: Mapping[str, float] | None = None,
-        noise_sd: float | None = None,
-        noise_cov: Any = None,
-        categories: Sequence[str] | None = None,
-        drift_sd: Any = None,
-        segment: str | Model | None = None,
-        components: int | None = None,
-        intercept: bool = True,
         levels: Mapping[str, Sequence[str]] | None = None,
         seed: int | None = None,
         max_keys: int = limits.KEYS,
@@ -93,151 +113,438 @@ class Engine(Reporter, Savable):
         lateness: Span | None = None,
         keep_windows: int | None = None,
         expire: Span | None = None,
-        step: Span | None = None,
-        season: Span | None = None,
-        forecast: Span | None = None,
         live: bool = False,
         device: str | Device = "cpu",
-        **inputs: Columns | None,
+        **options: Any,
     ) -> None:
-        arguments = {n: v for n, v in locals().items() if n not in _NOT_ARGUMENTS} | inputs
-        by = [by] if isinstance(by, str) else list(by or ())
-        pool_by = [pool_by] if isinstance(pool_by, str) else list(pool_by or ())
-        if (whole := with_groups(by, pool_by)) != by:
-            arguments["by"] = by = whole
-        if len(set(by)) < len(by):
-            raise UsageError(f"by names a column twice: {', '.join(by)}.")
-        if not 0 < max_keys <= limits.MOST_KEYS:
-            raise UsageError(f"max_keys is {max_keys:,}, but must be 1 to {limits.MOST_KEYS:,}.")
-        if max_memory is not None and max_memory <= 0:
-            raise UsageError(f"max_memory is {max_memory}, but it is a number of bytes above 0.")
-        if keep_windows is not None and (
-            window is None or lateness is not None or keep_windows < 1
-        ):
-            raise UsageError(
-                "--keep-windows is a number from 1 up, for --window without --lateness."
-            )
-        spans = {"half_life": half_life, "window": window, "slide": slide, "lateness": lateness}
-        spans |= {"expire": expire, "step": step, "season": season, "forecast": forecast}
-        timing = Timing.of(time, timezone, time_format, as_of, max_ahead=max_ahead, **spans)
-        settings: dict[str, Any] = {f"known_{n.casefold()}": v for n, v in (known or {}).items()}
-        settings |= {"noise_sd": noise_sd, "noise_cov": noise_cov, "categories": categories}
-        settings |= {"drift_sd": drift_sd, "segment": segment, "components": components}
-        settings |= {} if intercept else {"intercept": False}
-        given = {name: columns for name, columns in inputs.items() if columns is not None}
-        state, terms = settled(model, prior, settings, given, levels or {}, timing, seed)
-        pools = bool(pool_by) if pool is None else pool
-        super().__init__(
-            state,
-            terms,
-            by,
-            where,
-            timing,
-            arguments,
-            is_live=live or lateness is not None or keep_windows is not None,
-            max_keys=max_keys,
-            max_memory=max_memory or default_memory(),
-            keep_windows=keep_windows,
-            pooling=pooling_for(state, by, pool_by) if pools else None,
-            device=device_named(device),
-        )
-        if lateness is not None and self._store.has_open_labels:
-            raise UsageError("A window that has closed can gain no category. Give --categories.")
-        self._asking = Asking(state, terms, by, timing)
-        self._asking_with_value = partial(Asking, state, terms, by, timing, valued=True)
+        self._given = {n: v for n, v in locals().items() if n not in ("self", "options")} | options
+        self.pipeline = Pipeline(build_spec(self._given))
+        self._lock, self._provenance = ProcessLock("An engine"), Provenance()
+        # Held while windows or changes are on their way out, so that none goes out twice.
         self._handing_over = threading.Lock()
-        self._models = {"model": model, "segment": segment}
-        self._provenance, self._updating = Provenance(), ProcessLock("An engine")
-        self._given: dict[str, Any] = arguments | {"device": device, "max_memory": max_memory}
-        """What makes an engine like this one, should the first data bring a feature's levels."""
+        self._predicted_rows: NewRowReader | None = None
 
     @classmethod
-    def like(cls, stored: Stored, **changed: Any) -> Self:
-        """An engine without events, made as a stored one was."""
-        require_engine(stored)
-        return cls(**rebuilt_arguments(stored.manifest["arguments"], changed))
+    def like(cls, stored: StoredState, **changed: Any) -> Self:
+        """Make an engine without events, with the arguments of a stored one.
 
-    def as_stored(self, stored: Stored) -> Self:
-        """With the stored limits, so that it turns away the same rows."""
-        require_engine(stored)
-        require_same(stored.manifest["identity"], self._identity)
-        arguments = stored.manifest["arguments"]
-        own = {name: model for name, model in self._models.items() if is_own(arguments.get(name))}
-        if "max_memory" in stored.manifest:
-            return self.like(stored, **own, max_memory=stored.manifest["max_memory"])
-        # The version that wrote this journal believed every time, and turned no key away.
-        engine = self.like(stored, **own, max_keys=limits.MOST_KEYS)
-        engine._doubts_times = False
-        return engine
+        Args:
+            stored: A part of a checkpoint.
+            **changed: Arguments that replace the stored ones.
+        """
+        checkpoint.require_engine(stored)
+        return cls(**decode_arguments(stored.manifest["arguments"], changed))
+
+    @property
+    def spec(self) -> ModelSpec:
+        """The arguments, checked and completed."""
+        return self.pipeline.spec
+
+    @property
+    def prior(self) -> Model:
+        """The state that every key starts from."""
+        return self.spec.prior
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """The arguments as they were given, in JSON's terms."""
+        return self.spec.arguments
+
+    @property
+    def clock(self) -> Clock:
+        """How far event time has come."""
+        with self._lock:
+            return self.pipeline.router.clock.at(time.time())
+
+    @property
+    def counts(self) -> Counts:
+        """What became of the rows of all updates that succeeded."""
+        with self._lock:
+            return self.pipeline.state.counts
+
+    @property
+    def vitals(self) -> Vitals:
+        """The counts, the number of keys in memory and the clock, as of one moment."""
+        with self._lock:
+            router = self.pipeline.router
+            return Vitals(self.pipeline.state.counts, len(router.slot_map.keys.slots), router.clock)
+
+    @property
+    def expired(self) -> int:
+        """How many times a key has been idle for longer than `expire`."""
+        if not self.spec.time["expire"]:
+            return 0
+        with self._lock:
+            router = self.pipeline.router
+            live = router.slot_map.live_slots(router.clock.at(time.time()).now)
+            return self.pipeline.state.freed + len(router.slot_map.slots) - len(live)
+
+    @property
+    def depends_on_order(self) -> bool:
+        """Whether the same rows in another order could give another result."""
+        return self.spec.depends_on_order
+
+    @property
+    def has_watermark(self) -> bool:
+        """Whether events close windows or expire keys as they come, and so can make others late."""
+        return self.spec.is_live and bool(self.spec.time.windows or self.spec.time["expire"])
+
+    @property
+    def has_closed_windows(self) -> bool:
+        """Whether any windows have been handed over, and are in no later snapshot."""
+        return self.pipeline.router.slot_map.first_window != NO_WINDOW
+
+    @property
+    def changes_in_silence(self) -> bool:
+        """Whether results are moving with the wall clock, even while no event comes."""
+        clock, spec = self.clock, self.spec
+        closes = spec.time.windows and clock.is_arrival_time
+        return bool(clock.silence and (spec.prior.can("at") or spec.time["expire"] or closes))
+
+    @property
+    def label_columns(self) -> tuple[str, ...]:
+        """The columns that give categories, or the levels of a feature."""
+        return self.pipeline.validator.selector.labels
 
     def update(
         self, data: Any, *, skip_bad: bool = False, hold: float | None = None
     ) -> list[BadRow]:
         """Take in a table or a stream of batches: all of it or, if this raises, none.
 
-        A bad row raises `BadRowError`. With `skip_bad`, such rows are counted and returned.
         The kernels may still be running on return, but `data` is free to be changed.
 
-        `hold` is for a live engine that has earlier events still to come: this update closes no
-        window and expires no key past that time, which is in seconds since 1970 for timestamps.
+        Args:
+            data: A dict of columns, or anything with the Arrow C stream or array interface.
+            skip_bad: Whether to count and return bad rows. Otherwise one raises `BadRowError`.
+            hold: For a live engine that has earlier events still to come. This update closes no
+                window and expires no key past this time, in seconds since 1970 for timestamps.
+
+        Example:
+            >>> Engine("poisson", value="x").update({"x": [3, -1]}, skip_bad=True)[0].position
+            1
         """
-        with self._updating:
-            engine = self._with_levels_of(data)
-            with engine.transaction() as add:
-                refused = list(add(data, skip_bad=skip_bad, now=None, hold=hold))
-            if engine is not self:
-                with self._lock:
-                    self.__dict__ = engine.__dict__
-            return refused
+        if scores := self.pipeline.scores:
+            scores.wait_for_room()
+        with self._lock:
+            pipeline = self._pipeline_for(data)
+            with pipeline.transaction():
+                bad_rows = list(pipeline.add(data, skip_bad=skip_bad, now=None, hold=hold))
+            self.pipeline = pipeline
+            return bad_rows
 
-    def _with_levels_of(self, data: Any) -> Self:
-        """This engine or, if its first data have categorical features, one to take its place."""
-        given = self._given
-        if self.counts.read or not (levels := declared_levels(data, given)):
-            return self
-        stated: dict[str, Any] = {"levels": levels | dict(given["levels"] or {})}
-        engine = type(self)(**given | stated)
-        engine._lock, engine._updating = self._lock, self._updating
-        engine._provenance = self._provenance
-        return engine
+    def wait(self) -> None:
+        """Return when all queued work is done. The methods that give results wait by themselves."""
+        with self._lock:
+            self.pipeline.table.read()
 
-    def merge(self, other: "Engine") -> None:
-        """Take in all that an engine with the same model and keys has learned."""
-        positions = self._provenance.positions.copy()
-        stored = other.freeze().stored()
-        positions.join(other._provenance.positions)
-        self.restore(stored)
-        self._provenance.positions = positions
+    def snapshot(
+        self,
+        *,
+        level: float = 0.95,
+        interval: Interval = "central",
+        above: float | None = None,
+        changed: bool = False,
+        keys: Any = None,
+    ) -> pa.Table:
+        """Return the posteriors, a row for each key and parameter, in the order of the keys.
+
+        Args:
+            level: The probability of each interval.
+            interval: "central", or "hpd" for the shortest interval.
+            above: If given, `p_above` is the probability that the parameter exceeds it.
+            changed: Whether to give only the keys that have moved since the last such snapshot.
+            keys: A table of the only keys that are wanted.
+
+        Example:
+            >>> engine = Engine("bernoulli", value="x")
+            >>> _ = engine.update({"x": [1, 1, 1]})
+            >>> engine.snapshot(above=0.5)["p_above"].to_pylist()
+            [0.9375]
+        """
+        options = SnapshotOptions(level, interval, above)
+        with self._lock:
+            view = self.pipeline.view()
+            slots = view.slots
+            if keys is not None:
+                slots = slots[np.isin(view.slot_map.key_ids(slots), self._find_keys(keys))]
+            marked = view.changed(slots, self.pipeline.reported) if changed else None
+            result = view.snapshot(view.rows(slots, marked), options)
+            if changed and keys is None:
+                self.pipeline.reported = view.version
+            return result
+
+    def state(self, *key: Any) -> Model:
+        """Return the state of one key.
+
+        Args:
+            *key: A value for each column of `by`.
+
+        Example:
+            >>> engine = Engine("bernoulli", value="x", by="k")
+            >>> _ = engine.update({"k": ["a", "b", "a"], "x": [1, 0, 1]})
+            >>> float(engine.state("a").posterior().mean())
+            0.75
+        """
+        if len(key) != len(self.spec.by):
+            raise UsageError(f"A key has a value for each of {self.spec.by}, but this is {key!r}.")
+        with self._lock:
+            view = self.pipeline.view()
+            slots = view.slot_map.find([pa.array([part]) for part in key], 1, view.clock.now)
+            if slots[0] == NO_SLOT:
+                gone = ", or it has expired" * bool(self.spec.time["expire"])
+                raise UsageError(f"No row has had the key {', '.join(map(repr, key))}{gone}.")
+            state: Model = jax.tree.map(lambda leaf: leaf[0, ...], view.states(view.rows(slots)))
+            return state
+
+    def states(self) -> tuple[pa.Table, Model]:
+        """Return the keys, and one state whose every leaf has an entry for each, for `jax.vmap`."""
+        with self._lock:
+            view = self.pipeline.view()
+            rows = view.rows(view.slots)
+            columns = list(map(narrow_offsets, rows.columns.values()))
+            return pa.Table.from_arrays(columns, list(rows.columns)), view.states(rows)
 
     def predict(
         self, data: Any, *, level: float = 0.95, interval: Interval = "central"
     ) -> pa.Table:
-        """The predictive of each row's value, from its keys and other inputs. Nothing is learned.
+        """Return the predictive of each row's value. Nothing is learned.
 
-        A key that has not been seen is predicted from the prior, and has an `n` of 0. Rows
-        without the time column are predicted at the clock. A key that will have expired by a
-        row's time counts as not seen.
+        A key that has not been seen, or will have expired by a row's time, is predicted from the
+        prior and has an `n` of 0. Rows without the time column are predicted at the clock.
+
+        Args:
+            data: Rows with the keys, and all of the model's inputs but the value.
+            level: The probability of each interval.
+            interval: "central", or "hpd" for the shortest interval.
+
+        Example:
+            >>> engine = Engine("bernoulli", value="x", by="k")
+            >>> _ = engine.update({"k": ["a", "a"], "x": [1, 1]})
+            >>> engine.predict({"k": ["a", "new"]})["mean"].to_pylist()
+            [0.75, 0.5]
         """
         if not self.prior.can("predictive"):
             raise UsageError(f"{self.prior.name} cannot predict: it has no predictive method.")
-        answer = partial(predictions, report=Report(level, interval))
-        return self._answers(data, self._asking, "entry", answer)
+        options = SnapshotOptions(level, interval)
+        with self._lock, engine_context():
+            view = self.pipeline.view()
+            self._predicted_rows = self._predicted_rows or NewRowReader(self.spec, with_value=False)
+            batches = self._predicted_rows.read(data, view)
+            return pa.concat_tables(predict(rows, slots, view, options) for rows, slots in batches)
 
     def memberships(self, data: Any) -> pa.Table:
-        """For a mixture, each row's likeliest `component`, and the probability `p[i]` of each."""
+        """Return each row's likeliest `component` of a mixture, and the probability `p[i]` of each.
+
+        Args:
+            data: Rows with the keys and the value.
+        """
         if not self.prior.can("classifier"):
             raise UsageError(f"{self.prior.name} has no components. Use --model mixture.")
-        return self._answers(data, self._asking_with_value(), "component", memberships)
+        with self._lock, engine_context():
+            view = self.pipeline.view()
+            batches = NewRowReader(self.spec, with_value=True).read(data, view)
+            return pa.concat_tables(classify(rows, slots, view) for rows, slots in batches)
 
-    def _answers(self, data: Any, asking: Asking, own: str, answer: Any) -> pa.Table:
-        parts, offset = [], 0
-        with self._lock, computing():
-            store, names, maker = self._store, unclashed(self._by, [own]), self._frozen().maker
-            clock = store.present
-            for batch in batches_of(data):
-                rows = asking.screened(batch, offset, clock)
-                slots = asking.slots(rows, len(batch), store.places, clock)
-                table, now = store.table(), max(clock.now, NO_TIME)
-                parts.append(answer(rows, names, table, slots, now, maker))
-                offset += len(batch)
-        return pa.concat_tables(parts)
+    def check_fit(self) -> Misfit | None:
+        """Return how the events contradict the model, or None unless they plainly do.
+
+        It looks at a bounded sample of the events since the engine was made or loaded, for values
+        that vary more than the model allows and for neighbours that depend on each other.
+
+        Example:
+            >>> engine = Engine("poisson", value="x")
+            >>> _ = engine.update({"x": [0, 1, 40, 0, 90, 2, 0] * 20})
+            >>> round(engine.check_fit().factor)
+            7
+        """
+        with self._lock:
+            return find_misfit(self.pipeline.view())
+
+    def learned_prior(self, *, level: float = 0.95) -> pa.Table:
+        """Return what pooling has learned: a row for each group, window and parameter of the prior.
+
+        Args:
+            level: The probability of each interval.
+        """
+        with self._lock:
+            return self.pipeline.view().learned_prior(SnapshotOptions(level))
+
+    def closed_windows(
+        self, *, level: float = 0.95, interval: Interval = "central", above: float | None = None
+    ) -> pa.Table | None:
+        """Return the snapshot of the windows that have closed since the last call, or None.
+
+        The engine then forgets them, and frees their memory.
+
+        Args:
+            level: The probability of each interval.
+            interval: "central", or "hpd" for the shortest interval.
+            above: If given, `p_above` is the probability that the parameter exceeds it.
+        """
+        with self.closing_windows(SnapshotOptions(level, interval, above)) as windows:
+            return windows
+
+    @contextmanager
+    def closing_windows(
+        self, report: SnapshotOptions, now: float | None = None
+    ) -> Iterator[pa.Table | None]:
+        """Like `closed_windows`, but they are forgotten only if the block ends well. Updates go on.
+
+        Args:
+            report: What to say about each posterior.
+            now: A time on the wall clock, before which no more batches will be said to have come.
+        """
+        with self._handing_over:
+            with self._lock:
+                router, labels = self.pipeline.router, count_open(self.pipeline.state.labels)
+                clock = router.clock.at(now or time.time())
+                stop = router.slot_map.first_window_to_keep(clock, router.most_slots(labels))
+                any_closed = stop > router.slot_map.first_window
+                view = self.pipeline.view(lasting=True) if any_closed else None
+            rows = view.rows(view.slots, stop=stop) if view else None
+            yield view.snapshot(rows, report) if view and rows and len(rows.slots) else None
+            with self._lock:
+                slot_map = self.pipeline.router.slot_map
+                slot_map.first_window = max(stop, slot_map.first_window)
+
+    def changes(self, *, clear: bool = False) -> pa.Table:
+        """Return a row for each change point: the keys, `at`, `detected_at` and `probability`.
+
+        Args:
+            clear: Whether the engine then forgets them.
+        """
+        with self.taking_changes(clear=clear) as changes:
+            return changes
+
+    @contextmanager
+    def taking_changes(self, *, clear: bool = True) -> Iterator[pa.Table]:
+        """Like `changes`, but they are forgotten only if the block ends well. Updates go on.
+
+        Args:
+            clear: Whether the engine then forgets them.
+        """
+        if not self.prior.can("change"):
+            raise UsageError(f"{self.prior.name} finds no changes. Use --model changepoint.")
+        with self._handing_over:
+            with self._lock:
+                parts, by = self.pipeline.collect_changes(), self.spec.by
+                clock = self.pipeline.router.clock if self.spec.time.column else None
+            yield ChangePoints.concat(by, parts).to_table(by, clock)
+            with self._lock:
+                state, taken = self.pipeline.state, set(parts if clear else ())
+                left = tuple(part for part in state.changes if part not in taken)
+                self.pipeline.state = state._replace(changes=left)
+
+    def merge(self, other: "Engine") -> None:
+        """Take in all that another engine has learned.
+
+        Args:
+            other: An engine with the same model and keys, which has seen other events.
+        """
+        positions = self._provenance.positions.copy()
+        stored = other.freeze().stored()
+        positions.merge(other._provenance.positions)
+        self.restore(stored)
+        self._provenance.positions = positions
+
+    def columns(self, names: Sequence[str]) -> list[str]:
+        """Return which of a source's columns this engine reads.
+
+        Args:
+            names: All of the source's columns.
+        """
+        with self._lock:
+            return self.pipeline.validator.selector.columns(names)
+
+    @contextmanager
+    def transaction(self) -> Iterator[Add]:
+        """Give a function like `update`, all of whose calls are undone if the block raises."""
+        if scores := self.pipeline.scores:
+            scores.wait_for_room()
+        with self._lock, self.pipeline.transaction():
+            yield self.pipeline.add
+
+    def event_times(self, batch: pa.RecordBatch) -> Floats:
+        """Return the times of some rows, with NaN for those that have none. Nothing is learned.
+
+        Args:
+            batch: Rows that have not been added yet.
+        """
+        # A batch that raises here is refused, with the same error, when it is added.
+        with self._lock, ExitStack() as forgetting, suppress(StreambayesError):
+            forgetting.callback(self.pipeline.validator.savepoint())
+            if times := self.pipeline.validator.selector.apply(batch).times:
+                return times.values
+        return np.full(len(batch), np.nan)
+
+    def release(self, hold: float | None = None) -> None:
+        """Let the watermark catch up with the latest event.
+
+        Args:
+            hold: A time that the watermark may not pass.
+        """
+        with self._lock:
+            self.pipeline.router.clock = self.pipeline.router.clock.release(hold)
+
+    def account(self, counts: Counts) -> None:
+        """Count rows that were in no batch, such as broken lines of a file.
+
+        Args:
+            counts: What became of them.
+        """
+        with self._lock:
+            state = self.pipeline.state
+            self.pipeline.state = state._replace(counts=state.counts + counts)
+
+    def freeze(self) -> EngineView:
+        """Return a copy to read or store on any thread, while this engine goes on."""
+        with self._lock:
+            return self.pipeline.view(lasting=True)
+
+    def restore(self, stored: StoredState) -> None:
+        """Take in a stored state.
+
+        Args:
+            stored: A part of a checkpoint, made with the same model and keys.
+        """
+        with self._lock, engine_context(), self.pipeline.transaction():
+            self.pipeline.restore(stored)
+
+    def as_stored(self, stored: StoredState) -> Self:
+        """Make an engine with a stored one's limits, which turns away the same rows of a journal.
+
+        Args:
+            stored: A part of a checkpoint, made with the same model and keys.
+        """
+        checkpoint.require_compatible(stored, self.spec)
+        arguments = stored.manifest["arguments"]
+        own = {n: self._given[n] for n in ("model", "segment") if needs_user_code(arguments.get(n))}
+        if "max_memory" in stored.manifest:
+            engine = self.like(stored, **own, max_memory=stored.manifest["max_memory"])
+            if "alerts" in stored.manifest and not engine.pipeline.alerts:
+                spec = reserve_memory(engine.spec, stored.manifest["alerts"]["key_bytes"])
+                engine.pipeline = Pipeline(spec, engine.pipeline.scores)
+            return engine
+        # The version that wrote this journal believed every time, and turned no key away.
+        engine = self.like(stored, **own, max_keys=limits.MOST_KEYS)
+        engine.pipeline = Pipeline(replace(engine.spec, trusts_times=True), engine.pipeline.scores)
+        return engine
+
+    def _pipeline_for(self, data: Any) -> Pipeline:
+        """Return the pipeline or, if the first data have categorical features, its successor."""
+        given, pipeline = self._given, self.pipeline
+        if pipeline.state.counts.read or not (levels := declared_levels(data, given)):
+            return pipeline
+        self._predicted_rows = None
+        spec = build_spec(given | {"levels": levels | dict(given["levels"] or {})})
+        if pipeline.alerts:
+            spec = reserve_memory(spec, pipeline.alerts.blank.nbytes)
+        return Pipeline(spec, pipeline.scores)
+
+    def _find_keys(self, keys: Any) -> Ids:
+        selector = ColumnSelector(
+            keys=self.spec.by, numbers=(), time_options=self.spec.time.options
+        )
+        index = self.pipeline.router.slot_map.keys
+        batches = iter_batches(keys)
+        return np.concatenate([index.find(selector.apply(b).keys, len(b)) for b in batches])

@@ -1,4 +1,4 @@
-"""How many units an effect is likely to need.
+"""Estimates how many units an experiment needs to find an effect.
 
 The statistic times √units moves as a Brownian motion with drift, and a verdict comes when it first
 meets the e-value's boundary. The tangent approximation (Daniels, 1974) gives that time's density.
@@ -12,15 +12,15 @@ import pyarrow as pa
 import scipy
 
 from streambayes.errors import UsageError
-from streambayes.experiments import means, rates
-from streambayes.experiments.arms import Arms
-from streambayes.experiments.evidence import Mixture
-from streambayes.experiments.split import Split, unnamed_shares
+from streambayes.experiments.design.split import TrafficSplit, parse_unnamed_shares
+from streambayes.experiments.statistics import means, rates
+from streambayes.experiments.statistics.arms import ArmStatistics
+from streambayes.experiments.statistics.evidence import EffectMixture
 from streambayes.io.arrays import from_numpy
-from streambayes.io.numerals import Floats
+from streambayes.io.columns.numbers import Floats
 
 _UNITS = np.geomspace(4, 1e15, 8000)
-_LAST = np.array([-1])
+"""The sizes of experiment that are tried."""
 
 
 def plan(
@@ -28,73 +28,86 @@ def plan(
     baseline: float,
     lift: float,
     sd: float | None = None,
-    split: Split = None,
+    split: TrafficSplit = None,
     variants: int | None = None,
     metrics: int = 1,
     alpha: float = 0.05,
     power: float | Sequence[float] = (0.5, 0.8, 0.9, 0.95),
 ) -> pa.Table:
-    """The units, over all variants, by which a true `lift` has a verdict with each chance.
+    """Estimate the units, over all variants, by which a true lift has a verdict with some chance.
 
-    `baseline` is the control's conversion rate or, with `sd`, its mean. The control comes first in
-    `split`, and the smallest of the others has the lift. `units` is for a test that is watched
-    throughout, `one_look` for a file without order, and `fixed_horizon` for a classical test.
+    Args:
+        baseline: The control's conversion rate or, with `sd`, its mean.
+        lift: The true lift as a fraction, so 0.05 for 5% more.
+        sd: The standard deviation among units, for a metric that is not a conversion rate.
+        split: The shares of the variants, with the control's first. The smallest of the others
+            has the lift. The default is an even split.
+        variants: How many variants there are, with the control.
+        metrics: How many metrics there are, with the guardrails.
+        alpha: The error rate of the experiment.
+        power: The chance of a verdict, or several.
 
-    >>> plan(baseline=0.1, lift=0.05, power=0.8).to_pydict()
-    {'power': [0.8], 'units': [235000], 'one_look': [273000], 'fixed_horizon': [116000]}
+    Returns:
+        A row for each `power`. `units` is for a test that is watched throughout, `one_look` for a
+        file without order, and `fixed_horizon` for a classical test.
+
+    Example:
+        >>> plan(baseline=0.1, lift=0.05, power=0.8).to_pydict()
+        {'power': [0.8], 'units': [235000], 'one_look': [273000], 'fixed_horizon': [116000]}
     """
     powers = np.atleast_1d(np.asarray(power, np.float64))
-    _check(baseline, lift, sd, metrics, alpha, powers)
-    shares = unnamed_shares(split)
+    _check_arguments(baseline, lift, sd, metrics, alpha, powers)
+    shares = parse_unnamed_shares(split)
     count = (len(shares) or 2) if variants is None else variants
     if count < 2 or (shares and count != len(shares)):
         raise UsageError("--variants counts the control, so it is 2 or more, and as in --split.")
     shares = shares or [1 / count] * 2
     level = alpha / (metrics * (count - 1))
-    control = _expected(shares[0] * _UNITS, baseline, sd)
-    variant = _expected(min(shares[1:]) * _UNITS, baseline + lift * abs(baseline), sd)
-    method = rates if sd is None else means
-    drift = math.sqrt(method.squared_z(control[_LAST], variant[_LAST], 0)[0] / _UNITS[-1])
-    mixture = Mixture.of(control.n * variant.n / (control.n + variant.n))
-    edge = np.sqrt(mixture.boundary(np.full(len(_UNITS), -math.log(level))))
-    gap, log_step = edge - drift * np.sqrt(_UNITS), math.log(_UNITS[1] / _UNITS[0])
+    control = _expected_arm(shares[0] * _UNITS, baseline, sd)
+    variant = _expected_arm(min(shares[1:]) * _UNITS, baseline + lift * abs(baseline), sd)
+    method, last = rates if sd is None else means, np.array([-1])
+    drift = math.sqrt(method.squared_z(control[last], variant[last], 0)[0] / _UNITS[-1])
+    mixture = EffectMixture.of(control.n * variant.n / (control.n + variant.n))
+    boundary = np.sqrt(mixture.boundary(np.full(len(_UNITS), -math.log(level))))
+    gap, log_step = boundary - drift * np.sqrt(_UNITS), math.log(_UNITS[1] / _UNITS[0])
     if gap[-1] > -5:
         raise UsageError(f"A lift of {lift:g} would need more than 10¹⁴ units.")
-    crossed = np.cumsum((edge / 2 - np.gradient(edge, log_step)) * np.exp(-(gap**2) / 2))
-    ready = method.is_ready(control, variant)
-    watched = crossed / crossed[-1] if crossed[-1] else scipy.special.ndtr(-gap)
-    columns = {
+    crossed = np.cumsum((boundary / 2 - np.gradient(boundary, log_step)) * np.exp(-(gap**2) / 2))
+    ready, at_one_look = method.is_ready(control, variant), scipy.special.ndtr(-gap)
+    watched = crossed / crossed[-1] if crossed[-1] else at_one_look
+    needed_z = scipy.special.ndtri(powers) - scipy.special.ndtri(level / 2)
+    units = {
         "units": _UNITS[np.searchsorted(watched * ready, powers)],
-        "one_look": _UNITS[np.searchsorted(scipy.special.ndtr(-gap) * ready, powers)],
-        "fixed_horizon": ((scipy.special.ndtri(powers) - scipy.special.ndtri(level / 2)) / drift)
-        ** 2,
+        "one_look": _UNITS[np.searchsorted(at_one_look * ready, powers)],
+        "fixed_horizon": (needed_z / drift) ** 2,
     }
-    arrays = [from_numpy(powers), *(from_numpy(_rounded(units)) for units in columns.values())]
-    return pa.Table.from_arrays(arrays, ["power", *columns])
+    columns = {name: from_numpy(_round_up(counts)) for name, counts in units.items()}
+    return pa.Table.from_pydict({"power": from_numpy(powers), **columns})
 
 
-def _expected(n: Floats, mean: float, sd: float | None) -> Arms:
+def _expected_arm(n: Floats, mean: float, sd: float | None) -> ArmStatistics:
+    """Return the statistics that an arm is expected to have at each of these sizes."""
     variance = mean * (1 - mean) if sd is None else sd**2
     nonzero = n * mean**2 / (mean**2 + variance)
-    same, binary = np.ones(len(n)), np.full(len(n), sd is None)
-    return Arms(
-        n, mean * same, variance * same, nonzero, binary, ~binary, 0 * same, abs(mean) * same
+    ones, binary = np.ones(len(n)), np.full(len(n), sd is None)
+    return ArmStatistics(
+        n, mean * ones, variance * ones, nonzero, binary, ~binary, 0 * ones, abs(mean) * ones
     )
 
 
-def _rounded(units: Floats) -> Floats:
-    """Up, to three digits."""
+def _round_up(units: Floats) -> Floats:
+    """Round up to three digits."""
     step = 10 ** np.maximum(np.floor(np.log10(np.maximum(units, 1))) - 2, 0)
     return np.asarray((np.ceil(units / step) * step).astype(np.int64))
 
 
-def _check(
+def _check_arguments(
     baseline: float, lift: float, sd: float | None, metrics: int, alpha: float, powers: Floats
 ) -> None:
     is_rate = 0 < baseline < 1 and 0 < baseline * (1 + lift) < 1
+    is_lift = 0 < abs(lift) < 1e6 and lift != -1
     rules = {
-        "--lift takes a fraction other than 0, such as 0.05 for 5%.": 0 < abs(lift) < 1e6
-        and lift != -1,
+        "--lift takes a fraction other than 0, such as 0.05 for 5%.": is_lift,
         "A conversion rate lies between 0 and 1, with and without the lift. For a mean, give its "
         "standard deviation among units with --sd.": sd is not None or is_rate,
         "--baseline takes the control's mean, which must not be 0.": 1e-100 < abs(baseline) < 1e100,

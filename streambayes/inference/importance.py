@@ -9,6 +9,7 @@ from collections.abc import Callable
 from functools import cache
 
 import numpy as np
+import scipy
 
 from streambayes.distributions.arrays import Numbers
 
@@ -16,69 +17,69 @@ LogDensity = Callable[[Numbers, Numbers], Numbers]
 """From points (posteriors × points × dimensions), and which posteriors they are, to log heights."""
 
 _TRIAL_POINTS = 256
-_MOST_ROUNDS = 100
-_CLEAN_ROUNDS = 3
-_ENOUGH = 0.1
-_TOO_FEW = 0.01
-"""Shares of the points, for the effective number of them."""
-_KEPT = 0.01
+_MAX_ROUNDS = 100
+_UNTEMPERED_ROUNDS = 3
+_TARGET_ESS = 0.1
+_MIN_ESS = 0.01
+"""Effective sample sizes, as shares of the points: the aim of tempering, and the least allowed."""
+_COV_FLOOR = 0.01
 """How much of a proposal's covariance the next keeps, so that none can collapse."""
 _DF = 4
 
 
-def weighted_points(
+def importance_sample(
     log_density: LogDensity, start: Numbers, scale: Numbers, size: int
 ) -> tuple[Numbers, Numbers, Numbers]:
-    """`size` points for each row of `start`, their weights, and whether each posterior was found.
+    """Return `size` points for each row of `start`, their weights, and which posteriors were found.
 
     >>> def log_density(points, which):
     ...     return -(((points - 7) / 0.001) ** 2).sum(-1) / 2
-    >>> points, weights, found = weighted_points(log_density, np.zeros((1, 2)), np.ones(2), 512)
+    >>> points, weights, found = importance_sample(log_density, np.zeros((1, 2)), np.ones(2), 512)
     >>> print((weights[0] @ points[0]).round(4), found)
     [7. 7.] [ True]
     """
     count, dimensions = start.shape
     centre, chol = start.copy(), np.eye(dimensions) * (scale + 0 * start)[:, None]
-    clean = np.zeros(count, int)
+    untempered = np.zeros(count, int)
 
-    def tried(which: Numbers, size: int) -> tuple[Numbers, Numbers]:
-        standard, log_heights = _standard(size, dimensions)
+    def draw(which: Numbers, size: int) -> tuple[Numbers, Numbers]:
+        standard, log_proposal = _standard_proposal(size, dimensions)
         points = centre[which, None] + standard @ chol[which].mT
         with np.errstate(all="ignore"):
-            logs = log_density(points, which) - log_heights
+            logs = log_density(points, which) - log_proposal
         logs = np.where(np.isfinite(logs), logs, -1e300)
         return points, logs - logs.max(1, keepdims=True)
 
-    standard = _standard(_TRIAL_POINTS, dimensions)[0]
-    for _ in range(_MOST_ROUNDS):
-        if not len(which := np.flatnonzero(clean < _CLEAN_ROUNDS)):
+    standard = _standard_proposal(_TRIAL_POINTS, dimensions)[0]
+    for _ in range(_MAX_ROUNDS):
+        if not len(which := np.flatnonzero(untempered < _UNTEMPERED_ROUNDS)):
             break
-        weights, is_clean = _tempered(tried(which, _TRIAL_POINTS)[1])
-        clean[which] += is_clean
+        weights, is_untempered = _temper(draw(which, _TRIAL_POINTS)[1])
+        untempered[which] += is_untempered
         middle = np.einsum("gn,nd->gd", weights, standard)
         gaps = standard - middle[:, None]
-        cov = (gaps * weights[..., None]).mT @ gaps + _KEPT * np.eye(dimensions)
+        cov = (gaps * weights[..., None]).mT @ gaps + _COV_FLOOR * np.eye(dimensions)
         centre[which] += (chol[which] @ middle[..., None])[..., 0]
         chol[which] = chol[which] @ np.linalg.cholesky(cov)
-    points, logs = tried(np.arange(count), size)
-    weights = _normalised(logs)
-    return points, weights, (clean > 0) & (_effective_share(weights) >= _TOO_FEW)
+    points, logs = draw(np.arange(count), size)
+    weights = _normalise(logs)
+    return points, weights, (untempered > 0) & (_effective_share(weights) >= _MIN_ESS)
 
 
-def _tempered(logs: Numbers) -> tuple[Numbers, Numbers]:
-    """Weights at the highest power, up to 1, at which enough count, and whether that is 1."""
-    weights = _normalised(logs)
-    uneven = _effective_share(weights) < _ENOUGH
+def _temper(logs: Numbers) -> tuple[Numbers, Numbers]:
+    """Return the weights at the highest power up to 1 at which enough count, and if it is 1."""
+    weights = _normalise(logs)
+    uneven = _effective_share(weights) < _TARGET_ESS
     if uneven.any():
         logs, log_power = logs[uneven], np.full((uneven.sum(), 1), -32.0)
         for step in 16 / 2 ** np.arange(9):
-            is_even = _effective_share(_normalised(logs * np.exp(log_power))) >= _ENOUGH
+            is_even = _effective_share(_normalise(logs * np.exp(log_power))) >= _TARGET_ESS
             log_power += np.where(is_even, step, -step)[:, None]
-        weights[uneven] = _normalised(logs * np.exp(log_power))
+        weights[uneven] = _normalise(logs * np.exp(log_power))
     return weights, ~uneven
 
 
-def _normalised(logs: Numbers) -> Numbers:
+def _normalise(logs: Numbers) -> Numbers:
     weights = np.exp(logs)
     return weights / weights.sum(1, keepdims=True)
 
@@ -88,15 +89,13 @@ def _effective_share(weights: Numbers) -> Numbers:
 
 
 @cache
-def _standard(size: int, dimensions: int) -> tuple[Numbers, Numbers]:
+def _standard_proposal(size: int, dimensions: int) -> tuple[Numbers, Numbers]:
     """Evenly spread points whose coordinates are Student's, and their log density."""
-    from scipy.special import stdtrit
-
     index = np.arange(size)
     columns = [(index + 0.5) / size]
     for base in (2, 3, 5, 7)[: dimensions - 1]:
         places = base ** np.arange(1, 14)
         mirrored = (index[:, None] * base // places % base / places).sum(1)
         columns.append((mirrored.argsort().argsort() + 0.5) / size)
-    points = stdtrit(_DF, np.stack(columns, -1))
+    points = scipy.special.stdtrit(_DF, np.stack(columns, -1))
     return points, -(_DF + 1) / 2 * np.log1p(points**2 / _DF).sum(-1)

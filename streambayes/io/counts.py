@@ -1,4 +1,4 @@
-"""How many rows met each fate."""
+"""The count of rows by what became of them."""
 
 from dataclasses import dataclass
 from operator import add, sub
@@ -6,10 +6,21 @@ from operator import add, sub
 
 @dataclass(frozen=True)
 class Counts:
-    """Every row that was read is in exactly one of these.
+    """The number of rows read, by what became of them. Every row is in exactly one count.
 
-    >>> print(Counts(used=1200, missing=3) + Counts(rejected=1))
-    1,204 read = 1,200 used + 3 missing + 0 filtered + 1 rejected
+    Counts can be added and subtracted. When printed, `late` and `duplicate` are left out if zero.
+
+    Args:
+        used: Rows that updated an estimate.
+        missing: Rows that lack a value which the model needs.
+        filtered: Rows that `where` left out.
+        rejected: Rows that could not be used, such as those with text in place of a number.
+        late: Rows that arrived after the allowed lateness.
+        duplicate: Rows that had been taken in before, and were sent or read again.
+
+    Example:
+        >>> print(Counts(used=1200, missing=3) + Counts(rejected=1))
+        1,204 read = 1,200 used + 3 missing + 0 filtered + 1 rejected
     """
 
     used: int = 0
@@ -18,10 +29,10 @@ class Counts:
     rejected: int = 0
     late: int = 0
     duplicate: int = 0
-    """Taken in before, and now sent or read again. Like `late`, shown only if there are any."""
 
     @property
     def read(self) -> int:
+        """The number of rows read, which is the sum of all the counts."""
         return sum(vars(self).values())
 
     def __add__(self, other: "Counts") -> "Counts":

@@ -1,4 +1,4 @@
-"""Clear errors in a child made by `fork`, which has its parent's objects but not its threads."""
+"""Clear errors for a forked child, which has its parent's objects but none of its threads."""
 
 import os
 import threading
@@ -12,7 +12,7 @@ _ADVICE = (
 
 
 def require_process(owner: int, what: str) -> None:
-    """Raise unless this is the process `owner`. `what` is the thing that belongs to it."""
+    """Raise UsageError unless this process has the id `owner`. `what` names the object in use."""
     if os.getpid() != owner:
         raise UsageError(
             f"{what} cannot be used in a child process made by fork, which has none of its "
@@ -28,9 +28,11 @@ class ProcessLock:
 
     @property
     def is_inherited(self) -> bool:
+        """Whether this process is a forked child of the one that made the lock."""
         return os.getpid() != self._owner
 
     def require_own(self) -> None:
+        """Raise UsageError in a forked child."""
         require_process(self._owner, self._what)
 
     def __enter__(self) -> None:

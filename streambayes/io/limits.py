@@ -1,9 +1,9 @@
-"""How large an input may be. Past these a reader refuses, so that memory stays bounded."""
+"""The limits on the size of an input. A reader refuses anything larger, so memory stays bounded."""
 
 MIB = 1 << 20
 
 ROW_CHARACTERS = 2 * MIB
-"""A longer row of a text file is a broken row."""
+"""The longest row of a text file. A longer one is a broken row."""
 
 LINE_CHARACTERS = 256 * MIB
 """How far the end of an over-long line is looked for before the whole file is refused."""

@@ -1,4 +1,12 @@
-"""From paths to chunks of rows, whatever the format."""
+"""Reads files, folders, globs and standard input as chunks of rows, whatever their format.
+
+`read` is the entry point, and each file takes these steps:
+
+    expand_paths -> open_input -> unpack_contents -> detect_format -> the format's reader
+                 -> complete_batch
+
+To add a format, see `streambayes.io.read.formats`.
+"""
 
 import importlib
 import io
@@ -10,33 +18,37 @@ import sys
 import threading
 import zlib
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
-from streambayes.errors import DataError, StreambayesError
+from streambayes.errors import DataError, StreambayesError, TruncatedError
 from streambayes.io.arrays import text_scalar
-from streambayes.io.chunks import BrokenRow, Chunk, split
-from streambayes.io.containers import Content, contents
-from streambayes.io.formats import lines
-from streambayes.io.notation import Notation
-from streambayes.io.options import ReadOptions, Request, format_of
-from streambayes.io.paths import expand, partitions
-from streambayes.io.pipes import Pipe
+from streambayes.io.columns.notation import NumberNotation
+from streambayes.io.read.chunks import Chunk, split_chunk
+from streambayes.io.read.containers import HEAD_BYTES, Content, unpack_contents
+from streambayes.io.read.formats.lines import read_text
+from streambayes.io.read.options import ReadOptions, ReadRequest, format_from_extension
+from streambayes.io.read.paths import expand_paths, list_files, parse_partitions
+from streambayes.io.read.pipes import Pipe
 
-__all__ = ["BrokenRow", "Chunk", "ReadOptions", "read"]
+__all__ = ["ReadOptions", "read"]
 
 _MAGIC = {"parquet": rb"PAR[1E][\x00-\x08\x15]", "arrow": rb"ARROW1\x00|\xff\xff\xff\xff"}
-_FOREIGN = {
+"""The first bytes of each binary format."""
+_UNSUPPORTED = {
     "an old Excel workbook. Save it as CSV": rb"\xd0\xcf\x11\xe0",
     "a tar archive. Unpack it first": rb"(?s).{257}ustar[\x00 ]",
     "a SQLite database. Export the table first": rb"SQLite format 3\x00",
     "an Avro file. Convert it to Parquet": rb"Obj\x01",
 }
+"""The first bytes of formats that cannot be read, by the advice to give."""
 TYPED_READERS = {"parquet": "parquet", "arrow": "ipc"}
+"""The module in `read.formats` of each binary format. It is imported when first needed."""
 _DEFAULTS = ReadOptions()
 
 
@@ -50,69 +62,91 @@ def read(
     every_field: bool = False,
     all_input: bool = True,
 ) -> Generator[Chunk, None, None]:
-    """The rows of files, globs, folders and standard input ("-"), in order.
+    r"""Read the rows of files, globs, folders and standard input, in order.
 
-    `columns` picks the columns to read from those a source has, or raises UsageError.
-    `whole_rows` keeps all of each row, to be set aside if it is rejected. `dictionary` names the
-    key columns: Parquet may give them dictionary-encoded, and JSON keeps their numbers as written.
-    A source with columns but no rows gives one empty chunk, and one with neither gives none.
+    A column that some file lacks is null there. A source with columns but no rows gives one empty
+    chunk, and one with neither gives none.
 
-    A column that a file lacks is null. One that all lack is an error, if these are `all_input`
-    and not the continuation of some. `every_field` reads all of JSON's fields, whatever `columns`.
+    Args:
+        paths: Files, globs and folders, or "-" for standard input.
+        columns: A function that picks the columns to read from the names that a source has, or
+            raises UsageError. Pass `engine.columns` for an engine's, or `list` for all.
+        options: The format, delimiter, encoding and so on, where they are not to be detected.
+        whole_rows: Whether to keep all of each row, so that it can be recorded if it is rejected.
+        dictionary: The names of the key columns. Parquet may give them dictionary-encoded, and
+            JSON keeps their numbers as they are written.
+        every_field: Whether to read all the fields of JSON, whatever `columns` picks.
+        all_input: Whether these paths are the whole input, and not the continuation of an earlier
+            one. If so, a column that no file has is an error.
+
+    Yields:
+        Chunks. Each has a `batch` of rows, and in `broken` the rows that could not be parsed.
+
+    Example:
+        >>> import pathlib, tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     _ = pathlib.Path(folder, "delays.csv").write_text("carrier,delay\nUA,12\n")
+        ...     [chunk.batch.to_pylist() for chunk in read([folder], list)]
+        [[{'carrier': 'UA', 'delay': '12'}]]
     """
-    from streambayes.io.parts import Parts
-
     try:
-        files = expand(paths)
-        sizes = [size_of(file) for file in files]
+        files = expand_paths(paths)
+        sizes = [file_size(file) for file in files]
     except OSError as error:
         raise DataError(f"{error.filename}: {error.strerror}.") from None
     total = None if None in sizes else sum(size or 0 for size in sizes)
     done, empty = 0.0, True
-    request = Request(columns, options, whole_rows, dictionary, (), every_field=every_field)
-    parts = Parts(lambda: files, request, all_input=all_input and total is not None)
-    request = replace(request, parts=parts)
+    request = ReadRequest(columns, options, whole_rows, dictionary, every_field=every_field)
+    survey = SchemaSurvey(lambda: files, request, all_input=all_input and total is not None)
+    request = replace(request, siblings=survey)
     for file, size in zip(files, sizes, strict=True):
         with closing(read_file(file, size, request)) as chunks:
             for chunk in chunks:
                 progress = (done + (chunk.progress or 0) * (size or 0)) / total if total else None
-                yield from split(replace(chunk, progress=progress))
+                yield from split_chunk(replace(chunk, progress=progress))
                 empty = False
         done += size or 0
-    with naming(", ".join(name_of(str(path)) for path in paths)):
+    with name_in_errors(", ".join(display_name(str(path)) for path in paths)):
         if empty:
-            raise DataError("it is empty, without even a header.")
+            raise TruncatedError("it is empty, without even a header.")
         if all_input:
-            request.wanted.require_seen()
+            request.projection.require_seen()
 
 
-def size_of(file: str) -> int | None:
-    """None for a pipe."""
-    if file == "-":
-        return None
-    status = Path(file).stat()
-    return status.st_size if stat.S_ISREG(status.st_mode) else None
+def read_message(name: str, data: bytes, request: ReadRequest) -> Iterator[Chunk]:
+    """Read a message that is in memory, as a file would be read.
+
+    It is never decompressed, so that a small message cannot ask for much memory.
+
+    >>> request = ReadRequest(list, ReadOptions())
+    >>> [c.batch.to_pylist() for c in read_message("a message", b'{"k": "a", "x": 2}', request)]
+    [[{'k': 'a', 'x': '2'}]]
+    """
+    stream = io.BufferedReader(io.BytesIO(data))
+    content = Content(name, "", data[:HEAD_BYTES], stream, None, is_message=True)
+    for chunk, _ in read_contents("", iter([content]), request):
+        yield from split_chunk(chunk)
 
 
 def read_file(
-    file: str, size: int | None, request: Request, stop: threading.Event | None = None
+    file: str, size: int | None, request: ReadRequest, stop: threading.Event | None = None
 ) -> Generator[Chunk, None, None]:
-    """The rows of one file or, without a size, one pipe. `stop` makes a pipe raise Stopped."""
-    name = name_of(file)
-    with naming(name), opened(file, size, stop) as raw:
-        found = contents(name, file, raw, None if size is None else file)
+    """Read one file or, if it has no size, one pipe.
+
+    Setting `stop` raises ReadCancelled in a pipe.
+    """
+    name = display_name(file)
+    with name_in_errors(name), open_input(file, size, stop) as raw:
+        found = unpack_contents(name, file, raw, None if size is None else file)
         for chunk, content in read_contents(file, found, request):
             if size and (chunk.progress is None or content.path is None):
                 chunk = replace(chunk, progress=min(raw.tell() / size, 1))
             yield chunk
 
 
-def name_of(file: str) -> str:
-    return "standard input" if file == "-" else file
-
-
 @contextmanager
-def opened(file: str, size: int | None, stop: threading.Event | None) -> Iterator[Any]:
+def open_input(file: str, size: int | None, stop: threading.Event | None) -> Iterator[Any]:
+    """Open a file, a named pipe or standard input as a stream of bytes."""
     if file == "-":
         try:
             pipe = Pipe(sys.stdin.fileno(), stop)
@@ -130,65 +164,85 @@ def opened(file: str, size: int | None, stop: threading.Event | None) -> Iterato
 
 
 def read_contents(
-    file: str, found: Iterator[Content], request: Request
+    file: str, found: Iterator[Content], request: ReadRequest
 ) -> Generator[tuple[Chunk, Content], None, None]:
+    """Read each of the contents unpacked from a file, and pair each chunk with its content."""
     for content in found:
-        constants = partitions(file) | partitions(content.inner_name)
-        own = replace(request, partitions=list(constants), source=content.name)
-        with naming(content.name), closing(_read_content(content, own)) as chunks:
+        partitions = parse_partitions(file) | parse_partitions(content.inner_name)
+        own = replace(request, partitions=list(partitions), source=content.name)
+        with name_in_errors(content.name), closing(_read_content(content, own)) as chunks:
             for chunk in chunks:
-                yield replace(chunk, batch=complete(chunk.batch, constants, request)), content
+                batch = complete_batch(chunk.batch, partitions, request)
+                yield replace(chunk, batch=batch), content
 
 
-def _read_content(content: Content, request: Request) -> Generator[Chunk, None, None]:
+def _read_content(content: Content, request: ReadRequest) -> Generator[Chunk, None, None]:
+    """Hand a content to the reader of its format. Empty text has no chunks."""
     if not content.head:
-        if format_of(content.inner_name) in _MAGIC:
-            raise DataError("it is empty. Its writer may have failed, or may not have finished.")
+        if format_from_extension(content.inner_name) in _MAGIC:
+            raise TruncatedError(
+                "it is empty. Its writer may have failed, or may not have finished."
+            )
         return
-    name = request.options.format or recognise(content.head, content.inner_name)
+    name = request.options.format or detect_format(content.head, content.inner_name)
     if name in TYPED_READERS:
-        reader = importlib.import_module(f"streambayes.io.formats.{TYPED_READERS[name]}")
+        reader = importlib.import_module(f"streambayes.io.read.formats.{TYPED_READERS[name]}")
         yield from reader.read(content, request)
     else:
-        yield from lines.read(content, request, name)
+        yield from read_text(content, request, name)
 
 
-def recognise(head: bytes, file_name: str) -> str:
+def detect_format(head: bytes, file_name: str) -> str:
+    """Return a file's format, judged by its first bytes and then by its extension."""
     for name, magic in _MAGIC.items():
         if re.match(magic, head):
             return name
-    for what, magic in _FOREIGN.items():
+    for what, magic in _UNSUPPORTED.items():
         if re.match(magic, head):
             raise DataError(f"it is {what}.")
     looks_like_json = re.match(rb'(\xef\xbb\xbf)?[\s\[]*\{\s*["}]', head)
-    return format_of(file_name) or ("jsonl" if looks_like_json else "csv")
+    return format_from_extension(file_name) or ("jsonl" if looks_like_json else "csv")
 
 
-def complete(
-    batch: pa.RecordBatch, constants: dict[str, str | None], request: Request
+def complete_batch(
+    batch: pa.RecordBatch, partitions: dict[str, str | None], request: ReadRequest
 ) -> pa.RecordBatch:
-    """The batch with the columns that its path gives, nulls for the absent ones, and notation."""
+    """Add Hive partitions, nulls for absent columns and the user's number notation to a batch."""
     names = batch.schema.names
-    absent = [name for name in constants if name not in names]
+    absent = [name for name in partitions if name not in names]
     if absent and names:
-        needed = request.wanted.with_absent([*names, *absent])
+        needed = request.projection.needed_names([*names, *absent])
         for name in absent:
             if request.whole_rows or name in needed:
-                column = pa.repeat(text_scalar(constants[name]), batch.num_rows)
+                column = pa.repeat(text_scalar(partitions[name]), batch.num_rows)
                 batch = batch.append_column(name, column)
     if names:
-        batch = request.wanted.padded(request.wanted.unnested(batch))
-    if request.options.notation() == Notation():
+        batch = request.projection.add_absent(request.projection.flatten_structs(batch))
+    if request.options.notation() == NumberNotation():
         return batch
     fields = (
-        request.options.notation(Notation.of(field).decimal).attach(field) for field in batch.schema
+        request.options.notation(NumberNotation.from_field(field).decimal).attach(field)
+        for field in batch.schema
     )
     schema = pa.schema(fields, batch.schema.metadata)
     return pa.RecordBatch.from_arrays(batch.columns, schema=schema)
 
 
+def file_size(file: str) -> int | None:
+    """Return a file's size in bytes, or None for a pipe."""
+    if file == "-":
+        return None
+    status = Path(file).stat()
+    return status.st_size if stat.S_ISREG(status.st_mode) else None
+
+
+def display_name(file: str) -> str:
+    """Return what messages call a file."""
+    return "standard input" if file == "-" else file
+
+
 @contextmanager
-def naming(name: str) -> Iterator[None]:
+def name_in_errors(name: str) -> Iterator[None]:
     """Turn whatever goes wrong in reading into an error that names the file."""
     try:
         yield
@@ -208,4 +262,85 @@ def naming(name: str) -> Iterator[None]:
         if not isinstance(error, (pa.ArrowException, OSError, EOFError, UnicodeError, *unpacking)):
             raise
         cause = str(error).partition("\n")[0].rstrip(". ")
-        raise DataError(f"{name}: it is cut short or damaged ({cause}).") from None
+        raise TruncatedError(f"{name}: it is cut short or damaged ({cause}).") from None
+
+
+class SchemaSurvey:
+    """Looks in an input's other files for a column that one file lacks.
+
+    This makes the result independent of the order of the files, which `files` lists. If they are
+    `all_input`, a column that none of them has is an error at once.
+    """
+
+    def __init__(
+        self, files: Callable[[], Sequence[str]], request: ReadRequest, *, all_input: bool
+    ) -> None:
+        self._files, self._all_input = files, all_input
+        self._request, self._projection = replace(request, whole_rows=False), request.projection
+        self._surveyed: set[str] = set()
+
+    def tolerates(self, source: str, names: Sequence[str]) -> bool:
+        """Whether a table that lacks some needed columns is read, with nulls for them.
+
+        One that shares no column with the other files is not, since it may just have no header.
+        """
+        projection = self._projection
+        self._survey()
+        is_sibling = not projection.unseen and projection.is_related(names)
+        if not is_sibling and (self._all_input or not projection.satisfies_any(names)):
+            return False
+        projection.report_absent(source, names)
+        return True
+
+    def require_seen(self) -> None:
+        if self._all_input:
+            self._survey()
+            self._projection.require_seen()
+
+    def _survey(self) -> None:
+        """Show each file's columns to the projection, until it has seen all that it needs."""
+        for file in self._files() if self._projection.unseen else ():
+            if file not in self._surveyed:
+                self._surveyed.add(file)
+                with closing(read_headers(file, self._request, search_json=True)) as steps:
+                    if any(not self._projection.unseen for _ in steps):
+                        return
+
+
+def with_survey(paths: Sequence[str], request: ReadRequest, *, all_input: bool) -> ReadRequest:
+    """Return the request with a `SchemaSurvey` of paths whose files may come and go."""
+
+    def files() -> list[str]:
+        return [file for path in paths for file in list_files(path, lambda _: None)]
+
+    return replace(request, siblings=SchemaSurvey(files, request, all_input=all_input))
+
+
+def read_headers(
+    file: str, request: ReadRequest, *, search_json: bool
+) -> Generator[list[str], None, None]:
+    """Yield the column names of each table in a file and, if asked, of each block of its JSON.
+
+    A pipe gives nothing, and nor does a damaged file, which is reported when its turn comes.
+    """
+    request = replace(request, siblings=_TolerateAll(), lenient=False)
+    with suppress(StreambayesError, OSError), name_in_errors(file):
+        if (size := file_size(file)) is None:
+            return
+        with open_input(file, size, None) as raw:
+            for content in unpack_contents(file, file, raw, file):
+                format = request.options.format or detect_format(content.head, content.inner_name)
+                max_chunks = 1 if format != "jsonl" else None if search_json else 0
+                with closing(read_contents(file, iter([content]), request)) as chunks:
+                    for chunk, _ in islice(chunks, max_chunks):
+                        yield chunk.batch.schema.names
+
+
+class _TolerateAll:
+    """The `SiblingFiles` that accepts every table, for use while the files are surveyed."""
+
+    def tolerates(self, source: str, names: Sequence[str]) -> bool:
+        return True
+
+    def require_seen(self) -> None:
+        pass

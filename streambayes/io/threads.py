@@ -1,11 +1,10 @@
-"""Independent pieces of work on several cores."""
+"""How many threads to use, an ordered `map` on that many, and reading ahead on a thread."""
 
-import os
+import queue
+import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextvars import ContextVar
-from functools import cache
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 import pyarrow as pa
@@ -13,21 +12,20 @@ import pyarrow as pa
 Piece = TypeVar("Piece")
 Result = TypeVar("Result")
 
-_MOST_THREADS = 8
-"""More would only queue for Python's lock, each holding a piece's memory."""
-
-FIRST_HELPER: ContextVar[ThreadPoolExecutor] = ContextVar("first_helper")
-"""A thread that has a core already. It shares work sooner than one that must wait for that core."""
+MOST_THREADS = 32
+"""A batch has too few morsels to keep more threads busy."""
+MOST_PYTHON_THREADS = 8
+"""More threads that run Python would only queue for its lock, each holding a piece's memory."""
 
 
 def count() -> int:
-    """Arrow's, which `pyarrow.set_cpu_count` and `OMP_NUM_THREADS` set."""
-    return min(int(pa.cpu_count()), _MOST_THREADS)
+    """Return Arrow's number of threads, which `pyarrow.set_cpu_count` and `OMP_NUM_THREADS` set."""
+    return min(int(pa.cpu_count()), MOST_THREADS)
 
 
 def in_order(work: Callable[[Piece], Result], pieces: Sequence[Piece]) -> Iterator[Result]:
-    """`map` on as many threads as Arrow may use, and never far ahead of its reader."""
-    threads = min(len(pieces), count())
+    """Map `work` over the pieces on several threads, never far ahead of the reader."""
+    threads = min(len(pieces), count(), MOST_PYTHON_THREADS)
     if threads < 2:
         yield from map(work, pieces)
         return
@@ -43,28 +41,51 @@ def in_order(work: Callable[[Piece], Result], pieces: Sequence[Piece]) -> Iterat
         pool.shutdown(cancel_futures=True)
 
 
-def share(work: Callable[[Piece], Result], pieces: Sequence[Piece], threads: int) -> list[Result]:
-    """The results in any order, of work that is too short to start threads for.
+def read_ahead(
+    sources: Sequence[Iterable[Piece]],
+    timeout: float | None = None,
+    depth: int = 4,
+    cancel: threading.Event | None = None,
+) -> Generator[Piece | None, None, None]:
+    """Read each source on a thread of its own, at most `depth` ahead, and yield what comes.
 
-    Threads take pieces as they come free, the caller's too, so a busy core delays nothing.
+    None is yielded whenever nothing has come for `timeout` seconds. A source's error is raised
+    here. If this is closed early, it sets `cancel`, and waits briefly for the sources to heed that.
     """
-    left = iter(pieces)
+    arrived: queue.Queue[Piece | BaseException | None] = queue.Queue(depth)
 
-    def take() -> list[Result]:
-        return [work(piece) for piece in left]
+    def read(pieces: Iterable[Piece]) -> None:
+        try:
+            for piece in pieces:
+                arrived.put(piece)
+                if cancel and cancel.is_set():
+                    return
+            arrived.put(None)
+        except BaseException as failure:
+            arrived.put(failure)
 
-    if (helpers := min(threads, len(pieces)) - 1) < 1:
-        return take()
-    pool = _pool(os.getpid())
-    helping = [each.submit(take) for each in [FIRST_HELPER.get(pool), *[pool] * (helpers - 1)]]
+    threads = [threading.Thread(None, read, "streambayes-read", [s], daemon=True) for s in sources]
+    for thread in threads:
+        thread.start()
+    left = len(sources)
     try:
-        results = take()
-    finally:
-        wait(begun := [helper for helper in helping if not helper.cancel()])
-    return results + [result for helper in begun for result in helper.result()]
-
-
-@cache
-def _pool(process: int) -> ThreadPoolExecutor:
-    """One for each process, since a fork has none of its parent's threads."""
-    return ThreadPoolExecutor(_MOST_THREADS - 1, "streambayes-share")
+        while left:
+            try:
+                item = arrived.get(timeout=timeout)
+            except queue.Empty:
+                yield None
+                continue
+            if isinstance(item, BaseException):
+                raise item
+            if item is None:
+                left -= 1
+            else:
+                yield item
+    except GeneratorExit:
+        if cancel:
+            cancel.set()
+            while not arrived.empty():
+                arrived.get()
+            for thread in threads:
+                thread.join(1)
+        raise

@@ -1,6 +1,7 @@
-"""Old events count for less."""
+"""Exponential forgetting: a wrapper that gives old events less weight."""
 
-from collections.abc import Callable, Mapping
+from collections import OrderedDict
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import jax
@@ -9,26 +10,28 @@ import numpy as np
 from jax import Array, lax
 
 from streambayes.distributions.arrays import Numbers, in_float64, or_one
+from streambayes.distributions.vectorised import exp2_negative
 from streambayes.errors import UsageError
-from streambayes.models.halving import halved
-from streambayes.models.inputs import LARGEST, NO_TIME, POSITIVE, REAL, Input, Support
-from streambayes.models.model import Marginals, Model
+from streambayes.models.core.inputs import LARGEST, NO_TIME, POSITIVE, REAL, Input, Support
+from streambayes.models.core.model import Marginals, Model
+from streambayes.models.core.priors import check_parameter
+from streambayes.models.core.wrapper import TIME, Wrapper, require_prior
 from streambayes.models.pooling.hierarchy import Hierarchy
-from streambayes.models.priors import parameter
-from streambayes.models.wrapper import TIME, Wrapper, each_nulled, nulled, require_prior
 from streambayes.precision import as_float64
-from streambayes.pytree import Pytree
+from streambayes.pytree import Pytree, mask_tree
 
 _FACTOR = Support("a number above 0 and at most 1, as 0.99 is", low=1 / LARGEST, high=1)
-_LEAST_EVENTS = 0.5
-"""Of less than this an improper prior makes nonsense: a faded count of 0 gives a huge rate."""
+_MIN_EVENTS = 0.5
+"""The least total weight for an improper prior. A count that fades to 0 would give a huge rate."""
 _LIGHTEST_EVENT = 2.0**-50
 _LIGHTEST_HISTORY = 2.0**-10
 _FEW_NUMBERS = 4
-"""To combine summaries this small costs less than to choose whether to."""
+"""A summary this small is always combined, which costs less than choosing whether to."""
 
 
-class Faded(Pytree):
+class DecayedSummary(Pytree):
+    """The number of events, and the inner model's summary of them at their present weights."""
+
     count: Numbers
     time: Numbers
     """When an event has weight 1: the latest time so far, or `NO_TIME` if there was none."""
@@ -37,7 +40,7 @@ class Faded(Pytree):
 
 
 class Forgetting(Wrapper):
-    """Any model that can `decay`, with each event's likelihood raised to a power that falls.
+    """Makes any model that has `decay` forget, by raising each likelihood to a power that falls.
 
         weight = 2^(−age / half_life)        or        weight = factor^(the number of later events)
 
@@ -45,13 +48,19 @@ class Forgetting(Wrapper):
     Events with no `time` come 1 apart, so that the half-life is then a number of events.
 
     Where the inner model has `combine`, events with times may come in any order, and states merge.
-    Where it has not, they must come in order. There is no evidence, and under an improper prior
-    no estimate once the weights sum to less than ½.
+    Where it has not, they must come in order. There is no evidence, and under an improper prior no
+    estimate once the weights sum to less than ½.
 
-    >>> import streambayes as sb
-    >>> state = sb.update(Forgetting(sb.BetaBernoulli(), half_life=10), [1, 0], time=[0, 10])
-    >>> print(state.posterior().a, state.posterior().b, state.at(20).n_effective)
-    1.5 2.0 0.75
+    Args:
+        prior: The model to wrap, before any event.
+        half_life: The age at which an event counts half, in the unit of the times.
+        factor: In place of `half_life`, what each event multiplies all earlier weights by.
+
+    Example:
+        >>> import streambayes as sb
+        >>> state = sb.update(Forgetting(sb.BetaBernoulli(), half_life=10), [1, 0], time=[0, 10])
+        >>> print(state.posterior().a, state.posterior().b, state.at(20).n_effective)
+        1.5 2.0 0.75
     """
 
     prior: Model
@@ -64,29 +73,25 @@ class Forgetting(Wrapper):
             raise UsageError(f"{self.prior.name} cannot forget: it has no decay method.")
         if (self.half_life is None) == (self.factor is None):
             raise UsageError("Forgetting needs either half_life or factor, and not both.")
-        if self.factor is None:
-            self._settle(half_life=parameter("half_life", self.half_life, POSITIVE))
-        else:
-            self._settle(factor=parameter("factor", self.factor, _FACTOR))
+        self._check_optional_fields(half_life=POSITIVE, factor=_FACTOR)
+        if self.half_life is not None:
+            self._set_fields(prior=self.prior.with_half_life(self.half_life))
         super().__post_init__()
 
     @property
-    def _inner(self) -> Model:
+    def inner(self) -> Model:
+        """The wrapped model, `prior`."""
         return self.prior
-
-    @property
-    def name(self) -> str:  # type: ignore[override]
-        return self.prior.name
 
     @property
     def inputs(self) -> tuple[Input, ...]:
         own = self.prior.inputs
-        return own if self.factor is not None or own[-1].name == "time" else (*own, TIME)
+        return own if self.factor is not None or self.prior.takes_time else (*own, TIME)
 
     @property
     def weighted(self) -> Model:
         """The inner model's state, of the events at their present weights."""
-        return self._holding(self.summary.weighted)
+        return self._with_inner_summary(self.summary.weighted)
 
     @property
     def n_effective(self) -> Array:
@@ -95,44 +100,52 @@ class Forgetting(Wrapper):
 
     @property
     def alpha(self) -> Any:
+        """The inner model's α, at the present weights."""
         return self.weighted.alpha  # type: ignore[attr-defined]
 
     @property
     def nu(self) -> Any:
+        """The inner model's ν, at the present weights."""
         return self.weighted.nu  # type: ignore[attr-defined]
 
     def can(self, method: str) -> bool:
-        if method == "decay" or (method == "combine" and self.factor is not None):
+        if method in ("decay", "observe_weighted", "with_clusters") or (
+            method == "combine" and self.factor is not None
+        ):
             return False
         return method in ("at", "measures") or self.prior.can(method)
 
-    def empty(self) -> Faded:
-        return Faded(np.zeros(()), np.array(NO_TIME), self.prior.empty())
+    def empty(self) -> DecayedSummary:
+        return DecayedSummary(np.zeros(()), np.array(NO_TIME), self.prior.empty())
 
     @in_float64
     def observe(self, *event: Any, **named: Any) -> Any:
-        seen, (event, named, time) = self.summary, self._split(event, named)
+        summary, (event, named, time) = self.summary, self._split_time(event, named)
         untimed = time == NO_TIME
-        later = jnp.where(untimed | (self.factor is not None), 1.0, time - seen.time)
-        now = jnp.where(time > seen.time, time, seen.time + untimed)
-        weighted = self._with_event(lambda state: state.observe(*event, **named), later)
-        return Faded(seen.count + 1, now, weighted)
+        later = jnp.where(untimed | (self.factor is not None), 1.0, time - summary.time)
+        now = jnp.where(time > summary.time, time, summary.time + untimed)
+        weighted = self._observe_at(later, event, named)
+        return DecayedSummary(summary.count + 1, now, weighted)
 
     @in_float64
-    def combine(self, other: Faded) -> Any:
-        """Where neither side has times, the events of `other` come after these."""
-        seen = self.summary
-        now = jnp.maximum(seen.time, other.time)
-        later = jnp.where(now == NO_TIME, other.count, other.time - seen.time)
-        weighted = self._joined(other.weighted, self._weight(jnp.abs(later)), later < 0)
-        return Faded(seen.count + other.count, now, weighted)
+    def combine(self, other: DecayedSummary) -> Any:
+        """Merge two summaries. If neither has times, the events of `other` come after these.
+
+        Args:
+            other: Another summary of the same model.
+        """
+        summary = self.summary
+        now = jnp.maximum(summary.time, other.time)
+        later = jnp.where(now == NO_TIME, other.count, other.time - summary.time)
+        weighted = self._combine_inner(other.weighted, self._weight(jnp.abs(later)), later < 0)
+        return DecayedSummary(summary.count + other.count, now, weighted)
 
     @in_float64
     def at(self, time: Numbers) -> Self:
-        seen = self.summary
-        now = jnp.maximum(seen.time, time)
-        state = self._decayed(self._weight(now - seen.time) if self.factor is None else 1.0)
-        return self.replace(summary=Faded(seen.count, now, state.at(time).summary))
+        summary = self.summary
+        now = jnp.maximum(summary.time, time)
+        state = self._decay_inner(self._weight(now - summary.time) if self.factor is None else 1.0)
+        return self.replace(summary=DecayedSummary(summary.count, now, state.at(time).summary))
 
     def with_labels(self, labels: tuple[str, ...], positions: Array) -> Self:
         state = self.weighted.with_labels(labels, positions)
@@ -140,8 +153,11 @@ class Forgetting(Wrapper):
         return self.replace(prior=prior, summary=self.summary.replace(weighted=state.summary))
 
     def hierarchy(self) -> Hierarchy:
-        """A weighted mean is steadier than its weight says, by Σw / Σw², and keys would seem more
-        alike than they are. For steady arrivals that ratio follows from the average weight."""
+        """Return the inner model's hierarchy, with a correction for the weights.
+
+        A weighted mean is steadier than its total weight says, by Σw / Σw², so keys would seem more
+        alike than they are. For steady arrivals that ratio follows from the average weight.
+        """
         average = self.n_effective / or_one(self.summary.count)
         return self.weighted.hierarchy().replace(gain=2 / (1 + average**2))
 
@@ -152,57 +168,65 @@ class Forgetting(Wrapper):
         return {"n_effective": self.n_effective, **self.weighted.measures()}
 
     def marginals(self) -> Marginals:
-        return each_nulled(self._is_gone(), self.weighted.marginals())
-
-    def log_evidence(self) -> Array:
-        return as_float64(jnp.nan)
+        return self._mask(self.weighted.marginals())
 
     def has_proper_prior(self) -> Array:
         return self.prior.has_proper_prior()
 
     def report(self) -> tuple[Marginals, Array, Array | int]:
         marginals, _, failure = self.weighted.report()
-        return each_nulled(self._is_gone(), marginals), self.log_evidence(), failure
+        return self._mask(marginals), self.log_evidence(), failure
 
     def posterior(self) -> Any:
-        return nulled(self._is_gone(), self.weighted.posterior())
+        return mask_tree(self._has_faded(), self.weighted.posterior())
 
     def predictive(self, *given: Any, **named: Any) -> Any:
-        """The inner model's, as of `time` if that is given."""
-        given, named, time = self._split(given, named, skipped=1)
-        state = self.at(parameter("time", time, REAL))
-        return nulled(state._is_gone(), state.weighted.predictive(*given, **named))
+        """Return the inner model's predictive, as of `time` if that is given.
+
+        Args:
+            *given: The event's other inputs, in the order of `inputs`.
+            **named: Any of those inputs by name, such as `time`.
+        """
+        given, named, time = self._split_time(given, named, skipped=1)
+        state = self.at(check_parameter("time", time, REAL))
+        return mask_tree(state._has_faded(), state.weighted.predictive(*given, **named))
 
     def classifier(self) -> Any:
-        return nulled(self._is_gone(), self.weighted.classifier())
+        return mask_tree(self._has_faded(), self.weighted.classifier())
 
     def log_likelihood(self, parameters: Array, *event: Any, **named: Any) -> Array:
-        event, named, _ = self._split(event, named)
+        event, named, _ = self._split_time(event, named)
         return self.weighted.log_likelihood(parameters, *event, **named)
 
     def draw(self, key: Array, parameters: Array, *given: Any, **named: Any) -> Any:
-        given, named, _ = self._split(given, named, skipped=1)
+        given, named, _ = self._split_time(given, named, skipped=1)
         return self.weighted.draw(key, parameters, *given, **named)
 
-    def _holding(self, summary: Any) -> Model:
+    def _with_inner_summary(self, summary: Any) -> Model:
         return self.prior.replace(summary=summary)
 
-    def _decayed(self, weight: Numbers) -> Model:
-        return self._holding(self.weighted.decay(weight))
+    def _decay_inner(self, weight: Numbers) -> Model:
+        return self._with_inner_summary(self.weighted.decay(weight))
 
     def _weight(self, age: Numbers) -> Numbers:
-        return halved(age / self.half_life) if self.factor is None else self.factor
+        return exp2_negative(age / self.half_life) if self.factor is None else self.factor
 
-    def _with_event(self, observe: Callable[[Model], Any], later: Numbers) -> Any:
-        """The inner summary with an event in it, whose time is `later` than the summary's."""
+    def _observe_at(self, later: Numbers, event: Sequence[Any], named: Mapping[str, Any]) -> Any:
+        """Add an event to the inner summary. Its time is `later` than the summary's, or earlier."""
+
+        def observe(state: Model) -> Any:
+            return state.observe(*event, **named)
+
         if not self.prior.can("combine"):
-            return observe(self._decayed(self._weight(jnp.maximum(later, 0))))
+            return observe(self._decay_inner(self._weight(jnp.maximum(later, 0))))
         weight, late = self._weight(jnp.abs(later)), later < 0
 
         def by_combining() -> Any:
-            return self._joined(observe(self._holding(self.prior.empty())), weight, late)
+            earlier = self._decay_inner(jnp.where(late, 1.0, weight))
+            return earlier.observe_weighted(jnp.where(late, weight, 1.0), *event, **named)
 
-        if sum(map(np.size, jax.tree.leaves(self.summary.weighted))) <= _FEW_NUMBERS:
+        size = sum(map(np.size, jax.tree.leaves(self.summary.weighted)))
+        if size <= _FEW_NUMBERS or self.prior.can("observe_weighted"):
             return by_combining()
         # To give a late event a weight w, the others are given 1 / w while it is observed.
         # That is several times quicker than `combine`, but has neither its range nor its digits.
@@ -210,14 +234,19 @@ class Forgetting(Wrapper):
         after = jnp.where(late, weight, 1.0)
         return lax.cond(
             (after >= _LIGHTEST_EVENT) & (before * self.n_effective >= _LIGHTEST_HISTORY),
-            lambda: self._holding(observe(self._decayed(before))).decay(after),
+            lambda: self._with_inner_summary(observe(self._decay_inner(before))).decay(after),
             by_combining,
         )
 
-    def _joined(self, other: Any, weight: Numbers, other_is_older: Numbers) -> Any:
-        """The inner summary combined with `other`, the older of the two having `weight`."""
-        other = self._holding(other).decay(jnp.where(other_is_older, weight, 1.0))
-        return self._decayed(jnp.where(other_is_older, 1.0, weight)).combine(other)
+    def _combine_inner(self, other: Any, weight: Numbers, other_is_older: Numbers) -> Any:
+        """Combine the inner summary with `other`, giving `weight` to the older of the two."""
+        other = self._with_inner_summary(other).decay(jnp.where(other_is_older, weight, 1.0))
+        return self._decay_inner(jnp.where(other_is_older, 1.0, weight)).combine(other)
 
-    def _is_gone(self) -> Array:
-        return ~self.has_proper_prior() & (self.n_effective < _LEAST_EVENTS)
+    def _has_faded(self) -> Array:
+        """Return whether too little weight is left for an estimate under an improper prior."""
+        return ~self.has_proper_prior() & (self.n_effective < _MIN_EVENTS)
+
+    def _mask(self, marginals: Marginals) -> Marginals:
+        # Ordered, because JAX sorts the keys of a plain dict.
+        return mask_tree(self._has_faded(), OrderedDict(marginals))

@@ -1,4 +1,4 @@
-"""How far the same events favour one model over another."""
+"""The Bayes factor: how far the same events favour one model over another."""
 
 from typing import Any
 
@@ -7,24 +7,29 @@ import numpy as np
 
 from streambayes.distributions.arrays import Numbers
 from streambayes.errors import UsageError
-from streambayes.models.model import Model
-from streambayes.questions.subjects import over_states
+from streambayes.models.core.model import Model
+from streambayes.questions.arguments import map_states
 
 
 def log_bayes_factor(first: Model, second: Model) -> Numbers:
-    """The log evidence of `first` less that of `second`: above 0 if the events favour `first`.
+    """Compute the log Bayes factor, which is above 0 if the events favour `first` over `second`.
 
-    Both states, or batches of states, must have seen the same events under proper priors. A state
-    keeps no events, so only their number and kind can be checked.
+    It is the difference of their log evidences. Both must have seen the same events under proper
+    priors. A state keeps no events, so only their number and kind can be checked.
 
-    >>> import streambayes as sb
-    >>> flips = [1, 1, 1, 1, 1, 1, 1, 0]
-    >>> any_coin, fair = (sb.update(sb.BetaBernoulli(a, a), flips) for a in (1, 1e12))
-    >>> print(f"{np.exp(log_bayes_factor(any_coin, fair)):.4f}")
-    3.5556
+    Args:
+        first: A state, or a batch of states.
+        second: The state of another model or prior, or a batch of the same shape.
+
+    Example:
+        >>> import streambayes as sb
+        >>> flips = [1, 1, 1, 1, 1, 1, 1, 0]
+        >>> any_coin, fair = (sb.update(sb.BetaBernoulli(a, a), flips) for a in (1, 1e12))
+        >>> print(f"{np.exp(log_bayes_factor(any_coin, fair)):.4f}")
+        3.5556
     """
-    evidence, count, densities = _facts("first", first)
-    other_evidence, other_count, other_densities = _facts("second", second)
+    evidence, count, densities = _read_evidence("first", first)
+    other_evidence, other_count, other_densities = _read_evidence("second", second)
     if count.shape != other_count.shape:
         raise UsageError(
             f"first is a batch of shape {count.shape}, but second of shape {other_count.shape}."
@@ -44,18 +49,19 @@ def log_bayes_factor(first: Model, second: Model) -> Numbers:
     return (evidence - other_evidence)[()]
 
 
-def _facts(argument: str, state: Any) -> list[Numbers]:
+def _read_evidence(argument: str, state: Any) -> list[Numbers]:
+    """The log evidence, the count of events, and how many numbers the evidence is a density of."""
     if not isinstance(state, Model):
         raise UsageError(f"{argument} is a {type(state).__name__}, but must be a state.")
-    facts = [np.asarray(fact) for fact in over_states(_facts_of_one, state)]
-    if np.isnan(facts[0]).any():
+    parts = [np.asarray(part) for part in map_states(_evidence_of_state, state)]
+    if np.isnan(parts[0]).any():
         raise UsageError(
             f"{argument} ({state.name}) has no evidence, as under an improper prior, whose "
             "constant is arbitrary. Give it a proper prior."
         )
-    return facts
+    return parts
 
 
 @jax.jit
-def _facts_of_one(state: Model) -> tuple[Numbers, Numbers, Numbers]:
+def _evidence_of_state(state: Model) -> tuple[Numbers, Numbers, Numbers]:
     return state.log_evidence(), state.summary.count, state.densities()

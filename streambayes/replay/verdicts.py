@@ -1,134 +1,129 @@
-"""When each verdict of an experiment would have come."""
+"""Replays the log of some experiments, to find when each verdict would have come."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from streambayes.engine import BadRow
+from streambayes.engine import BadRow, BadRowError
+from streambayes.engine.results.blocks import with_nulls
 from streambayes.errors import DataError
-from streambayes.experiments.design import Design
-from streambayes.experiments.frame import Frame
-from streambayes.experiments.monitor import Experiments
-from streambayes.experiments.results import row_order
-from streambayes.experiments.state import State
-from streambayes.experiments.tally import UNITS
-from streambayes.experiments.verdicts import CONTINUE, VERDICT, Judge
-from streambayes.io.arrays import Mask, Positions, from_numpy, is_valid
-from streambayes.io.chunks import Chunk
-from streambayes.io.numerals import Floats
-from streambayes.replay.reading import chunks_of, feed_all
+from streambayes.experiments.decisions.looks import LookBatch
+from streambayes.experiments.design.design import Design
+from streambayes.experiments.results.results import ExperimentResults
+from streambayes.experiments.results.tables import sort_rows
+from streambayes.experiments.state import ExperimentState
+from streambayes.experiments.totals.columns import UNITS
+from streambayes.experiments.validator import RowValidator
+from streambayes.io.arrays import Positions, from_numpy
+from streambayes.io.columns.numbers import Floats
+from streambayes.io.read.chunks import Chunk
+from streambayes.replay.log import ReplayTarget, replay_log
 
-USUAL_LOOKS = 1000
+_DEFAULT_EVERY = 1000
 """The rows between looks, where neither times nor `every` say when those were."""
 
-Moment = tuple[float, float, float]
-"""The time, the units and the lift."""
+_Moment = tuple[float, float, float]
+"""The time, the units and the lift at a look."""
 
 
-class _TimingJudge(Judge):
-    def __init__(self, design: Design) -> None:
-        super().__init__(design)
-        self.moments: dict[tuple[int, int], Moment] = {}
-        """By metric and arm. The copy that takes the last look writes here too."""
-
-    def _settle(self, frame: Frame, metric: int, verdicts: Positions) -> Mask:
-        arms, comparison = frame.arm[frame.treated], frame.comparisons[metric]
-        was_open = self.held(metric, arms)[:, VERDICT] == CONTINUE
-        reached = super()._settle(frame, metric, verdicts)
-        entries = np.flatnonzero(reached & was_open)
-        for entry in entries[np.unique(arms[entries], return_index=True)[1]]:
-            units = comparison.control.n[entry] + comparison.variant.n[entry]
-            moment = frame.time[frame.treated[entry]], units, comparison.lift[entry]
-            self.moments[metric, arms[entry]] = moment
-        return reached
-
-
-class _TimingState(State):
-    judge: _TimingJudge
-
-    def __init__(self, design: Design) -> None:
-        super().__init__(design)
-        self.judge = _TimingJudge(design)
-        self.mismatches: dict[int, Moment] = {}
-        """By the control's arm."""
-
-    def decide(self, frame: Frame) -> None:
-        super().decide(frame)
-        if not len(frame):
-            return
-        findings, is_own = self.validity.findings(frame)
-        units = frame.totals[:, UNITS]
-        whole = np.bincount(frame.family, units)[frame.family[frame.controls]]
-        # A frame holds many looks. The one that found a mismatch is known by its units.
-        seen = np.where(is_own, np.bincount(frame.group, units), whole)
-        for group in np.flatnonzero((findings[:, 0] > 0) & (seen >= findings[:, -1])):
-            entry = frame.controls[group]
-            moment = frame.time[entry], findings[group, -1], np.nan
-            self.mismatches.setdefault(frame.arm[entry], moment)
-
-
-class VerdictReplay(Experiments):
-    """Experiments that note the look at which each verdict came."""
-
-    _state: _TimingState
+class VerdictReplay(ReplayTarget):
+    """Runs experiments, and notes the look at which each verdict and each mismatch came."""
 
     def __init__(self, **options: Any) -> None:
         if options.get("time") is None and options.get("every") is None:
-            options["every"] = USUAL_LOOKS
-        super().__init__(**options)
-        self._state = _TimingState(self.design)
+            options["every"] = _DEFAULT_EVERY
+        self.design = Design.of(**options)
+        self._validator = RowValidator(self.design)
+        self._state = ExperimentState(self.design, observer=self._record_moments)
+        self._verdicts: dict[tuple[int, int], _Moment] = {}
+        """By metric and arm."""
+        self._mismatches: dict[int, _Moment] = {}
+        """By the control's arm."""
+
+    def columns(self, names: Sequence[str]) -> list[str]:
+        return self._validator.selector.columns(names)
 
     def feed(self, chunk: Chunk, *, skip_bad: bool) -> list[BadRow]:
-        with self.transaction() as add:
-            return list(add(chunk.batch, skip_bad=skip_bad, now=None))
+        rows = self._validator.validate(chunk.batch, 0, None, live=self.design.live)
+        if rows.counts.rejected and not skip_bad:
+            raise BadRowError(next(rows.bad_rows))
+        self._state.add(rows)
+        self.counts += rows.counts
+        if self.design.live:
+            self._state.look()
+        return list(rows.bad_rows)
 
     def result(self) -> pa.Table:
-        if not len(final := self.snapshot()):
+        """Take the last look, and return a row for each comparison."""
+        state, clock = self._state, self._validator.clock_at(self._state.schedule.clock)
+        state.look()
+        if not len(final := ExperimentResults(state, self.counts, clock).snapshot()):
             raise DataError(f"No row can be used, so there is no verdict: {self.counts}.")
-        state, frame, metrics = self._state, self._state.frame(), len(self.design.metrics)
-        which = np.repeat(np.arange(metrics), len(frame))
-        arms, controls = (
-            np.tile(a, metrics) for a in (frame.arm, frame.arm[frame.controls[frame.group]])
-        )
-        order, columns = row_order(state, arms, which)
+        looks = state.current_look()
+        metrics, entries = np.indices((len(self.design.metrics), len(looks))).reshape(2, -1)
+        order, columns = sort_rows(state, looks.arm[entries], metrics)
+        metrics, entries = metrics[order], entries[order]
+        controls = looks.controls[looks.group[entries]]
         moments = [
-            state.mismatches.get(controls[i])
-            or state.judge.moments.get((which[i], arms[i]))
-            or (np.nan,) * 3
-            for i in order
+            self._mismatches.get(control) or self._verdicts.get((metric, arm), (np.nan,) * 3)
+            for metric, arm, control in zip(metrics, *looks.arm[[entries, controls]], strict=True)
         ]
         times, units, lifts = np.array(moments).T
-        columns["verdict"] = verdicts = final["verdict"].combine_chunks()
+        columns["verdict"] = final["verdict"]
         if self.design.time:
-            columns["time"] = self.vitals.clock.column(times)
-        totals = np.tile(
-            frame.totals[:, UNITS] + frame.totals[frame.controls[frame.group], UNITS], metrics
-        )
-        columns |= {"units": _whole(units), "lift": from_numpy(lifts, np.isfinite(lifts))}
-        columns |= {"final_units": _whole(totals[order]), "final_lift": final["lift"]}
-        table = pa.Table.from_arrays([*columns.values(), final["reason"]], [*columns, "reason"])
-        return table.filter(from_numpy(is_valid(verdicts) & (arms != controls)[order]))
+            columns["time"] = clock.column(times)
+        columns |= {"units": _to_counts(units), **with_nulls({"lift": lifts})}
+        columns["final_units"] = _to_counts(looks.totals[[entries, controls], UNITS].sum(axis=0))
+        columns |= {"final_lift": final["lift"], "reason": final["reason"]}
+        return pa.Table.from_pydict(columns).filter(from_numpy(entries != controls))
+
+    def _record_moments(
+        self, state: ExperimentState, looks: LookBatch, reached: Mapping[int, Positions]
+    ) -> None:
+        for metric, comparisons in reached.items():
+            test = looks.tests[metric]
+            for i, entry in zip(comparisons, looks.treated[comparisons], strict=True):
+                moment = looks.time[entry], test.units[i], test.lift[i]
+                self._verdicts[metric, looks.arm[entry]] = moment
+        found, units = state.mismatches(looks), looks.totals[:, UNITS]
+        of_experiment = np.bincount(looks.family, units)[looks.family[looks.controls]]
+        # Of the many looks here, the one that found a mismatch is known by its units.
+        seen = np.where(found.in_segment, np.bincount(looks.group, units), of_experiment)
+        for group in np.flatnonzero(found.is_found & (seen >= found.units)):
+            entry = looks.controls[group]
+            moment = looks.time[entry], found.units[group], np.nan
+            self._mismatches.setdefault(looks.arm[entry], moment)
 
 
 def replay_verdicts(
     data: Any, *, variant: str, control: Any, metric: str | Sequence[str], **options: Any
 ) -> pa.Table:
-    """A row for each comparison: its verdict, when that came, and the lift then and at the end.
+    """Replay the log of some experiments, and say when each verdict would have come.
 
-    `data` is a path or a table, and the other arguments are those of `Experiments`.
+    Args:
+        data: A path, a glob, or anything that `Engine.update` takes.
+        variant: The column that says who got what.
+        control: The variant that the others are compared with.
+        metric: What to compare.
+        **options: The other arguments of `Experiments`. Without `time` or `every`, there is a look
+            after each 1,000 rows.
 
-    >>> days = {"arm": ["old", "new"] * 3, "day": [1, 1, 2, 2, 3, 3], "sales": [400, 480] * 3}
-    >>> how = {"variant": "arm", "control": "old", "metric": "sales", "trials": "9000"}
-    >>> replay_verdicts(days, time="day", **how).select(["verdict", "time", "units"]).to_pylist()
-    [{'verdict': 'better', 'time': 2.0, 'units': 36000}]
+    Returns:
+        A row for each comparison, with its verdict, the time, the units and the lift when that
+        came, and the units and the lift at the end.
+
+    Example:
+        >>> days = {"arm": ["old", "new"] * 3, "day": [1, 1, 2, 2, 3, 3], "sales": [400, 480] * 3}
+        >>> how = {"variant": "arm", "control": "old", "metric": "sales", "trials": "9000"}
+        >>> replay_verdicts(days, time="day", **how).select(["verdict", "time"]).to_pylist()
+        [{'verdict': 'better', 'time': 2.0}]
     """
     replay = VerdictReplay(variant=variant, control=control, metric=metric, **options)
-    keys = [*replay.design.keys, variant, *filter(None, [replay.design.unit])]
-    feed_all(chunks_of(data, replay.columns, options | {"by": keys}), replay, skip_bad=False)
+    replay_log(data, replay, options, replay.design.key_columns)
     return replay.result()
 
 
-def _whole(counts: Floats) -> pa.Array:
+def _to_counts(counts: Floats) -> pa.Array:
     return from_numpy(np.nan_to_num(counts).astype(np.int64), ~np.isnan(counts))

@@ -1,20 +1,18 @@
-"""Where a server listens, and whom it lets in."""
+"""The token and the certificates by which a server lets clients in."""
 
 import hmac
 import ssl
 from dataclasses import dataclass, field
 
 from streambayes.errors import UsageError
-from streambayes.io.addresses import TOKEN_VARIABLE, Address
+from streambayes.io.net.addresses import TOKEN_VARIABLE, Address
 
-__all__ = ["TOKEN_VARIABLE", "Access", "Address"]
-
-_SHORTEST_TOKEN = 16
+_MIN_TOKEN_LENGTH = 16
 
 
 @dataclass(frozen=True)
 class Access:
-    """The certificates are the paths of PEM files."""
+    """A server's credentials. The `tls_` fields are the paths of PEM files."""
 
     token: str | None = field(default=None, repr=False)
     tls_cert: str | None = None
@@ -24,22 +22,24 @@ class Access:
     def __post_init__(self) -> None:
         token = self.token
         if token is not None and not (
-            len(token) >= _SHORTEST_TOKEN and token.isascii() and token.isprintable()
+            len(token) >= _MIN_TOKEN_LENGTH and token.isascii() and token.isprintable()
         ):
             raise UsageError(
-                f"A token has at least {_SHORTEST_TOKEN} printable ASCII characters. "
+                f"A token has at least {_MIN_TOKEN_LENGTH} printable ASCII characters. "
                 "`openssl rand -hex 24` makes one."
             )
         if not self.tls_cert and (self.tls_key or self.tls_client_ca):
             raise UsageError("--tls-key and --tls-client-ca need --tls-cert.")
-        self.context()
+        self.tls_context()
 
-    def admits(self, token: str | None) -> bool:
+    def accepts(self, token: str | None) -> bool:
+        """Tell whether a client's token is right, in constant time. Without a token, any is."""
         if self.token is None:
             return True
         return hmac.compare_digest((token or "").encode(errors="replace"), self.token.encode())
 
-    def context(self) -> ssl.SSLContext | None:
+    def tls_context(self) -> ssl.SSLContext | None:
+        """Return a new TLS context for a listener, or None without a certificate."""
         if not self.tls_cert:
             return None
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -57,6 +57,7 @@ class Access:
         return context
 
     def require_safe(self, address: Address) -> None:
+        """Raise UsageError if other machines could use this address without credentials."""
         if address.is_local:
             return
         if address.scheme == "tcp" and not self.tls_client_ca:
@@ -69,3 +70,9 @@ class Access:
                 f"Other machines can reach {address}, so it needs a token. Give --token-file, or "
                 f"set {TOKEN_VARIABLE}."
             )
+
+
+def bearer_token(authorization: str) -> str | None:
+    """Return the token in an HTTP or gRPC Authorization header, if it has one."""
+    scheme, _, token = authorization.partition(" ")
+    return token.lstrip() if scheme.lower() == "bearer" else None

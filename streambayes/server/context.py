@@ -1,18 +1,22 @@
-"""What every listener is given, and what it must do in return."""
+"""What the threads of a running server share, and its health."""
 
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any
 
-from streambayes.io.chunks import Chunk
-from streambayes.io.options import ReadOptions
-from streambayes.io.wanted import unseen_warning
+import pyarrow as pa
+
+from streambayes.io.checkpoint.positions import SequenceUnit
+from streambayes.io.read.chunks import Chunk
+from streambayes.io.read.options import ReadOptions
+from streambayes.io.read.projection import describe_unseen
 from streambayes.server.access import Access
-from streambayes.server.hub import Hub
+from streambayes.server.ingest.coordinator import IngestCoordinator
 from streambayes.server.limits import Limits
-from streambayes.server.readings import Readings
+from streambayes.server.query.feed import FeedItem, OutputFeed
+from streambayes.server.query.views import ViewCache
 
 GAP_SECONDS = 900.0
 """For how long lost input fails the health check. After that it is a warning."""
@@ -22,7 +26,7 @@ _LIMIT_SECONDS = 900.0
 
 @dataclass
 class SourceStatus:
-    """The condition of one source: all files, a pipe or a topic."""
+    """The condition of one source: all files, a pipe or a topic. GET /status shows its fields."""
 
     behind: int | None = None
     """The bytes or messages not yet read."""
@@ -36,6 +40,7 @@ class SourceStatus:
     last_gap_time: float = 0.0
 
     def update(self, chunk: Chunk) -> None:
+        """Take in what a chunk says about its source."""
         self.behind = chunk.behind
         if chunk.unreadable is not None:
             self.unreadable = chunk.unreadable
@@ -45,55 +50,64 @@ class SourceStatus:
 
     @property
     def trouble(self) -> str | None:
+        """Why this source fails the health check, if it does."""
         recent_gap = self.last_gap if time.time() - self.last_gap_time < GAP_SECONDS else None
         return self.failure or next(iter(self.unreadable), recent_gap)
 
 
 @dataclass(frozen=True)
-class Context:
-    hub: Hub
-    readings: Readings
+class ServerContext:
+    """The parts and settings of a server, as each listener and output is given them."""
+
+    coordinator: IngestCoordinator
+    views: ViewCache
     titles: Sequence[str]
     """One for each model, such as "arr_delay by carrier, normal model"."""
-    report: Callable[[str], None]
-    """Writes a line of the operator's log."""
+    log: Callable[[str], None]
+    """Writes a line of the server's log."""
     access: Access = field(default_factory=Access)
     limits: Limits = field(default_factory=Limits)
-    options: ReadOptions = field(default_factory=ReadOptions)
-    keys: Sequence[str] = ()
+    read_options: ReadOptions = field(default_factory=ReadOptions)
+    key_columns: Sequence[str] = ()
     """The key columns of all models, whose numbers JSON must keep as they are written."""
-    every: float = 1.0
+    push_seconds: float = 1.0
     """The seconds between one push of changes and the next."""
     sources: dict[str, SourceStatus] = field(default_factory=dict)
     output_failures: list[str] = field(default_factory=list)
     connections: Counter[str] = field(default_factory=Counter)
-    """Those that are open, by scheme."""
+    """How many connections are open, by scheme."""
     refusals: Counter[str] = field(default_factory=Counter)
     """The connections, requests and batches that were turned away, by scheme."""
+    feeds: list[OutputFeed] = field(default_factory=list)
+    """One for each model. The HTTP listener fills the list, since only it reads them."""
+
+    @property
+    def is_durable(self) -> bool:
+        """Whether the server keeps its state on disk."""
+        return self.coordinator.checkpointer is not None
+
+    def describe_producer(self, name: str, unit: SequenceUnit) -> dict[str, object]:
+        """Return what a named producer is told when it starts: where to resume, and the terms."""
+        record = self.coordinator.position(name, unit)
+        terms = {"durable": self.is_durable, "max_message": self.limits.message_bytes}
+        return {"next": record.next, "note": record.note, **terms}
+
+    def publish(self, model: int, table: pa.Table, event: str) -> None:
+        """Show HTTP readers the closed windows or change points that an engine is handing over."""
+        if self.feeds and len(table):
+            self.feeds[model].add(FeedItem(event, table))
 
     @property
     def trouble(self) -> str | None:
-        failures = (status.trouble for status in list(self.sources.values()))
-        return self.hub.trouble or next(
-            filter(None, [self.hub.set_aside.trouble, *failures, *self.output_failures]), None
-        )
+        """Why the server fails its health check, if it does."""
+        parts: list[Any] = [self.coordinator, self.coordinator.rejects, *self.sources.values()]
+        return next(filter(None, [*(part.trouble for part in parts), *self.output_failures]), None)
 
     @property
     def warnings(self) -> list[str]:
-        """What an operator should look into, though it does not fail the health check."""
+        """What is worth looking into, though it does not fail the health check."""
         gaps = [each.last_gap for each in list(self.sources.values()) if each.last_gap]
-        unseen = [unseen_warning(*each) for each in self.hub.columns.unseen.items()]
-        limit = self.hub.last_limit
+        unseen = [describe_unseen(*each) for each in self.coordinator.columns.unseen.items()]
+        limit = self.coordinator.last_limit
         recent = [limit[1]] if limit and time.time() - limit[0] < _LIMIT_SECONDS else []
         return [*gaps, *unseen, *recent]
-
-
-class Listener(Protocol):
-    """Serves from when it is made."""
-
-    @property
-    def url(self) -> str:
-        """With the port that was chosen, where any would do."""
-
-    def drain(self, deadline: float) -> None:
-        """Accept no one, apply and answer what has arrived, and close, by this `time.monotonic`."""

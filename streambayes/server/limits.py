@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from streambayes.errors import LimitError, UnavailableError, UsageError
 from streambayes.io.limits import BATCH_BYTES, MIB
 
-BAD_ROWS = 2**18
+MAX_BAD_ROWS = 2**18
 """A batch with more is refused whole, since all other producers wait while they are set aside."""
 
-REJECTS_BYTES = 1024 * MIB
+MAX_REJECTS_BYTES = 1024 * MIB
 """Once the file of rejects is this large, a batch with a bad row is refused whole."""
 
 _SMALL_BYTES = MIB
@@ -20,10 +20,12 @@ _LARGE_MESSAGES = 8
 
 @dataclass
 class Limits:
+    """The limits that options can set, and the memory that large messages hold at present."""
+
     message_bytes: int = 64 * MIB
     """The most that one Arrow message or HTTP body may take, as sent and once unpacked."""
     connections: int = 512
-    """For each listener."""
+    """The most that each listener keeps open."""
     idle_seconds: float = 600
     """A connection that sends or takes nothing for this long is closed."""
     _held: int = field(default=0, init=False)
@@ -36,15 +38,23 @@ class Limits:
             raise UsageError("--max-connections and --max-idle must be above 0.")
 
     def check(self, size: int, what: str = "A message") -> None:
+        """Raise LimitError if `size` bytes are more than one message may take."""
         if size > self.message_bytes:
             raise LimitError(
                 f"{what} takes more than the limit of {self.message_bytes:,} bytes. Send smaller "
                 "batches, or raise the server's --max-message."
             )
 
+    def connections_error(self) -> UnavailableError:
+        """Return the error for a client that comes when a listener is full."""
+        return UnavailableError(
+            f"The server has its limit of {self.connections:,} connections. Try again, or raise "
+            "its --max-connections."
+        )
+
     @contextmanager
-    def room(self, size: int) -> Iterator[None]:
-        """Wait until the large messages of all clients together leave memory for this one.
+    def reserve(self, size: int) -> Iterator[None]:
+        """Hold memory for a message, waiting until the large messages of all clients leave enough.
 
         A small one never waits, so that no client can starve the others by sending slowly.
         """

@@ -1,22 +1,16 @@
-"""Writes changed keys, closed windows and change points while a server runs."""
+"""Results that are written while events still come, and the thread that writes a server's."""
 
 import threading
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-
-import pyarrow as pa
+from enum import Enum, auto
+from typing import TYPE_CHECKING, NamedTuple
 
 from streambayes.engine import Engine
-from streambayes.engine.describing import Report
-from streambayes.engine.frozen import Mark
 from streambayes.errors import StreambayesError
-from streambayes.server.context import Context
-from streambayes.server.query import Query
 
-Write = Callable[[pa.Table], None]
-Emitter = Callable[[], None]
-"""Stands for the `Output` of what is not an engine, and writes what has changed."""
+if TYPE_CHECKING:
+    from streambayes.server.context import ServerContext
 
 _TICK_SECONDS = 0.05
 _RETRY_SECONDS = 1.0
@@ -24,109 +18,96 @@ _SILENCE_SECONDS = 0.1
 """How stale a result may be that moves with the wall clock."""
 
 
-@dataclass
-class Output:
-    """One model's. Each `Write` returns when its table is on disk."""
+class Trigger(Enum):
+    """When an output is written."""
 
-    model: int
-    engine: Engine
-    report: Report
-    changed: Write | None = None
-    windows: Write | None = None
-    changes: Write | None = None
-    mark: Mark | None = None
-    scores: Callable[[], None] | None = None
-    """Puts on disk the scores of all batches that have been applied."""
+    BATCH = auto()
+    """Soon after each batch."""
+    PUSH = auto()
+    """As often as a server pushes changes to its readers. In a run, as for PERIOD."""
+    PERIOD = auto()
+    """After the rows or the time of `--every`."""
+
+
+class Output(NamedTuple):
+    """A function that writes whatever is new of one result, and when to call it."""
+
+    trigger: Trigger
+    write: Callable[[], None]
+
+
+def write_outputs(outputs: Sequence[Output], *triggers: Trigger) -> None:
+    """Write the outputs that have one of these triggers."""
+    for output in outputs:
+        if output.trigger in triggers:
+            output.write()
 
 
 class Publisher:
-    """A model forgets a window or a change only once it is written, so a crash may repeat it."""
+    """Writes a server's outputs on a thread of its own, so that they hold up no batch.
+
+    An output that fails is tried again, and fails the health check meanwhile. `period` is the rows
+    and the seconds of `--every`, and `stop` is set if the reader of standard output has gone.
+    """
 
     def __init__(
         self,
-        context: Context,
-        outputs: Sequence[Output | Emitter],
-        rows: int | None,
-        seconds: float | None,
-        on_closed_pipe: Callable[[], None],
+        context: "ServerContext",
+        outputs: Sequence[Output],
+        period: tuple[int | None, float | None],
+        stop: threading.Event,
     ) -> None:
-        self._context, self._on_closed_pipe = context, on_closed_pipe
-        self._outputs = [output for output in outputs if isinstance(output, Output)]
-        self._emitters = [output for output in outputs if not isinstance(output, Output)]
-        self._rows, self._seconds = rows, seconds
-        self._last = time.monotonic(), self._rows_read()
-        self._changed_at = self._handed_at = -1
-        self._changes_due = self._tick_due = 0.0
-        self._stop = threading.Event()
+        self._context, self._outputs, self._period, self._stop = context, outputs, period, stop
+        self._period_start = time.monotonic(), self._rows_read()
+        self._written = dict.fromkeys(Trigger, -1)
+        """For each trigger, the coordinator's version when its outputs were last written."""
+        self._push_due = self._refresh_due = 0.0
+        self._finishing = threading.Event()
         self._thread = threading.Thread(target=self._run, name="streambayes-outputs", daemon=True)
         self._thread.start()
 
     def finish(self) -> None:
-        """Write all that is left."""
-        self._stop.set()
+        """Stop the thread, and write all that is left."""
+        self._finishing.set()
         self._thread.join()
         self._step(last=True)
 
     def _run(self) -> None:
-        failures, wait = self._context.output_failures, _TICK_SECONDS
-        while not self._stop.wait(wait):
+        failures = self._context.output_failures
+        while not self._finishing.wait(_RETRY_SECONDS if failures else _TICK_SECONDS):
             try:
                 self._step(last=False)
                 failures.clear()
-                wait = _TICK_SECONDS
             except BrokenPipeError:
-                self._on_closed_pipe()
+                self._stop.set()
                 return
             except Exception as error:
                 known = isinstance(error, StreambayesError)
                 failure = str(error) if known else f"An output failed: {error!r}"
                 if not failures:
-                    self._context.report(f"{failure} It will be tried again.")
-                failures[:], wait = [failure], _RETRY_SECONDS
+                    self._context.log(f"{failure} It will be tried again.")
+                failures[:] = [failure]
 
     def _step(self, *, last: bool) -> None:
-        hub, now, rows = self._context.hub, time.monotonic(), self._rows_read()
-        if now >= self._tick_due:
-            self._tick_due = now + _SILENCE_SECONDS
-            if any(output.engine.changes_in_silence for output in self._outputs):
-                hub.touch()
-        version = hub.version
-        if last or version != self._handed_at:
-            looks = last or now >= self._changes_due
-            for output in self._outputs:
-                self._hand_over(output, with_changes=looks)
-            if looks:
-                self._handed_at, self._changes_due = version, now + self._context.every
-        by_time = self._seconds is not None and now - self._last[0] >= self._seconds
-        if last or by_time or (self._rows is not None and rows - self._last[1] >= self._rows):
-            if version != self._changed_at:
-                for output in self._outputs:
-                    self._write_changed(output)
-                for emit in self._emitters:
-                    emit()
-            self._last, self._changed_at = (now, rows), version
+        coordinator, now, read = self._context.coordinator, time.monotonic(), self._rows_read()
+        if last or now >= self._refresh_due:
+            self._refresh_due = now + _SILENCE_SECONDS
+            if any(isinstance(o, Engine) and o.changes_in_silence for o in coordinator.operators):
+                coordinator.invalidate_views()
+        self._write_if_changed(Trigger.BATCH)
+        if (last or now >= self._push_due) and self._write_if_changed(Trigger.PUSH):
+            self._push_due = now + self._context.push_seconds
+        (rows, seconds), (started, read_before) = self._period, self._period_start
+        if last or (seconds and now - started >= seconds) or (rows and read - read_before >= rows):
+            self._write_if_changed(Trigger.PERIOD)
+            self._period_start = now, read
 
-    def _hand_over(self, output: Output, *, with_changes: bool) -> None:
-        if output.scores:
-            output.scores()
-        if output.windows:
-            now = self._context.hub.wall_time()
-            with output.engine.closing_windows(output.report, now) as windows:
-                if windows is not None:
-                    output.windows(windows)
-            if windows is not None:
-                self._context.hub.touch()
-        if output.changes and with_changes:
-            with output.engine.taking_changes() as changes:
-                if len(changes):
-                    output.changes(changes)
-
-    def _write_changed(self, output: Output) -> None:
-        if output.changed:
-            reading = self._context.readings.current(output.model)
-            if (page := reading.select(Query(), output.mark)).total:
-                output.changed(pa.concat_tables(page.blocks))
-            output.mark = reading.frozen.mark
+    def _write_if_changed(self, trigger: Trigger) -> bool:
+        version = self._context.coordinator.version
+        if is_changed := version != self._written[trigger]:
+            write_outputs(self._outputs, trigger)
+            self._written[trigger] = version
+        return is_changed
 
     def _rows_read(self) -> int:
-        return self._context.hub.vitals[0].counts.read
+        return self._context.coordinator.vitals[0].counts.read

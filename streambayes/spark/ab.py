@@ -1,30 +1,39 @@
-"""From a DataFrame of events to the results of experiments."""
+"""`experiments`: the results of A/B tests from a Spark DataFrame of events."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pyarrow as pa
 
+from streambayes.engine.time.clock import Clock
 from streambayes.errors import UsageError
-from streambayes.experiments.design import Design
-from streambayes.experiments.monitor import Experiments
-from streambayes.experiments.reading import Reader
-from streambayes.io.selection import Selection
-from streambayes.spark import pieces
-from streambayes.spark.columns import require_usable
-from streambayes.spark.feeding import Feeder
-from streambayes.spark.results import Result
-from streambayes.spark.sorting import by_key
-from streambayes.spark.source import BATCH_ROWS, Source, resized
-from streambayes.spark.totals import Totals, totals_of
+from streambayes.experiments.design.design import Design
+from streambayes.experiments.experiments import Experiments
+from streambayes.experiments.results.results import ExperimentResults
+from streambayes.experiments.state import ExperimentState
+from streambayes.experiments.validator import RowValidator
+from streambayes.io.checkpoint.format import StoredState
+from streambayes.io.columns.numbers import Floats
+from streambayes.io.columns.selector import ColumnSelector
+from streambayes.io.counts import Counts
+from streambayes.spark import partials
+from streambayes.spark.inputs import (
+    BATCH_ROWS,
+    InputColumns,
+    check_arguments,
+    rebatch,
+    shuffle_by_key,
+)
+from streambayes.spark.job import RowFeeder
+from streambayes.spark.results import ResultSchema
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, Observation
 
 RUN_ROWS = 2**21
-"""How many rows a task takes before it hands on its totals, and forgets their units."""
-
+"""How many rows a task takes before it emits its totals and forgets their units."""
 Options = Mapping[str, Any]
 
 
@@ -36,15 +45,33 @@ def experiments(
     observation: "Observation | str | None" = None,
     **options: Any,
 ) -> "DataFrame":
-    """The snapshot that `Experiments(**options)` would give of these rows, as a lazy DataFrame.
+    """Compute the snapshot that one `Experiments` would give of a Spark DataFrame.
 
-    Units are reduced on all executors, and only each variant's totals come together. Looks by
-    `time` or `every` depend on all that went before, so there the sorted rows go through one task,
-    as summaries do. The other arguments are those of `posteriors`.
+    Units are reduced on all executors, and only each variant's totals are brought together. With
+    `time` or `every`, each look depends on all earlier ones, so the sorted rows go through one
+    task, as summaries do.
+
+    Args:
+        df: The events. It cannot be a stream.
+        order: Columns to sort by, after `time`, where the result depends on the order of rows.
+        skip_bad: Leave bad rows out. Otherwise the first one fails the job.
+        observation: As for `DataFrame.observe`. It gets the numbers of rows that were used,
+            missing, filtered, rejected and late.
+        **options: The arguments of `Experiments`.
+
+    Returns:
+        A lazy DataFrame.
+
+    Example:
+        >>> columns = "IF(id % 2 = 0, 'old', 'new') AS arm", "id AS user", "id % 3 AS x"
+        >>> df = spark.range(100).selectExpr(*columns)
+        >>> design = {"unit": "user", "variant": "arm", "control": "old", "metric": "x"}
+        >>> [row.n for row in experiments(df, **design).collect()]
+        [50, 50]
     """
     from pyspark.sql import functions
 
-    require_usable(df, {"order": order, **options})
+    check_arguments(df, {"order": order, **options})
     blank = Experiments(**options)
     design, options = blank.design, blank.design.arguments()
     if df.isStreaming or design.live:
@@ -54,62 +81,97 @@ def experiments(
         )
     if design.is_ordered and not (design.time or order):
         raise UsageError("every counts rows, and those of a DataFrame have no order. Give order.")
-    source = Source.of(df, blank.columns, order)
-    blank.update(source.blank())
-    keys, feeder = keys_of(design, source), Feeder(source, skip_bad)
-    result = Result.like(blank.snapshot(), keys, is_counted=observation is not None)
-    rows = source.selected(df)
-    schema = result.spark_schema(rows, source, keys)
+    inputs = InputColumns.from_frame(df, blank.columns, order)
+    blank.update(inputs.empty_batch())
+    keys, feeder = result_keys(design, inputs), RowFeeder(inputs, skip_bad)
+    result = ResultSchema.from_snapshot(blank.snapshot(), keys, is_counted=observation is not None)
+    rows, make_selector = inputs.select(df), partial(_make_selector, options)
+    schema = result.to_spark(rows, inputs, keys)
     if design.is_ordered or design.summary:
-        rows = by_key(rows, source, partial(selection_of, options), [])
-        sent = rows.mapInArrow(partial(follow, options, feeder, result), schema)
-        return result.named(sent, observation)
+        rows = shuffle_by_key(rows, inputs, make_selector, [])
+        sent = rows.mapInArrow(partial(run_in_order, options, feeder, result), schema)
+        return result.finish(sent, observation)
     if design.unit:
-        rows = by_key(rows, source, partial(selection_of, options), [-1])
-    parts = rows.mapInArrow(partial(reduce_units, options, feeder), pieces.SCHEMA)
+        rows = shuffle_by_key(rows, inputs, make_selector, [-1])
+    parts = rows.mapInArrow(partial(reduce_units, options, feeder), partials.SCHEMA)
     parts = parts.withColumn("origin", functions.spark_partition_id())
     parts = parts.repartition(1).sortWithinPartitions("origin", "number")
-    return result.named(parts.mapInArrow(partial(conclude, options, result), schema), observation)
+    sent = parts.mapInArrow(partial(merge_totals, options, result), schema)
+    return result.finish(sent, observation)
 
 
-def selection_of(options: Options) -> Selection:
-    return Reader(Design(**options)).selection
+def result_keys(design: Design, inputs: InputColumns) -> dict[int, pa.Field]:
+    """Return the key fields by their position in the result.
+
+    Several columns that name an experiment become one column of text, which needs no entry.
+    """
+    fields = inputs.key_fields(RowValidator(design).selector)[: len(design.keys)]
+    count = len(design.experiment_keys)
+    return ({0: fields[0]} if count == 1 else {}) | dict(enumerate(fields[count:], 1))
+
+
+def _make_selector(options: Options) -> ColumnSelector:
+    return RowValidator(Design(**options)).selector
 
 
 def reduce_units(
-    options: Options, feeder: Feeder, batches: Iterable[pa.RecordBatch], most: int = RUN_ROWS
+    options: Options, feeder: RowFeeder, batches: Iterable[pa.RecordBatch], most: int = RUN_ROWS
 ) -> Iterator[pa.RecordBatch]:
-    runs = feeder.in_runs(
-        resized(batches, min(most, BATCH_ROWS)),
+    """Run the first stage in one task: reduce its units to totals for each variant."""
+    runs = feeder.feed_in_runs(
+        rebatch(batches, min(most, BATCH_ROWS)),
         lambda: Experiments(**options),
         lambda run: run.counts.read >= most,
     )
-    return pieces.as_batches((0, totals_of(run)) for run in runs)
+    return partials.to_batches((0, extract_totals(run)) for run in runs)
 
 
-def conclude(
-    options: Options, result: Result, batches: Iterable[pa.RecordBatch]
+def merge_totals(
+    options: Options, result: ResultSchema, batches: Iterable[pa.RecordBatch]
 ) -> Iterator[pa.RecordBatch]:
-    totals = Totals(Design(**options))
-    for batch in batches:
-        for cell in batch["piece"]:
-            totals.absorb(*pieces.decoded(cell.as_buffer()))
-    yield from result.account(0, totals.counts)
-    yield from result.batches(totals.snapshot())
+    """Run the second stage, in a single task: add up all totals and emit the snapshot."""
+    design, counts = Design(**options), Counts()
+    validator, state = RowValidator(design), ExperimentState(design)
+    for _, part in partials.from_batches(batches):
+        counts += Counts(**part.manifest["counts"])
+        validator.merge(part.manifest)
+        if len(owners := part.tables["owners"]):
+            *keys, variants = (column.combine_chunks() for column in owners.columns)
+            arms, totals = state.assign_arms(keys, variants), state.tables["totals"]
+            totals.values[arms] = _add_compensated(totals.values[arms], part.tables["totals"])
+    yield from result.count_batches(0, counts)
+    yield from result.to_batches(ExperimentResults(state, counts, Clock()).snapshot())
 
 
-def follow(
-    options: Options, feeder: Feeder, result: Result, batches: Iterable[pa.RecordBatch]
+def run_in_order(
+    options: Options, feeder: RowFeeder, result: ResultSchema, batches: Iterable[pa.RecordBatch]
 ) -> Iterator[pa.RecordBatch]:
+    """Feed all rows to one `Experiments`, in a single task, and emit its snapshot."""
     whole = Experiments(**options)
-    for batch in resized(batches):
+    for batch in rebatch(batches):
         feeder.feed(whole, batch)
-    yield from result.account(0, whole.counts)
-    yield from result.batches(whole.snapshot())
+    yield from result.count_batches(0, whole.counts)
+    yield from result.to_batches(whole.snapshot())
 
 
-def keys_of(design: Design, source: Source) -> dict[int, pa.Field]:
-    """By their places in the result, where several columns of experiments make one of text."""
-    fields = source.key_fields(Reader(design).selection)[: len(design.keys)]
-    count = len(design.experiment_keys)
-    return ({0: fields[0]} if count == 1 else {}) | dict(enumerate(fields[count:], 1))
+def extract_totals(experiments: Experiments) -> StoredState:
+    """Return a row of totals for each arm, and nothing of any unit."""
+    stored = experiments.freeze().stored()
+    groups, variants, arms = (stored.tables[name] for name in ("groups", "variants", "arms"))
+    places = np.searchsorted(groups["group"].to_numpy(), arms["group"].to_numpy())
+    owners = groups.take(places).append_column("variant", variants["name"].take(arms["variant"]))
+    manifest = {name: stored.manifest[name] for name in ("counts", "rules", "units")}
+    # Arms count from 1.
+    tables = {"owners": owners.drop_columns("group"), "totals": stored.tables["totals"][1:]}
+    return StoredState(manifest, tables)
+
+
+def _add_compensated(ours: Floats, totals: pa.Table) -> Floats:
+    """Add totals, so that a sum with its rounding error keeps twice the precision (Knuth)."""
+    theirs = np.column_stack([column.to_numpy() for column in totals.columns])
+    both = ours + theirs
+    errors = np.flatnonzero(["_error_" in name for name in totals.schema.names])
+    first, second, rounded = (values[:, errors - 1] for values in (ours, theirs, both))
+    taken = rounded - first
+    both[:, errors] += (first - (rounded - taken)) + (second - taken)
+    return np.asarray(both)

@@ -1,147 +1,98 @@
-"""Makes one piece of many, with one summary for each key.
+"""Merges partial states into one that has a single summary for each key.
 
-Each key's summaries are merged in pairs, so the rounds grow as the logarithm of the number of
-pieces, and each round takes all keys at once.
+Each key's summaries are merged in pairs, and each round handles all keys at once. So the number of
+rounds grows as the logarithm of the number of partial states.
 """
 
-import math
-from collections.abc import Callable, Sequence
-from functools import partial
-from typing import Any
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from streambayes.engine.computing import computing
-from streambayes.engine.layout import Layout
+from streambayes.engine.checkpoint import decode_summaries, encode_summaries
+from streambayes.engine.context import engine_context
+from streambayes.engine.keys.index import KeyIndex
+from streambayes.engine.state.merging import merge_into
+from streambayes.engine.state.summaries import Summaries
 from streambayes.io.arrays import Positions, from_numpy
-from streambayes.io.state.checkpoint import Stored
-from streambayes.models.model import Model
-from streambayes.spark.pieces import Heading, joined
-
-_SUMMARY = "summary."
-_BLOCK_BYTES = 2**18
+from streambayes.io.checkpoint.format import StoredState
+from streambayes.models.core.model import Model
+from streambayes.spark.partials import Header, merge_headers
 
 
-def merged(prior: Model, pieces: Sequence[Stored]) -> Stored:
-    heading = joined([piece.manifest for piece in pieces])
-    with computing():
-        wide = _with_room(prior, heading["label_room"])
-        parts = [_relabelled(prior, p, heading) for p in pieces if len(p.tables["states"])]
-        if len(parts) < 2:
-            return Stored(heading, {"states": (parts or [pieces[0].tables["states"]])[0]})
-        states = pa.concat_tables(parts)
-        summaries, owners = summaries_in(states, wide), _owners(states)
-        rows = np.sort(owners << 32 | np.arange(len(states)))
-        rows, owners = rows & (2**32 - 1), rows >> 32
-        while (is_second := _ranks(owners) % 2 == 1).any():
-            pair = rows[np.flatnonzero(is_second) - 1], rows[is_second]
-            sums = _in_blocks(partial(_combine, wide), *(_taken(summaries, side) for side in pair))
-            for leaf, values in zip(*map(jax.tree.leaves, (summaries, sums)), strict=True):
-                leaf[pair[0]] = values
-            rows, owners = rows[~is_second], owners[~is_second]
-    states = _holding(_without_summaries(states), rows, _taken(summaries, rows), states)
-    return Stored(heading, {"states": states})
+class _LabelList(NamedTuple):
+    """The categories that the data have brought, and how many a summary has room for."""
+
+    names: tuple[str, ...]
+    room: int
 
 
-def summaries_in(states: pa.Table, prior: Model) -> Any:
-    """Each leaf has an entry for each row, and may be written to."""
-    layout, leaves = Layout.of(prior.summary), []
-    for name, shape in zip(_summary_names(states), layout.shapes, strict=True):
-        column = states[name].combine_chunks()
-        values = (column.flatten() if shape else column).to_numpy(False, writable=True)
-        leaves.append(values.reshape(len(states), *shape))
-    return jax.tree.unflatten(layout.structure, leaves)
+def merge_partials(prior: Model, parts: Sequence[StoredState]) -> StoredState:
+    """Merge partial states of one model, after aligning their categories."""
+    header = merge_headers([part.manifest for part in parts])
+    filled = [part for part in parts if len(part.tables["states"])] or parts[:1]
+    # Aligning has a fixed cost, and all the parts from one task have the same categories.
+    by_labels: dict[_LabelList, list[pa.Table]] = defaultdict(list)
+    for part in filled:
+        by_labels[_list_labels(part.manifest)].append(part.tables["states"])
+    with engine_context():
+        states = pa.concat_tables(
+            _align_labels(prior, pa.concat_tables(tables), own, _list_labels(header))
+            for own, tables in by_labels.items()
+        )
+        if len(filled) > 1:
+            states = _merge_by_key(states, decode_summaries(states, prior, header["label_room"]))
+    return StoredState(header, {"states": states})
 
 
-def _summary_names(states: pa.Table) -> list[str]:
-    return [name for name in states.column_names if name.startswith(_SUMMARY)]
+def _merge_by_key(states: pa.Table, summaries: Summaries) -> pa.Table:
+    """Merge the rows of each key and pane, in their order."""
+    keys = _select_keys(states)
+    columns = [column.combine_chunks() for column in keys.columns]
+    ids = KeyIndex(keys.column_names).assign(columns, len(states))
+    # One sort of both halves is quicker than a stable argsort.
+    packed = np.sort(ids.astype(np.int64) << 32 | np.arange(len(ids)))
+    rows = summaries.take((packed & 2**32 - 1).astype(np.int32))
+    while (is_second := _rank_within_runs(packed >> 32) % 2 == 1).any():
+        firsts = (np.cumsum(~is_second)[is_second] - 1).astype(np.int32)
+        kept, seconds = rows.compress(~is_second, axis=0), rows.compress(is_second, axis=0)
+        (rows,) = merge_into(summaries.with_rows(kept), firsts, seconds, None).shards
+        packed = packed[~is_second]
+    return _build_states(states.take(from_numpy(packed & 2**32 - 1)), summaries.with_rows(rows))
 
 
-def _without_summaries(states: pa.Table) -> pa.Table:
-    return states.drop_columns(_summary_names(states))
+def _align_labels(prior: Model, states: pa.Table, own: _LabelList, merged: _LabelList) -> pa.Table:
+    """Reorder the categories of some states to the merged ones.
 
-
-def _holding(owners: pa.Table, rows: Positions, summaries: Any, like: pa.Table) -> pa.Table:
-    columns = [column.take(from_numpy(rows)) for column in owners.columns]
-    for leaf in jax.tree.leaves(summaries):
-        values = from_numpy(leaf.ravel())
-        kind = pa.list_(values.type, math.prod(leaf.shape[1:]))
-        lists = pa.Array.from_buffers(kind, len(leaf), [None], children=[values])
-        columns.append(lists if leaf.ndim > 1 else values)
-    return pa.Table.from_arrays(columns, like.column_names)
-
-
-def _owners(states: pa.Table) -> Positions:
-    """A number for each row, which those of one key and pane share."""
-    owners = np.zeros(len(states), np.int64)
-    for place, column in enumerate(_without_summaries(states).columns):
-        numbers = _numbered(column.combine_chunks())
-        owners = _numbered(from_numpy(owners << 32 | numbers)) if place else numbers
-    return owners
-
-
-def _numbered(column: pa.Array) -> Positions:
-    return np.asarray(pc.dictionary_encode(column, null_encoding="encode").indices, np.int64)
-
-
-def _ranks(owners: Positions) -> Positions:
-    """Each entry's place among its equal neighbours."""
-    places = np.arange(len(owners))
-    return places - np.maximum.accumulate(places * (np.diff(owners, prepend=-1) != 0))
-
-
-def _taken(summaries: Any, rows: Positions) -> Any:
-    return jax.tree.map(lambda leaf: leaf[rows], summaries)
-
-
-def _in_blocks(step: Callable[..., Any], *summaries: Any) -> Any:
-    """Blocks are all of one size, so that `step` compiles once."""
-    leaves = jax.tree.leaves(summaries)
-    size = max(1, _BLOCK_BYTES // sum(leaf[:1].nbytes for leaf in leaves))
-
-    def block(start: int, leaf: Any) -> Any:
-        return np.resize(leaf[start : start + size], (size, *leaf.shape[1:]))
-
-    count = len(leaves[0])
-    done = [step(*jax.tree.map(partial(block, at), summaries)) for at in range(0, count, size)]
-    return jax.tree.map(lambda *blocks: np.concatenate(blocks)[:count], *done)
-
-
-@jax.jit
-@partial(jax.vmap, in_axes=(None, 0, 0))
-def _combine(prior: Model, first: Any, second: Any) -> Any:
-    def chosen(ours: Any, theirs: Any, both: Any) -> Any:
-        return jnp.where(first.count == 0, theirs, jnp.where(second.count == 0, ours, both))
-
-    return jax.tree.map(chosen, first, second, prior.replace(summary=first).combine(second))
-
-
-def _with_room(prior: Model, room: int) -> Model:
-    return prior.with_labels(_placeholders(room), jnp.full(room, -1)) if room else prior
-
-
-def _placeholders(room: int) -> tuple[str, ...]:
-    return tuple(map(str, range(room)))
-
-
-def _relabelled(prior: Model, piece: Stored, heading: Heading) -> pa.Table:
-    """Each task lists the categories that it saw, in the order in which it saw them."""
-    states, own, room = piece.tables["states"], piece.manifest, heading["label_room"]
-    if not room or (own["labels"], own["label_room"]) == (heading["labels"], room):
+    Each task lists only the categories that it saw, in the order in which it saw them.
+    """
+    if own == merged or not len(states):
         return states
-    places = {label: place for place, label in enumerate(own["labels"])}
-    sources = np.full(room, -1)
-    sources[: len(heading["labels"])] = [places.get(label, -1) for label in heading["labels"]]
-    narrow = _with_room(prior, own["label_room"])
-    moved = _in_blocks(partial(_move, narrow, sources), summaries_in(states, narrow))
-    return _holding(_without_summaries(states), np.arange(len(states)), moved, states)
+    place_of = {label: place for place, label in enumerate(merged.names)}
+    places = np.array([place_of[label] for label in own.names], np.int64)
+    summaries = decode_summaries(states, prior, own.room)
+    return _build_states(states, summaries.relabel(merged.room, places))
 
 
-@jax.jit
-@partial(jax.vmap, in_axes=(None, None, 0))
-def _move(prior: Model, sources: Any, summary: Any) -> Any:
-    return prior.replace(summary=summary).with_labels(_placeholders(len(sources)), sources).summary
+def _list_labels(header: Header) -> _LabelList:
+    return _LabelList(tuple(header["labels"] or ()), header["label_room"])
+
+
+def _select_keys(states: pa.Table) -> pa.Table:
+    """Select the columns that tell one summary from another: the keys, and any pane."""
+    return states.drop_columns([n for n in states.column_names if n.startswith("summary.")])
+
+
+def _build_states(states: pa.Table, summaries: Summaries) -> pa.Table:
+    """Return a table of states with other summaries."""
+    leaves = encode_summaries(summaries.gather(np.arange(len(states), dtype=np.int32)))
+    columns = [*_select_keys(states).columns, *leaves.values()]
+    return pa.Table.from_arrays(columns, states.column_names)
+
+
+def _rank_within_runs(ids: Positions) -> Positions:
+    """Return each entry's position within its run of equal entries."""
+    places = np.arange(len(ids))
+    return places - np.maximum.accumulate(places * (np.diff(ids, prepend=-1) != 0))

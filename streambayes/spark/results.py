@@ -1,4 +1,4 @@
-"""A result's columns in Spark's types, and the account of the rows that goes with it."""
+"""The columns of a job's result in Spark's types, and the row counts that go with it."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -6,26 +6,30 @@ from typing import TYPE_CHECKING, Self
 
 import pyarrow as pa
 
-from streambayes.engine.counts import Counts
-from streambayes.spark.pieces import typed
-from streambayes.spark.source import BATCH_ROWS, Source
+from streambayes.io.counts import Counts
+from streambayes.spark.inputs import BATCH_ROWS, InputColumns
+from streambayes.spark.partials import cast_column
 
 if TYPE_CHECKING:
     from pyspark.sql import Column, DataFrame, Observation
     from pyspark.sql.types import StructType
 
-FATES = ("used", "missing", "filtered", "rejected", "late")
+COUNT_FIELDS = ("used", "missing", "filtered", "rejected", "late")
 
 
 @dataclass(frozen=True)
-class Result:
+class ResultSchema:
+    """The schema of a result, and its conversion for Spark."""
+
     schema: pa.Schema
     is_counted: bool
-    """If so, tasks add rows that hold only an `account`: who sent it, and each of `FATES`."""
+    """Whether tasks add rows that hold only `counts`: the sender, then the `COUNT_FIELDS`."""
 
     @classmethod
-    def like(cls, empty: pa.Table, keys: Mapping[int, pa.Field], *, is_counted: bool) -> Self:
-        """`keys` has the source's columns, by their places in the result."""
+    def from_snapshot(
+        cls, empty: pa.Table, keys: Mapping[int, pa.Field], *, is_counted: bool
+    ) -> Self:
+        """Take the columns of an empty snapshot. `keys` has the input's key fields by position."""
         fields = []
         for place, field in enumerate(empty.schema):
             kind = pa.timestamp("us", "UTC") if pa.types.is_timestamp(field.type) else field.type
@@ -33,44 +37,50 @@ class Result:
         return cls(pa.schema(fields), is_counted)
 
     @property
-    def sent(self) -> pa.Schema:
-        """What tasks give to Spark."""
+    def task_schema(self) -> pa.Schema:
+        """The schema of the batches that tasks give to Spark, with numbered columns."""
         fields = [(f"c{place}", kind) for place, kind in enumerate(self.schema.types)]
-        return pa.schema(fields + [("account", pa.list_(pa.int64()))] * self.is_counted)
+        return pa.schema(fields + [("counts", pa.list_(pa.int64()))] * self.is_counted)
 
-    def batches(self, table: pa.Table) -> Iterator[pa.RecordBatch]:
+    def to_batches(self, table: pa.Table) -> Iterator[pa.RecordBatch]:
+        """Convert a snapshot to batches of `task_schema`."""
         for start in range(0, len(table), BATCH_ROWS):
             part = table.slice(start, BATCH_ROWS)
-            columns = list(map(typed, part.columns, self.schema.types))
+            columns = list(map(cast_column, part.columns, self.schema.types))
             columns += [pa.nulls(len(part), pa.list_(pa.int64()))] * self.is_counted
-            yield pa.RecordBatch.from_arrays(columns, schema=self.sent)
+            yield pa.RecordBatch.from_arrays(columns, schema=self.task_schema)
 
-    def account(self, sender: int, counts: Counts) -> Iterator[pa.RecordBatch]:
+    def count_batches(self, sender: int, counts: Counts) -> Iterator[pa.RecordBatch]:
+        """Yield the row that carries one sender's counts, if they are wanted."""
         if self.is_counted:
-            row = {"account": [sender, *(getattr(counts, fate) for fate in FATES)]}
-            yield pa.RecordBatch.from_pylist([row], self.sent)
+            row = {"counts": [sender, *(getattr(counts, name) for name in COUNT_FIELDS)]}
+            yield pa.RecordBatch.from_pylist([row], self.task_schema)
 
-    def spark_schema(
-        self, rows: "DataFrame", source: Source, keys: Mapping[int, pa.Field]
+    def to_spark(
+        self, rows: "DataFrame", inputs: InputColumns, keys: Mapping[int, pa.Field]
     ) -> "StructType":
-        """A key's type is that in the selected `rows`, which may say more: a collation."""
+        """Return `task_schema` in Spark's types.
+
+        A key takes its type from the selected `rows`, where it may also have a collation.
+        """
         from pyspark.sql.pandas.types import from_arrow_schema
 
-        schema = from_arrow_schema(self.sent)
+        schema = from_arrow_schema(self.task_schema)
         for place, key in keys.items():
-            if key.name in source.schema.names:
-                schema[place].dataType = rows.schema[source.alias(key.name)].dataType
+            if key.name in inputs.schema.names:
+                schema[place].dataType = rows.schema[inputs.alias(key.name)].dataType
         return schema
 
-    def named(self, sent: "DataFrame", observation: "Observation | str | None") -> "DataFrame":
+    def finish(self, sent: "DataFrame", observation: "Observation | str | None") -> "DataFrame":
+        """Move the rows of counts into the observation, and give the columns their names."""
         if observation is not None:
-            totals = [_total(place).alias(fate) for place, fate in enumerate(FATES, 1)]
-            sent = sent.observe(observation, *totals).where("account IS NULL").drop("account")
+            totals = [_total(place).alias(name) for place, name in enumerate(COUNT_FIELDS, 1)]
+            sent = sent.observe(observation, *totals).where("counts IS NULL").drop("counts")
         return sent.toDF(*self.schema.names)
 
 
 def _total(place: int) -> "Column":
-    """Over a set, so that a task that Spark runs twice counts once."""
+    """Sum one count over the distinct rows, so that a task that Spark ran twice counts once."""
     from pyspark.sql import functions
 
-    return functions.expr(f"aggregate(collect_set(account), 0L, (n, each) -> n + each[{place}])")
+    return functions.expr(f"aggregate(collect_set(counts), 0L, (n, each) -> n + each[{place}])")

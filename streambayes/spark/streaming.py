@@ -1,147 +1,171 @@
-"""One micro-batch in one bucket, whose state is a checkpoint that Spark keeps as a cell.
+"""The stages of a streaming job. Each bucket's state is a checkpoint that Spark keeps as a cell.
 
-Only the buckets that get a piece are read and written. That of the accounts gets one in every
-micro-batch, so it is the one that notices a changed model.
+A micro-batch reads and writes only the buckets that receive a partial state. The bucket of counts
+receives one in every micro-batch, so it is the one that notices a changed model.
 """
 
+import math
 import time
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from streambayes.engine.counts import Counts
-from streambayes.engine.recipe import require_same
+from streambayes.engine.arguments import require_same
+from streambayes.engine.checkpoint import decode_summaries
+from streambayes.engine.engine import Engine
+from streambayes.engine.route.router import Router
 from streambayes.errors import DataError, UsageError
 from streambayes.io.arrays import from_numpy
-from streambayes.io.state.checkpoint import Stored
-from streambayes.spark import pieces
-from streambayes.spark.feeding import refusal
-from streambayes.spark.job import Job, TaskEngine
-from streambayes.spark.merging import merged, summaries_in
-from streambayes.spark.results import Result
-from streambayes.spark.source import now_of, resized
+from streambayes.io.checkpoint.format import StoredState
+from streambayes.io.counts import Counts
+from streambayes.spark import partials
+from streambayes.spark.inputs import read_query_time, rebatch
+from streambayes.spark.job import SparkJob, bad_row_error
+from streambayes.spark.merging import merge_partials
+from streambayes.spark.results import ResultSchema
 
 FORMAT = 1
-"""Covers how keys are put into buckets. The checkpoint in a cell has a format of its own."""
+"""The version of how keys are put into buckets. The checkpoint in a cell has its own version."""
 
-Step = tuple[bytes, list[pa.RecordBatch]]
-"""The new state, and what is given out."""
-
-
-def route(job: Job, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    """For a model that cannot merge, pieces that hold the rows themselves."""
-    return pieces.as_batches(piece for b in resized(batches) for piece in _routed(job, b))
+BucketUpdate = tuple[bytes, list[pa.RecordBatch]]
+"""A bucket's new state, and the batches that it emits."""
 
 
-def _routed(job: Job, batch: pa.RecordBatch) -> Iterator[tuple[int, Stored]]:
-    engine, rows = job.engine(), job.feeder.source.rows(batch)
-    screened = engine.screened(rows, now_of(batch))
-    if screened.counts.rejected and not job.feeder.skip_bad:
-        raise refusal(rows, next(screened.bad_rows))
-    table, heading = pa.table(batch), pieces.heading_of(engine.freeze().stored())
-    heading["counts"] = vars(Counts(0, 0, screened.counts.filtered, screened.counts.rejected))
-    accepted = np.ones(len(batch), bool) if screened.accepted is None else screened.accepted
-    if times := screened.times:
+def route_rows(job: SparkJob, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """Run the first stage for a model that cannot merge: send the rows to their buckets."""
+    return partials.to_batches(part for b in rebatch(batches) for part in _route_batch(job, b))
+
+
+def _route_batch(job: SparkJob, batch: pa.RecordBatch) -> Iterator[tuple[int, StoredState]]:
+    validator, rows = job.make_validator(), job.feeder.inputs.restore_names(batch)
+    validated = validator.validate(rows, 0, job.spec.time.first_clock(), read_query_time(batch))
+    if validated.counts.rejected and not job.feeder.skip_bad:
+        raise bad_row_error(rows, next(validated.bad_rows))
+    table, header = pa.table(batch), partials.extract_header(job.empty_state) | validator.notation
+    header["counts"] = vars(Counts(0, 0, validated.counts.filtered, validated.counts.rejected))
+    accepted = np.ones(len(batch), bool) if validated.accepted is None else validated.accepted
+    if times := validated.times:
         table = table.append_column("time", from_numpy(times.values))
         if (latest := np.fmax.reduce(times.values[accepted], initial=-np.inf)) > -np.inf:
-            heading["clock"] = {"dated": times.dated, "latest": float(latest), "row": 0}
+            header["clock"] = {"dated": times.dated, "latest": float(latest), "row": 0}
     kept = from_numpy(accepted)
-    keys = [key.filter(kept) for key in screened.keys]
-    return pieces.addressed(job, heading, "rows", table.filter(kept), keys)
+    keys = [key.filter(kept) for key in validated.keys]
+    return partials.split_table(job, header, "rows", table.filter(kept), keys)
 
 
-def advance(
-    job: Job, result: Result, key: tuple[Any, ...], frames: Iterable[Any], state: Any
+def update_group(
+    job: SparkJob, result: ResultSchema, key: tuple[Any, ...], frames: Iterable[Any], state: Any
 ) -> Iterator[Any]:
-    """For `applyInPandasWithState`. Results leave as Arrow's bytes, so pandas alters no type."""
+    """Adapt `update_bucket` to `applyInPandasWithState`.
+
+    Results leave as serialised Arrow batches, so that pandas changes no type.
+    """
     import pandas as pd
 
-    arrivals = pd.concat(frames).sort_values(["origin", "number"])["piece"]
-    new, batches = step(job, result, int(key[0]), state.get[0] if state.exists else None, arrivals)
+    received = pd.concat(frames).sort_values(["origin", "number"])["partial"]
+    old = state.get[0] if state.exists else None
+    new, batches = update_bucket(job, result, int(key[0]), old, received)
     state.update((new,))
     for batch in batches:
         yield pd.DataFrame({"batch": [batch.serialize().to_pybytes()]})
 
 
-def step(job: Job, result: Result, bucket: int, state: Any, cells: Iterable[Any]) -> Step:
-    arrivals = [pieces.decoded(cell)[0] for cell in cells]
-    old = None if state is None else _opened(job, state)
-    if bucket == pieces.ACCOUNTS:
-        news = pieces.joined([piece.manifest for piece in arrivals])
-        heading = pieces.joined([news, old.manifest] if old else [news])
-        return _sealed(job, Stored(heading, {})), [
-            *result.account(bucket, Counts(**news["counts"]))
-        ]
-    engine = job.engine(live=True)
+def update_bucket(
+    job: SparkJob, result: ResultSchema, bucket: int, state: Any, cells: Iterable[Any]
+) -> BucketUpdate:
+    """Apply one micro-batch to one bucket, and emit the rows of its snapshot that changed."""
+    received = [partials.decode(cell)[0] for cell in cells]
+    old = None if state is None else _decode_state(job, state)
+    if bucket == partials.COUNTS_BUCKET:
+        added = partials.merge_headers([part.manifest for part in received])
+        header = partials.merge_headers([added, old.manifest] if old else [added])
+        counted = result.count_batches(bucket, Counts(**added["counts"]))
+        return _encode_state(job, StoredState(header, {})), [*counted]
+    engine = job.make_engine(live=True)
     if old:
         engine.restore(old)
-    mark, before = engine.freeze().mark, engine.counts
-    if engine.streams_rows:
-        _take_rows(job, engine, arrivals)
+    version, before = engine.freeze().version, engine.counts
+    if job.streams_rows:
+        _add_rows(job, engine, received)
     else:
-        _take_summaries(job, engine, arrivals, old)
-    engine.cap_clock(time.time())
-    frozen = engine.freeze()
-    changed = None if engine.pooling else frozen.changed(frozen.slots, mark)
-    view = frozen.view(frozen.slots, changed)
-    batches = [*result.batches(frozen.describe(view, job.report))] if len(view.slots) else []
-    if engine.timing["lateness"] is not None:
+        _add_summaries(job, engine, received, old)
+    _cap_clock(engine.pipeline.router, engine.spec.time.ceiling(1.0, time.time()))
+    view = engine.freeze()
+    changed = None if engine.spec.pools else view.changed(view.slots, version)
+    rows, options = view.rows(view.slots, changed), job.snapshot_options
+    batches = [*result.to_batches(view.snapshot(rows, options))] if len(rows.slots) else []
+    if engine.spec.time["lateness"] is not None:
         engine.closed_windows()
     stored = engine.freeze().stored()
     # The changes that a model finds are given to no one here, and would pile up.
-    stored = Stored(stored.manifest, {**stored.tables, "changes": stored.tables["changes"][:0]})
-    return _sealed(job, stored), [*batches, *result.account(bucket, engine.counts - before)]
+    tables = {**stored.tables, "changes": stored.tables["changes"][:0]}
+    batches += result.count_batches(bucket, engine.counts - before)
+    return _encode_state(job, StoredState(stored.manifest, tables)), batches
 
 
-def _take_summaries(
-    job: Job, engine: TaskEngine, arrivals: Sequence[Stored], old: Stored | None
+def _cap_clock(router: Router, ceiling: float) -> None:
+    """Keep a stream's clock from passing the wall clock, unless `max_ahead` was raised."""
+    if router.clock.dated and router.clock.latest > ceiling:
+        router.clock = replace(router.clock, latest=-math.inf).after(ceiling)
+
+
+def _add_summaries(
+    job: SparkJob, engine: Engine, received: Sequence[StoredState], old: StoredState | None
 ) -> None:
-    piece = merged(engine.prior, arrivals)
-    states, windows = piece.tables["states"], engine.timing.windows
+    """Merge summaries into the bucket's engine. Those of closed windows count as late."""
+    part = merge_partials(engine.prior, received)
+    states, windows = part.tables["states"], engine.spec.time.windows
     if windows and old:
-        late = windows.first(states["pane"].to_numpy()) < old.manifest["first_window"]
-        events = round(summaries_in(states, engine.prior).count[late].sum())
+        late = windows.first_window(states["pane"].to_numpy()) < old.manifest["first_window"]
+        events = round(decode_summaries(states, engine.prior, 0).counts()[late].sum())
         engine.account(Counts(used=-events, late=events))
         states = states.filter(from_numpy(~late))
-    engine.restore(pieces.restorable(job, piece.manifest, states))
+    engine.restore(partials.make_restorable(job, part.manifest, states))
 
 
-def _take_rows(job: Job, engine: TaskEngine, arrivals: Sequence[Stored]) -> None:
-    """The clock moves on only after them, as it would if all rows were sorted on one machine."""
-    rows = pa.concat_tables(piece.tables["rows"] for piece in arrivals)
-    if order := ["time"] * bool(engine.timing.column) + job.feeder.source.sorting:
+def _add_rows(job: SparkJob, engine: Engine, received: Sequence[StoredState]) -> None:
+    """Sort rows and feed them to the bucket's engine.
+
+    The clock is advanced only afterwards, as it would be if one machine had sorted all rows.
+    """
+    rows = pa.concat_tables(part.tables["rows"] for part in received)
+    if order := ["time"] * bool(engine.spec.time.column) + job.feeder.inputs.order_aliases:
         rows = rows.sort_by([(name, "ascending") for name in order])
-    for batch in resized(rows.to_batches()):
+    for batch in rebatch(rows.to_batches()):
         job.feeder.feed(engine, batch)
-    engine.restore(pieces.restorable(job, pieces.joined([piece.manifest for piece in arrivals])))
+    header = partials.merge_headers([part.manifest for part in received])
+    engine.restore(partials.make_restorable(job, header))
 
 
-def _terms(job: Job) -> dict[str, Any]:
-    """All that decides what a bucket holds."""
+def _state_identity(job: SparkJob) -> dict[str, Any]:
+    """Return all that decides what a bucket holds, which must not change on a restart."""
     return {
-        **job.blank.manifest["identity"],
+        **job.empty_state.manifest["identity"],
         "buckets": job.buckets,
         "the keys' types": [str(key.type) for key in job.keys],
-        "the keys that choose a bucket": [job.keys[place].name.casefold() for place in job.hashed],
+        "the keys that choose a bucket": [job.keys[i].name.casefold() for i in job.hashed_keys],
     }
 
 
-def _sealed(job: Job, stored: Stored) -> bytes:
-    return pieces.encoded(Stored({"kind": "spark", "format": FORMAT, **_terms(job)}, {}), stored)
+def _encode_state(job: SparkJob, stored: StoredState) -> bytes:
+    envelope = StoredState({"kind": "spark", "format": FORMAT, **_state_identity(job)}, {})
+    return partials.encode(envelope, stored)
 
 
-def _opened(job: Job, state: Any) -> Stored:
-    seal, stored = pieces.decoded(state)
-    terms = dict(seal.manifest)
-    if (terms.pop("kind"), version := terms.pop("format")) != ("spark", FORMAT):
+def _decode_state(job: SparkJob, state: Any) -> StoredState:
+    """Read a bucket's state, and raise if another job or a later version wrote it."""
+    envelope, stored = partials.decode(state)
+    identity = dict(envelope.manifest)
+    if (identity.pop("kind"), version := identity.pop("format")) != ("spark", FORMAT):
         raise DataError(
             f"The stream's state has format {version}, and this streambayes reads format "
             f"{FORMAT}. Upgrade it."
         )
     try:
-        require_same(terms, _terms(job))
+        require_same(identity, _state_identity(job))
     except UsageError as error:
         plain = str(error).replace("for --the ", "for the ").replace("for --", "for ")
         raise UsageError(plain.replace("folder", "checkpointLocation")) from None

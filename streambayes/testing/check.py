@@ -1,4 +1,4 @@
-"""Running the laws on a model."""
+"""`check_model`, which runs the laws on a model with given or invented events."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -7,12 +7,11 @@ import numpy as np
 
 from streambayes.distributions.arrays import Numbers
 from streambayes.errors import UsageError, unknown_name
-from streambayes.models.batches import columns_of, present, refuse_invalid, valid
-from streambayes.models.inputs import Input
-from streambayes.models.model import Model
+from streambayes.models.core.batches import present_rows, require_valid, to_columns, valid_rows
+from streambayes.models.core.inputs import Input
+from streambayes.models.core.model import Model
 from streambayes.precision import require_float64
-from streambayes.testing.laws import LAWS
-from streambayes.testing.trial import Breach, Trial
+from streambayes.testing.laws import LAWS, LawViolation, Trial
 
 _EVENTS = 16
 
@@ -25,18 +24,29 @@ def check_model(
     tolerance: float | None = None,
     seed: int = 0,
 ) -> tuple[str, ...]:
-    """Hold a model to every law that applies to it, and return the names of those laws.
+    """Check a model against every law that applies to it.
 
-    Raises `AssertionError` naming each law that is broken. `events` is a batch as for `update`;
-    without it, small numbers from each input's support are used. `laws` picks laws by name, and
-    each must then apply. `tolerance` is relative, and by default the model's own.
+    Args:
+        prior: The model, before any event.
+        events: A batch, as for `update`. By default, small numbers from each input's support.
+        laws: The names of the laws to check, each of which must then apply. By default, all that
+            apply.
+        tolerance: The relative error allowed. By default, the model's own.
+        seed: The seed of the invented events, the splits and the draws.
 
-    >>> import streambayes as sb
-    >>> check_model(sb.GammaExponential())
-    ('count', 'empty', 'split', 'order', 'merge', 'decay')
+    Returns:
+        The names of the laws that were checked.
+
+    Raises:
+        AssertionError: Some laws are broken. The message names each.
+
+    Example:
+        >>> import streambayes as sb
+        >>> check_model(sb.GammaExponential())
+        ('count', 'empty', 'split', 'order', 'merge', 'decay')
     """
     require_float64()
-    columns = _invented(prior, seed) if events is None else _given(prior, events)
+    columns = _invent_events(prior, seed) if events is None else _check_events(prior, events)
     trial = Trial(prior, columns, prior.tolerance if tolerance is None else tolerance, seed)
     by_name = {law.name: law for law in LAWS}
     names = [law.name for law in LAWS if law.applies(trial)] if laws is None else list(laws)
@@ -50,39 +60,40 @@ def check_model(
             raise UsageError(f"The {name} law needs {' and '.join(needs)}.")
         try:
             law.check(trial)
-        except Breach as breach:
-            failures.append(f"the {name} law ({law.statement}): {breach}.")
+        except LawViolation as violation:
+            model = type(prior).__name__
+            failures.append(f"{model} breaks the {name} law ({law.statement}): {violation}.")
     if failures:
-        raise AssertionError(
-            "\n".join(f"{type(prior).__name__} breaks {what}" for what in failures)
-        )
+        raise AssertionError("\n".join(failures))
     return tuple(names)
 
 
-def _given(prior: Model, events: Any) -> tuple[Numbers, ...]:
-    columns = columns_of(prior, events, {})
-    refuse_invalid(prior, columns)
-    kept = present(columns)
+def _check_events(prior: Model, events: Any) -> tuple[Numbers, ...]:
+    """Convert a caller's events to valid columns, without the missing rows."""
+    columns = to_columns(prior, events, {})
+    require_valid(prior, columns)
+    kept = present_rows(columns)
     if kept.sum() < 2:
         raise UsageError("events must hold at least two events that are not missing.")
     return tuple(column[kept] for column in columns)
 
 
-def _invented(prior: Model, seed: int) -> tuple[Numbers, ...]:
+def _invent_events(prior: Model, seed: int) -> tuple[Numbers, ...]:
+    """Draw small numbers from each input's support that keep the model's rules."""
     random = np.random.default_rng(seed)
 
-    def near_zero(part: Input) -> Numbers:
-        support = part.support
+    def near_zero(spec: Input) -> Numbers:
+        support = spec.support
         centre = min(max(0, support.low), support.high)
         low, high = max(support.low, centre - 3), min(support.high, centre + 9)
-        values = random.uniform(low, high, (100 * _EVENTS, *part.shape))
+        values = random.uniform(low, high, (100 * _EVENTS, *spec.shape))
         return values.round() if support.whole else values
 
-    columns = [near_zero(part) for part in prior.inputs]
-    rows = np.flatnonzero(valid(prior, columns))[:_EVENTS]
+    columns = [near_zero(spec) for spec in prior.inputs]
+    rows = np.flatnonzero(valid_rows(prior, columns))[:_EVENTS]
     if len(rows) < _EVENTS:
         raise UsageError(f"Few small numbers satisfy the rules of {prior.name}. Pass events.")
     events = [column[rows] for column in columns]
-    if prior.inputs[-1].name == "time" and not prior.can("combine"):
+    if prior.takes_time and not prior.can("combine"):
         events[-1].sort()
     return tuple(events)

@@ -30,6 +30,6 @@ def command(tmp_path, monkeypatch, capfd):
     def command(line, events=None):
         if events is not None:
             Path("events.csv").write_text(events)
-        return Outcome(app.status_of(shlex.split(line)), *capfd.readouterr())
+        return Outcome(app.run_command(shlex.split(line)), *capfd.readouterr())
 
     return command

@@ -6,8 +6,9 @@ import pytest
 
 from streambayes.cli import jax_settings
 from streambayes.cli.jax_settings import configure_jax
-from streambayes.engine import engine, tapes
-from streambayes.engine.device import choosing, segments
+from streambayes.engine import spec
+from streambayes.engine.kernels import history
+from streambayes.engine.kernels.gpu import device, segments
 
 EVENTS = "k,x\na,1\nb,0\na,1\na,0\n"
 PREALLOCATE = "XLA_PYTHON_CLIENT_PREALLOCATE"
@@ -28,7 +29,7 @@ def settings(command, monkeypatch):
 
 
 def test_only_the_cpu_is_started_unless_a_gpu_is_asked_for(settings, monkeypatch):
-    monkeypatch.setattr(choosing, "device_named", lambda _: None)
+    monkeypatch.setattr(device, "find_device", lambda _: None)
     configure_jax([None, "cpu"])
     assert (settings["jax_platforms"], os.environ.get(PREALLOCATE)) == ("cpu", None)
     configure_jax([None, "GPU"])
@@ -51,12 +52,15 @@ def test_an_absent_gpu_is_refused_before_anything_is_read_or_written(name, comma
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("line", "home", "kernel", "column"),
-    [("run", segments, "reduced", "mean"), ("replay --winner w.toml", tapes, "answers", "n")],
+    [
+        ("run", segments, "reduce_events", "mean"),
+        ("replay --winner w.toml", history, "predict_steps", "n"),
+    ],
 )
 def test_the_option_reaches_the_kernels(line, home, kernel, column, command, monkeypatch):
     usual = command(f"{line} events.csv {MODEL}", EVENTS).column(column)
     results, real = [], getattr(home, kernel)
-    monkeypatch.setattr(engine, "device_named", {"gpu": jax.devices()[0]}.get)
+    monkeypatch.setattr(spec, "find_device", {"gpu": jax.devices()[0]}.get)
     monkeypatch.setattr(home, kernel, lambda *given: results.append(real(*given)) or results[-1])
     assert command(f"{line} events.csv {MODEL} --device gpu").column(column) == usual
     assert jax.tree.leaves(results)[0].committed

@@ -1,29 +1,9 @@
-import itertools
 from pathlib import Path
 from xml.etree import ElementTree
 
-import numpy as np
 import pytest
 
-import streambayes as sb
-from streambayes.cli import plot
-from streambayes.cli.plot import draw
-
-
-@pytest.mark.parametrize(("keys", "drawn"), [(1, 1), (5, 5), (60, 60), (6000, 5000)])
-def test_labels_do_not_overlap_and_panels_have_room(keys, drawn):
-    engine = sb.Engine("normal", value="x", by="k")
-    engine.update(
-        {"k": np.arange(3 * keys) % keys, "x": np.random.default_rng(0).normal(size=3 * keys)}
-    )
-    figure = draw(engine.snapshot(), title="x", level=0.95, ordered=False)
-    figure.draw_without_rendering()
-    boxes = [label.get_window_extent() for label in figure.axes[0].get_yticklabels()]
-    assert not any(first.overlaps(second) for first, second in itertools.pairwise(boxes))
-    assert [panel.get_position().width > 0.4 for panel in figure.axes] == [True, True]
-    means = figure.axes[0].lines[0].get_xdata()
-    assert len(means) == drawn
-    assert (np.diff(means) <= 0).all()
+from streambayes.report.plots import figure as figures
 
 
 def test_keys_are_drawn_as_the_text_they_are(command):
@@ -48,7 +28,7 @@ def test_a_plot_of_no_keys_is_still_a_picture(command):
     [("--half-life 5", "half-life 5, at 12"), ("--window 10", "of each window")],
 )
 def test_a_state_is_drawn_as_it_stands_by_show_and_by_run(command, monkeypatch, options, words):
-    monkeypatch.setitem(plot._STYLE, "svg.fonttype", "none")
+    monkeypatch.setitem(figures._STYLE, "svg.fonttype", "none")
     run = f"run events.csv --model bernoulli --value x --by k --time t {options} --state kept"
     assert command(f"{run} --plot run.svg", "k,t,x\na,1,1\nb,2,0\na,12,0\n").status == 0
     assert command("show kept --plot show.svg").column("k")[0] == "a"

@@ -12,8 +12,8 @@ import pyarrow as pa
 import pytest
 
 import streambayes as sb
-from streambayes.cli import progress
 from streambayes.cli.jax_settings import cache_folder
+from streambayes.cli.runtime import progress
 
 COMMAND = [sys.executable, "-m", "streambayes"]
 RUN = [*COMMAND, "run", "--model", "bernoulli", "--value", "x", "--by", "k"]

@@ -2,7 +2,7 @@ import re
 from pathlib import Path
 
 from tests.server.contexts import context_of
-from tests.server.doors import by_key, listening
+from tests.server.listeners import by_key, listening
 
 PAGE = Path(__file__).parents[2] / "docs" / "producers.md"
 

@@ -12,10 +12,10 @@ import pyarrow as pa
 import pytest
 
 import streambayes as sb
-from streambayes.client.parcels import pieces
+from streambayes.client.batches import split_batch
 from streambayes.server.limits import Limits
 from tests.server.contexts import context_of
-from tests.server.doors import by_key, events, listening, reason_for_giving_up, used
+from tests.server.listeners import by_key, events, listening, reason_for_giving_up, used
 
 SCHEMES = ["tcp", "grpc", "http"]
 
@@ -65,7 +65,7 @@ def test_a_table_is_cut_to_the_servers_limit(scheme):
 @pytest.mark.parametrize("kind", [pa.string(), pa.string_view(), pa.dictionary("int32", "string")])
 def test_pieces_fit_and_keep_every_row(kind):
     texts = ["x" * (n % 50) ** 2 + str(n) for n in range(500)]
-    cut = list(pieces(pa.record_batch({"k": pa.array(texts, kind)}), 5000))
+    cut = list(split_batch(pa.record_batch({"k": pa.array(texts, kind)}), 5000))
     assert [text for piece in cut for text in piece["k"].to_pylist()] == texts
     assert max(piece.nbytes for piece in cut) <= 5000
 
@@ -91,19 +91,19 @@ def test_it_outlasts_restarts(scheme, tmp_path):
                     enough.set()
                     running.result()
                     assert used(context) == sum(sent)
-                context.hub.close()
+                context.coordinator.close()
 
 
 def test_a_batch_whose_acknowledgement_was_lost_counts_once(monkeypatch):
     with context_of() as context, listening(context) as listener:
-        push = context.hub.push
+        push = context.coordinator.push
 
         def applied_but_not_answered(*arguments):
             push(*arguments)
             monkeypatch.undo()
             raise sb.UnavailableError("Gone.")
 
-        monkeypatch.setattr(context.hub, "push", applied_but_not_answered)
+        monkeypatch.setattr(context.coordinator, "push", applied_but_not_answered)
         with sb.Producer(listener.url) as producer:
             producer.send(events())
             producer.send(events("c"))
@@ -119,7 +119,7 @@ def test_a_producer_that_is_never_closed_delivers_at_exit():
         )
         paths = {"PYTHONPATH": os.pathsep.join(sys.path)}
         subprocess.run([sys.executable, "-c", program], env=os.environ | paths, check=True)
-        assert context.hub.vitals[0].counts.missing == 9
+        assert context.coordinator.vitals[0].counts.missing == 9
 
 
 def test_a_name_appends_unless_rows_are_said_to_be_old():

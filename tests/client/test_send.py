@@ -12,12 +12,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from streambayes.cli.app import status_of
-from streambayes.client import pacing
-from streambayes.client.digest import Digest
-from streambayes.io.chunks import Chunk
+from streambayes.cli.app import run_command
+from streambayes.client import files
+from streambayes.client.resume import RowDigest
+from streambayes.io.read.chunks import Chunk
 from tests.server.contexts import context_of
-from tests.server.doors import by_key, eventually, listening, used
+from tests.server.listeners import by_key, eventually, listening, used
 
 PROGRAM = "from streambayes.cli import main; main()"
 
@@ -30,7 +30,7 @@ def served(request, tmp_path, monkeypatch, capsys):
     with context_of() as context, listening(context, url) as listener:
 
         def send(*arguments):
-            return status_of(["send", *arguments, listener.url]), capsys.readouterr().err
+            return run_command(["send", *arguments, listener.url]), capsys.readouterr().err
 
         send.url = listener.url
         yield context, send
@@ -190,19 +190,19 @@ def test_it_waits_for_a_server_and_starts_over_with_one_that_forgot(tmp_path, ca
     write(tmp_path / "2.csv", *["b,1"] * 600)
     url, statuses = f"unix://{tmp_path}/s", []
     arguments = ["send", f"{tmp_path}/*.csv", url, "--rate", "1000"]
-    assert status_of([*arguments, "--patience", "50ms"]) == 1
+    assert run_command([*arguments, "--patience", "50ms"]) == 1
     assert "Gave up" in capsys.readouterr().err
-    thread = threading.Thread(target=lambda: statuses.append(status_of(arguments)))
+    thread = threading.Thread(target=lambda: statuses.append(run_command(arguments)))
     with context_of() as context:
-        push = context.hub.push
+        push = context.coordinator.push
 
         def push_and_stop_in_the_second_file(*arguments):
             receipt = push(*arguments)
             if used(context) > 1:
-                context.hub.close()
+                context.coordinator.close()
             return receipt
 
-        context.hub.push = push_and_stop_in_the_second_file
+        context.coordinator.push = push_and_stop_in_the_second_file
         thread.start()
         with listening(context, url):
             eventually(lambda: context.trouble)
@@ -224,7 +224,7 @@ def test_it_waits_for_a_server_and_starts_over_with_one_that_forgot(tmp_path, ca
 def test_bad_usage_is_refused_before_connecting(served, arguments):
     write("e.csv", "a,1")
     port = served[1].url.rpartition(":")[2]
-    assert status_of(["send", *(word.replace(":1", f":{port}") for word in arguments)]) == 2
+    assert run_command(["send", *(word.replace(":1", f":{port}") for word in arguments)]) == 2
     assert used(served[0]) == 0
 
 
@@ -239,8 +239,8 @@ def test_the_rate_is_steady_and_no_burst_follows_a_pause(rate, monkeypatch):
         def sleep(self, seconds):
             self.now += seconds
 
-    monkeypatch.setattr(pacing, "time", clock := Clock())
-    pacer, sent = pacing.Pacer(rate), []
+    monkeypatch.setattr(files, "time", clock := Clock())
+    pacer, sent = files.RateLimiter(rate), []
     while clock.now < 20:
         sent.append(pacer.allow(10**6))
     assert sum(sent) == pytest.approx(20 * rate, abs=max(2, rate / 50))
@@ -259,7 +259,7 @@ TYPES = [pa.dictionary("int8", "string"), pa.timestamp("s"), pa.bool_(), pa.list
 
 
 def note_of(rows, cuts):
-    digest = Digest()
+    digest = RowDigest()
     for start, stop in pairwise([0, *sorted(cuts), len(rows)]):
         columns = [pa.array([row[i] for row in rows], kind) for i, kind in enumerate(TYPES)]
         digest.add(Chunk("", pa.record_batch(columns, list("abcd"))[start:stop]))

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 import streambayes as sb
-from streambayes.models.catalogue import entries, entry_named
+from streambayes.models.catalogue import CATALOGUE, find_entry
 
 DAYS = {"a": (0, 1, 2, 3), "b": (0, 3), "c": (0,), "d": (1, 2), "e": (2, 3)}
 """On which each key has rows. With an expiry of 2, b starts afresh and c is gone."""
@@ -50,7 +50,7 @@ class Subject:
 
     def __str__(self):
         """The name and, where it has several classes, the option that leads to this one."""
-        first, own = (_fields(model) for model in (entry_named(self.name).models[0], self.model))
+        first, own = (_fields(model) for model in (find_entry(self.name).models[0], self.model))
         new = [name for name in own if name not in first]
         flags = [name.replace("known_", "known ") for name in new if _is_needed(own[name])]
         flags = flags or [f"prior {name}" for name in new]
@@ -93,4 +93,4 @@ def _is_needed(field):
     return field.default is field.default_factory is dataclasses.MISSING
 
 
-SUBJECTS = [Subject(name, model) for name, entry in entries().items() for model in entry.models]
+SUBJECTS = [Subject(name, model) for name, entry in CATALOGUE.items() for model in entry.models]

@@ -78,7 +78,9 @@ def _check_forgetting(subject, plain):
         days = ROWS["day"].to_numpy()
         repeated = ROWS.take(np.repeat(np.arange(len(ROWS)), 2 ** (days.max() - days)))
         made_up = _snapshot(subject, plain, repeated, days.max(), time="day")
-        _assert_same(made_up, lasting, max(1e-7, prior.tolerance), _ESTIMATES)
+        # Other times give other intervals, where a model learns from them what events share.
+        columns = ["mean"] if "timed" in vars(prior) else _ESTIMATES
+        _assert_same(made_up, lasting, max(1e-7, prior.tolerance), columns)
 
 
 @cache
@@ -144,7 +146,7 @@ def _snapshot(subject, options, rows=ROWS, as_of=_CLOCK, **changed):
 
 def _tolerance(engine):
     """Panes are merged, which an approximate model does to within what it states."""
-    return max(1e-7, engine.prior.tolerance if engine.timing["slide"] else 0)
+    return max(1e-7, engine.prior.tolerance if engine.spec.time["slide"] else 0)
 
 
 def _assert_same(found, expected, tolerance, names=None):

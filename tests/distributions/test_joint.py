@@ -5,8 +5,8 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import streambayes as sb
-from streambayes.distributions.dirichlet import Dirichlet
-from streambayes.distributions.normal_inverse_chi_squared import NormalInverseChiSquared
+from streambayes.distributions.multivariate.dirichlet import Dirichlet
+from streambayes.distributions.multivariate.normal_inverse_gamma import NormalInverseChiSquared
 
 pytestmark = pytest.mark.usefixtures("quick_compiling")
 

@@ -6,13 +6,12 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
 
-from streambayes.distributions.beta_negative_binomial import BetaNegativeBinomial
-from streambayes.distributions.censored import CensoredBurr, CensoredLomax
-from streambayes.distributions.dirichlet_multinomial import DirichletMultinomial
-from streambayes.distributions.gamma_ratio import GammaRatio
-from streambayes.distributions.hurdle import HurdleLogStudent
-from streambayes.distributions.inverse_gamma_root import InverseGammaRoot
-from streambayes.distributions.pareto import LogLomax, Pareto, UniformPareto
+from streambayes.distributions.continuous.censored import CensoredBurr, CensoredLomax
+from streambayes.distributions.continuous.gamma_powers import GammaRatio, InverseGammaRoot
+from streambayes.distributions.continuous.pareto import LogLomax, Pareto, UniformPareto
+from streambayes.distributions.discrete.unbounded import BetaNegativeBinomialCount
+from streambayes.distributions.mixtures.hurdle import HurdleLogStudent
+from streambayes.distributions.multivariate.dirichlet import DirichletMultinomialCounts
 from tests.reference.densities import log_beta, mp
 
 pytestmark = pytest.mark.usefixtures("quick_compiling")
@@ -129,7 +128,7 @@ def test_a_beta_negative_binomial_follows_from_its_probabilities():
             for j in k[:, 0]
         ]
     )
-    ours = BetaNegativeBinomial(a, b, r)
+    ours = BetaNegativeBinomialCount(a, b, r)
     mean, sd, mode, log_prob, draws = in_jax(ours, k)
     assert_allclose(np.exp(log_prob), pmf, rtol=1e-11)
     assert_allclose(ours.cdf(k), pmf.cumsum(0), rtol=1e-11)
@@ -144,17 +143,17 @@ def test_a_beta_negative_binomial_follows_from_its_probabilities():
 
 
 def test_a_geometric_predictive_holds_from_no_events_to_very_many():
-    assert BetaNegativeBinomial(1, 1, 1).quantile([0.5, 0.9, 0.975]).tolist() == [0, 8, 38]
-    assert_allclose(BetaNegativeBinomial(1, 1, 1).sf(1e12), 1 / (1e12 + 2), rtol=1e-11)
+    assert BetaNegativeBinomialCount(1, 1, 1).quantile([0.5, 0.9, 0.975]).tolist() == [0, 8, 38]
+    assert_allclose(BetaNegativeBinomialCount(1, 1, 1).sf(1e12), 1 / (1e12 + 2), rtol=1e-11)
     k = np.array([0, 5, 100])
-    assert_allclose(BetaNegativeBinomial(1e14, 3e14, 1).sf(k), 0.75 ** (k + 1), rtol=1e-7)
+    assert_allclose(BetaNegativeBinomialCount(1e14, 3e14, 1).sf(k), 0.75 ** (k + 1), rtol=1e-7)
 
 
 @pytest.mark.parametrize("successes", [1, 2, 40, 2.5])
 def test_the_tails_of_failures_keep_their_digits_however_they_are_found(successes):
     sizes, counts = [0.01, 3, 15.5, 900, 1e9], [0, 1, 17, 200]
     a, b = np.reshape(np.meshgrid(sizes, sizes), (2, -1))
-    found = BetaNegativeBinomial(a, b, successes).tails(np.array(counts)[:, None])
+    found = BetaNegativeBinomialCount(a, b, successes).tails(np.array(counts)[:, None])
     r, exact = mp.mpf(successes), []
     for p, q in zip(map(mp.mpf, a), map(mp.mpf, b), strict=True):
         terms = [mp.exp(log_beta(p + r, q) - log_beta(p, q))]
@@ -169,7 +168,7 @@ def test_the_tails_of_failures_keep_their_digits_however_they_are_found(successe
 def test_a_dirichlet_multinomial_agrees_with_scipy():
     weights, rows = np.array([0.5, 1, 3]), np.array([[3, 0, 9], [4, 4, 4], [1, 1, 1], [13, -1, 0]])
     theirs = stats.dirichlet_multinomial(weights, 12)
-    mean, sd, _, log_prob, draws = in_jax(DirichletMultinomial(weights, 12), rows)
+    mean, sd, _, log_prob, draws = in_jax(DirichletMultinomialCounts(weights, 12), rows)
     assert_allclose(log_prob, [*theirs.logpmf(rows[:2]), -np.inf, -np.inf], rtol=1e-12)
     assert_allclose([mean, sd**2], [theirs.mean(), theirs.var()], rtol=1e-12)
     assert (draws.sum(-1) == 12).all()

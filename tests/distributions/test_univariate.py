@@ -7,11 +7,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special
 
 import streambayes as sb
-from streambayes.distributions.beta import Beta
-from streambayes.distributions.categorical import Categorical
-from streambayes.distributions.gamma import Gamma
+from streambayes.distributions.continuous.beta import Beta
+from streambayes.distributions.continuous.gamma import Gamma
+from streambayes.distributions.discrete.bounded import Categorical
+from streambayes.distributions.host.roots import map_unique_rows
 from streambayes.distributions.normal import Normal
-from streambayes.distributions.roots import once_each
 
 
 def host_answers(d):
@@ -85,5 +85,5 @@ def test_equal_rows_are_computed_once():
         sizes.append(len(a))
         return 10 * a + b + c
 
-    assert_array_equal(once_each(weigh, a, b, np.ones(1000)), 10 * a + b + 1)
+    assert_array_equal(map_unique_rows(weigh, a, b, np.ones(1000)), 10 * a + b + 1)
     assert sizes == [9]

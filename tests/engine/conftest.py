@@ -1,11 +1,11 @@
 import pytest
 
-from streambayes.engine import store
+from streambayes.engine import pipeline
 
 
 @pytest.fixture(scope="module")
 def eager_freeing():
     """Slots are freed whenever their number has doubled, however few they are."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(store, "_FEWEST_BYTES_TO_FREE", 0)
+        patch.setattr(pipeline, "_FEWEST_BYTES_TO_FREE", 0)
         yield

@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 
 import streambayes as sb
-from streambayes.models.catalogue import entries
+from streambayes.models.catalogue import CATALOGUE
 from tests.stored.cases import ARGUMENTS, INTEGRATED, ROWS, assert_opens_as_recorded
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [name for name in entries() if name not in INTEGRATED])
+@pytest.mark.parametrize("name", [name for name in CATALOGUE if name not in INTEGRATED])
 def test_a_named_model_reports_and_predicts(name, quick_compiling):
     engine = sb.Engine(name, **{"value": "x", **ARGUMENTS.get(name, {})})
     engine.update(ROWS)

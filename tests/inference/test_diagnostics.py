@@ -1,3 +1,5 @@
+import subprocess
+import sys
 import warnings
 
 import jax
@@ -6,7 +8,14 @@ import pytest
 from scipy import signal
 
 from streambayes import UsageError
-from streambayes.inference.diagnostics import ess_bulk, ess_tail, mcse, rhat
+from streambayes.inference.diagnostics import (
+    ess_bulk,
+    ess_tail,
+    has_converged,
+    mcse,
+    rhat,
+    rhat_and_ess,
+)
 
 with warnings.catch_warnings(action="ignore"):
     import arviz
@@ -22,6 +31,7 @@ KINDS = {
     "unequal spreads": NOISE * np.arange(1, 5)[:, None],
     "heavy tails": NOISE / NOISE[::-1, ::-1].clip(min=1e-3),
     "tied": np.repeat(NOISE, 5, axis=1)[:, :301].round(1),
+    "rare events": (NOISE > 2.2) * 1.0,
 }
 
 
@@ -59,6 +69,45 @@ def test_draws_that_never_move_or_hold_a_nan_never_pass(diagnose):
     assert np.isnan(diagnose(np.where(NOISE > 3, np.nan, NOISE))).all()
 
 
+@pytest.mark.parametrize("shape", [(4, 101), (2, 30), (4, 1000)])
+def test_a_traced_rhat_of_draws_that_never_move_is_nan_at_any_length(shape):
+    assert np.isnan(jax.jit(rhat)(np.zeros(shape)))
+
+
 def test_too_few_draws_are_refused():
     with pytest.raises(UsageError, match=r"at least 4 draws, but the shape is \(4, 3\)"):
         rhat(NOISE[:, :3])
+
+
+def test_two_values_that_fold_onto_one_still_have_an_rhat(diagnose):
+    draws = np.tile([0.0, 1.0], (4, 151))[:, :301]
+    draws[:, 150:] = 1 - draws[:, :151]
+    draws[0, :150], draws[1, :150] = 0, 1
+    assert diagnose(draws)[0] > 1.1
+    assert diagnose(draws)[0] == pytest.approx(rhat(draws), rel=1e-12)
+
+
+def test_a_batch_has_the_diagnostics_of_each_quantity():
+    batch = np.array(list(KINDS.values()))
+    expected = [[diagnostic(draws) for draws in batch] for diagnostic in (rhat, ess_bulk)]
+    np.testing.assert_allclose(rhat_and_ess(batch), expected, rtol=1e-12)
+    np.testing.assert_allclose(jax.vmap(ess_bulk)(batch), expected[1], rtol=1e-12)
+
+
+def test_slow_stuck_and_broken_chains_have_not_converged():
+    noise = np.random.default_rng(0).normal(size=(4, 1000))
+    draws = np.array([signal.lfilter([1], [1, -each], noise) for each in (0.3, 0.99, 0, 0, 0, 0)])
+    draws[2], draws[3, 1], draws[4, 0, 0], draws[5, 0, 0] = 1, 0.1, np.nan, np.inf
+    assert has_converged(*rhat_and_ess(draws)).tolist() == [True] + [False] * 5
+
+
+@pytest.mark.slow
+def test_blackjax_can_be_first_imported_inside_a_trace():
+    script = """
+import jax, numpy as np
+jax.config.update("jax_enable_x64", True)
+from streambayes.inference.diagnostics import rhat
+with jax.checking_leaks():
+    jax.make_jaxpr(rhat)(np.zeros((2, 8)))
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -13,9 +13,9 @@ import pytest
 
 from streambayes.errors import DataError, LimitError, UsageError
 from streambayes.io import limits
-from streambayes.io.selection import Selection
-from streambayes.io.sinks import open_sink
+from streambayes.io.columns.selector import ColumnSelector
 from streambayes.io.sources import ReadOptions, read
+from streambayes.io.write.sinks import open_sink
 
 TABLE = pa.table({"k": ["a", "b"], "x": [1.5, 2.0]})
 PAIRS = [("a", 1.5), ("b", 2)]
@@ -152,8 +152,8 @@ def test_a_bad_option_is_refused_before_reading(option):
 
 
 def test_the_flights_give_their_known_counts_and_mean(flights_file):
-    selection = Selection(keys=[], numbers=["arr_delay"], where="carrier = 'UA'")
-    parts = [selection.apply(c.batch) for c in read([str(flights_file)], selection.columns)]
+    selector = ColumnSelector(keys=[], numbers=["arr_delay"], where="carrier = 'UA'")
+    parts = [selector.apply(c.batch) for c in read([str(flights_file)], selector.columns)]
     delays = np.concatenate([part.numbers[0] for part in parts])
     united = delays[np.concatenate([part.kept for part in parts]) & ~np.isnan(delays)]
     assert (len(delays), np.isnan(delays).sum(), len(united)) == (336_776, 9430, 57_782)
@@ -166,14 +166,14 @@ def test_reading_and_writing_import_neither_pandas_nor_jax(tmp_path):
             sink.write(TABLE)
     script = """
 import sys
-from streambayes.io.rejects import open_rejects
-from streambayes.io.selection import Selection
-from streambayes.io.sinks import open_sink
+from streambayes.io.write.rejects import open_rejects
+from streambayes.io.columns.selector import ColumnSelector
+from streambayes.io.write.sinks import open_sink
 from streambayes.io.sources import read
-selection = Selection(keys=["k"], numbers=["x", "x > 1"])
+selector = ColumnSelector(keys=["k"], numbers=["x", "x > 1"])
 with open_rejects("rejects.csv") as rejects:
-    for chunk in read(["in.*"], selection.columns, whole_rows=True):
-        selection.apply(chunk.batch)
+    for chunk in read(["in.*"], selector.columns, whole_rows=True):
+        selector.apply(chunk.batch)
         rejects.add(chunk, [0], ["a reason"])
         with open_sink("out.parquet") as sink:
             sink.write(chunk.batch)

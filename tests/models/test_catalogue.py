@@ -1,34 +1,36 @@
-import importlib
-import pkgutil
-from importlib.resources import files
+import re
 
 import pytest
 
 import streambayes as sb
-import streambayes.models
-from streambayes.models.catalogue import entries, prior_named
-from streambayes.models.entry import descriptions
+from streambayes.models.catalogue import CATALOGUE
+from streambayes.models.named_priors import build_prior
+from streambayes.options import SETTINGS
 
 
 def test_each_name_gives_the_model_of_that_name_in_any_letter_case():
-    assert prior_named(" LogNormal").name == "lognormal"
-    for name, entry in entries().items():
+    assert build_prior(" LogNormal").name == "lognormal"
+    for name, entry in CATALOGUE.items():
         assert {model.name for model in entry.models} == {name}
         assert entry.example.startswith(f"--model {name} ")
 
 
-def test_the_text_read_from_the_source_is_that_of_every_entry():
-    modules = pkgutil.iter_modules(streambayes.models.__path__, "streambayes.models.")
-    imported = [vars(importlib.import_module(module.name)).get("ENTRY") for module in modules]
-    assert {entry.models[0].name: entry for entry in imported if entry} == entries()
-    for name, description in descriptions().items():
-        assert vars(description).items() <= vars(entries()[name]).items()
+def test_every_named_class_is_exported_so_that_a_checkpoint_can_name_it():
+    for entry in CATALOGUE.values():
+        assert all(getattr(sb, model.__name__) is model for model in entry.models)
+
+
+def test_every_setting_reaches_a_model_and_none_hides_a_parameter_of_a_prior():
+    for setting in SETTINGS.keys() - {"known"}:
+        assert any(entry.takes(setting) for entry in CATALOGUE.values()), setting
+    for entry in CATALOGUE.values():
+        assert not SETTINGS.keys() & re.findall(r"\w+", entry.prior.partition(":")[0])
 
 
 def test_options_and_prior_reach_the_model():
-    prior = prior_named("normal", {"Mean": 3, "sd": 4}, noise_sd=2)
+    prior = build_prior("normal", {"Mean": 3, "sd": 4}, noise_sd=2)
     assert (type(prior), prior.noise_sd, prior.mean, prior.sd) == (sb.NormalKnownVariance, 2, 3, 4)
-    prior = prior_named("categorical", {"concentration": 0.5}, categories=["x", "y"])
+    prior = build_prior("categorical", {"concentration": 0.5}, categories=["x", "y"])
     assert (prior.categories, prior.concentration) == (("x", "y"), 0.5)
 
 
@@ -48,12 +50,4 @@ def test_options_and_prior_reach_the_model():
 )
 def test_a_wrong_request_says_what_would_be_right(name, arguments, message):
     with pytest.raises(sb.UsageError, match=message):
-        prior_named(name, **arguments)
-
-
-def test_hidden_files_beside_the_models_are_passed_over(tmp_path, monkeypatch):
-    (tmp_path / "normal.py").write_bytes((files(streambayes.models) / "normal.py").read_bytes())
-    (tmp_path / "._normal.py").write_bytes(b"\0\5\26\7\xff")
-    (tmp_path / ".#normal.py").symlink_to("an editor's lock")
-    monkeypatch.setattr("streambayes.models.entry.files", lambda _: tmp_path)
-    assert list(descriptions.__wrapped__()) == ["normal"]
+        build_prior(name, **arguments)

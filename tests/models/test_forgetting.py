@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import streambayes as sb
-from streambayes.models.halving import halved
+from streambayes.distributions.vectorised import exp2_negative
 from streambayes.testing import check_model
 
 pytestmark = pytest.mark.usefixtures("quick_compiling")
@@ -144,7 +144,7 @@ def test_the_half_life_has_a_gradient():
 
 def test_powers_of_a_half_keep_every_digit():
     times = np.random.default_rng(0).uniform(0, 1000, 1000)
-    np.testing.assert_allclose(jax.jit(halved)(times), np.exp2(-times), rtol=5e-16)
+    np.testing.assert_allclose(jax.jit(exp2_negative)(times), np.exp2(-times), rtol=5e-16)
 
 
 @pytest.mark.parametrize(

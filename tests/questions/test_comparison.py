@@ -7,14 +7,13 @@ from numpy.testing import assert_allclose
 from scipy import integrate, stats
 
 import streambayes as sb
-from streambayes.distributions.beta import Beta
-from streambayes.distributions.gamma import Gamma
-from streambayes.distributions.hurdle import HurdleLogStudent
-from streambayes.distributions.inverse_gamma import InverseGamma
-from streambayes.distributions.negative_binomial import NegativeBinomial
+from streambayes.distributions.continuous.beta import Beta
+from streambayes.distributions.continuous.gamma import Gamma, InverseGamma
+from streambayes.distributions.continuous.pareto import Pareto
+from streambayes.distributions.continuous.student import Student
+from streambayes.distributions.discrete.unbounded import NegativeBinomial
+from streambayes.distributions.mixtures.hurdle import HurdleLogStudent
 from streambayes.distributions.normal import Normal
-from streambayes.distributions.pareto import Pareto
-from streambayes.distributions.student import Student
 from tests.reference.densities import log_beta, mp
 
 

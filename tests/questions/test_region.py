@@ -4,11 +4,10 @@ from numpy.testing import assert_allclose
 from scipy import optimize, stats
 
 import streambayes as sb
-from streambayes.distributions.beta import Beta
-from streambayes.distributions.beta_binomial import BetaBinomial
-from streambayes.distributions.categorical import Categorical
-from streambayes.distributions.hurdle import HurdleLogStudent
-from streambayes.distributions.negative_binomial import NegativeBinomial
+from streambayes.distributions.continuous.beta import Beta
+from streambayes.distributions.discrete.bounded import BetaBinomialCount, Categorical
+from streambayes.distributions.discrete.unbounded import NegativeBinomial
+from streambayes.distributions.mixtures.hurdle import HurdleLogStudent
 from streambayes.distributions.normal import Normal
 from streambayes.distributions.univariate import Univariate
 
@@ -94,7 +93,7 @@ def test_an_improper_posterior_has_no_region():
 
 def test_counts_give_runs_of_the_likeliest_outcomes():
     assert sb.hpd_region(Categorical([30, 2, 25, 40, 3]), 0.95) == [(0, 0), (2, 3)]
-    assert sb.hpd_region(BetaBinomial(0.2, 0.3, 10), 0.6) == [(0, 1), (10, 10)]
+    assert sb.hpd_region(BetaBinomialCount(0.2, 0.3, 10), 0.6) == [(0, 1), (10, 10)]
 
 
 def test_an_atom_is_in_the_region_beside_the_amounts():

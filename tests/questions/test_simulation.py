@@ -5,7 +5,7 @@ from scipy import stats
 
 import streambayes as sb
 from streambayes.distributions.normal import Normal
-from streambayes.questions.draws import Draws
+from streambayes.questions.simulation import IndependentDraws
 
 pytestmark = pytest.mark.usefixtures("quick_compiling")
 
@@ -40,8 +40,13 @@ def test_one_posterior_given_twice_is_drawn_twice_and_the_seed_decides_the_draws
 
 
 def test_each_standard_error_is_the_spread_of_repeated_runs():
-    runs = [Draws(row) for row in np.random.default_rng(0).gamma(4, size=(400, 4000))]
-    for ask in (Draws.mean, Draws.sd, lambda d: d.quantile(0.9), lambda d: d.sf(6)):
+    runs = [IndependentDraws(row) for row in np.random.default_rng(0).gamma(4, size=(400, 4000))]
+    for ask in (
+        IndependentDraws.mean,
+        IndependentDraws.sd,
+        lambda d: d.quantile(0.9),
+        lambda d: d.sf(6),
+    ):
         values, errors = np.transpose([ask(run) for run in runs])
         assert errors.mean() == pytest.approx(values.std(), rel=0.12)
 
@@ -51,7 +56,7 @@ def test_a_ratio_that_has_no_mean_is_given_none():
     assert np.isnan([ratio.mean(), ratio.sd()]).all()
     assert_within_errors(ratio.quantile(0.75), 1)
 
-    no_variance = Draws(np.random.default_rng(0).standard_t(2, 100_000))
+    no_variance = IndependentDraws(np.random.default_rng(0).standard_t(2, 100_000))
     assert abs(no_variance.mean().value) < 0.1
     assert np.isnan([no_variance.mean().error, no_variance.sd().value]).all()
 
@@ -78,7 +83,7 @@ def test_an_improper_posterior_gives_nan_even_through_a_comparison():
         (lambda: sb.simulate(abs, [1, 2]), "Posterior 1 is a list"),
         (lambda: sb.simulate(abs, Normal(0, 1), draws=1e5), "draws is 100000.0"),
         (lambda: sb.simulate(lambda x: [x, x], Normal(0, 1)), "must return one number"),
-        (lambda: Draws(np.arange(1000.0)).quantile(1e-4), "needs more than 39,99"),
+        (lambda: IndependentDraws(np.arange(1000.0)).quantile(1e-4), "needs more than 39,99"),
     ],
 )
 def test_a_wrong_argument_is_named(attempt, message):

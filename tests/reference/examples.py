@@ -1,4 +1,7 @@
-"""One example of each model: a proper prior, the default one, some events, and its textbook."""
+"""The basic conjugate models, each with its priors, some events and its textbook formulas.
+
+The other closed forms are in `closed_forms.py`, which is where a new one belongs.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -16,7 +19,7 @@ class Example:
     proper: dict
     events: dict
     default: dict = field(default_factory=dict)
-    """The contract's default prior, spelled out for the textbook."""
+    """The model's default prior, spelled out for the textbook."""
     options: dict = field(default_factory=dict)
 
     def proper_prior(self):

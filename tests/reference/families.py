@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jax.scipy.special import gammaln
 
 import streambayes as sb
-from streambayes.models.inputs import BINARY, COUNT
+from streambayes.models.core.inputs import BINARY, COUNT
 
 
 def normal_log_normaliser(alpha, nu):

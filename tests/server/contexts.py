@@ -5,16 +5,19 @@ from contextlib import ExitStack, contextmanager
 import pyarrow as pa
 
 import streambayes as sb
-from streambayes.engine.describing import Report
-from streambayes.engine.saving import resume
-from streambayes.io.appending import Appender
-from streambayes.io.chunks import Chunk
-from streambayes.io.state.folder import locked
-from streambayes.io.state.positions import Positions
-from streambayes.server.context import Context
-from streambayes.server.hub import Hub
-from streambayes.server.readings import Readings
-from streambayes.server.set_aside import SetAside
+from streambayes.engine.recovery import resume
+from streambayes.engine.results.blocks import SnapshotOptions
+from streambayes.io.checkpoint.folder import lock_state_folder
+from streambayes.io.checkpoint.positions import SourcePositions
+from streambayes.io.read.chunks import Chunk
+from streambayes.io.read.projection import Projection
+from streambayes.io.write.appending import FileAppender
+from streambayes.server.context import ServerContext
+from streambayes.server.durability.checkpointer import Checkpointer
+from streambayes.server.ingest.coordinator import IngestCoordinator
+from streambayes.server.ingest.rejects import RejectLog
+from streambayes.server.query.views import ViewCache
+from streambayes.server.state import LiveState
 
 
 def normal(**arguments):
@@ -31,13 +34,21 @@ def context_of(*engines, state=None, interval=60, log=None, **settings):
     """`settings` are fields of the context, and the lines that it reports go to the list `log`."""
     engines, report = engines or [normal()], ([] if log is None else log).append
     with ExitStack() as stack:
-        folder = state and stack.enter_context(locked(state))
-        positions = resume(engines, folder)[0] if folder else Positions()
-        rejects = state and Appender(str(state / "rejects.jsonl"))
-        hub = Hub(engines, positions, SetAside(rejects), report)
+        folder = state and stack.enter_context(lock_state_folder(state))
+        positions = resume(engines, folder)[0] if folder else SourcePositions()
+        rejects = state and FileAppender(str(state / "rejects.jsonl"))
+        columns = Projection(*(each.columns for each in engines), report=report, is_live=True)
+        live = LiveState(engines, positions)
+        coordinator = IngestCoordinator(live, columns, report, RejectLog(rejects))
         if folder:
-            hub.keep_in(folder, interval)
-            stack.callback(hub.keeper.close)
-        stack.callback(hub.close)
+            coordinator.checkpointer = Checkpointer(folder, coordinator.state, interval, report)
+            stack.callback(coordinator.checkpointer.close)
+        stack.callback(coordinator.close)
         titles = [f"{e.prior.name} model" if hasattr(e, "prior") else "tests" for e in engines]
-        yield Context(hub, Readings(hub, [Report()] * len(engines)), titles, report, **settings)
+        yield ServerContext(
+            coordinator,
+            ViewCache(coordinator, [SnapshotOptions()] * len(engines)),
+            titles,
+            report,
+            **settings,
+        )

@@ -22,8 +22,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import streambayes as sb
-from tests.io.kafka_cluster import KafkaCluster
-from tests.io.logrotate import logrotate
+from tests.io.follow.logrotate import logrotate
+from tests.io.kafka.cluster import KafkaCluster
 from tests.server.processes import Command, request, reserved_port, until
 
 _SENT_A_SECOND = 2000
@@ -164,7 +164,7 @@ def _kill_once(line, folder, chance):
 
 def _without_journal():
     """As under a flood, when batches are left to the checkpoints."""
-    from streambayes.server import schedule
+    from streambayes.server.durability import schedule
 
     schedule._JOURNAL_RATE = 1
 

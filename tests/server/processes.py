@@ -16,8 +16,9 @@ from pathlib import Path
 _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(
     [
-        *("streambayes.cli.app", "streambayes.cli.serve", "streambayes.cli.run"),
-        *("streambayes.server.http", "streambayes.models.normal", "scipy.special", __name__),
+        *("streambayes.cli.app", "streambayes.cli.commands.serve", "streambayes.cli.commands.run"),
+        *("streambayes.server.transport.http.listener", "streambayes.models.conjugate.normal"),
+        *("scipy.special", __name__),
     ]
 )
 
@@ -97,10 +98,10 @@ class Command:
 
 def _main(arguments, stem, prepare, cache):
     from streambayes.cli import main
-    from streambayes.server import service
+    from streambayes.server import runtime
 
     # On a busy machine, compiling alone may take the usual time.
-    service.DRAIN_SECONDS = 60
+    runtime.DRAIN_SECONDS = 60
     os.chdir(stem.parent)
     os.environ["XDG_CACHE_HOME"] = str(cache)
     for descriptor, suffix in ((1, ".out"), (2, ".err")):

@@ -27,8 +27,8 @@ from tests.spark.events import (
     on_one_machine,
     visits,
 )
-from tests.spark.test_stages import LEVEL, NORMAL, RARE, TIMED
-from tests.spark.test_totals import BASE
+from tests.spark.test_ab import BASE
+from tests.spark.test_snapshots import LEVEL, NORMAL, RARE, TIMED
 from tests.stored import streams
 
 pytestmark = [

@@ -6,12 +6,12 @@ import pyarrow as pa
 import pytest
 
 import streambayes as sb
-from streambayes.engine.windows import Windows
-from streambayes.io.state.checkpoint import Stored
-from streambayes.spark import pieces
+from streambayes.engine.time.windows import Windows
+from streambayes.io.checkpoint.format import StoredState
+from streambayes.spark import partials
 from tests.spark.by_hand import Stream, counts_of, job_of
 from tests.spark.events import assert_same, assert_same_rows, by_owner, events
-from tests.spark.test_stages import LEVEL, NORMAL, RARE, TIMED
+from tests.spark.test_snapshots import LEVEL, NORMAL, RARE, TIMED
 from tests.stored import streams
 
 pytestmark = pytest.mark.usefixtures("quick_compiling")
@@ -58,7 +58,7 @@ def test_closed_windows_take_no_more_rows_and_leave_the_state():
     assert_same_rows(stream.latest, by_owner(pa.concat_tables([*closed, engine.snapshot()])))
     assert stream.counts == counts_of(engine)
     assert stream.counts["late"] > 0
-    held = [pieces.decoded(stream.states[bucket])[1].tables["states"] for bucket in range(5)]
+    held = [partials.decode(stream.states[bucket])[1].tables["states"] for bucket in range(5)]
     assert min(pane for states in held for pane in states["pane"].to_pylist()) == 8
 
 
@@ -129,12 +129,12 @@ def test_the_states_of_an_earlier_release_take_more_rows(case):
 def test_a_state_of_a_later_format_or_with_damage_is_refused():
     stream = Stream(job_of(EVENTS, **NORMAL))
     stream.take(EVENTS)
-    seal, stored = pieces.decoded(state := stream.states[pieces.ACCOUNTS])
-    stream.states[pieces.ACCOUNTS] = pieces.encoded(
-        Stored(seal.manifest | {"format": 2}, {}), stored
+    envelope, stored = partials.decode(state := stream.states[partials.COUNTS_BUCKET])
+    stream.states[partials.COUNTS_BUCKET] = partials.encode(
+        StoredState(envelope.manifest | {"format": 2}, {}), stored
     )
     with pytest.raises(sb.DataError, match="has format 2"):
         stream.take(EVENTS)
-    stream.states[pieces.ACCOUNTS] = state.replace(b"normal", b"formal")
+    stream.states[partials.COUNTS_BUCKET] = state.replace(b"normal", b"formal")
     with pytest.raises(sb.DataError, match="checksum"):
         stream.take(EVENTS)

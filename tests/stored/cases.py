@@ -1,6 +1,7 @@
 """The checkpoints in `format-*`, which every later version must open. None is ever rewritten.
 
-`python -m tests.stored.cases` adds those that the present format lacks.
+`python -m tests.stored.cases` adds those that the present format lacks. A model that needs more
+than `value="x"` must first be given its arguments in `ARGUMENTS`.
 """
 
 import shutil
@@ -11,11 +12,11 @@ import numpy as np
 import pyarrow as pa
 
 import streambayes as sb
-from streambayes.io.sinks import open_sink
-from streambayes.io.state.checkpoint import FORMAT
-from streambayes.io.state.positions import Stamp
-from streambayes.models.catalogue import entries
-from tests.experiments.feeding import events, monitor
+from streambayes.io.checkpoint.format import FORMAT
+from streambayes.io.checkpoint.positions import SequenceId
+from streambayes.io.write.sinks import open_sink
+from streambayes.models.catalogue import CATALOGUE
+from tests.experiments.helpers import events, make_experiments
 from tests.server.contexts import chunk, context_of
 
 HERE = Path(__file__).parent
@@ -43,6 +44,9 @@ ARGUMENTS = {
 # These compile for half a minute each, and run through the engine as any family does.
 INTEGRATED = ("beta", "dirichlet", "gamma", "von-mises")
 VARIANTS = {
+    "mean.timed": {"time": "t", "cluster": "c", "half_life": 3},
+    "poisson.cluster": {"value": "c", "cluster": "t // 2"},
+    "quantiles.cluster": {"cluster": "z", "quantiles": [0.5], "prior": {"bins": 16}},
     "normal.noise-sd": {"noise_sd": 2},
     "normal.known-mean": {"known": {"mean": 0}},
     "normal.half-life": {"time": "t", "half_life": 3},
@@ -57,6 +61,7 @@ VARIANTS = {
     "normal.pool": {"pool": True},
     "normal.crashed": {},
 }
+ALERTS = {"mean.alerts": {"value": "x + 50 * (t = 7)::INT", "time": "t", "alert": 0.01}}
 EXPERIMENTS = {
     "experiments.units": {"unit": "user", "by": "country", "guardrail": "clicked", "fdr": True},
     "experiments.summaries": {"trials": "views", "metric": "clicked", "split": "a,b"},
@@ -103,15 +108,16 @@ def assert_opens_as_recorded(case):
 
 def _record(case, folder):
     if case in EXPERIMENTS:
-        engine = monitor(experiment="test", time="t", every=300, **EXPERIMENTS[case])
+        engine = make_experiments(experiment="test", time="t", every=300, **EXPERIMENTS[case])
         rows = events(0, 1500, users=150)
     else:
-        arguments = {"value": "x", "by": "k", **(VARIANTS | ARGUMENTS).get(case, {})}
-        engine = sb.Engine(own_model(case).get("model", case.partition(".")[0]), **arguments)
+        arguments = {"value": "x", "by": "k", **(VARIANTS | ARGUMENTS | ALERTS).get(case, {})}
+        kind = sb.ScoringEngine if "alert" in arguments else sb.Engine
+        engine = kind(own_model(case).get("model", case.partition(".")[0]), **arguments)
         rows = ROWS | {"k": list("aabaaaaaa"), "t": np.arange(9)}
     if case.endswith("crashed"):
         with tempfile.TemporaryDirectory() as live, context_of(engine, state=Path(live)) as context:
-            context.hub.push([chunk(**rows)], Stamp("producer", 0)).durable.result()
+            context.coordinator.push([chunk(**rows)], SequenceId("producer", 0)).durable.result()
             shutil.copytree(live, folder)
     else:
         engine.update(rows)
@@ -123,6 +129,6 @@ def _record(case, folder):
 
 
 if __name__ == "__main__":
-    for case in (*entries(), *VARIANTS, *EXPERIMENTS, *STREAMING):
+    for case in (*CATALOGUE, *VARIANTS, *ALERTS, *EXPERIMENTS, *STREAMING):
         if not (folder := HERE / f"format-{FORMAT}" / case).exists():
             _record(case, folder)

@@ -7,8 +7,8 @@ import pyarrow as pa
 import pytest
 
 import streambayes as sb
-from streambayes.io.state.checkpoint import FORMAT
-from streambayes.models.catalogue import entries
+from streambayes.io.checkpoint.format import FORMAT
+from streambayes.models.catalogue import CATALOGUE
 from tests.stored.cases import (
     EXPERIMENTS,
     HERE,
@@ -24,7 +24,7 @@ _MARKS = {True: [pytest.mark.slow, pytest.mark.exhaustive], False: [pytest.mark.
 
 
 def test_each_model_has_a_checkpoint_of_the_present_format():
-    assert {*entries(), *VARIANTS} <= {path.name for path in (HERE / f"format-{FORMAT}").iterdir()}
+    assert {*CATALOGUE, *VARIANTS} <= {path.name for path in (HERE / f"format-{FORMAT}").iterdir()}
 
 
 @pytest.mark.parametrize(
@@ -54,3 +54,9 @@ def test_a_checkpoint_is_read_with_pyarrow_alone():
     rows = batch["states_0"][0].as_py()
     assert [(row["key.k"], row["summary.count"]) for row in rows] == [("a", 8), ("b", 1)]
     assert json.loads(batch.schema.metadata[b"streambayes"])["format"] == 1
+
+
+def test_stored_alerts_keep_their_open_incident():
+    for path in HERE.glob("format-*/mean.alerts"):
+        latest = sb.ScoringEngine.load(path).incidents().to_pylist()[-1]
+        assert (latest["k"], latest["end"]) == ("a", None)

@@ -1,8 +1,8 @@
-"""A function of one stream's small arrays, rewritten with a vector over streams for each entry.
+"""Rewrites a function of one stream's small arrays, with a vector over streams for each entry.
 
 Under `vmap`, XLA slices and joins the short axes at every step, and cannot use vector instructions
-across them. Here that is done once, while tracing, and only arithmetic on whole vectors is left.
-An entry that is the same for all streams stays one number, and so does all that follows from it.
+across them. Here that is done once, while tracing, and only arithmetic on whole vectors is left. An
+entry that is the same for all streams stays one number, and so does all that follows from it.
 """
 
 import functools
@@ -19,8 +19,8 @@ from numpy.typing import NDArray
 Entries = NDArray[np.object_]
 """An array of one stream, whose every entry is a number or a vector over the streams."""
 
-_MOST_OPERATIONS = 1000
-"""Each is compiled apart, so more than this would take seconds."""
+_MAX_OPERATIONS = 1000
+"""Each operation is compiled apart, so more than this would take seconds."""
 
 _ARITHMETIC = frozenset(
     """abs add and atan atan2 bitcast_convert_type ceil clamp convert_element_type copy cos div eq
@@ -37,17 +37,19 @@ def _broadcast(x: Entries, *, shape: Any, broadcast_dimensions: Any, **_: Any) -
     return np.broadcast_to(np.expand_dims(in_order, added), shape)
 
 
-def _sliced(x: Entries, *, start_indices: Any, limit_indices: Any, strides: Any) -> Entries:
+def _slice(x: Entries, *, start_indices: Any, limit_indices: Any, strides: Any) -> Entries:
     index: Any = *map(slice, start_indices, limit_indices, strides or [1] * x.ndim), ...
     return np.asarray(x[index])
 
 
 def _reduction(join: Callable[[Any, Any], Any]) -> Callable[..., Entries]:
+    """Return the rule for a primitive that reduces axes with `join`."""
+
     def reduced(x: Entries, *, axes: Any, **_: Any) -> Entries:
         size = math.prod(x.shape[axis] for axis in axes)
         x = np.moveaxis(x, axes, range(-len(axes), 0))
         shape = x.shape[: x.ndim - len(axes)]
-        return entries([functools.reduce(join, row) for row in x.reshape(-1, size)], shape)
+        return pack_entries([functools.reduce(join, row) for row in x.reshape(-1, size)], shape)
 
     return reduced
 
@@ -59,7 +61,7 @@ _ARRANGING: dict[str, Callable[..., Any]] = {
     "reshape": lambda x, *, new_sizes, dimensions, **_: (
         x if dimensions is None else x.transpose(dimensions)
     ).reshape(new_sizes),
-    "slice": _sliced,
+    "slice": _slice,
     "squeeze": lambda x, *, dimensions: x.squeeze(dimensions),
     "stack": lambda *parts, axis: np.stack(parts, axis),
     "unstack": lambda x, *, axis: [part.squeeze(axis) for part in np.split(x, x.shape[axis], axis)],
@@ -69,16 +71,18 @@ _ARRANGING: dict[str, Callable[..., Any]] = {
 }
 
 
-def entries(cells: Sequence[Any], shape: tuple[int, ...]) -> Entries:
+def pack_entries(cells: Sequence[Any], shape: tuple[int, ...]) -> Entries:
+    """Arrange numbers or vectors as the entries of an array of `shape`."""
     return np.fromiter(cells, object, len(cells)).reshape(shape)
 
 
 def can_rewrite(program: Any) -> bool:
-    """Whether what `jax.make_jaxpr` gave is a little arithmetic on arrays, and nothing else."""
-    return _operations(program.jaxpr) + sum(a.size for a in program.in_avals) <= _MOST_OPERATIONS
+    """Return whether what `jax.make_jaxpr` gave is a little arithmetic on arrays, and no more."""
+    return _operations(program.jaxpr) + sum(a.size for a in program.in_avals) <= _MAX_OPERATIONS
 
 
 def _operations(jaxpr: Any) -> float:
+    """Count a program's operations on single entries. It is infinite if one is not supported."""
     count = sum(map(_operations, subjaxprs(jaxpr)))
     for operation in jaxpr.eqns:
         if (name := operation.primitive.name) in (*_CALLS, "iota"):
@@ -95,8 +99,8 @@ def _operations(jaxpr: Any) -> float:
     return count
 
 
-def evaluated(program: Any, arguments: Sequence[Entries]) -> list[Entries]:
-    """The results of a program that `can_rewrite` accepts."""
+def evaluate_entrywise(program: Any, arguments: Sequence[Entries]) -> list[Entries]:
+    """Evaluate a program that `can_rewrite` accepts."""
     jaxpr = program.jaxpr
     given = *map(_constant, program.consts), *arguments
     values: dict[Any, Entries] = dict(zip((*jaxpr.constvars, *jaxpr.invars), given, strict=True))
@@ -110,23 +114,25 @@ def evaluated(program: Any, arguments: Sequence[Entries]) -> list[Entries]:
     for operation in jaxpr.eqns:
         name, operands = operation.primitive.name, list(map(read, operation.invars))
         if name in _CALLS:
-            results = evaluated(operation.params[_CALLS[name]], operands)
+            results = evaluate_entrywise(operation.params[_CALLS[name]], operands)
         elif name in _ARRANGING:
             arranged = _ARRANGING[name](*operands, **operation.params)
             results = arranged if operation.primitive.multiple_results else [arranged]
         else:
-            results = [_each(operation, np.broadcast_arrays(*operands))]
+            results = [_apply_entrywise(operation, np.broadcast_arrays(*operands))]
         values.update(zip(operation.outvars, results, strict=True))
     return list(map(read, jaxpr.outvars))
 
 
 def _constant(array: Any) -> Entries:
-    return entries([array[index] for index in np.ndindex(array.shape)], array.shape)
+    return pack_entries([array[index] for index in np.ndindex(array.shape)], array.shape)
 
 
-def _each(operation: Any, operands: Sequence[Entries]) -> Entries:
+def _apply_entrywise(operation: Any, operands: Sequence[Entries]) -> Entries:
+    """Apply an arithmetic primitive to each entry of its operands."""
+
     def one(*cells: Any) -> Array:
         result: Array = operation.primitive.bind(*jnp.broadcast_arrays(*cells), **operation.params)
         return result
 
-    return entries(list(map(one, *(each.flat for each in operands))), operands[0].shape)
+    return pack_entries(list(map(one, *(each.flat for each in operands))), operands[0].shape)

@@ -4,35 +4,31 @@ from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 from jax import Array
 
 from streambayes.distributions.arrays import Numbers
-from streambayes.distributions.mixture import Mixture
+from streambayes.distributions.mixtures.mixture import Mixture
 from streambayes.errors import UsageError
-from streambayes.models.inputs import Input
-from streambayes.models.model import Marginals, Model
+from streambayes.models.core.model import Marginals, Model
+from streambayes.models.core.wrapper import Wrapper
 from streambayes.precision import as_float64
+from streambayes.pytree import select_tree
 
 
-class Pooled(Model):
-    """A mixture of conjugate states, one for each slice of what the prior may be.
+class Pooled(Wrapper):
+    """A pooled key's state: a mixture of conjugate states, one for each slice of the learned prior.
 
-    `alone` is the key's state without pooling. Each row of `loan` has a slice's weight, whether
+    `alone` is the key's state without pooling. Each row of `slices` has a slice's weight, whether
     the key's events are in it already, and the parameters of its prior: NaN for the model's own.
+    There is no evidence, since the keys are not independent.
     """
 
     alone: Model
-    loan: Numbers
+    slices: Numbers
 
     @property
-    def name(self) -> str:  # type: ignore[override]
-        return self.alone.name
-
-    @property
-    def inputs(self) -> tuple[Input, ...]:
-        return self.alone.inputs
+    def inner(self) -> Model:
+        return self.alone
 
     def empty(self) -> Any:
         return self.alone.empty()
@@ -44,12 +40,8 @@ class Pooled(Model):
         return self.alone.measures()
 
     def marginals(self) -> Marginals:
-        marginals: Marginals = self._mixed(lambda state: OrderedDict(state.marginals()))
+        marginals: Marginals = self._mix(lambda state: OrderedDict(state.marginals()))
         return marginals
-
-    def log_evidence(self) -> Array:
-        """The keys are not independent, so none has evidence of its own."""
-        return as_float64(jnp.nan)
 
     def posterior(self) -> Any:
         first, *others = self.marginals().values()
@@ -58,20 +50,21 @@ class Pooled(Model):
         return first
 
     def predictive(self, *given: Any, **named: Any) -> Any:
-        """As of the clock at which the prior was learned, whatever time is given."""
-        untimed = [part for part in self.inputs[1:] if part.name != "time"]
+        """Return the predictive as of when the prior was learned, whatever time is given."""
+        untimed = [part for part in self.inputs[1:] if not part.is_time]
         named.pop("time", None)
-        return self._mixed(lambda state: state.predictive(*given[: len(untimed)], **named))
+        return self._mix(lambda state: state.predictive(*given[: len(untimed)], **named))
 
-    def _mixed(self, answer: Callable[[Model], Any]) -> Any:
+    def _mix(self, answer: Callable[[Model], Any]) -> Any:
+        """Mix an answer of the conjugate model over the slices."""
         names, alone = self.alone.hierarchy().names, self.alone
 
         def of_slice(row: Array) -> Any:
-            summary = jax.tree.map(
-                lambda none, seen: jnp.where(row[1] > 0, none, seen), alone.empty(), alone.summary
-            )
+            summary = select_tree(row[1] > 0, alone.empty(), alone.summary)
             prior = dict(zip(names, row[2:], strict=True))
             return answer(alone.replace(summary=summary).with_prior(prior))
 
-        loan = as_float64(self.loan)
-        return of_slice(loan[0]) if len(loan) == 1 else Mixture.over(loan[:, 0], of_slice, loan)
+        slices = as_float64(self.slices)
+        if len(slices) == 1:
+            return of_slice(slices[0])
+        return Mixture.over(slices[:, 0], of_slice, slices)

@@ -7,9 +7,9 @@ import pyarrow as pa
 import pytest
 
 import streambayes as sb
-from streambayes.models.dense import tiles
-from streambayes.models.dense.entrywise import can_rewrite, entries, evaluated
-from tests.engine.device.digests import Digest, Hashed, digests
+from streambayes.models.dense import tiled
+from streambayes.models.dense.entrywise import can_rewrite, evaluate_entrywise, pack_entries
+from tests.engine.kernels.gpu.digests import Digest, Hashed, digests
 
 pytestmark = pytest.mark.usefixtures("quick_compiling")
 
@@ -68,7 +68,7 @@ def test_each_stream_fares_as_under_update(prior, values, inputs):
 
 
 def test_a_model_of_ones_own_takes_each_event_once_across_tiles(monkeypatch):
-    monkeypatch.setattr(tiles, "_TILE", 8)
+    monkeypatch.setattr(tiled, "_TILE", 8)
     values = np.random.default_rng(1).integers(1000, size=(STEPS, 21)).astype(float)
     values[50, 14] = np.nan
     seen, keys = values == values, np.indices(values.shape)[1]
@@ -228,9 +228,9 @@ def test_a_function_rewritten_by_entries_gives_what_vmap_does():
 
     matrices, xs = FEATURES[:3].transpose(1, 2, 0), FEATURES[3]
     program = jax.make_jaxpr(function)(matrices[0], xs[0])
-    given = [entries(list(a.reshape(STREAMS, -1).T), a.shape[1:]) for a in (matrices, xs)]
+    given = [pack_entries(list(a.reshape(STREAMS, -1).T), a.shape[1:]) for a in (matrices, xs)]
     assert can_rewrite(program)
-    found = evaluated(program, given)
+    found = evaluate_entrywise(program, given)
     for mine, theirs in zip(found, jax.jit(jax.vmap(function))(matrices, xs), strict=True):
         np.testing.assert_allclose(np.array(list(mine.flat)).T.reshape(theirs.shape), theirs)
     assert not can_rewrite(jax.make_jaxpr(jnp.sort)(xs[0]))
@@ -239,4 +239,4 @@ def test_a_function_rewritten_by_entries_gives_what_vmap_does():
 
 @pytest.mark.parametrize("prior", [NORMAL, LEVEL, TREND, sb.Regression(list("abcde"))])
 def test_the_common_models_take_the_quick_loop(prior):
-    assert tiles.Step(prior).is_plain
+    assert tiled.ScalarStep(prior).is_elementwise

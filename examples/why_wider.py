@@ -1,0 +1,65 @@
+"""Draws why the default's intervals are wider than a textbook's, in why-wider.png."""
+
+import zipfile
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+from matplotlib.figure import Figure
+
+import streambayes as sb
+from examples.data import path_of
+
+PARTS, TEXTBOOK, DEFAULT = 12, "#d95f02", "#1b5e96"
+
+with zipfile.ZipFile(path_of("flights.csv.zip")) as archive, archive.open("flights.csv") as file:
+    flights = pyarrow.csv.read_csv(file).filter(pc.field("carrier") == "UA")
+_, day = np.unique(100 * flights["month"].to_numpy() + flights["day"], return_inverse=True)
+part = np.random.default_rng(0).permutation(365)[day] % PARTS
+flights = flights.append_column("date", pa.array(day)).append_column("part", pa.array(part))
+delays = flights["arr_delay"].drop_null().to_numpy()
+
+
+def estimate(model, **options):
+    engine = sb.Engine(model, value="arr_delay", **options)
+    engine.update(flights)
+    snapshot = engine.snapshot().filter(pc.field("parameter") == "mean")
+    return [snapshot[name].to_numpy() for name in ("n", "mean", "lower", "upper")]
+
+
+figure = Figure(figsize=(11, 4), layout="constrained")
+left, right = figure.subplots(1, 2)
+
+counts, means, _, _ = estimate("mean", by="date")
+reach = 1.96 * delays.std() / np.sqrt(counts)
+band = np.arange(365), delays.mean() - reach, delays.mean() + reach
+left.fill_between(
+    *band, color=TEXTBOOK, alpha=0.3, lw=0, label="95% of days, were flights independent"
+)
+inside = np.mean(abs(means - delays.mean()) < reach)
+left.plot(means, ".", color="0.25", ms=4, label=f"The real days: {inside:.0%} fall there")
+left.set(xlabel="Day of 2013", ylabel="United's mean arrival delay, in minutes")
+left.set_title("Flights on one day share its weather", loc="left", weight="bold")
+
+right.axhline(delays.mean(), color="0.25", lw=1, label="The whole year's mean")
+for shift, colour, name, found in (
+    (-0.13, TEXTBOOK, "--model normal", estimate("normal", by="part")),
+    (0.13, DEFAULT, "The default, with --time", estimate("mean", by="part", time="time_hour")),
+):
+    _, means, lower, upper = found
+    hits = np.sum((lower < delays.mean()) & (delays.mean() < upper))
+    places, label = np.arange(1, PARTS + 1) + shift, f"{name}: {hits} of {PARTS} hold it"
+    right.errorbar(
+        places, means, [means - lower, upper - means], fmt="o", ms=4, c=colour, label=label
+    )
+    print(label)
+right.set(xlabel="The days, dealt at random into 12 parts", xticks=range(1, PARTS + 1))
+right.set_title("So a 95% interval has to be wider", loc="left", weight="bold")
+
+for axes in (left, right):
+    axes.margins(y=0.05)
+    axes.set_ylim(top=1.35 * axes.get_ylim()[1])
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False, loc="upper left")
+figure.savefig("why-wider.png", dpi=110)

@@ -1,0 +1,93 @@
+# The public names. Editors, mypy and the API reference read this file, and so does `lazy_loader`,
+# which imports each name on first use. `as` is what marks a name in a stub as exported.
+
+from . import spark as spark
+from . import testing as testing
+from .client.load import load_test as load_test
+from .client.producer import Producer as Producer
+from .distributions.multivariate.gaussian import Gaussian as Gaussian
+from .engine import BadRow as BadRow
+from .engine import BadRowError as BadRowError
+from .engine import Counts as Counts
+from .engine import Engine as Engine
+from .engine.results.misfit import Misfit as Misfit
+from .engine.scoring import ScoringEngine as ScoringEngine
+from .errors import DataError as DataError
+from .errors import LimitError as LimitError
+from .errors import StreambayesError as StreambayesError
+from .errors import UnavailableError as UnavailableError
+from .errors import UsageError as UsageError
+from .experiments.design.lift_prior import LiftPrior as LiftPrior
+from .experiments.experiments import Experiments as Experiments
+from .experiments.planning import plan as plan
+from .inference.kalman import Kalman as Kalman
+from .inference.laplace.approximation import laplace as laplace
+from .inference.mcmc.draws import Draws as Draws
+from .inference.mcmc.gibbs import MetropolisStep as MetropolisStep
+from .inference.mcmc.gibbs import gibbs as gibbs
+from .inference.mcmc.sampling import sample as sample
+from .models.changepoint.detector import ChangePoint as ChangePoint
+from .models.clustering import Clustered as Clustered
+from .models.conjugate.bernoulli import BetaBernoulli as BetaBernoulli
+from .models.conjugate.binomial import BetaBinomial as BetaBinomial
+from .models.conjugate.categorical import DirichletCategorical as DirichletCategorical
+from .models.conjugate.categorical import DirichletMultinomial as DirichletMultinomial
+from .models.conjugate.exponential import GammaExponential as GammaExponential
+from .models.conjugate.exponential import GammaPareto as GammaPareto
+from .models.conjugate.gamma import GammaKnownShape as GammaKnownShape
+from .models.conjugate.lognormal import HurdleLogNormal as HurdleLogNormal
+from .models.conjugate.lognormal import LogNormal as LogNormal
+from .models.conjugate.multivariate_normal import MultivariateNormal as MultivariateNormal
+from .models.conjugate.multivariate_normal import (
+    MultivariateNormalKnownCov as MultivariateNormalKnownCov,
+)
+from .models.conjugate.negative_binomial import BetaGeometric as BetaGeometric
+from .models.conjugate.negative_binomial import BetaNegativeBinomial as BetaNegativeBinomial
+from .models.conjugate.normal import NormalInverseGamma as NormalInverseGamma
+from .models.conjugate.normal import NormalKnownMean as NormalKnownMean
+from .models.conjugate.normal import NormalKnownVariance as NormalKnownVariance
+from .models.conjugate.poisson import GammaPoisson as GammaPoisson
+from .models.conjugate.uniform import ParetoUniform as ParetoUniform
+from .models.conjugate.weibull import Rayleigh as Rayleigh
+from .models.conjugate.weibull import WeibullKnownShape as WeibullKnownShape
+from .models.core.inputs import Input as Input
+from .models.core.inputs import Rule as Rule
+from .models.core.inputs import Support as Support
+from .models.core.model import Model as Model
+from .models.core.update import merge as merge
+from .models.core.update import update as update
+from .models.dense.scan import scan_streams as scan_streams
+from .models.exponential_family.custom import ExponentialFamily as ExponentialFamily
+from .models.exponential_family.named import BetaFractions as BetaFractions
+from .models.exponential_family.named import DirichletShares as DirichletShares
+from .models.exponential_family.named import GammaShapeRate as GammaShapeRate
+from .models.exponential_family.named import VonMises as VonMises
+from .models.forgetting import Forgetting as Forgetting
+from .models.mixture.normal import NormalMixture as NormalMixture
+from .models.nonparametric.mean import Mean as Mean
+from .models.nonparametric.quantiles import Quantiles as Quantiles
+from .models.regression.linear import Regression as Regression
+from .models.regression.linear import RegressionKnownNoise as RegressionKnownNoise
+from .models.regression.logistic import LogisticRegression as LogisticRegression
+from .models.regression.poisson import PoissonRegression as PoissonRegression
+from .models.sampled.custom_prior import CustomPrior as CustomPrior
+from .models.sampled.semi_conjugate import SemiConjugateNormal as SemiConjugateNormal
+from .models.sampled.semi_conjugate import SemiConjugateRegression as SemiConjugateRegression
+from .models.state_space.level import Level as Level
+from .models.state_space.regression import DriftingRegression as DriftingRegression
+from .models.state_space.trend import Trend as Trend
+from .models.streaming.methods import StreamingSGLD as StreamingSGLD
+from .models.streaming.methods import StreamingSMC as StreamingSMC
+from .models.streaming.methods import StreamingVI as StreamingVI
+from .questions.bayes_factor import log_bayes_factor as log_bayes_factor
+from .questions.comparison import probability_greater as probability_greater
+from .questions.elicitation import beta_prior as beta_prior
+from .questions.elicitation import gamma_prior as gamma_prior
+from .questions.elicitation import normal_prior as normal_prior
+from .questions.region import hpd_region as hpd_region
+from .questions.simulation import simulate as simulate
+from .replay.ranking.replay import Replay as Replay
+from .replay.thompson import replay_thompson as replay_thompson
+from .replay.verdicts import replay_verdicts as replay_verdicts
+
+__version__: str

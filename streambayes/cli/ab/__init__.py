@@ -1,1 +1,0 @@
-"""`streambayes ab` and `streambayes plan`, and experiments under `serve` and `show`."""

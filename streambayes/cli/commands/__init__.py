@@ -1,0 +1,1 @@
+"""What each command does, a module for each. `cli/app.py` imports one only when it is run."""

@@ -1,0 +1,91 @@
+"""`streambayes run` and `streambayes ab`: jobs that read their input, and have no listeners."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import chain
+
+from streambayes.cli.jobs.job import JobSetting
+from streambayes.cli.jobs.prescan import make_time_reader
+from streambayes.cli.options.run import ModelOptions, SharedOptions
+from streambayes.cli.runtime.feeder import Feeder
+from streambayes.cli.runtime.inputs import read_options
+from streambayes.cli.runtime.runner import JobRunner, build_jobs
+from streambayes.cli.runtime.state import open_state
+from streambayes.errors import DataError
+from streambayes.io.follow.sources import is_source_url
+from streambayes.io.read.chunks import Chunk
+from streambayes.io.sources import read
+from streambayes.io.write.rejects import RejectWriter, advise_on_bad_rows, find_first_error
+
+_CHECKPOINT_SECONDS = 1.0
+
+
+def run(
+    options: SharedOptions, models: Sequence[ModelOptions], paths: list[str], files: list[str]
+) -> None:
+    """Run models or experiments over `paths`, which stand for these `files`."""
+    setting = JobSetting(options, [] if options.follow else files)
+    with open_state(options.state) as store:
+        run_jobs(JobRunner(build_jobs(models, setting, store), setting, store), paths)
+
+
+def run_jobs(runner: JobRunner, paths: Sequence[str]) -> None:
+    """Feed the jobs their input, in the order of time if one needs that, and finish them."""
+    options, sources = runner.options, _open_input(runner, paths)
+    with runner.running(_CHECKPOINT_SECONDS) as (writers, outputs):
+        # A state passes over the rows that earlier runs set aside, so their record must stay.
+        path, grows = options.rejects, True if runner.store else None
+        rejects = RejectWriter(writers.open(path, grows=grows)) if path else None
+        feeder = Feeder(runner, outputs, rejects)
+        if runner.sort_options:
+            # Reading is the first half of the progress, or none of it beside scoring.
+            share = 0 if feeder.step_rows else 0.5
+            sources = [_sort(chain(*sources), runner, runner.sort_options, share)]
+        feeder.run(sources)
+
+
+def _open_input(runner: JobRunner, paths: Sequence[str]) -> list[Iterator[Chunk]]:
+    """Return the streams of chunks to read side by side. Input with an end is one stream."""
+    options = runner.options
+    if runner.store or options.follow or any(map(is_source_url, paths)):
+        streams = [source.chunks for source in runner.open_sources(paths)]
+        return streams if options.follow else [chain(*streams)]
+    columns, keys = runner.coordinator.columns, runner.key_columns
+    whole_rows = options.rejects is not None
+    return [read(paths, columns, read_options(options), whole_rows=whole_rows, dictionary=keys)]
+
+
+def _sort(
+    chunks: Iterable[Chunk], runner: JobRunner, options: ModelOptions, share: float
+) -> Iterator[Chunk]:
+    """Yield all rows in the order of time. Reading them takes this `share` of the progress.
+
+    What the chunks bring beside rows, such as their sources' positions, follows at the end.
+    """
+    from streambayes.io.read.sorting import sort_by_time
+
+    rowless: list[Chunk] = []
+
+    def rows_to_sort() -> Iterator[Chunk]:
+        has_rows = False
+        for chunk in chunks:
+            has_rows = has_rows or len(chunk.batch) > 0
+            # Checked here, so that the run fails before it has sorted everything.
+            if runner.options.rejects is None and (broken := find_first_error(chunk)):
+                advice = advise_on_bad_rows(has_good_rows=has_rows)
+                raise DataError(f"{broken.describe(chunk.source)} {advice}")
+            runner.progress.advance(0, chunk.progress and share * chunk.progress)
+            if chunk.batch.num_columns:
+                yield replace(chunk, cursors=None, duplicates=0)
+            rest = Chunk(chunk.source, cursors=chunk.cursors, duplicates=chunk.duplicates)
+            rest = rest if chunk.batch.num_columns else replace(rest, broken=chunk.broken)
+            if rest.broken or rest.cursors or rest.duplicates:
+                rowless.append(rest)
+
+    labels = [column for job in runner.jobs for column in job.label_columns]
+    for chunk in sort_by_time(
+        rows_to_sort(), make_time_reader(options, runner.key_columns, labels)
+    ):
+        done = share + (1 - share) * chunk.progress if chunk.progress else None
+        yield replace(chunk, progress=done)
+    yield from rowless

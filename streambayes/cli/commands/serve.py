@@ -1,0 +1,131 @@
+"""`streambayes serve`: jobs with listeners, which run until they are told to stop."""
+
+import gc
+import os
+import stat
+import sys
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from typing import Any
+
+from streambayes.cli.jobs.job import Job, JobSetting
+from streambayes.cli.options import values
+from streambayes.cli.options.network import NOT_SERVED, ServerOptions
+from streambayes.cli.options.run import ModelOptions, SharedOptions
+from streambayes.cli.options.values import read_text_file
+from streambayes.cli.runtime import inputs
+from streambayes.cli.runtime.runner import JobRunner, build_jobs
+from streambayes.cli.runtime.state import StateStore, open_state
+from streambayes.errors import UsageError, flag
+from streambayes.io.net.addresses import TOKEN_VARIABLE, Address
+from streambayes.io.write.appending import FileAppender, is_appendable
+from streambayes.server.access import Access
+from streambayes.server.context import ServerContext
+from streambayes.server.ingest.rejects import RejectLog
+from streambayes.server.limits import Limits
+from streambayes.server.outputs import Publisher
+from streambayes.server.query.views import ViewCache
+from streambayes.server.runtime import Server
+from streambayes.server.transport import check_addresses
+
+_DEFAULT_LISTENER, _DEFAULT_HTTP = "tcp://127.0.0.1:7410", "127.0.0.1:7411"
+_CHECKPOINT_SECONDS = 10.0
+
+
+def serve(options: SharedOptions, server: ServerOptions, models: Sequence[ModelOptions]) -> None:
+    """Run a server."""
+    for name, instead in NOT_SERVED.items():
+        if any(getattr(each, name, None) is not None for each in models):
+            raise UsageError(f"A server takes no {flag(name)}. Use {instead}.")
+    paths = options.files or (["-"] if not server.listen and _is_piped() else [])
+    files = inputs.expand_inputs(paths, follow=options.follow) if paths or options.follow else []
+    inputs.check_outputs(paths, files, options, models)
+    access, limits = _load_access(server), _choose_limits(server)
+    addresses = _choose_addresses(server, paths, writes=options.every or any(m.out for m in models))
+    check_addresses(addresses, access)
+    has_http = any(address.scheme == "http" for address in addresses)
+    setting = JobSetting(options, is_served=True, has_http=has_http)
+    period = values.parse_period(options.every)
+    with open_state(options.state) as store:
+        jobs = build_jobs(models, setting, store)
+        inputs.require_one_printer(sum(map(_count_printed, jobs)))
+        runner = JobRunner(jobs, setting, store, _open_rejects(options, store))
+        context = ServerContext(
+            runner.coordinator,
+            ViewCache(runner.coordinator, [job.snapshot_options for job in jobs]),
+            list(map(str, jobs)),
+            runner.log,
+            access,
+            limits,
+            inputs.read_options(options),
+            runner.key_columns,
+            push_seconds=period[1] or 1.0,
+        )
+        sources = runner.open_sources(paths) if paths else []
+        interval = server.checkpoint_every or _CHECKPOINT_SECONDS
+        with runner.running(interval, context) as (_, outputs), ExitStack() as stopping:
+            stopping.callback(Publisher(context, outputs, period, runner.stop).finish)
+            stopping.callback((running := Server(context, runner.stop)).drain)
+            _announce(context, options.state, [running.listen(each).url for each in addresses])
+            for source in sources:
+                running.add_source(source.name, source.chunks)
+            # A collection of all that has been imported would stop ingest for a tenth of a second.
+            gc.freeze()
+            running.wait()
+
+
+def _count_printed(job: Job) -> int:
+    """Return how many of a served job's results go to standard output."""
+    out, others = job.options.out, [job.options.scores, job.options.incidents]
+    return (out == "-" or (out is None and job.is_streaming)) + others.count("-")
+
+
+def _open_rejects(options: SharedOptions, store: StateStore | None) -> RejectLog:
+    path = options.rejects or (store and str(store.folder.path / "rejects.jsonl"))
+    if path and not is_appendable(path):
+        raise UsageError("A server adds to its rejects, so they go in a .jsonl, .csv or .tsv file.")
+    return RejectLog(FileAppender(path) if path else None)
+
+
+def _is_piped() -> bool:
+    with suppress(OSError, ValueError):
+        return sys.stdin is not None and stat.S_ISFIFO(os.fstat(sys.stdin.fileno()).st_mode)
+    return False
+
+
+def _choose_addresses(
+    server: ServerOptions, paths: Sequence[str], *, writes: object
+) -> list[Address]:
+    """Return the addresses to listen on. One that reads sources and `writes` may have none."""
+    listen, http = server.listen or [], server.http
+    if not (listen or http or (paths and writes)):
+        listen, http = [] if paths else [_DEFAULT_LISTENER], _DEFAULT_HTTP
+    pages = [Address.parse(http.rpartition("://")[2], "http")] if http else []
+    return [*map(Address.parse, listen), *pages]
+
+
+def _load_access(server: ServerOptions) -> Access:
+    file = server.token_file
+    token = (os.environ.get(TOKEN_VARIABLE) or None) if file is None else read_text_file(file)
+    return Access(token and token.strip(), server.tls_cert, server.tls_key, server.tls_client_ca)
+
+
+def _choose_limits(server: ServerOptions) -> Limits:
+    given: dict[str, Any] = {
+        "message_bytes": server.max_message,
+        "connections": server.max_connections,
+        "idle_seconds": server.max_idle,
+    }
+    return Limits(**{name: value for name, value in given.items() if value is not None})
+
+
+def _announce(context: ServerContext, state: str | None, urls: Sequence[str]) -> None:
+    """Log where the state is kept and the server's addresses, which tells that it is ready."""
+    log = context.log
+    if state is None:
+        log("Nothing is kept: without --state, all that is learned ends with this process.")
+    else:
+        held = context.coordinator.vitals[0].counts.read
+        log(f"The state is kept in {state}" + (f", which has {held:,} rows." if held else "."))
+    for url in urls:
+        log(f"The dashboard is at {url}/" if url.startswith("http") else f"Listening on {url}")

@@ -1,0 +1,212 @@
+"""The commands that work on state folders alone: `show`, `merge` and `repair`."""
+
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from streambayes.cli.jobs.engines import describe_engine, describe_experiments
+from streambayes.cli.jobs.experiment import write_documents
+from streambayes.cli.jobs.notes import (
+    describe_missing_estimates,
+    describe_pooling,
+    describe_similar_keys,
+)
+from streambayes.cli.jobs.results import ModelResults
+from streambayes.cli.jobs.writers import Writers
+from streambayes.cli.messages import print_message
+from streambayes.cli.options.run import ResultOptions, SharedOptions
+from streambayes.cli.options.stored import StoredOptions
+from streambayes.cli.options.values import given_values
+from streambayes.cli.runtime import inputs
+from streambayes.cli.runtime.state import open_state
+from streambayes.engine import Engine
+from streambayes.engine.arguments import needs_user_code
+from streambayes.engine.recovery import recover, require_state
+from streambayes.errors import UsageError, flag
+from streambayes.experiments.experiments import KIND, Experiments
+from streambayes.io.checkpoint.folder import StateReader, list_journals, merge_logs, read_state
+from streambayes.io.checkpoint.positions import SourcePositions
+from streambayes.io.columns import names
+from streambayes.options import options_of
+from streambayes.report.terminal import print_verdicts
+
+Restored = Engine | Experiments
+
+_RESULT_OPTIONS = options_of(ResultOptions)
+_OWN_CODE = ("model", "segment")
+
+
+def show(options: StoredOptions) -> None:
+    """Give the results of a state, without locking its folder."""
+    inputs.check_outputs([], [], SharedOptions(), [options])
+    engines, _ = _load(options.folder, options)
+    _write_results(engines, options)
+
+
+def merge(options: StoredOptions) -> None:
+    """Join states, and store the result, give it, or both."""
+    inputs.check_outputs([], [], SharedOptions(), [options])
+    folders, into = options.folders, options.state
+    with open_state(into) as state:
+        is_among = into and os.path.realpath(into) in map(os.path.realpath, folders)
+        if state and state.contents and not is_among:
+            raise UsageError(
+                f"{into} holds a state already. To add to it, name it among those to merge."
+            )
+        engines, positions = _load(folders[0], options)
+        for folder in folders[1:]:
+            _merge_folder(folder, engines, positions, options)
+        if into is None or given_values(options, _RESULT_OPTIONS):
+            _write_results(engines, options)
+        if state:
+            state.positions = positions
+            merge_logs(folders, state.folder.path)
+            state.save(engines)
+            print_message(f"{into} holds {engines[0].counts}")
+
+
+def repair(options: StoredOptions) -> None:
+    """Store what can be read of a state. Journals that lost anything are kept under new names."""
+    folder = options.folder
+    with read_state(folder) as contents:
+        require_state(contents, folder)
+    with open_state(folder) as state:
+        assert state
+        contents = require_state(state.contents, folder)
+        contents.accept_loss = True
+        engines = _build_engines(contents, options)
+        state.resume(engines)
+        if contents.has_lost:
+            for path in list_journals(Path(folder)).values():
+                path.with_name(f"damaged-{path.name}").unlink(missing_ok=True)
+                path.with_name(f"damaged-{path.name}").hardlink_to(path)
+        state.save(engines)
+        print_message(f"{folder} is sound, and holds {engines[0].counts}")
+
+
+def _load(folder: str, options: StoredOptions) -> tuple[list[Restored], SourcePositions]:
+    """Return a state's engines, with its journal replayed, and how far it has read its sources."""
+    with read_state(folder) as found:
+        contents = require_state(found, folder)
+        engines = _build_engines(contents, options)
+        positions = recover(engines, contents)
+    for note in contents.notes:
+        print_message(note)
+    return engines, positions
+
+
+def _merge_folder(
+    folder: str, engines: Sequence[Restored], positions: SourcePositions, options: StoredOptions
+) -> None:
+    """Add a folder's state to the engines and the positions."""
+    others, theirs = _load(folder, options)
+    try:
+        if len(others) != len(engines):
+            raise UsageError(f"It has {len(others)} models, not {len(engines)}.")
+        for engine, other in zip(engines, others, strict=True):
+            engine.restore(other.freeze().stored())
+        common = positions.find_overlap(theirs)
+        positions.merge(theirs)
+    except UsageError as error:
+        raise UsageError(f"Cannot merge {folder}: {error}") from None
+    if common:
+        more = f" and {len(common) - 1:,} more" * (len(common) > 1)
+        print_message(
+            f"{folder} and an earlier state have both read {common[0]}{more}. If those are the "
+            "same events, they now count twice."
+        )
+
+
+def _build_engines(contents: StateReader, options: StoredOptions) -> list[Restored]:
+    """Return engines without events, made as the stored ones were.
+
+    `--model` and `--segment` supply the user's own code, for the models that have any.
+    """
+    parts = contents.checkpoint.parts
+    arguments = [part.manifest.get("arguments", {}) for part in parts]
+    for name, model in given_values(options, _OWN_CODE).items():
+        if not any(needs_user_code(a.get(name)) or a.get(name) == model for a in arguments):
+            raise UsageError(
+                f"--{name} is {model}, but a state keeps the model that it was made with. The "
+                "option is only for giving your own code again."
+            )
+    engines: list[Restored] = []
+    for number, (part, stored) in enumerate(zip(parts, arguments, strict=True)):
+        if part.manifest.get("kind") == KIND:
+            engines.append(Experiments.like(part, **given_values(options, ("level", "weights"))))
+            continue
+        own = given_values(options, (n for n in _OWN_CODE if needs_user_code(stored.get(n))))
+        pooling = _choose_pooling(options, stored) if options.number in (None, number) else {}
+        engines.append(Engine.like(part, **own, **pooling))
+    return engines
+
+
+def _choose_pooling(options: StoredOptions, stored: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the arguments that pool a state otherwise than it last was, if the options ask."""
+    if options.pool is None and options.pool_by is None:
+        return {}
+    by = [by] if isinstance(by := stored.get("by", []), str) else by
+    groups = [names.require_column(name, by, "key column") for name in options.pool_by or ()]
+    return {"pool": options.pool, "pool_by": groups or None}
+
+
+def _describe(engine: Restored) -> str:
+    if isinstance(engine, Experiments):
+        return describe_experiments(engine.design)
+    return describe_engine(engine)
+
+
+def _write_results(engines: Sequence[Restored], options: StoredOptions) -> None:
+    """Give the results of the model that `--number` chooses, or on a terminal those of all."""
+    number, on_terminal = options.number, options.out is None and sys.stdout.isatty()
+    if number not in range(len(engines)) and (
+        number is not None or (len(engines) > 1 and not on_terminal)
+    ):
+        listed = "; ".join(f"{n} is {_describe(engine)}" for n, engine in enumerate(engines))
+        raise UsageError(f"Choose a model with --number: {listed}.")
+    chosen = engines if number is None else [engines[number]]
+    has_experiments = any(isinstance(engine, Experiments) for engine in chosen)
+    if (options.report or options.learn_prior or options.weights) and not has_experiments:
+        raise UsageError("--report, --learn-prior and --weights are for experiments, not a model.")
+    for engine in chosen:
+        if isinstance(engine, Experiments):
+            _write_verdicts(engine, options)
+        else:
+            _write_snapshot(engine, options)
+        print_message(f"{_describe(engine)}: {engine.counts}")
+
+
+def _write_verdicts(experiments: Experiments, options: StoredOptions) -> None:
+    for name in given_values(options, (*_RESULT_OPTIONS, "pool", "pool_by")):
+        if name not in ("out", "level"):
+            raise UsageError(f"{flag(name)} is for a model, and this state holds experiments.")
+    results = experiments.look()
+    with ExitStack() as files:
+        write_documents(results, options, Writers(files, files))
+    with ExitStack() as files:
+        Writers(files, files).open(options.out, show=print_verdicts)(results.snapshot())
+
+
+def _write_snapshot(engine: Engine, options: StoredOptions) -> None:
+    results = ModelResults(engine, options)
+    whole, prints = results.snapshot(), options.out in (None, "-")
+    # Files are complete before the last of standard output, whose reader may have gone.
+    with ExitStack() as screen:
+        with ExitStack() as files:
+            write = (writers := Writers(files, screen)).open(options.out)
+            results.open(writers)
+            ranked = results.finish(whole)
+            if not prints:
+                write(ranked)
+        if prints:
+            write(ranked)
+    notes = (
+        describe_pooling(engine) + describe_missing_estimates(whole) + describe_similar_keys(engine)
+    )
+    for note in notes:
+        print_message(note)
+    if engine.clock.row is not None:
+        print_message(f"The clock is {engine.clock}.")

@@ -1,0 +1,94 @@
+"""Builds an `Engine` or a set of `Experiments` from options, and names them in messages."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from streambayes.cli.options.experiments import ExperimentOptions
+from streambayes.cli.options.run import ModelOptions
+from streambayes.cli.options.values import given_values
+from streambayes.engine import Engine
+from streambayes.engine.limits import default_memory
+from streambayes.errors import UsageError
+from streambayes.options import ENGINE_OPTIONS, options_of
+
+if TYPE_CHECKING:
+    from streambayes.experiments.design.design import Design
+    from streambayes.experiments.experiments import Experiments
+
+_REQUIRED_OF_EXPERIMENTS = {
+    "variant": "--variant COL, the column that says who got what",
+    "control": "--control NAME, the variant that the others are compared with",
+    "metric": "--metric COL, what to compare",
+}
+
+
+def build_engine(
+    options: ModelOptions, levels: Mapping[str, Sequence[str]], *, live: bool
+) -> Engine:
+    """Return a model's engine, which scores events if scores or alerts are asked for."""
+    arguments = given_values(options, ENGINE_OPTIONS)
+    arguments |= {"levels": levels, "live": live}
+    if not options.is_scored:
+        return Engine(**arguments)
+    from streambayes.engine.scoring import ScoringEngine
+
+    return ScoringEngine(**arguments, **given_values(options, ("level", "interval", "alert")))
+
+
+def build_experiments(
+    options: ExperimentOptions, *, every: int | str | None, live: bool
+) -> "Experiments":
+    """Return a set of experiments. An option that only a model takes is refused."""
+    from streambayes.experiments.design.design import Design
+    from streambayes.experiments.experiments import Experiments
+
+    declared = options_of(ExperimentOptions)
+    given = {n: v for n, v in given_values(options, declared).items() if (n, v) != ("pool", False)}
+    if lacking := [what for name, what in _REQUIRED_OF_EXPERIMENTS.items() if name not in given]:
+        raise UsageError(f"An experiment needs {'; and '.join(lacking)}.")
+    taken = given.keys() & {field.name for field in fields(Design)}
+    for name in sorted(given.keys() - taken - {"out", "report", "learn_prior"}):
+        raise UsageError(
+            f"{declared[name].flag} is for a model, not an experiment. To serve both, give "
+            "--config a table of [[models]] and one of [[experiments]]."
+        )
+    return Experiments(**{name: given[name] for name in taken}, every=every, live=live)
+
+
+def apply_shared_defaults(models: Sequence[ModelOptions], state: str | None) -> list[ModelOptions]:
+    """Return the models' options with the defaults that depend on the whole command.
+
+    The models share the memory. Windows that leave a state go to a file in its folder, which
+    outlasts a crash.
+    """
+    share, completed = default_memory() // len(models), []
+    for number, options in enumerate(models):
+        if options.model and options.max_memory is None:
+            options = replace(options, max_memory=share)
+        if state and options.window and options.lateness is None and not options.old_windows:
+            options = replace(options, old_windows=str(Path(state, f"windows-{number}.jsonl")))
+        completed.append(options)
+    return completed
+
+
+def describe_engine(engine: Engine) -> str:
+    """Return an engine's title, as in "arr_delay by carrier, normal model"."""
+    arguments = engine.arguments
+    value, by = _join(arguments.get("value") or "events"), _join(arguments.get("by") or "")
+    model = arguments["model"] if isinstance(arguments["model"], str) else engine.prior.name
+    model = "pooled " * bool(engine.spec.pools) + model
+    spans = [name for name in ("half_life", "window", "slide", "expire") if name in arguments]
+    retention = "".join(f", {name.replace('_', '-')} {arguments[name]}" for name in spans)
+    return f"{value}{' by ' * bool(by)}{by}, {model} model{retention}"
+
+
+def describe_experiments(design: "Design") -> str:
+    """Return the title of a set of experiments, as in "revenue by country, experiments"."""
+    by = f" by {', '.join(design.keys)}" if design.keys else ""
+    return f"{', '.join(metric.name for metric in design.metrics)}{by}, experiments"
+
+
+def _join(columns: str | Sequence[str]) -> str:
+    return columns if isinstance(columns, str) else ", ".join(columns)

@@ -1,0 +1,114 @@
+"""The file of `--plot`, and the second pass over the rows that a plot over time needs."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, BinaryIO
+
+import numpy as np
+import pyarrow as pa
+
+from streambayes.cli.jobs.engines import build_engine, describe_engine
+from streambayes.cli.jobs.prescan import make_time_reader
+from streambayes.cli.jobs.writers import Writers
+from streambayes.cli.options.run import ModelOptions
+from streambayes.engine import Engine
+from streambayes.errors import UsageError
+from streambayes.io.read.sorting import sort_by_time
+from streambayes.io.sources import ReadOptions, read
+from streambayes.io.write.atomic import translate_write_errors
+
+_SNAPSHOTS = 365
+"""A plot over time takes so many, at even steps."""
+
+
+@dataclass(frozen=True)
+class Rerun:
+    """What is needed to run a model over its files again."""
+
+    options: ModelOptions
+    levels: dict[str, list[str]]
+    files: list[str]
+    reading: ReadOptions
+
+    def take_snapshots(
+        self, done: Engine, arguments: Mapping[str, Any], keys: pa.Table
+    ) -> Iterator[tuple[float, pa.Table]]:
+        """Yield times and the snapshots of `keys`, at even steps up to where `done` has come."""
+        engine = build_engine(replace(self.options, as_of=None), self.levels, live=True)
+        names = self.options.by
+        wanted = keys.rename_columns(names) if names else None
+        for batch in self._steps(done):
+            if batch is not None:
+                engine.update(batch, skip_bad=True)
+            elif engine.counts.used:
+                yield engine.clock.now, engine.snapshot(keys=wanted, **arguments)
+        yield done.clock.now, done.snapshot(keys=wanted, **arguments)
+
+    def _steps(self, done: Engine) -> Iterator[pa.RecordBatch | None]:
+        """Yield the rows in order, with a None after each step of time, or else of rows."""
+        chunks, times = read(self.files, done.columns, self.reading), None
+        if self.options.time is not None:
+            keys = self.options.by
+            times = make_time_reader(self.options, keys, done.label_columns)
+            chunks = sort_by_time(chunks, make_time_reader(self.options, keys, done.label_columns))
+        end = done.clock.now if times else done.counts.read
+        rows, start, step = 0, np.nan, 0.0
+        with closing(chunks):
+            for batch in (chunk.batch for chunk in chunks):
+                places = times(batch) if times else np.arange(rows, rows + len(batch), dtype=float)
+                first, stop = 0, np.count_nonzero(places <= end)
+                rows += len(batch)
+                if stop:
+                    start = np.fmin(start, places[0])
+                    steps = np.ceil((places[:stop] - start) / ((end - start) or 1) * _SNAPSHOTS)
+                    for cut in np.flatnonzero(np.diff(steps, prepend=step)).tolist():
+                        yield from (batch[first:cut], None)
+                        first = cut
+                    yield batch[first:stop]
+                    step = steps[-1]
+
+
+class PlotFile:
+    """Draws a model into the file of `--plot`. `rerun` is None if the rows cannot be read again."""
+
+    def __init__(self, options: ModelOptions, engine: Engine, rerun: Rerun | None) -> None:
+        from streambayes.report.plots.figure import choose_plot_format
+
+        self._options, self._engine, self._rerun = options, engine, rerun
+        self._path = str(options.plot)
+        self._format = choose_plot_format(self._path)
+        if options.lateness is not None:
+            raise UsageError("Windows are forgotten as they close, so --plot cannot apply.")
+        self._file: BinaryIO
+
+    def open(self, writers: Writers) -> None:
+        self._file = writers.open_whole(self._path)
+
+    def draw(
+        self,
+        whole: pa.Table,
+        ranked: pa.Table,
+        changes: pa.Table | None,
+        arguments: Mapping[str, Any],
+    ) -> None:
+        """Draw `ranked`, which is the part of the `whole` snapshot that the user asked for.
+
+        `arguments` are those with which the snapshot was taken.
+        """
+        from streambayes.report.plots.engine import PlotRequest, draw_engine
+        from streambayes.report.plots.figure import save_plot
+
+        engine, options = self._engine, self._options
+        request = PlotRequest(
+            title=describe_engine(engine),
+            level=arguments["level"],
+            is_sorted=options.sort is not None,
+            is_top=options.top is not None,
+            has_parameters=bool(options.parameter),
+            rerun=partial(self._rerun.take_snapshots, engine, arguments) if self._rerun else None,
+        )
+        draw = partial(draw_engine, engine, whole, ranked, changes, request)
+        with translate_write_errors(self._path):
+            save_plot(draw, self._file, self._format)

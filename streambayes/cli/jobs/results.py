@@ -1,0 +1,67 @@
+"""The results of one model as its options ask for them, in `run`, `serve` and `show` alike."""
+
+import pyarrow as pa
+
+from streambayes.cli.jobs.plot import PlotFile, Rerun
+from streambayes.cli.jobs.writers import ResultWriter, Write, Writers
+from streambayes.cli.options.run import ModelOptions
+from streambayes.cli.options.values import given_values
+from streambayes.engine import Engine
+from streambayes.engine.results.blocks import SnapshotOptions
+from streambayes.engine.results.ranking import Ranking
+from streambayes.errors import UsageError
+
+_ARGUMENTS = ("level", "interval", "above")
+
+
+class ModelResults:
+    """Takes and ranks an engine's snapshots, and writes `--changes`, `--prior-out` and `--plot`.
+
+    The constructor refuses an output that the model cannot give. `rerun` is for a plot over time.
+    """
+
+    def __init__(self, engine: Engine, options: ModelOptions, rerun: Rerun | None = None) -> None:
+        self._engine, self._options = engine, options
+        self.snapshot_options = SnapshotOptions(**given_values(options, _ARGUMENTS))
+        self._arguments = {name: getattr(self.snapshot_options, name) for name in _ARGUMENTS}
+        self.ranking = Ranking(options.parameter, options.sort, options.top)
+        if options.changes is not None:
+            engine.changes()  # This raises for a model that finds none.
+        if options.prior_out is not None and not engine.spec.pools:
+            raise UsageError("--prior-out needs --pool or --pool-by.")
+        self._plot = None if options.plot is None else PlotFile(options, engine, rerun)
+        self.changes: ResultWriter | None = None
+        self._write_prior: Write | None = None
+
+    def open(self, writers: Writers, default_changes: str | None = None) -> None:
+        """Open the files, so that a path which cannot be written fails before any row is read."""
+        if (changes := self._options.changes or default_changes) is not None:
+            self.changes = ResultWriter(writers.open(changes))
+        if self._options.prior_out is not None:
+            self._write_prior = writers.open(self._options.prior_out, grows=False)
+        if self._plot:
+            self._plot.open(writers)
+
+    def snapshot(self, *, changed: bool = False) -> pa.Table:
+        """Return the snapshot of all keys, or of those that have `changed`, not yet ranked."""
+        return self._engine.snapshot(**self._arguments, changed=changed)
+
+    def rank(self, snapshot: pa.Table, *, last: bool = False) -> pa.Table:
+        """Apply --parameter, --sort and --top. A category may be missing until the `last`."""
+        if self._options.lateness is not None:
+            snapshot = snapshot.sort_by("window_start")
+        may_grow = not last and self._engine.prior.inputs[0].labels == ()
+        return self.ranking.apply(snapshot, may_lack=may_grow)
+
+    def finish(self, whole: pa.Table | None, *, clear_changes: bool = False) -> pa.Table | None:
+        """Write the files, and return the `whole` snapshot ranked. Only a plot needs one."""
+        engine = self._engine
+        changes = engine.changes(clear=clear_changes) if engine.prior.can("change") else None
+        if self.changes and changes is not None:
+            self.changes.write(changes, last=True)
+        if self._write_prior:
+            self._write_prior(engine.learned_prior(level=self.snapshot_options.level))
+        ranked = None if whole is None else self.rank(whole, last=True)
+        if self._plot:
+            self._plot.draw(whole, ranked, changes, self._arguments)
+        return ranked

@@ -1,0 +1,154 @@
+"""Reads the TOML file of `--config`, and merges it with the command line's options."""
+
+import re
+import tomllib
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from datetime import date, datetime
+from typing import Any
+
+from streambayes.cli.options.binding import Options
+from streambayes.cli.options.experiments import DesignOptions, ExperimentOptions
+from streambayes.cli.options.network import ServerOptions
+from streambayes.cli.options.run import ModelOptions, SharedOptions, direct_alerts
+from streambayes.cli.options.values import (
+    PARSERS,
+    Values,
+    command_line_type,
+    parse_options,
+    read_file,
+)
+from streambayes.errors import UsageError, unknown_name
+from streambayes.options import DEFAULT_MODEL, Option, options_of
+
+Tables = dict[str, list[Values]]
+"""The tables of a file, by their heading."""
+
+SHARED_OPTIONS = {
+    name: option
+    for name, option in options_of(SharedOptions, ServerOptions).items()
+    if name != "config"
+}
+"""The options that a file may give only above its tables."""
+TOP_OPTIONS = options_of(ExperimentOptions) | SHARED_OPTIONS
+
+_TABLE_TYPES = {"models": ModelOptions, "experiments": ExperimentOptions}
+_TYPE_NAMES = {str: "text", float: "a number", int: "a whole number", bool: "true or false"}
+
+
+def resolve_options(
+    given: Values, *, only: str | None = None
+) -> tuple[SharedOptions, ServerOptions, list[ModelOptions]]:
+    """Return the shared options, the server's, and those of each model or set of experiments.
+
+    The command line's options come first, then a table's, then those at the top of the file.
+    Experiments follow models in the result. A command may take `only` one of those two headings.
+    """
+    top, tables = _read_config(given["config"]) if "config" in given else ({}, {})
+    common = top | given
+    of_experiments = [name for name in options_of(DesignOptions) if name in common]
+    if not any(tables.values()):
+        tables = {only or ("experiments" if of_experiments else "models"): [{}]}
+    if others := [kind for kind, some in tables.items() if some and only not in (None, kind)]:
+        raise UsageError(f"This command takes no [[{others[0]}]]. `streambayes serve` takes both.")
+    if of_experiments and not tables.get("experiments"):
+        raise UsageError(
+            f"{of_experiments[0]} is an option of experiments, and there are none here."
+        )
+    models = [
+        parse_options(_TABLE_TYPES[kind], direct_alerts(top | table | given))
+        for kind, some in tables.items()
+        for table in some
+    ]
+    models = [
+        each if each.model or isinstance(each, ExperimentOptions) else _with_default_model(each)
+        for each in models
+    ]
+    shared = parse_shared_options(common, (options.where for options in models))
+    return shared, parse_options(ServerOptions, common), models
+
+
+def _with_default_model(options: ModelOptions) -> ModelOptions:
+    if options.value is None:
+        raise UsageError("Say what to estimate with --value, a column or a SQL expression.")
+    return replace(options, model=DEFAULT_MODEL)
+
+
+def parse_shared_options(values: Values, filters: Iterable[str | None]) -> SharedOptions:
+    """Return the options that all models share, given the `--where` of each.
+
+    A filter that names a total, as `sex = 'Total'` does, decides itself which totals are kept.
+    """
+    options = parse_options(SharedOptions, values)
+    texts = (text for where in filters for text in re.findall("'[^']*'", where or ""))
+    names_total = any("total" in text.lower() for text in texts)
+    return replace(options, keep_totals=options.keep_totals or names_total)
+
+
+@contextmanager
+def open_config(path: str) -> Iterator[tuple[Values, Tables]]:
+    """Yield a file's top and its tables, unchecked. The block's errors gain the file's name."""
+    contents = read_file(path)
+    try:
+        top = tomllib.loads(contents.decode("utf-8-sig"))
+        tables = {kind: top.pop(kind, []) for kind in _TABLE_TYPES}
+        for kind, some in tables.items():
+            if not isinstance(some, list) or not all(isinstance(table, dict) for table in some):
+                raise UsageError(f"Give each {kind[:-1]} a table of its own, headed [[{kind}]].")
+        yield top, tables
+    except (ValueError, TypeError, RecursionError) as error:
+        raise UsageError(f"{path}: {error}") from None
+
+
+def check_value(key: str, option: Option, value: Any) -> Any:
+    """Return a TOML value as the command line would give it, or as a list or table if it may be."""
+    if isinstance(value, PARSERS[option.syntax].toml_types):
+        return value
+    if (kind := command_line_type(option)) == list[str]:
+        return [_convert(key, item, str) for item in (value if type(value) is list else [value])]
+    return option.from_key(_convert(key, value, kind))
+
+
+def check_table(
+    table: Mapping[str, Any],
+    options: Options,
+    shared: Options = SHARED_OPTIONS,
+    check: Callable[[str, Option, Any], Any] = check_value,
+) -> Values:
+    """Return a TOML table's values by the name of their option.
+
+    A key may be in any letter case, with hyphens or underscores. One that is not among `options`
+    is refused, with advice if it is among the `shared` ones, which go above the tables.
+    """
+    by_key = {option.key: option for option in options.values()}
+    spellings: dict[str, str] = {}
+    values = {}
+    for spelling, value in table.items():
+        key = spelling.casefold().replace("-", "_")
+        if (first := spellings.setdefault(key, spelling)) != spelling:
+            raise UsageError(f"{first} and {spelling} are one option. Give it once.")
+        if key not in by_key and key in shared:
+            raise UsageError(
+                f"{spelling} is for all models, so it goes above the first [[models]]."
+            )
+        if key not in by_key:
+            raise unknown_name("option", spelling, [each.replace("_", "-") for each in by_key])
+        values[by_key[key].name] = check(spelling, by_key[key], value)
+    return values
+
+
+def _read_config(path: str) -> tuple[Values, Tables]:
+    with open_config(path) as (top, tables):
+        checked = {
+            kind: [check_table(table, options_of(_TABLE_TYPES[kind])) for table in some]
+            for kind, some in tables.items()
+        }
+        return check_table(top, TOP_OPTIONS), checked
+
+
+def _convert(key: str, value: Any, kind: type) -> Any:
+    allowed = {str: (str, int, float, date, datetime), float: (float, int)}.get(kind, (kind,))
+    if type(value) not in allowed:
+        raise UsageError(f"{key} is {value!r}, but it takes {_TYPE_NAMES[kind]}.")
+    return kind(value)

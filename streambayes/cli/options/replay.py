@@ -1,0 +1,176 @@
+"""The options of `replay`. It has those of `run`, `ab` and `send`, and takes many values of some.
+
+The options that are declared with `grid=True` span the grid of candidates. The value of each is a
+list of alternatives.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from streambayes.cli.options.binding import reword, select
+from streambayes.cli.options.config import (
+    SHARED_OPTIONS,
+    TOP_OPTIONS,
+    check_table,
+    check_value,
+    open_config,
+)
+from streambayes.cli.options.experiments import AB_OPTIONS, DESIGN, DesignOptions
+from streambayes.cli.options.network import ClientOptions, ServerOptions
+from streambayes.cli.options.run import RUN_OPTIONS, ModelOptions, ReadingOptions
+from streambayes.cli.options.values import Values, parse_array, parse_value
+from streambayes.errors import UsageError
+from streambayes.io.columns.names import split_list
+from streambayes.options import ENGINE_OPTIONS, Option, Syntax, options_of, section
+
+_time, _result = section("Time"), section("The result")
+_design, _sending = section(DESIGN), section("Sending")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReplayOptions:
+    """The options that only `replay` has."""
+
+    delay: str | None = _time("D", "Hold each outcome back for a time, or so many events.")
+    by_key: str | None = _result("PATH", "Write a row for each key and candidate.", is_output=True)
+    winner: str | None = _result("FILE.toml", "Write the best, for run and serve.", is_output=True)
+    log_score_only: bool = _result(None, "Leave out intervals, which take most of the time.")
+    thompson: bool = _design(
+        None, "Evaluate Thompson sampling over --variant, with --metric as the reward."
+    )
+    to: str | None = _sending("URL", "Play the log into this server, and time it.")
+    speed: str | None = _sending(
+        "X|max", "Times the log's own pace.", shown_default="1, or without --time max"
+    )
+
+
+def _has_own_commas(option: Option) -> bool:
+    return option.is_list or option.syntax is Syntax.ASSIGNMENTS
+
+
+def _as_grid_option(option: Option) -> Option:
+    """Return an option as one that takes alternatives."""
+    return replace(
+        option,
+        section="Candidates: repeat an option for more, with none for without",
+        metavar=option.metavar if _has_own_commas(option) else f"{option.metavar},{option.metavar}",
+        repeatable=True,
+    )
+
+
+CANDIDATE_OPTIONS = {
+    name: option
+    for name, option in ENGINE_OPTIONS.items()
+    # A replay scores the next event of a whole log.
+    if name not in ("lateness", "keep_windows", "forecast")
+}
+EXPERIMENT_OPTIONS = {
+    name: option
+    for name, option in options_of(DesignOptions).items()
+    if name not in ("learn_prior", "weights", "report")
+} | select(AB_OPTIONS, "incremental")
+INPUT_OPTIONS = select(RUN_OPTIONS, "files", "config", "kafka", "verbose") | options_of(
+    ReadingOptions
+)
+REPLAY_OPTIONS = {
+    **{name: _as_grid_option(option) for name, option in CANDIDATE_OPTIONS.items() if option.grid},
+    **{name: option for name, option in CANDIDATE_OPTIONS.items() if not option.grid},
+    **select(RUN_OPTIONS, "out", "scores", "alert", "incidents"),
+    **reword(RUN_OPTIONS["level"], help="The predictive interval's probability."),
+    **reword(AB_OPTIONS["report"], section="The result"),
+    **EXPERIMENT_OPTIONS,
+    **reword(AB_OPTIONS["every"], section=DESIGN, help="Look, or update the policy, this often."),
+    **INPUT_OPTIONS,
+    **options_of(ClientOptions, ReplayOptions),
+}
+NOT_REPLAYED = ("slide", "pool", "pool_by")
+"""The options that a replay refuses with a reason."""
+
+_IGNORED = ("state", "follow", *options_of(ServerOptions))
+"""A file that is written for `serve` too may have these."""
+_OWN = options_of(ReplayOptions)
+_IN_FILES = TOP_OPTIONS | _OWN
+
+
+def resolve_replay_options(given: Values) -> tuple[Values, list[Values]]:
+    """Return the values that hold for all candidates, and those of each table of `[[models]]`.
+
+    The command line's options come before both. The values are not yet parsed.
+    """
+    top, tables = _read_config(given["config"]) if "config" in given else ({}, [])
+    shared = _drop_switches_left_off(top) | _drop_switches_left_off(given)
+    return shared, [{n: v for n, v in table.items() if n not in given} for table in tables]
+
+
+def parse_candidate_options(values: Values) -> Values:
+    """Return those of the values that make candidates, as `Replay` takes them.
+
+    >>> parse_candidate_options({"half_life": ["1h,1d", "none"], "by": ["a,b", "none"], "top": 1})
+    {'half_life': ['1h', '1d', None], 'by': [['a', 'b'], []]}
+    """
+    parsed = {}
+    for name, value in values.items():
+        if option := CANDIDATE_OPTIONS.get(name):
+            parsed[name] = (_parse_alternatives if option.grid else parse_value)(option, value)
+    return parsed
+
+
+def _parse_alternatives(option: Option, entries: list[Any]) -> list[Any]:
+    return [
+        _parse_alternative(option, each)
+        for entry in entries
+        for each in (
+            split_list(entry) if isinstance(entry, str) and not _has_own_commas(option) else [entry]
+        )
+    ]
+
+
+def _parse_alternative(option: Option, given: Any) -> Any:
+    """Parse one value of a grid. It is text even where `run` takes a number."""
+    if isinstance(given, str) and given.strip().lower() == "none":
+        return [] if option.is_list else None
+    if option.is_continuous:
+        return parse_array(option.flag, given)
+    if option.type in (int, int | None) and isinstance(given, str):
+        if not given.isdecimal():
+            raise UsageError(f"{option.flag} has {given!r}, but it takes whole numbers, as 2,3.")
+        return int(given)
+    value = parse_value(option, given)
+    return split_list(value) if option.is_list and isinstance(value, str) else value
+
+
+def _drop_switches_left_off(values: Values) -> Values:
+    """A switch that is off, as `pool = false` is, suits every kind of replay."""
+    options = _IN_FILES | REPLAY_OPTIONS
+    return {name: v for name, v in values.items() if v is not options[name].from_key(False)}
+
+
+def _read_config(path: str) -> tuple[Values, list[Values]]:
+    with open_config(path) as (top, tables):
+        if experiments := tables["experiments"]:
+            if tables["models"] or len(experiments) > 1:
+                raise UsageError("A replay takes [[models]], or one table of [[experiments]].")
+            top |= experiments[0]
+        shared = check_table(top, _IN_FILES, check=_check_grid_value)
+        above = SHARED_OPTIONS | _OWN | select(AB_OPTIONS, "report")
+        models = [
+            ({"name": str(table.pop("name"))} if "name" in table else {})
+            | check_table(table, options_of(ModelOptions), above, _check_grid_value)
+            for table in tables["models"]
+        ]
+    return {name: value for name, value in shared.items() if name not in _IGNORED}, models
+
+
+def _check_grid_value(key: str, option: Option, value: Any) -> Any:
+    """Check a TOML value, and for an option of the grid return the list of its alternatives."""
+    if not option.grid:
+        return check_value(key, option, value)
+    has_alternatives = isinstance(value, list)
+    # A list that `run` takes as one value is one here too.
+    if has_alternatives and (option.is_list or option.syntax is Syntax.ARRAY):
+        whole = list if option.is_list else list | str
+        has_alternatives = any(isinstance(each, whole) for each in value)
+    return [
+        each if isinstance(each, str) else check_value(key, option, each)
+        for each in (value if has_alternatives else [value])
+    ]

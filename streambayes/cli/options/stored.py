@@ -1,0 +1,42 @@
+"""The options of the commands that work on stored states: `show`, `merge` and `repair`."""
+
+from collections.abc import Sequence
+from dataclasses import MISSING, dataclass
+
+from streambayes.cli.options.binding import reword, select
+from streambayes.cli.options.experiments import ExperimentOptions
+from streambayes.cli.options.run import ResultOptions
+from streambayes.options import options_of, section
+
+_option = section(None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class StoredOptions(ExperimentOptions):
+    """The options of all three commands. Each takes some of them."""
+
+    folder: str = _option("DIR", "A folder of --state.", positional=True, default="")
+    folders: Sequence[str] = _option("DIR…", "Folders of --state.", positional=True, default=())
+    state: str | None = _option("DIR", "Store the result there, instead of giving it.")
+    number: int | None = _option("N", "Which of several models to give, from 0.")
+
+
+_ALL = options_of(StoredOptions)
+# A state names its model, but a checkpoint never imports any of the user's code.
+_OWN_CODE = {
+    **reword(
+        _ALL["model"], metavar="MODULE:NAME", help="Your own model, if the state was made with one."
+    ),
+    **reword(
+        _ALL["segment"],
+        section=_ALL["model"].section,
+        metavar="MODULE:NAME",
+        help="Your own model between changes, if it was made with one.",
+        shown_default=None,
+    ),
+}
+_SHOWING = _OWN_CODE | select(_ALL, "number", "pool", "pool_by") | options_of(ResultOptions)
+
+REPAIR_OPTIONS = reword(_ALL["folder"], default=MISSING) | _OWN_CODE
+SHOW_OPTIONS = REPAIR_OPTIONS | _SHOWING | select(_ALL, "learn_prior", "weights", "report")
+MERGE_OPTIONS = reword(_ALL["folders"], default=MISSING) | select(_ALL, "state") | _SHOWING

@@ -1,1 +1,0 @@
-"""The options of `streambayes replay`, and the four things that it does."""

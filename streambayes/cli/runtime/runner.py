@@ -1,0 +1,217 @@
+"""The runtime of every command that feeds rows to jobs, from its state to its last line."""
+
+import os
+import signal
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from streambayes.cli.jobs.engines import apply_shared_defaults
+from streambayes.cli.jobs.experiment import ExperimentJob
+from streambayes.cli.jobs.job import Job, JobSetting, OperatorJob
+from streambayes.cli.jobs.model import ModelJob
+from streambayes.cli.jobs.writers import Writers
+from streambayes.cli.messages import print_message
+from streambayes.cli.options.experiments import ExperimentOptions
+from streambayes.cli.options.run import ModelOptions
+from streambayes.cli.runtime.inputs import read_options
+from streambayes.cli.runtime.progress import ProgressBar
+from streambayes.cli.runtime.state import StateStore
+from streambayes.errors import UsageError
+from streambayes.io.checkpoint.positions import SourcePositions
+from streambayes.io.follow.sources import Source, SourceContext, open_sources
+from streambayes.io.read.options import ReadRequest
+from streambayes.io.read.projection import Projection
+from streambayes.io.write.atomic import translate_write_errors
+from streambayes.server.durability.checkpointer import Checkpointer
+from streambayes.server.ingest.coordinator import IngestCoordinator
+from streambayes.server.ingest.rejects import RejectLog
+from streambayes.server.outputs import Output
+from streambayes.server.state import LiveState
+
+if TYPE_CHECKING:
+    from streambayes.server.context import ServerContext
+
+
+def build_jobs(
+    models: Sequence[ModelOptions], setting: JobSetting, store: StateStore | None
+) -> list[Job]:
+    """Return a job for each model or set of experiments."""
+    models = store.complete_options(models) if store else models
+    return [
+        (ExperimentJob(m, setting) if isinstance(m, ExperimentOptions) else ModelJob(m, setting))
+        for m in apply_shared_defaults(models, setting.shared.state)
+    ]
+
+
+class JobRunner:
+    """Runs some jobs: it opens their input, outputs and state. Making one resumes the state.
+
+    Every command applies its rows through `coordinator`, inside `running`. A server does so from
+    listeners and source threads, and a run from a `Feeder`.
+
+    A runner `is_lasting` if its input is endless, or is live with a state to keep. Its outputs
+    then grow, it writes checkpoints as it goes, and a signal makes it finish. Any other runner
+    stands or falls as a whole: its files and its state change only if it reaches its end.
+    """
+
+    def __init__(
+        self,
+        jobs: Sequence[Job],
+        setting: JobSetting,
+        store: StateStore | None = None,
+        rejects: RejectLog | None = None,
+    ) -> None:
+        self.jobs, self.options, self.store = jobs, setting.shared, store
+        self._setting = setting
+        operators = [job.operator for job in jobs if isinstance(job, OperatorJob)]
+        if store:
+            store.resume(operators)
+        self._resumed_counts = [job.operator.counts for job in jobs]
+        self.key_columns = [key for job in jobs for key in job.key_columns]
+        self.sort_options = _choose_sort(jobs)
+        is_live = any(job.is_live for job in jobs) and self.sort_options is None
+        self.is_lasting = setting.is_endless or (store is not None and is_live)
+        # There is no end at which to check the columns' names, or an earlier run has proved them.
+        self._is_open_ended = setting.is_endless or any(c.used for c in self._resumed_counts)
+        self.progress, self.stop = ProgressBar(), threading.Event()
+        state = LiveState(operators, store.positions if store else SourcePositions())
+        is_live = is_live or self._is_open_ended
+        columns = Projection(*(j.operator.columns for j in jobs), report=self.log, is_live=is_live)
+        self.coordinator = IngestCoordinator(state, columns, self.log, rejects)
+
+    def log(self, line: str) -> None:
+        """Print a line on standard error. A server outlives the reader of its log."""
+        self.progress.hide()
+        with suppress(OSError):
+            print_message(line)
+
+    def open_sources(self, paths: Sequence[str]) -> list[Source]:
+        """Open files, pipes and topics at the positions that the state has for them."""
+        options, coordinator = self.options, self.coordinator
+        whole_rows = self._setting.is_served or options.rejects is not None
+        context = SourceContext(
+            ReadRequest(coordinator.columns, read_options(options), whole_rows, self.key_columns),
+            cursors=dict(coordinator.state.positions.cursors),
+            follow=options.follow,
+            stop=self.stop,
+            settings={"kafka": options.kafka or {}},
+            endless=self._setting.is_endless,
+            store_cursors=self._store_cursors,
+        )
+        sources = open_sources(paths, context)
+        if self.sort_options is None:
+            names = [source.name for source in sources if source.reports_backlog]
+            coordinator.expect_sources(names, endless=context.endless)
+        return sources
+
+    @contextmanager
+    def running(
+        self, interval: float, server: "ServerContext | None" = None
+    ) -> Iterator[tuple[Writers, list[Output]]]:
+        """Open the jobs for the block that feeds them, and afterwards finish them and report.
+
+        `interval` is the seconds between checkpoints. The block gets the writers, and the outputs
+        that it is to write along the way.
+        """
+        with ExitStack() as screen:
+            # Files are complete before the last of standard output, whose reader may have gone.
+            with ExitStack() as files:
+                files.callback(self.progress.hide)
+                writers = Writers(files, screen, growing=self.is_lasting, durable=bool(server))
+                writers.before_print = self.progress.hide
+                outputs = [output for job in self.jobs for output in job.open(writers, server)]
+                if self.is_lasting:
+                    screen.enter_context(_stop_on_signals(self.stop))
+                with self._checkpointing(writers, interval):
+                    yield writers, outputs
+                if not self._is_open_ended:
+                    self.coordinator.columns.require_seen()
+                pairs = zip(self.jobs, self._resumed_counts, strict=True)
+                counts = {job: job.operator.counts - resumed for job, resumed in pairs}
+                results = {job: job.finish(counts[job]) for job in self.jobs}
+                tables = {job: table for job, (table, _) in results.items() if table is not None}
+                for job in [job for job in tables if not job.prints]:
+                    job.write_result(tables.pop(job))
+                writers.sync()
+            writers.before_print = lambda: None
+            if self.store and not server:
+                self.store.save(self.coordinator.operators)
+            for job, table in tables.items():
+                if len(tables) > 1:
+                    print_message(f"{job}:")
+                job.write_result(table)
+        for job, result in results.items():
+            for line in (*result.notes, str(counts[job])):
+                with suppress(OSError):
+                    print_message(f"{job}: " * (len(results) > 1) + line)
+
+    @contextmanager
+    def _checkpointing(self, writers: Writers, interval: float) -> Iterator[None]:
+        """Keep the state of a lasting runner on disk while the block runs.
+
+        A server journals its batches, outlasts a full disk, and saves however it ends. A run
+        acknowledges nothing, so it needs no journal, and it saves only once its jobs have finished.
+        """
+        if not (self.store and self.is_lasting):
+            yield
+            return
+        state, is_served = self.coordinator.state, self._setting.is_served
+        log = self.log if is_served else lambda _: None
+        if not is_served:
+            state.output_syncs.append(writers.sync)
+        with translate_write_errors(f"the state in {self.options.state}"):
+            checkpointer = Checkpointer(
+                self.store.folder, state, interval, log, use_journal=is_served
+            )
+            self.coordinator.checkpointer = checkpointer
+            try:
+                yield
+            finally:
+                checkpointer.close(save=is_served)
+
+    def _store_cursors(self, cursors: Mapping[str, Any]) -> None:
+        """Store when a path was first named. A lasting runner's first checkpoint does that."""
+        self.coordinator.state.positions.update_cursors(cursors)
+        if self.store and not self.is_lasting:
+            self.store.save(self.coordinator.operators)
+
+
+def _choose_sort(jobs: Sequence[Job]) -> ModelOptions | None:
+    """Return the options of the job by whose time the rows must be sorted, if there is one."""
+    ordered = [job for job in jobs if job.depends_on_order]
+    if all(job.options.time is None or job.is_live for job in ordered):
+        return None
+    clocks = {(job.options.time, job.options.timezone, job.options.time_format) for job in ordered}
+    if len(clocks) > 1:
+        raise UsageError(
+            "A pass takes its rows in one order, so all models that depend on order need the same "
+            "--time. Run the others in a pass of their own."
+        )
+    filters = {job.options.where for job in ordered}
+    return ordered[0].options if len(filters) == 1 else replace(ordered[0].options, where=None)
+
+
+@contextmanager
+def _stop_on_signals(stop: threading.Event) -> Iterator[None]:
+    """Make SIGTERM and Ctrl-C set `stop`.
+
+    A second signal ends the process at once, which a state folder survives.
+    """
+
+    def ask(number: int, _: object) -> None:
+        for each in before:
+            signal.signal(each, lambda again, _: os._exit(128 + again))
+        # The interrupted code may hold the event's own lock.
+        threading.Thread(target=stop.set).start()
+
+    before = {number: signal.getsignal(number) for number in (signal.SIGTERM, signal.SIGINT)}
+    for number in before:
+        signal.signal(number, ask)
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

@@ -1,0 +1,98 @@
+"""The folder of `--state`, from when a command opens it to its last checkpoint."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from typing import Any
+
+from streambayes.cli.messages import print_message
+from streambayes.cli.options.run import ModelOptions
+from streambayes.engine.arguments import decode_arguments
+from streambayes.engine.operators import Operator
+from streambayes.engine.recovery import checkpoint_of, recover
+from streambayes.errors import UsageError
+from streambayes.io.checkpoint.folder import StateFolder, StateReader, lock_state_folder
+from streambayes.io.checkpoint.positions import SourcePositions
+from streambayes.io.follow.cursors import PATH_PREFIX
+from streambayes.io.write.atomic import translate_write_errors
+
+
+class StateStore:
+    """The locked state folder of a command. It restores the operators, and saves them."""
+
+    def __init__(self, folder: StateFolder, open_files: ExitStack) -> None:
+        self.folder, self._open_files = folder, open_files
+        self.contents: StateReader | None = open_files.enter_context(folder.read())
+        """What was stored, until `resume`."""
+        self.positions = SourcePositions()
+
+    def complete_options(self, models: Sequence[ModelOptions]) -> list[ModelOptions]:
+        """Add what earlier runs found in their files: levels, and the order of day and month."""
+        if any(options.as_of is not None for options in models):
+            raise UsageError("--as-of leaves out later rows, which --state would never read again.")
+        parts = self.contents.checkpoint.parts if self.contents else ()
+        stored: list[Mapping[str, Any]] = [
+            p.manifest.get("arguments", {}) if p.manifest["counts"]["used"] else {} for p in parts
+        ]
+        return [*map(_complete_options, models, stored), *models[len(stored) :]]
+
+    def resume(self, operators: Sequence[Operator]) -> None:
+        """Restore the operators and the positions, replaying any journal."""
+        with self._open_files:
+            if self.contents and _is_false_start(self.contents, operators):
+                print_message(
+                    f"{self.folder.path} used no row under its old options, so it starts anew."
+                )
+                cursors = SourcePositions.from_json(self.contents.checkpoint.positions).cursors
+                self.positions.update_cursors(
+                    {k: cursors[k] for k in cursors if k.startswith(PATH_PREFIX)}
+                )
+            elif contents := self.contents:
+                self.positions, self.contents = recover(operators, contents), None
+                for note in contents.notes:
+                    print_message(note)
+
+    def save(self, operators: Sequence[Operator]) -> None:
+        """Write a checkpoint, which then is all that the folder holds."""
+        with translate_write_errors(f"the state in {self.folder.path}"):
+            self.folder.write(checkpoint_of([each.freeze() for each in operators], self.positions))
+
+
+def _is_false_start(contents: StateReader, operators: Sequence[Operator]) -> bool:
+    """Tell whether the state has used no row, and was made with other options.
+
+    That happens after a misspelt column or a forgotten option. Its files are then read again.
+    """
+    stored = [part.manifest for part in contents.checkpoint.parts]
+    if contents.has_batches() or any(each["counts"]["used"] for each in stored):
+        return False
+    given = [operator.freeze().stored().manifest.get("arguments") for operator in operators]
+    return list(map(_stated, given)) != [_stated(each.get("arguments")) for each in stored]
+
+
+def _stated(arguments: Mapping[str, Any] | None) -> dict[str, Any]:
+    """Return stored arguments without those that say only what leaving them out would."""
+    empty: tuple[Any, ...] = ([], {"fields": {}})
+    pairs = (arguments or {}).items()
+    return {n: v for n, v in pairs if v not in empty and (n, v) != ("intercept", True)}
+
+
+def _complete_options(options: ModelOptions, stored: Mapping[str, Any]) -> ModelOptions:
+    found = decode_arguments({name: stored.get(name) for name in ("levels", "time_format")}, {})
+    changes: dict[str, Any] = {}
+    if options.features:
+        stated = {name: each for name, each in (options.levels or {}).items() if each}
+        changes["levels"] = (found["levels"] or {}) | stated
+    if options.time and found["time_format"] in ("day-first", "month-first"):
+        changes["time_format"] = options.time_format or found["time_format"]
+    return replace(options, **changes)
+
+
+@contextmanager
+def open_state(path: str | None) -> Iterator[StateStore | None]:
+    """Lock and open the folder of `--state`, or yield None if there is none."""
+    if path is None:
+        yield None
+        return
+    with lock_state_folder(path) as folder, ExitStack() as open_files:
+        yield StateStore(folder, open_files)

@@ -1,0 +1,1 @@
+"""Distributions of vectors. Start with `gaussian.py`, whose base class is in `base.py`."""

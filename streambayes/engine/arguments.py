@@ -1,0 +1,188 @@
+"""Encodes an engine's arguments as JSON, to make it again and to tell if another is the same.
+
+A checkpoint is data. It can name a public model of this package, but never code to import.
+"""
+
+import dataclasses
+import json
+import math
+import re
+from collections.abc import Mapping, Sequence
+from datetime import date, timedelta
+from typing import Any
+
+import jax
+import numpy as np
+
+import streambayes
+from streambayes.engine.time.spec import TimeSpec
+from streambayes.engine.validate.terms import Terms
+from streambayes.errors import UsageError, flag
+from streambayes.models.core.model import Model
+
+_SPANS = ("half_life", "window", "slide", "expire", "step", "season", "forecast")
+_SHOWN_CHARACTERS = 200
+
+
+def encode_argument(value: Any) -> Any:
+    """Return an argument in JSON's terms.
+
+    >>> encode_argument(streambayes.BetaBernoulli(a=2)), encode_argument(timedelta(hours=1))
+    ({'type': 'BetaBernoulli', 'fields': {'a': 2.0, 'b': 1.0}}, '3600.0s')
+    """
+    if isinstance(value, np.ndarray | np.generic | jax.Array):
+        return encode_argument(np.asarray(value).tolist())
+    if isinstance(value, float) and not math.isfinite(value):
+        return {"float": str(value)}
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, timedelta | date):
+        return str(value) if isinstance(value, date) else f"{value.total_seconds()}s"
+    if isinstance(value, Mapping):
+        return {"fields": {str(name): encode_argument(each) for name, each in value.items()}}
+    if isinstance(value, Sequence):
+        return list(map(encode_argument, value))
+    if not dataclasses.is_dataclass(value) or isinstance(value, type):
+        return {"own": getattr(value, "__qualname__", type(value).__qualname__)}
+    fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, Model) and (summary := fields.pop("summary")).count:
+        fields["summary"] = jax.tree.leaves(summary)
+    name = type(value).__qualname__
+    return {
+        "type" if _find_public_model(name) is type(value) else "own": name,
+        **encode_argument(fields),
+    }
+
+
+def needs_user_code(model: Any) -> bool:
+    """Return whether a stored model needs the user's code."""
+    if isinstance(model, dict):
+        return "own" in model or any(
+            isinstance(v, dict) and needs_user_code(v) for v in model.values()
+        )
+    return isinstance(model, str) and ":" in model
+
+
+def decode_arguments(stored: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the `stored` arguments, but for those that are `given`."""
+    arguments = dict(given)
+    for name, value in stored.items():
+        if name not in given:
+            if name in ("model", "segment") and isinstance(value, str) and ":" in value:
+                value = {"own": value}
+            arguments[name] = _decode(value, name)
+    return arguments
+
+
+def describe_identity(
+    prior: Model, by: Sequence[str], where: str | None, terms: Terms, time: TimeSpec
+) -> dict[str, Any]:
+    """Return all that the meaning of a stored summary depends on, by the name of its option."""
+    inputs = {
+        name: [_normalize_column(term.column) for term in each] for name, each in terms.items()
+    }
+    return {
+        "model": prior.name,
+        "by": list(map(_normalize_column, by)),
+        **inputs,
+        "levels": [list(term.levels) for each in terms.values() for term in each if term.levels],
+        "where": where and _normalize_column(where),
+        "time": time.column and _normalize_column(time.column),
+        **{name: time[name] for name in _SPANS},
+        "prior": encode_argument(_without_added_fields(prior)),
+    }
+
+
+def require_same(stored: Mapping[str, Any], given: Mapping[str, Any]) -> None:
+    """Raise unless two identities agree, and name the first option in which they differ."""
+    for name in dict.fromkeys([*stored, *given]):
+        if not _are_same(old := stored.get(name), new := given.get(name)):
+            what = "the prior" if name == "prior" else flag(name)
+            raise UsageError(
+                f"The stored state has {_abbreviate(old)} for {what}, not {_abbreviate(new)}. "
+                "Give the options that it was made with, or use another folder."
+            )
+
+
+def _find_public_model(name: str) -> type[Model] | None:
+    found = getattr(streambayes, name) if name in dir(streambayes) else None
+    return found if isinstance(found, type) and issubclass(found, Model) else None
+
+
+def _decode(value: Any, argument: str) -> Any:
+    if isinstance(value, list):
+        return [_decode(each, argument) for each in value]
+    if not isinstance(value, dict):
+        return value
+    if "float" in value:
+        return float(value["float"])
+    model = _find_public_model(value.get("type", ""))
+    if model is None and (name := value.get("own") or value.get("type")):
+        raise UsageError(
+            f"The state was made with {name}, which is your own code, and a checkpoint never "
+            f"imports any. Give it again: --{argument} module:attribute, or {argument}= in Python."
+        )
+    fields = {name: _decode(each, argument) for name, each in value["fields"].items()}
+    if model is None:
+        return fields
+    leaves = fields.pop("summary", None)
+    derived = {f.name: fields.pop(f.name) for f in dataclasses.fields(model) if not f.init}
+    # An empty list was not given, as the categories that are left to the data are not.
+    state = model(**{name: each for name, each in fields.items() if each != []}).replace(**derived)
+    if leaves is None:
+        return state
+    blanks, structure = jax.tree.flatten(state.summary)
+    leaves += blanks[len(leaves) :] if state.added_fields else []
+    leaves = [np.asarray(leaf, np.result_type(b)) for leaf, b in zip(leaves, blanks, strict=True)]
+    return state.replace(summary=jax.tree.unflatten(structure, leaves))
+
+
+def _without_added_fields(prior: Model) -> Model:
+    """Drop the newer fields, so that a prior with events is still the one in an old checkpoint."""
+    if not prior.added_fields:
+        return prior
+    return prior.replace(summary=prior.summary.replace(**dict.fromkeys(prior.added_fields)))
+
+
+def _normalize_column(column: str) -> str:
+    """A column is found in any letter case, but in an expression case may matter."""
+    return column.strip().casefold() if re.fullmatch(r"[\w .]*", column) else column.strip()
+
+
+def _with_default_fields(encoded: dict[str, Any]) -> dict[str, Any]:
+    """Complete a stored model with the defaults of the fields that its class has gained since."""
+    name = encoded.get("type")
+    if not isinstance(name, str) or (model := _find_public_model(name)) is None:
+        return encoded
+    defaults = {
+        field.name: encode_argument(field.default)
+        for field in dataclasses.fields(model)
+        if field.default is not dataclasses.MISSING and field.name != "summary"
+    }
+    return encoded | {"fields": defaults | encoded["fields"]}
+
+
+def _are_same(first: Any, second: Any) -> bool:
+    if isinstance(first, dict) and isinstance(second, dict):
+        first, second = _with_default_fields(first), _with_default_fields(second)
+        return first.keys() == second.keys() and all(_are_same(first[k], second[k]) for k in first)
+    if isinstance(first, list) and isinstance(second, list):
+        return len(first) == len(second) and all(map(_are_same, first, second))
+    if isinstance(first, float) and isinstance(second, float):
+        # A default that is computed may differ in its last digit from one machine to the next.
+        return math.isclose(first, second, rel_tol=1e-14)
+    return bool(first == second)
+
+
+def _abbreviate(value: Any) -> str:
+    text = _format(value) if value not in (None, []) else "nothing"
+    return text[:_SHOWN_CHARACTERS] + "…" * (len(text) > _SHOWN_CHARACTERS)
+
+
+def _format(value: Any) -> str:
+    if isinstance(value, list):
+        return ",".join(f"[{_format(v)}]" if isinstance(v, list) else _format(v) for v in value)
+    if isinstance(value, dict):
+        fields = [f"{n}={_format(v)}" for n, v in value.get("fields", {}).items() if v is not None]
+        return value.get("float") or f"{value.get('type') or value.get('own')}({', '.join(fields)})"
+    return value if isinstance(value, str) else json.dumps(value)

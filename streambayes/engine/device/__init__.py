@@ -1,1 +1,0 @@
-"""The table and the kernels of an engine that runs on a GPU."""

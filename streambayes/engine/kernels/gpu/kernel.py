@@ -1,0 +1,106 @@
+"""Keeps the summaries on a GPU, and applies events to them there."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from streambayes.engine.context import engine_context
+from streambayes.engine.kernels.base import Kernel, ThreadedKernel
+from streambayes.engine.kernels.buffers import EventBuffer, pad_buffers
+from streambayes.engine.kernels.gpu import rounds, segments
+from streambayes.engine.kernels.gpu.device import Device
+from streambayes.engine.kernels.gpu.rows import fetch_rows, pad_slots, write_rows
+from streambayes.engine.kernels.gpu.schedule import Schedule
+from streambayes.engine.keys.hashing import Ids
+from streambayes.engine.state.layout import Layout
+from streambayes.engine.state.summaries import Summaries, capacity_for
+from streambayes.io.columns.numbers import Floats
+
+LENGTHS = (2**12, 2**16, 2**20)
+"""The events sent at once. A GPU takes about as long over the padding as over nothing."""
+_MOST_BYTES, _SHORTEST = 2**28, 2**5
+
+
+class DeviceSummaries(Summaries):
+    """Summaries whose one shard is on a device. Whatever is read from them is on the host."""
+
+    def take(self, slots: Ids) -> Floats:
+        with engine_context():
+            return fetch_rows(self.shards[0], slots)
+
+    def counts(self) -> Floats:
+        with engine_context():
+            return np.array(
+                jax.device_get(_counts(self.layout, self.shards[0]))[: self.size], float
+            )
+
+    def copy(self) -> Summaries:
+        rows = self.take(np.arange(self.size, dtype=np.int32))
+        return replace(self.with_rows(rows), changes=self.changes)
+
+    def to_rows(self, capacity: int) -> Floats:
+        return self.copy().to_rows(capacity)
+
+
+class GpuKernel(ThreadedKernel):
+    """Only the rows live on the device, so whatever reads them computes on the CPU.
+
+    `make_host_kernel` gives a kernel for the events of the few keys that outlast all others.
+    """
+
+    description = "the GPU"
+    flush_bytes = 2**25
+
+    def __init__(
+        self, summaries: Summaries, device: Device, make_host_kernel: Callable[[Summaries], Kernel]
+    ) -> None:
+        super().__init__(summaries)
+        self._device, self._make_host_kernel = device, make_host_kernel
+        self._prior = jax.device_put(summaries.prior, device)
+
+    def _apply(self, buffers: Sequence[EventBuffer], size: int) -> Summaries:
+        old = self._summaries
+        table, changes, layout = old.shards[0], old.changes, old.layout
+        if not self._owns_rows or size > len(table):
+            # By way of the host, which costs little over all, since a table grows by multiples.
+            rows = old.to_rows(capacity_for(size, layout.row_bytes))
+            table, self._owns_rows = jax.device_put(rows, self._device, may_alias=False), True
+        if segments.suits(old.prior):
+            fitting = 1 << max(_MOST_BYTES // layout.row_bytes, _SHORTEST).bit_length() - 1
+            for count, events in pad_buffers(buffers, [min(n, fitting) for n in LENGTHS]):
+                table = segments.reduce_events(self._prior, layout, table, count, events)
+        else:
+            for count, events in pad_buffers(buffers, LENGTHS):
+                table, found = self._apply_in_rounds(table, count, events)
+                changes += found
+        return DeviceSummaries(old.prior, layout, (table.block_until_ready(),), size, changes)
+
+    def _apply_in_rounds(
+        self, table: Array, count: int, events: EventBuffer
+    ) -> tuple[Array, tuple[Floats, ...]]:
+        old, changes = self._summaries, tuple[Floats, ...]()
+        schedule = Schedule.of(events.slots[:count], old.layout.row_bytes)
+        for block in schedule.blocks(sum(values[0].size for values in events.inputs)):
+            table, found = rounds.run_block(self._prior, old.layout, table, events, block)
+            changes += found
+        slots, left, owners = schedule.tails()
+        if len(slots):
+            padded = pad_slots(slots, schedule.fewest)
+            host = self._make_host_kernel(old.with_rows(fetch_rows(table, padded)))
+            host.observe([EventBuffer(owners, events.take(left).inputs)], len(padded), lambda: None)
+            after = host.read()
+            sent = jax.device_put((padded, after.to_rows(len(padded))), self._device)
+            table = write_rows(table, *sent)
+            for rows in after.changes:
+                changes += (np.column_stack([slots[rows[:, 0].astype(int)], rows[:, 1:]]),)
+        return table, changes
+
+
+@partial(jax.jit, static_argnames="layout")
+def _counts(layout: Layout, table: Array) -> Any:
+    return layout.unpack(table).count

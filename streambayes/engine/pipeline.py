@@ -1,0 +1,258 @@
+"""The path of a batch: Validator → Router (with its KeyIndex) → StateTable (with its Kernel)."""
+
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from streambayes.engine import checkpoint, limits
+from streambayes.engine.alerts.storage import restore_alerts
+from streambayes.engine.kernels.base import done
+from streambayes.engine.kernels.select import select_kernel
+from streambayes.engine.keys.hashing import Ids
+from streambayes.engine.results.pooling import PoolCache
+from streambayes.engine.results.score_log import ScoreLog
+from streambayes.engine.results.view import EngineView, ViewVersion
+from streambayes.engine.route.router import RoutedEvents, Router
+from streambayes.engine.spec import ModelSpec
+from streambayes.engine.state.changes import ChangePoints
+from streambayes.engine.state.engine_state import EngineState
+from streambayes.engine.state.merging import merge_into
+from streambayes.engine.state.sample import EventSample
+from streambayes.engine.state.table import StateTable
+from streambayes.engine.state.undo import undo_all
+from streambayes.engine.validate.bad_rows import BadRow, BadRowError, iter_bad_rows
+from streambayes.engine.validate.labels import count_open
+from streambayes.engine.validate.running_totals import RunningTotals
+from streambayes.engine.validate.validator import ValidatedBatch, Validator
+from streambayes.errors import LimitError, UsageError
+from streambayes.io.arrays import from_texts
+from streambayes.io.batches import iter_batches
+from streambayes.io.checkpoint.format import StoredState
+from streambayes.io.counts import Counts
+
+_FEWEST_BYTES_TO_FREE = 2**21
+_BYTES_BESIDE_A_ROW = 96
+_GOING_ON = "To set such rows aside and go on, give --rejects FILE, or in Python skip_bad=True."
+
+
+class Pipeline:
+    """Validates batches, maps their keys to slots and updates the state table.
+
+    It is not thread-safe: `Engine` holds a lock around it. With `scores`, its kernel also predicts
+    each event before learning it.
+    """
+
+    def __init__(self, spec: ModelSpec, scores: ScoreLog | None = None) -> None:
+        self.spec, self.scores, self.alerts = spec, scores, scores.alerts if scores else None
+        self.validator = Validator.of(spec)
+        self.router = Router(spec)
+        on_prediction = partial(scores.add_block, spec.prior) if scores else None
+        self.table = StateTable(
+            spec.prior, partial(select_kernel, device=spec.device, on_prediction=on_prediction)
+        )
+        self.state = EngineState(frozenset([uuid.uuid4().hex]), self.validator.first_labels)
+        self.reported: ViewVersion | None = None
+        """The version that `snapshot(changed=True)` last gave."""
+        self.running_totals = RunningTotals(spec.prior.inputs, spec.terms)
+        self._pool_cache = PoolCache()
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """Undo all that the block does to this pipeline, if it raises."""
+        before = self.spec, self.state, self.reported
+        stages = self.validator, self.router, self.table, self.scores, self.alerts
+        undos = [stage.savepoint() for stage in stages if stage]
+        try:
+            yield
+            self.table.prepare()
+        except BaseException:
+            self.spec, self.state, self.reported = before
+            undo_all(*undos)()
+            raise
+        # They hold the key index's old arrays, which should go before the table grows.
+        del undos
+        self.table.commit()
+
+    def add(
+        self, data: Any, /, *, skip_bad: bool, now: float | None, hold: float | None = None
+    ) -> Iterator[BadRow]:
+        """Take in batches, inside a transaction. This is the `Add` of an `Operator`."""
+        bad_rows, offset = [], 0
+        for batch in iter_batches(data):
+            bad_rows += self._add_batch(batch, offset, skip_bad, now or time.time(), hold)
+            offset += len(batch)
+        if (clock := self.router.clock).watermark < clock.latest:
+            self.router.clock = clock.release(hold)
+        return chain.from_iterable(bad_rows)
+
+    def view(self, *, lasting: bool = False) -> EngineView:
+        """Return all that has been learned. Unless it is `lasting`, it is valid until a change."""
+        slot_map, times = self.router.slot_map, self.router.latest_times
+        return EngineView(
+            self.spec,
+            self.state,
+            slot_map.freeze() if lasting else slot_map,
+            self.router.clock.at(time.time()),
+            times and (times.copy() if lasting else times),
+            self.validator.notation,
+            self.alerts and (self.alerts.freeze() if lasting else self.alerts),
+            self.table.copy() if lasting else done(self.table.read()),
+            self._pool_cache,
+        )
+
+    def restore(self, stored: StoredState) -> None:
+        """Take in a stored state, inside a transaction. Keys that are on both sides are merged."""
+        manifest, state, router = stored.manifest, self.state, self.router
+        checkpoint.require_compatible(stored, self.spec)
+        has_rows, origins = bool(state.counts.read), frozenset(manifest["origins"])
+        if has_rows and origins & state.origins:
+            raise UsageError(
+                "One state holds a copy of the other, or of a part of it, so some events "
+                "would count twice."
+            )
+        if (dated := manifest["clock"]["dated"]) is not None:
+            self.spec.time.require_fit(dated)
+            self._fit_prior_to_clock(dated)
+        self.validator.restore(manifest)
+        if not has_rows:
+            self.spec = replace(self.spec, by=manifest["by"])
+
+        theirs = checkpoint.decode(stored, self.spec.prior)
+        ids = router.slot_map.keys.assign(theirs.keys, theirs.summaries.size)
+        slots = router.slot_map.restore(ids, theirs.slot_columns, manifest)
+        clock = router.reassign_keys(theirs.clock, theirs.clock_keys)
+        router.clock = router.clock.merge(clock, state.counts.read)
+        limits.require_key_bytes(router.slot_map.keys.nbytes)
+        if router.latest_times is not None and theirs.latest_times is not None:
+            latest = router.latest_times.open(slots, router.slot_map.slots.stop)
+            latest[slots] = np.maximum(latest[slots], theirs.latest_times)
+        self.state = state._replace(
+            origins=origins | state.origins if has_rows else origins,
+            labels=state.labels and state.labels.merge(theirs.labels),
+            counts=state.counts + Counts(**manifest["counts"]),
+            changes=state.changes + (theirs.changes,) * bool(len(theirs.changes.numbers)),
+            freed=state.freed + manifest["freed"],
+        )
+        self._merge_summaries(theirs, slots)
+        if self.alerts:
+            restore_alerts(stored, self.alerts)
+
+    def collect_changes(self) -> tuple[ChangePoints, ...]:
+        """Return the change points so far, in at least one part, so that the keys' types show."""
+        new = ChangePoints.of(self.table.read(), self.router.slot_map)
+        if not len(new.numbers):
+            return (*self.state.changes, new)
+        self.table.clear_changes()
+        self.state = self.state._replace(changes=(*self.state.changes, new))
+        return self.state.changes
+
+    def _add_batch(
+        self, batch: pa.RecordBatch, offset: int, skip_bad: bool, now: float, hold: float | None
+    ) -> list[Iterator[BadRow]]:
+        """Take in one batch, and return its bad rows if it has any."""
+        self._free_slots()
+        if self.alerts:
+            self.alerts.free_idle(self.router.clock.watermark, lazily=True)
+        rows, before = self._validate(batch, offset, skip_bad, now), self.state.counts
+        if not before.used + before.missing:
+            self.spec = replace(self.spec, by=self.validator.selector.key_names(batch.schema.names))
+        if rows.times and rows.times.dated is not None:
+            self._fit_prior_to_clock(rows.times.dated)
+
+        events = self.router.route(rows, before.read, now, hold)
+        if events.rejections and not skip_bad:
+            if crowded := [each for each in events.rejections if not each.is_late]:
+                raise LimitError(f"{next(iter_bad_rows(crowded, None, offset)).reason} {_GOING_ON}")
+            if not self.spec.is_live:
+                raise BadRowError(next(iter_bad_rows(events.rejections, None, offset)))
+
+        counts = before + events.count_rejections(rows.counts)
+        sample = self._extend_sample(rows, events)
+        self.state = self.state._replace(labels=rows.labels, counts=counts, sample=sample)
+        self.table.reserve(self.router.slot_map.slots.stop, count_open(rows.labels))
+        if self.alerts:
+            self.alerts.begin(rows, events, self.router.clock)
+        self.table.append(events.slots, events.inputs)
+        if self.scores:
+            self.table.flush()
+            self.scores.add_batch(self.spec, self.router.clock, rows, events, before.read + 1)
+        self.running_totals.add(rows)
+        has_bad_rows = rows.counts.rejected or events.rejections
+        return [events.merge_bad_rows(rows, offset)] if has_bad_rows else []
+
+    def _validate(
+        self, batch: pa.RecordBatch, offset: int, skip_bad: bool, now: float
+    ) -> ValidatedBatch:
+        spec, slot_map, most_labels = self.spec, self.router.slot_map, limits.CATEGORIES
+        if self.state.open_labels:
+            most_labels = spec.capacity.most_labels(len(slot_map.slots), slot_map.keys.nbytes)
+        forget = self.validator.savepoint() if spec.is_live else None
+        clock, labels = self.router.clock, self.state.labels
+        rows = self.validator.validate(batch, offset, clock, now, labels, most_labels)
+        if rows.excess and not (spec.is_live and skip_bad):
+            raise LimitError(rows.excess)
+        if rows.counts.rejected and not skip_bad:
+            raise BadRowError(next(rows.bad_rows))
+        if forget and not rows.counts.used + rows.counts.missing:
+            # A stray must not decide how all later times are read.
+            forget()
+            return rows._replace(times=rows.times and replace(rows.times, dated=None))
+        return rows
+
+    def _extend_sample(self, rows: ValidatedBatch, events: RoutedEvents) -> EventSample:
+        if not self.spec.checks_fit:
+            return self.state.sample
+        times = rows.times.values if rows.times else None
+        times = times if times is None or events.positions is None else times[events.positions]
+        return self.state.sample.add(events.slots, times, events.inputs)
+
+    def _fit_prior_to_clock(self, dated: bool) -> None:
+        if self.router.clock.row is None and self.spec.prior.can("with_step"):
+            self.spec = replace(self.spec, prior=self.spec.prior_for(dated))
+            self.table.set_prior(self.spec.prior)
+
+    def _merge_summaries(self, theirs: checkpoint.Contents, slots: Ids) -> None:
+        labels, summaries = self.state.labels, theirs.summaries
+        self.table.reserve(self.router.slot_map.slots.stop, count_open(labels))
+        if count_open(labels) and not theirs.labels:
+            return  # Their summaries have had no event.
+        ours = self.table.read()
+        if labels and theirs.labels:
+            places = labels.positions(from_texts(theirs.labels)).astype(np.int64)
+            summaries = summaries.relabel(ours.label_room, places)
+        rows = summaries.shards[0]
+        self.table.replace(merge_into(ours, slots, rows, self.spec.obstacle_to_merging))
+
+    def _free_slots(self) -> None:
+        """Drop closed panes and ended sessions, each time the slots have doubled."""
+        slot_map, state = self.router.slot_map, self.state
+        if not slot_map.frees_slots:
+            return
+        # A key whose rows were all late has no slot, but takes memory.
+        count = max(len(slot_map.slots), len(slot_map.keys.slots))
+        fewest = _FEWEST_BYTES_TO_FREE // (self.spec.capacity.row_bytes + _BYTES_BESIDE_A_ROW)
+        if count < max(2 * state.slots_kept, fewest):
+            return
+        live = slot_map.live_slots(self.router.clock.watermark)
+        self.state = state = state._replace(slots_kept=len(live))
+        if len(live) == count:
+            return
+        summaries = self.table.read()
+        changes = ChangePoints.of(summaries, slot_map)
+        self.table.replace(summaries.with_rows(summaries.take(np.pad(live, (1, 0)))))
+        self.router.compact(live)
+        self.reported = self.reported and self.reported.compact(live)
+        self.state = state._replace(
+            changes=state.changes + (changes,) * bool(len(changes.numbers)),
+            freed=state.freed + len(slot_map.slots) - len(live),
+            epoch=state.epoch + 1,
+            sample=EventSample(),
+        )

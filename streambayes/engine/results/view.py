@@ -1,0 +1,168 @@
+"""An engine as it was at one moment, from which results and checkpoints are made."""
+
+from collections.abc import Mapping
+from concurrent.futures import Future
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import jax
+import numpy as np
+import pyarrow as pa
+
+from streambayes.engine import checkpoint
+from streambayes.engine.alerts.detector import AlertDetector
+from streambayes.engine.alerts.storage import add_alerts
+from streambayes.engine.context import engine_context
+from streambayes.engine.keys.hashing import Ids
+from streambayes.engine.keys.ordering import sort_order
+from streambayes.engine.results.blocks import SnapshotOptions, StateBuilder
+from streambayes.engine.results.columns import avoid_clashes
+from streambayes.engine.results.pooling import Pool, PoolCache
+from streambayes.engine.results.rows import LAST_WINDOW, ResultRows, rows_of_keys, rows_of_windows
+from streambayes.engine.results.snapshot import build_snapshot
+from streambayes.engine.route.slot_map import SlotMap
+from streambayes.engine.spec import ModelSpec
+from streambayes.engine.state.engine_state import EngineState
+from streambayes.engine.state.summaries import Summaries
+from streambayes.engine.state.undo import UndoArray
+from streambayes.engine.time.clock import Clock
+from streambayes.errors import UsageError
+from streambayes.io.arrays import Mask, from_texts
+from streambayes.io.checkpoint.format import StoredState
+from streambayes.io.columns.numbers import Floats
+from streambayes.models.core.inputs import NO_TIME
+from streambayes.models.core.model import Model
+
+
+@dataclass(frozen=True)
+class ViewVersion:
+    """Enough of a view to tell later which of its slots have changed."""
+
+    counts: Floats
+    """The events of each slot, and NaN for a slot that is not in use."""
+    context: tuple[Any, ...]
+    """The epoch, and what all keys' results depend on. If this differs, they have all changed."""
+
+    def compact(self, live: Ids) -> "ViewVersion":
+        """Return this version for the next epoch, in which the `live` slots count from 1."""
+        epoch, *rest = self.context
+        return ViewVersion(np.append(np.nan, self.counts_of(live)), (epoch + 1, *rest))
+
+    def counts_of(self, slots: Ids) -> Floats:
+        return np.where(slots < len(self.counts), self.counts.take(slots, mode="clip"), np.nan)
+
+
+@dataclass(frozen=True)
+class EngineView:
+    """The parts of a pipeline, for reading. One that `Engine.freeze` gives suits any thread."""
+
+    spec: ModelSpec
+    state: EngineState
+    slot_map: SlotMap
+    clock: Clock
+    latest_times: UndoArray | None
+    notation: Mapping[str, Any]
+    """How the data write their times and units."""
+    alerts: AlertDetector | None
+    _summaries: Future[Summaries]
+    _pool_cache: PoolCache
+
+    @property
+    def summaries(self) -> Summaries:
+        """The state table's rows. The first use waits for the kernel."""
+        return self._summaries.result()
+
+    @cached_property
+    def key_names(self) -> list[str]:
+        """The key columns, as a snapshot names them."""
+        return avoid_clashes(self.spec.by, ["reason"] if self.spec.prior.failures else [])
+
+    @cached_property
+    def slots(self) -> Ids:
+        """The slots that still count."""
+        return self.slot_map.live_slots(self.clock.now)
+
+    @cached_property
+    def builder(self) -> StateBuilder:
+        """What makes each key's state from its summary."""
+        prior = self.spec.prior
+        with engine_context():
+            evidence = prior.log_evidence() if prior.summary.count else 0.0
+        builder = StateBuilder(self.summaries.prior, evidence)
+        if self.spec.pools:
+            pool = self._pool_cache.get(self._context, partial(self._pool, builder))
+            return builder.replace(pool=pool)
+        if (labels := self.state.open_labels) is None:
+            return builder
+        order = sort_order([from_texts(labels.names)])
+        return builder.replace(positions=order, labels=tuple(labels.names[i] for i in order))
+
+    @property
+    def _context(self) -> tuple[Any, ...]:
+        spec, state, slot_map = self.spec, self.state, self.slot_map
+        # A new label takes a share of every key's prior.
+        context = state.epoch, state.open_labels, spec.prior.can("at") and self.clock.now
+        if not spec.pools:
+            return context
+        # So does any event, and any key that comes or goes, where the prior is learned from all.
+        keys = slot_map.slots, slot_map.first_window, spec.time["expire"] and len(self.slots)
+        return *context, state.counts.used, keys
+
+    @cached_property
+    def version(self) -> ViewVersion:
+        counts = self.summaries.counts()
+        counts[: self.slot_map.slots.start] = np.nan
+        return ViewVersion(counts, self._context)
+
+    def changed(self, slots: Ids, since: ViewVersion | None) -> Mask:
+        """Return whether each slot's posterior is new, or has moved, since an earlier version."""
+        if since is None or since.context != self._context:
+            return np.ones(len(slots), bool)
+        moved: Mask = self.version.counts[slots] != since.counts_of(slots)
+        return moved
+
+    def rows(self, slots: Ids, marked: Mask | None = None, stop: int = LAST_WINDOW) -> ResultRows:
+        """Return the rows of a result for these slots, or for the `marked` among them.
+
+        With windows, there is a row for each window before `stop` that holds such a slot.
+        """
+        parts = self.slot_map, self.summaries, self.clock, self.key_names
+        if not self.slot_map.windows:
+            return rows_of_keys(*parts, slots if marked is None else slots[marked])
+        with engine_context():
+            return rows_of_windows(*parts, slots, marked, stop)
+
+    def snapshot(self, rows: ResultRows, options: SnapshotOptions) -> pa.Table:
+        with engine_context():
+            return build_snapshot(rows, self.builder, options)
+
+    def states(self, rows: ResultRows) -> Model:
+        """Return one state whose every leaf has an entry for each of the rows."""
+        with engine_context():
+            builder, given = self.builder.prepare(rows)
+            summaries = rows.summaries.unpack(rows.slots)
+            states = jax.vmap(builder.state)(summaries, *(each[:] for each in given))
+            on_host: Model = jax.tree.map(np.asarray, states)
+            return on_host
+
+    def learned_prior(self, options: SnapshotOptions) -> pa.Table:
+        if not self.spec.pools:
+            raise UsageError("A prior is learned only with --pool or --pool-by.")
+        return self.builder.pool.to_table(self.spec.by, options.level)
+
+    def stored(self) -> StoredState:
+        stored = checkpoint.encode(self)
+        if self.alerts is None:
+            return stored
+        return add_alerts(stored, self.alerts, self.spec.by)
+
+    def _pool(self, builder: StateBuilder) -> Pool:
+        if self.slot_map.windows:
+            rows = self.rows(self.slots)
+        else:
+            times = np.full(len(self.slots), max(self.clock.now, NO_TIME))
+            rows = ResultRows({}, self.summaries, self.slots, times)
+        columns = self.spec.pool_columns or ()
+        with engine_context():
+            return Pool(self.slot_map.freeze(), self.clock, rows, builder, columns)

@@ -1,0 +1,222 @@
+"""The slot map of `--window`: a slot for each key and pane."""
+
+import math
+from collections.abc import Mapping, Sequence
+from copy import copy
+from dataclasses import replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+
+from streambayes.engine.keys.hash_tables import IntegerTable
+from streambayes.engine.keys.hashing import Ids
+from streambayes.engine.keys.index import pack_pairs, unpack_pairs
+from streambayes.engine.keys.recoding import recode
+from streambayes.engine.native import loops
+from streambayes.engine.native.loops import u64
+from streambayes.engine.native.memory import batch_empty
+from streambayes.engine.route.slot_map import NO_WINDOW, SlotColumns, TimedSlotMap
+from streambayes.engine.state.undo import Undo, undo_all
+from streambayes.engine.time.clock import Clock
+from streambayes.engine.time.windows import Windows
+from streambayes.errors import UsageError
+from streambayes.io.arrays import Mask, Positions
+from streambayes.io.columns.numbers import Floats
+
+_SHARE_AHEAD = 0.125
+"""Of the slots, for panes ahead of the clock. Those of a wrong clock may never close."""
+_SHARE_FOR_KEPT_WINDOWS = 0.25
+"""`keep_windows` keeps fewer where they would take more than this share of the slots."""
+
+
+class _Runs(NamedTuple):
+    """A batch's events in runs, each of which is one key's stay in one pane.
+
+    Only a run's first event needs a lookup in the hash tables.
+    """
+
+    of_event: Ids
+    keys: Ids
+    panes: Positions
+
+
+class WindowedSlotMap(TimedSlotMap):
+    """A window closes once the watermark is `lateness` past its end, or `keep` windows past it.
+
+    An event is late if any of its windows has closed, so that each is in all of them or in none.
+    """
+
+    windows: Windows
+    caps_future_times = False
+    share_for_keys = 0.5
+    """The other half is kept for the next panes of the keys that are in."""
+    late_reason = "but its window had closed. A longer --lateness waits for such rows."
+
+    def __init__(
+        self, names: Sequence[str], windows: Windows, lateness: float | None, keep: int | None
+    ) -> None:
+        super().__init__(names)
+        self.windows, self._keep = windows, keep
+        self._wait = float(keep * windows.stride * windows.pane) if keep else lateness
+        self.needs_watermarks = self._wait is not None
+        self._panes = IntegerTable()
+        self._latest_run: Ids = np.zeros(1, np.int32)
+
+    def place(self, ids: Ids, times: Floats, watermarks: Floats | None) -> tuple[Ids, Mask | None]:
+        windows, runs = self.windows, self._find_runs(ids, times)
+        if self._wait is not None or self.first_window != NO_WINDOW:
+            # A state may be resumed with a longer wait, or with none.
+            earliest = windows.first_window(runs.panes)
+            late = (earliest < self.first_window)[runs.of_event]
+            if self._wait is not None and watermarks is not None:
+                ends = windows.edges(earliest * windows.stride + windows.size)
+                late |= ends[runs.of_event] <= watermarks - self._wait
+            if late.any():
+                return self._slots_of(self._find_runs(ids[~late], times[~late])), late
+        return self._slots_of(runs), None
+
+    def find(self, arrays: Sequence[pa.Array], count: int, time: float | Floats) -> Ids:
+        raise UsageError("With windows, a key has a state for each. `states` gives them all.")
+
+    def live_slots(self, time: float) -> Ids:
+        return self._slots_from(self.first_window)
+
+    def open_slots(self, watermark: float) -> Ids:
+        return self._slots_from(self._first_open(watermark))
+
+    def panes(self, slots: Ids) -> Positions:
+        return self._panes.words(unpack_pairs(self._pairs.words(slots))[1]).view(np.int64)
+
+    def excess_slots(self, first_new: int, clock: Clock, most: int) -> Ids:
+        def are_ahead(slots: Ids) -> Mask:
+            return self.windows.edges(self.panes(slots)) > clock.latest
+
+        count, most_ahead = len(self.slots), int(most * _SHARE_AHEAD)
+        new = np.arange(first_new, self.slots.stop, dtype=np.int32)
+        if count <= most and (count <= most_ahead or not are_ahead(new).any()):
+            return new[:0]
+        slots = self.open_slots(clock.watermark)
+        excess = slots[are_ahead(slots)][most_ahead:]
+        excess = excess[excess >= first_new]
+        excess = np.union1d(excess, np.setdiff1d(slots, excess)[max(most, 0) :])
+        return excess[excess >= first_new]
+
+    def first_window_to_keep(self, clock: Clock, most_slots: int) -> int:
+        if self._wait is None:
+            return super().first_window_to_keep(clock, most_slots)
+        # Silence closes a window only if times are those of arrival, since no row is then late.
+        watermark = clock.latest + clock.silence if clock.is_arrival_time else clock.watermark
+        first, most = self._first_open(watermark), int(most_slots * _SHARE_FOR_KEPT_WINDOWS)
+        if self._keep and len(self.slots) > most and watermark > -np.inf:
+            windows = np.sort(self.panes(self.live_slots(watermark)) // self.windows.stride)
+            fitting = int(windows[-max(most, 1)]) + 1 if len(windows) > most else NO_WINDOW
+            first = max(first, min(fitting, self._first_unfinished(watermark)))
+        return first
+
+    def freeze(self) -> Self:
+        frozen = super().freeze()
+        frozen._panes = copy(self._panes)
+        return frozen
+
+    def savepoint(self) -> Undo:
+        before = self.windows, self.first_window
+
+        def undo() -> None:
+            self.windows, self.first_window = before
+
+        return undo_all(super().savepoint(), self._panes.savepoint(), undo)
+
+    def encode(self, slots: Ids) -> tuple[SlotColumns, dict[str, Any]]:
+        alignment = {"origin": self.windows.origin, "zone": self.windows.zone}
+        fields = {"first_window": self.first_window, "alignment": alignment}
+        return {"pane": self.panes(slots)}, fields
+
+    def restore(self, ids: Ids, columns: SlotColumns, manifest: Mapping[str, Any]) -> Ids:
+        windows = replace(self.windows, **manifest.get("alignment", {"origin": 0, "zone": None}))
+        first = manifest["first_window"]
+        is_blank = self.first_window == NO_WINDOW and not self.slots
+        if first not in (None, self.first_window):
+            if not is_blank:
+                raise UsageError("The states cannot be merged: they have closed different windows.")
+            self.first_window = first
+        if windows != self.windows and (len(ids) or first not in (None, NO_WINDOW)):
+            if not is_blank:
+                raise UsageError("The states cannot be merged: their windows start at other times.")
+            self.windows = windows
+        return self._assign(ids, columns["pane"])
+
+    def _first_open(self, watermark: float) -> int:
+        """Return the earliest window that has not closed."""
+        if self._wait is None or not math.isfinite(watermark):
+            return NO_WINDOW
+        return self._first_unfinished(watermark - self._wait)
+
+    def _first_unfinished(self, time: float) -> int:
+        """Return the earliest window that ends after this time."""
+        runs = self._find_runs(np.zeros(1, np.int32), np.array([max(time, -self.windows.reach)]))
+        return int(self.windows.first_window(runs.panes)[0])
+
+    def _slots_from(self, window: int) -> Ids:
+        """Return the slots that are in this window or a later one."""
+        slots = super().live_slots(-np.inf)
+        later: Ids = slots[self.panes(slots) // self.windows.stride >= window]
+        return later
+
+    def _assign(self, ids: Ids, panes: Positions) -> Ids:
+        return self._pairs.assign(pack_pairs(ids, self._panes.assign(panes.view(np.uint64))))
+
+    def _slots_of(self, runs: _Runs) -> Ids:
+        return recode(runs.of_event, self._assign(runs.keys, runs.panes))[0]
+
+    def _find_runs(self, ids: Ids, times: Floats) -> _Runs:
+        if len(self._latest_run) < self.keys.slots.stop:
+            self._latest_run = np.zeros(2 * self.keys.slots.stop, np.int32)
+        of_event, keys = batch_empty(len(ids), np.int32), batch_empty(len(ids), np.int32)
+        panes, (times, length) = batch_empty(len(ids), np.float64), self.windows.rescale(times)
+        numerator, denominator = map(float, length.as_integer_ratio())
+        events = loops.read_only(ids), loops.read_only(times), numerator, denominator
+        count = loops.run(_find_runs, len(ids), *events, self._latest_run, of_event, keys, panes)
+        return _Runs(of_event, keys[:count], panes[:count].astype(np.int64))
+
+    def _stay_open(self, times: Floats, watermark: float) -> Mask:
+        if (first := self._first_open(watermark)) == NO_WINDOW:
+            return ~np.isnan(times)
+        stay: Mask = times >= self.windows.edges(np.array([first * self.windows.stride]))[0]
+        return stay
+
+    def _renumber(self, ids: Ids, new_ids: Ids, periods: Ids) -> Ids:
+        panes, self._panes = self._panes.words(periods), IntegerTable()
+        return self._panes.assign(panes)
+
+
+def _find_runs(
+    ids: Ids,
+    times: Floats,
+    numerator: float,
+    denominator: float,
+    latest_run: Ids,
+    of_event: Ids,
+    keys: Ids,
+    panes: Floats,
+) -> int:
+    """Fill in the fields of `_Runs`, for panes of length numerator / denominator. Count the runs.
+
+    `latest_run` is by key. It is checked before it is believed, so it never needs clearing.
+    """
+    count, pane, low, high = 0, 0.0, np.inf, np.inf
+    for row in range(len(ids)):
+        key, time = ids[row], times[row]
+        if time < low or time >= high:
+            # An edge is one rounding from the true one, as a time is, so 0.3 is on one of 0.1.
+            pane = np.floor(time * (denominator / numerator))
+            pane -= time < pane * numerator / denominator
+            pane += time >= (pane + 1) * numerator / denominator
+            low, high = pane * numerator / denominator, (pane + 1) * numerator / denominator
+        run = latest_run[u64(key)]
+        if run >= count or keys[u64(run)] != key or panes[u64(run)] != pane:
+            run = latest_run[u64(key)] = count
+            keys[count], panes[count] = key, pane
+            count += 1
+        of_event[row] = run
+    return count

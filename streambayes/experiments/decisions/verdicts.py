@@ -1,0 +1,144 @@
+"""Turns evidence into verdicts, each of which stays once it is reached."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streambayes.experiments.decisions.looks import LookBatch
+from streambayes.experiments.design.design import Design
+from streambayes.experiments.statistics.lift_test import LiftTest
+from streambayes.experiments.totals.undo_table import UndoTable
+from streambayes.io.arrays import Mask, Positions
+from streambayes.io.columns.numbers import Floats
+
+CONTINUE, BETTER, WORSE, EQUIVALENT, VETOED = range(5)
+"""The verdicts, as a checkpoint holds them."""
+VERDICT, AT_UNITS, AT_LOG_E, CLEARED = range(4)
+_COLUMNS = ("verdict", "units", "log_e", "cleared")
+"""Those of each metric. A guardrail is cleared once it is shown to be no worse than its margin."""
+
+
+def list_columns(design: Design) -> dict[str, float]:
+    """Name the columns of the table of verdicts, with their values in a new arm."""
+    return {f"{name}_{i}": 0.0 for i in range(len(design.metrics)) for name in _COLUMNS}
+
+
+@dataclass(frozen=True)
+class VerdictTracker:
+    """Reads and updates the verdicts in two tables of an `ExperimentState`."""
+
+    design: Design
+    table: UndoTable
+    """For each arm and metric, the first verdict, with the units and the e-value at that look."""
+    strengths: UndoTable
+    """For `fdr`, the log of each experiment's e-value times alpha. Infinite after a verdict."""
+
+    def read(self, metric: int, arms: Positions) -> Floats:
+        """Return a metric's columns for some arms."""
+        return self.table.values[arms, len(_COLUMNS) * metric : len(_COLUMNS) * (metric + 1)]
+
+    def update(self, looks: LookBatch, invalid: Mask) -> dict[int, Positions]:
+        """Reach verdicts at some looks. Return, by metric, the comparisons that got a new one.
+
+        With `fdr` there must be just one look, which holds all the `fdr_candidates`.
+        """
+        if not len(looks.treated):
+            return {}
+        design, metrics, arms = self.design, self.design.metrics, looks.arm[looks.treated]
+        equivalent = [self._is_equivalent(looks, test) for test in looks.tests]
+        gains = [m.sign * test.difference > 0 for m, test in zip(metrics, looks.tests, strict=True)]
+        cleared = {
+            i: self._clear_guardrail(looks, i) for i, m in enumerate(metrics) if m.is_guardrail
+        }
+        waits = np.zeros(len(arms), bool)
+        for each in cleared.values() if design.guardrail_margin else ():
+            waits |= ~each
+        needed = looks.log_needed
+        if design.fdr:
+            self._update_strengths(looks, equivalent, [waits & gain for gain in gains], invalid)
+            needed = np.where(invalid, np.inf, needed + self.log_fdr_penalty())
+        harmed, new = np.zeros(len(arms), bool), {}
+        # The guardrails are the last metrics, and are decided first so that they can veto.
+        for i in reversed(range(len(metrics))):
+            direction = np.where(gains[i], BETTER, WORSE)
+            verdicts = np.where(looks.log_e[i] >= needed, direction, CONTINUE)
+            verdicts[equivalent[i]] = EQUIVALENT
+            if i not in cleared:
+                verdicts[(verdicts == BETTER) & harmed] = VETOED
+                verdicts[(verdicts == BETTER) & waits] = CONTINUE
+            fields = verdicts, looks.tests[i].units, looks.log_e[i]
+            new[i], decided = self._keep_first(arms, len(_COLUMNS) * i + VERDICT, *fields)
+            if i in cleared:
+                harmed |= decided & (self.read(i, arms)[:, VERDICT] == WORSE) & ~cleared[i]
+            if design.fdr:
+                found = np.isin(self.read(i, arms)[:, VERDICT], (BETTER, WORSE, VETOED))
+                self.strengths.values[looks.experiment[looks.treated[found & ~invalid]]] = np.inf
+        return new
+
+    def fdr_candidates(self) -> Positions:
+        """List the experiments that may get a verdict through what other experiments show."""
+        strengths = self.strengths.values[:, 0]
+        return np.flatnonzero((strengths >= 0) & (strengths < np.inf))
+
+    def log_fdr_penalty(self, more: int = 0) -> float:
+        """Return log(K/k), by which e-BH raises the needed log e-value, with `more` discoveries.
+
+        Of K experiments, e-BH takes the most k whose e-values all reach K/k times the usual.
+        """
+        strengths = self.strengths.values[:, 0]
+        count = max(int(np.count_nonzero(~np.isnan(strengths))), 1)
+        strong = -np.sort(-strengths[strengths >= 0])
+        ranks = np.arange(1, len(strong) + 1)
+        taken = int(ranks[strong >= np.log(count / ranks)].max(initial=0))
+        return float(np.log(count / min(max(taken + more, 1), count)))
+
+    def _is_equivalent(self, looks: LookBatch, test: LiftTest) -> Mask:
+        if (margin := self.design.margin) is None:
+            return np.zeros(len(looks.treated), bool)
+        weaker = np.minimum(test.log_e(-margin), test.log_e(margin))
+        return (np.abs(test.lift) < margin) & (weaker >= looks.log_needed)
+
+    def _clear_guardrail(self, looks: LookBatch, metric: int) -> Mask:
+        """Clear a guardrail where it is safe. Return whether it was clear by each look."""
+        arms, test = looks.arm[looks.treated], looks.tests[metric]
+        safe, sign = np.zeros(len(arms), bool), self.design.metrics[metric].sign
+        if margin := self.design.guardrail_margin:
+            safe = (sign * test.lift > -margin) & (test.log_e(-sign * margin) >= looks.log_needed)
+        return self._keep_first(arms, len(_COLUMNS) * metric + CLEARED, safe)[1]
+
+    def _keep_first(
+        self, arms: Positions, column: int, *fields: NDArray[Any]
+    ) -> tuple[Positions, Mask]:
+        """Write fields from `column` on, at each arm's first look where the first is not 0.
+
+        An arm that has a value there keeps it. Returns the comparisons that were written, and
+        whether each comparison's arm had a value by that look.
+        """
+        before = self.table.values[arms, column] != 0
+        due = np.flatnonzero((fields[0] != 0) & ~before)
+        if not len(due):
+            return due, before
+        written, places = np.unique(arms[due], return_index=True)
+        first = due[places]
+        self.table.save(written)
+        rows = np.column_stack([field[first] for field in fields])
+        self.table.values[written, column : column + len(fields)] = rows
+        near = np.minimum(np.searchsorted(written, arms), len(written) - 1)
+        return first, before | ((written[near] == arms) & (np.arange(len(arms)) >= first[near]))
+
+    def _update_strengths(
+        self, looks: LookBatch, equivalent: list[Mask], waits: list[Mask], invalid: Mask
+    ) -> None:
+        """Set each experiment's e-value: its largest that can give a verdict, over their number."""
+        arms, experiments = looks.arm[looks.treated], looks.experiment[looks.treated]
+        self.strengths.save(experiments)
+        strengths = self.strengths.values[:, 0]
+        strengths[experiments] = -np.inf
+        for i, metric in enumerate(self.design.metrics):
+            verdicts = self.read(i, arms)[:, VERDICT]
+            is_open, must_wait = verdicts == CONTINUE, waits[i] & (not metric.is_guardrail)
+            strength = np.where(is_open, looks.log_e[i] - looks.log_needed, np.inf)
+            barred = (is_open & (equivalent[i] | must_wait)) | invalid | (verdicts == EQUIVALENT)
+            np.maximum.at(strengths, experiments, np.where(barred, -np.inf, strength))

@@ -1,0 +1,250 @@
+"""`Design`, which declares the options of experiments and checks that they fit together."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, fields
+from datetime import timedelta
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from streambayes.engine.time.spec import Span, TimeSpec
+from streambayes.engine.time.windows import Windows
+from streambayes.errors import UsageError, flag, unknown_name
+from streambayes.experiments.design.lift_prior import LiftPrior, parse_lift_priors
+from streambayes.experiments.design.metrics import (
+    Metric,
+    MetricInput,
+    MetricNames,
+    build_metrics,
+    split_names,
+)
+from streambayes.experiments.design.split import (
+    TrafficSplit,
+    fold_variant,
+    label_variant,
+    parse_shares,
+)
+from streambayes.io.columns.numbers import Floats
+from streambayes.io.columns.times.durations import parse_duration
+
+_WHAT_A_ROW_IS = (
+    "Say what a row is, since what was randomised is the unit, and counting one user's rows as "
+    "independent makes false winners. Give one of: --unit COL, if a unit such as a user can have "
+    "many rows; --row-per-unit, if each has exactly one; --trials COL, if a row counts the "
+    "conversions of many; or --count COL with --variance COL, if it holds the mean of many."
+)
+_METRIC_OPTIONS = ("metric", "guardrail", "lower_is_better", "covariate", "variance")
+_MAY_CHANGE = ("level", "weights", "timezone", "time_format", "max_ahead", "every", "live")
+"""A stored state does not depend on these."""
+
+
+class LookPeriod(NamedTuple):
+    """How often to look: after so many rows, or so many seconds of event time, or neither."""
+
+    rows: int | None = None
+    seconds: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Design:
+    """The options of `streambayes ab`, by the same names. `Experiments` explains each."""
+
+    variant: str
+    control: Any
+    metric: MetricNames
+    experiment: str | Sequence[str] | None = None
+    by: str | Sequence[str] | None = None
+    where: str | None = None
+    unit: str | None = None
+    row_per_unit: bool = False
+    missing: str | None = None
+    trials: str | None = None
+    count: str | None = None
+    variance: MetricNames = None
+    cumulative: bool = False
+    incremental: bool = False
+    guardrail: MetricNames = None
+    lower_is_better: MetricNames = None
+    covariate: MetricNames = None
+    split: TrafficSplit = None
+    alpha: float = 0.05
+    fdr: bool = False
+    margin: float | None = None
+    guardrail_margin: float | None = None
+    lift_prior: LiftPrior | Mapping[str, Any] | None = None
+    level: float = 0.95
+    weights: bool = False
+    time: str | None = None
+    timezone: str | None = None
+    time_format: str | None = None
+    max_ahead: Span | None = None
+    every: int | str | timedelta | None = None
+    live: bool = False
+
+    @classmethod
+    def of(cls, **options: Any) -> Self:
+        """Make a design from a user's arguments, and suggest a name for one that is misspelt."""
+        names = [field.name for field in fields(cls)]
+        for name in options.keys() - names:
+            raise unknown_name("argument", name, names)
+        return cls(**options)
+
+    def __post_init__(self) -> None:
+        if sum(map(bool, (self.unit, self.row_per_unit, self.trials, self.count))) != 1:
+            raise UsageError(_WHAT_A_ROW_IS)
+        for name in ("alpha", "level", "margin", "guardrail_margin"):
+            if (value := getattr(self, name)) is not None and not 0 < value < 1:
+                raise UsageError(
+                    f"{flag(name)} is {value:g}, but it takes a fraction between 0 "
+                    "and 1, such as 0.05 for 5%."
+                )
+        if self.missing not in (None, "zero", "skip"):
+            raise UsageError(f"--missing is {self.missing!r}, but it takes zero or skip.")
+        if self.shares and self.control_label not in self.shares:
+            raise UsageError(
+                f"In --split: {unknown_name('control', self.control_label, self.shares)} "
+                "Name each variant before its share, as in old=90,new=10. The control needs one."
+            )
+        columns = [name.strip().casefold() for name in (*self.keys, self.variant)]
+        if len(set(columns)) < len(columns):
+            raise UsageError("--experiment, --by and --variant must name different columns.")
+        self._check_combinations()
+        _ = self.timing, self.period  # Each checks its own options.
+
+    def _check_combinations(self) -> None:
+        summary, missing = self.summary, self.missing
+        needs_units = any(
+            m.denominator or m.covariate or m.value.aggregation == "any" for m in self.metrics
+        )
+        conflicts = {
+            "--count and --variance go together.": bool(self.count) != bool(self.variance),
+            "--cumulative is for --trials or --count.": self.cumulative and not summary,
+            "--incremental is for --trials or --count.": self.incremental and not summary,
+            "Give --cumulative or --incremental, not both.": self.cumulative and self.incremental,
+            "Ratios, covariates and :any need each unit's values: "
+            "--unit or --row-per-unit.": summary and needs_units,
+            "With --unit a missing number adds 0, so --missing skip cannot apply. For the mean "
+            "over the rows that have one, give a ratio: "
+            "--metric 'x/(x IS NOT NULL)'.": missing == "skip" and self.unit,
+            "A summary's blank mean cannot be taken for 0.": missing == "zero" and self.count,
+            "--guardrail-margin needs --guardrail.": self.guardrail_margin and not self.guardrail,
+        }
+        for message, is_conflict in conflicts.items():
+            if is_conflict:
+                raise UsageError(message)
+
+    @cached_property
+    def metrics(self) -> tuple[Metric, ...]:
+        """The metrics, and then the guardrails."""
+        options = {name: split_names(getattr(self, name)) for name in _METRIC_OPTIONS}
+        return build_metrics(**options, priors=parse_lift_priors(self.lift_prior))
+
+    @cached_property
+    def inputs(self) -> list[MetricInput]:
+        """The numbers that are read from a row: those of each metric, then a summary's count."""
+        count = [MetricInput(self.summary, "sum")] if self.summary else []
+        return [each for metric in self.metrics for each in metric.inputs] + count
+
+    @property
+    def summary(self) -> str | None:
+        """The column that counts a row's units, if a row is a summary of many."""
+        return self.trials or self.count
+
+    @property
+    def experiment_keys(self) -> list[str]:
+        """The columns that tell one experiment from another."""
+        return _list_columns(self.experiment)
+
+    @property
+    def keys(self) -> list[str]:
+        """The columns that tell one group of variants from another."""
+        return self.experiment_keys + _list_columns(self.by)
+
+    @property
+    def key_columns(self) -> list[str]:
+        """All the columns that are read as keys: those of the group, the variant, and any unit."""
+        return [*self.keys, self.variant, *filter(None, [self.unit])]
+
+    @property
+    def control_label(self) -> str:
+        """The control's name as text."""
+        return label_variant(self.control)
+
+    @cached_property
+    def shares(self) -> dict[str, float]:
+        """The planned share of each variant. Empty unless the split names the variants."""
+        return parse_shares(self.split)
+
+    @property
+    def labels(self) -> list[str]:
+        """The variants that every experiment has, with the control first."""
+        return list(dict.fromkeys([self.control_label, *self.shares]))
+
+    def resolve_variant(self, text: str) -> str:
+        """Return the variant that a text names. A split takes in other spellings of its own."""
+        text = text.strip()
+        for fold in (str.casefold, fold_variant):
+            if len(matches := [name for name in self.shares if fold(name) == fold(text)]) == 1:
+                return matches[0]
+        return text
+
+    @property
+    def is_ordered(self) -> bool:
+        """Whether the order of the rows is real, so that a verdict once reached stays."""
+        return self.live or self.time is not None or self.every is not None
+
+    @cached_property
+    def timing(self) -> TimeSpec:
+        """How the rows' times are read."""
+        if self.every is not None and not str(self.every).isdecimal() and self.time is None:
+            raise UsageError(f"--every is {self.every}, which needs --time. Or give it in rows.")
+        reading = self.time, self.timezone, self.time_format
+        return TimeSpec.parse(*reading, None, max_ahead=self.max_ahead)
+
+    @cached_property
+    def period(self) -> LookPeriod:
+        """`every`, parsed."""
+        if self.every is None:
+            return LookPeriod()
+        span = parse_duration("--every", self.every)
+        if not span.value or not (span.has_unit or span.value.is_integer()):
+            raise UsageError(f"--every is {self.every}, but it takes rows, or a time such as 1d.")
+        return LookPeriod(seconds=span.value) if span.has_unit else LookPeriod(int(span.value))
+
+    def period_numbers(self, times: Floats) -> Floats:
+        """Say which period of `every` each time is in. Periods are aligned as windows are."""
+        periods = Windows.of(self.period.seconds or 1, None).in_zone(self.timing.options.zone)
+        numbers, known = times.copy(), ~np.isnan(times)
+        even, length = periods.rescale(times[known])
+        numbers[known] = even // float(length)
+        return numbers
+
+    def arguments(self) -> dict[str, Any]:
+        """Return the options that differ from their defaults, as JSON, each in one spelling."""
+        given = {field.name: getattr(self, field.name) for field in fields(self)}
+        given |= {name: split_names(given[name]) or None for name in _METRIC_OPTIONS}
+        given |= {name: _list_columns(given[name]) or None for name in ("experiment", "by")}
+        given |= {n: f"{v.total_seconds()}s" for n, v in given.items() if isinstance(v, timedelta)}
+        given["control"] = self.control_label
+        given["split"] = self.shares or ("any" if self.split == "any" else None)
+        given["lift_prior"] = {m.name: asdict(m.prior) for m in self.metrics if m.prior} or None
+        return {f.name: given[f.name] for f in fields(self) if given[f.name] != f.default}
+
+    def identity(self) -> dict[str, Any]:
+        """Return the arguments that a stored state depends on, to compare with its own."""
+        # `incremental` may be added later, since it only confirms how the state was summed.
+        free = (*_MAY_CHANGE, "incremental")
+        kept = {name: value for name, value in self.arguments().items() if name not in free}
+        if self.shares:
+            kept["split"] = list(map(list, self.shares.items()))
+        if "lift_prior" in kept:
+            kept["lift_prior"] = json.dumps(kept["lift_prior"])
+        if self.cumulative and not self.is_ordered:
+            kept["cumulative"] = "true (with rows in no order)"
+        return kept
+
+
+def _list_columns(names: str | Sequence[str] | None) -> list[str]:
+    return [names] if isinstance(names, str) else list(names or ())

@@ -1,0 +1,298 @@
+"""`Experiments`, which runs any number of A/B tests on Arrow batches."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, replace
+from operator import attrgetter
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+
+from streambayes.engine.arguments import require_same
+from streambayes.engine.operators import Add, Vitals
+from streambayes.engine.recovery import Provenance, Savable
+from streambayes.engine.state.undo import undo_all
+from streambayes.engine.time.clock import Clock
+from streambayes.engine.validate.bad_rows import BadRow, BadRowError
+from streambayes.errors import UsageError
+from streambayes.experiments.decisions.schedule import LookSchedule
+from streambayes.experiments.design.design import Design
+from streambayes.experiments.design.lift_prior import LiftPrior
+from streambayes.experiments.results.results import ExperimentResults
+from streambayes.experiments.state import ExperimentState
+from streambayes.experiments.validator import RowValidator
+from streambayes.io.arrays import Positions, decode_array, from_numpy
+from streambayes.io.batches import iter_batches
+from streambayes.io.checkpoint.format import StoredState
+from streambayes.io.counts import Counts
+from streambayes.io.forks import ProcessLock
+from streambayes.io.read.sorting import make_sort_key
+
+KIND = "experiments"
+"""How a checkpoint's manifest tells experiments from a model."""
+
+
+class Experiments(Savable):
+    """Compares variants with a control, and gives verdicts that hold however often they are read.
+
+    The arguments are the options of `streambayes ab`. Exactly one of `unit`, `row_per_unit`,
+    `trials` and `count` must say what a row is. Thread-safe.
+
+    Args:
+        variant: The column that says who got what.
+        control: The variant that the others are compared with.
+        metric: What to compare: columns, SQL expressions, ratios such as `clicks/views`, or
+            `COLUMN:any`.
+        **options: Any of the following.
+
+            - `unit`: the column of what was randomised, if a unit can have many rows.
+            - `row_per_unit`: whether each row is one unit. `missing`, which is `"zero"` or
+              `"skip"`, then says what a blank means.
+            - `trials`: the column of units, if a row counts the conversions of many.
+            - `count`, `variance`: the columns of units and of each metric's variance, if a row
+              holds the mean of many.
+            - `cumulative`, `incremental`: whether such a summary includes the earlier ones.
+            - `experiment`, `by`: the columns that tell experiments, and segments, apart.
+            - `where`: a SQL filter on the rows.
+            - `split`: the planned shares, as `"old=90,new=10"`, or `"any"` for no test of them.
+            - `guardrail`: metrics whose fall vetoes a win. With `guardrail_margin`, a win waits
+              until none of them can be worse by more than that fraction.
+            - `lower_is_better`: metrics that should fall.
+            - `covariate`: a value from before the experiment, to reduce the variance.
+            - `alpha`: the error rate of an experiment, 0.05 by default. With `fdr` it is the
+              false discovery rate over all experiments.
+            - `margin`: a lift within this fraction either way is equivalent.
+            - `lift_prior`: the lifts to expect, as a `LiftPrior` or one for each metric.
+            - `level`: the probability between `lower` and `upper`, 0.95 by default.
+            - `weights`: whether to add each variant's share of traffic by Thompson sampling.
+            - `time`, `timezone`, `time_format`, `max_ahead`: as for `Engine`.
+            - `every`: how often to look, in rows or as a time such as `"1d"`.
+            - `live`: whether each update ends in a look.
+
+    Example:
+        >>> ab = Experiments(variant="arm", control="old", metric="sales", trials="visits")
+        >>> _ = ab.update({"arm": ["old", "new"], "visits": [9000, 9000], "sales": [400, 520]})
+        >>> ab.snapshot().select(["variant", "n", "verdict"]).to_pydict()
+        {'variant': ['old', 'new'], 'n': [9000, 9000], 'verdict': [None, 'better']}
+    """
+
+    def __init__(
+        self, *, variant: str, control: Any, metric: str | Sequence[str], **options: Any
+    ) -> None:
+        self.design = Design.of(variant=variant, control=control, metric=metric, **options)
+        self._validator, self._state = RowValidator(self.design), ExperimentState(self.design)
+        self._counts, self._provenance = Counts(), Provenance()
+        self._lock = ProcessLock("Experiments")
+
+    @classmethod
+    def like(cls, stored: StoredState, **changed: Any) -> Self:
+        """Make experiments without rows, with the arguments of stored ones.
+
+        Args:
+            stored: One part of a checkpoint.
+            **changed: Arguments that take the place of the stored ones.
+        """
+        return cls(**{**_stored_arguments(stored), **changed})
+
+    def as_stored(self, stored: StoredState) -> Self:
+        """Make experiments like stored ones, after checking that these could continue them.
+
+        Args:
+            stored: One part of a checkpoint.
+        """
+        other = self.like(stored)
+        require_same(other.design.identity(), self.design.identity())
+        return other
+
+    @property
+    def counts(self) -> Counts:
+        """What became of the rows of all updates that succeeded."""
+        return self.vitals.counts
+
+    @property
+    def vitals(self) -> Vitals:
+        """The counts of rows, the number of arms, and the clock."""
+        with self._lock:
+            return Vitals(self._counts, len(self._state.arms.layout.order), self._clock())
+
+    def columns(self, names: Sequence[str]) -> list[str]:
+        """Say which of a source's columns are read.
+
+        Args:
+            names: All the columns of the source.
+        """
+        with self._lock:
+            return self._validator.selector.columns(names)
+
+    def update(self, data: Any, *, skip_bad: bool = False) -> list[BadRow]:
+        """Take in a table or a stream of batches: all of it or, if this raises, none.
+
+        With `time`, and unless the experiments are `live`, the rows of one update are sorted by it.
+
+        Args:
+            data: Anything that `Engine.update` takes.
+            skip_bad: Whether to count bad rows and return them, and not raise `BadRowError`.
+
+        Example:
+            >>> ab = Experiments(variant="arm", control="old", metric="sales", trials="visits")
+            >>> day = {"arm": ["old", "new"], "visits": [90, -1], "sales": [4, 5]}
+            >>> [row.position for row in ab.update(day, skip_bad=True)]
+            [1]
+        """
+        if self.design.time is None or self.design.live:
+            with self.transaction() as add:
+                return list(add(data, skip_bad=skip_bad, now=None))
+        batch, order = self._sort_by_time(data)
+
+        def unsort(row: BadRow) -> BadRow:
+            return replace(row, position=int(order[row.position]))
+
+        try:
+            with self.transaction() as add:
+                rejected = add(batch, skip_bad=skip_bad, now=None)
+        except BadRowError as error:
+            raise type(error)(unsort(error.row)) from None
+        return sorted(map(unsort, rejected), key=attrgetter("position"))
+
+    def snapshot(self, *, changed: bool = False) -> pa.Table:
+        """Take a look, and return a row for each experiment, segment, metric and variant.
+
+        Args:
+            changed: Whether to give only the experiments that have moved since the last snapshot
+                with this option.
+
+        Example:
+            >>> ab = Experiments(variant="arm", control="old", metric="sales", trials="visits")
+            >>> _ = ab.update({"arm": ["old", "new"], "visits": [900, 900], "sales": [40, 50]})
+            >>> len(ab.snapshot(changed=True)), len(ab.snapshot(changed=True))
+            (2, 0)
+        """
+        if not changed:
+            return self.look().snapshot()
+        with self.transaction():
+            return self._look().interim_snapshot(self._state.take_changed())
+
+    def history(self) -> pa.Table:
+        """Return the lift, its interval and the e-value: now, and at each 5% more rows.
+
+        Example:
+            >>> ab = Experiments(variant="arm", control="old", metric="sales", trials="visits")
+            >>> _ = ab.update({"arm": ["old", "new"], "visits": [900, 900], "sales": [40, 50]})
+            >>> ab.history()["lift"].to_numpy().round(2)
+            array([0.25])
+        """
+        return self.look().history()
+
+    def report(self) -> str:
+        """Return the results as a page of HTML that needs no other file."""
+        return self.look().report()
+
+    def learn_prior(self) -> dict[str, LiftPrior]:
+        """Estimate the spread of true lifts in these experiments, by metric, for `lift_prior`."""
+        return self.look().learn_prior()
+
+    def look(self) -> ExperimentResults:
+        """Take a look, and return a copy to read. Its verdicts stay if the rows' order is real."""
+        with self.transaction():
+            return self._look()
+
+    @contextmanager
+    def transaction(self) -> Iterator[Add]:
+        """Yield a function like `update` that never sorts, and undo its calls on an exception."""
+        with self._lock:
+            counts = self._counts
+            undo = undo_all(self._validator.savepoint(), self._state.savepoint())
+            try:
+                yield self._add
+            except BaseException:
+                self._counts = counts
+                undo()
+                raise
+
+    def account(self, counts: Counts) -> None:
+        """Count rows that were in no batch, such as lines that could not be parsed.
+
+        Args:
+            counts: What became of them.
+        """
+        with self._lock:
+            self._counts += counts
+
+    def freeze(self) -> ExperimentResults:
+        """Return a copy to read or store on any thread. It is no look, and changes nothing."""
+        with self._lock:
+            manifest = {
+                "kind": KIND,
+                "arguments": self.design.arguments(),
+                "counts": asdict(self._counts),
+                "schedule": asdict(self._state.schedule),
+                **self._validator.manifest(),
+            }
+            state = self._state.copy(with_units=True)
+            return ExperimentResults(state, self._counts, self._clock(), manifest)
+
+    def restore(self, stored: StoredState) -> None:
+        """Take over a stored state. These experiments must not have read any rows.
+
+        Args:
+            stored: One part of a checkpoint.
+        """
+        arguments, manifest = _stored_arguments(stored), stored.manifest
+        require_same(Design(**arguments).identity(), self.design.identity())
+        with self.transaction():
+            if self._counts.read:
+                raise UsageError("Experiments cannot be merged, for a unit may be in both states.")
+            self._state.restore(stored.tables, LookSchedule(**manifest["schedule"]))
+            self._validator.restore(manifest)
+            self._counts = Counts(**manifest["counts"])
+            if self.design.live:
+                # Adding --incremental frees the verdicts that waited for it, even without new rows.
+                is_added = self.design.incremental and "incremental" not in arguments
+                self._state.look(at_all=is_added)
+
+    def _add(
+        self, data: Any, /, *, skip_bad: bool, now: float | None, hold: float | None = None
+    ) -> list[BadRow]:
+        """Add batches inside a transaction. Experiments have no watermark to `hold`."""
+        rejected: list[BadRow] = []
+        # A batch with a time of arrival is a server's. Whoever replays it gives it the same look.
+        offset, live = 0, self.design.live or now is not None
+        for batch in iter_batches(data):
+            rows = self._validator.validate(batch, offset, now, live=live)
+            if rows.counts.rejected and not skip_bad:
+                raise BadRowError(next(rows.bad_rows))
+            self._state.add(rows)
+            rejected += rows.bad_rows
+            self._counts += rows.counts
+            offset += len(batch)
+        if live:
+            self._state.look()
+        return rejected
+
+    def _look(self) -> ExperimentResults:
+        if self.design.is_ordered:
+            self._state.look()
+        return ExperimentResults(self._state.copy(), self._counts, self._clock())
+
+    def _clock(self) -> Clock:
+        return self._validator.clock_at(self._state.schedule.clock)
+
+    def _sort_by_time(self, data: Any) -> tuple[pa.RecordBatch, Positions]:
+        """Sort the rows stably, with those that lack a time last. Also say where each row was."""
+        design, batches = self.design, []
+        for batch in iter_batches(data):
+            needed = batch.select(self.columns(batch.schema.names))
+            arrays = [c if c.type == pa.uuid() else decode_array(c) for c in needed.columns]
+            fields = (f.with_type(a.type) for f, a in zip(needed.schema, arrays, strict=True))
+            batches.append(pa.RecordBatch.from_arrays(arrays, schema=pa.schema(fields)))
+        whole = pa.concat_batches(batches)
+        times = make_sort_key(design.time, design.timing.options, design.where, design.key_columns)
+        order = np.argsort(times(whole), kind="stable")
+        return whole.take(from_numpy(order)), order
+
+
+def _stored_arguments(stored: StoredState) -> Mapping[str, Any]:
+    if stored.manifest["kind"] != KIND:
+        raise UsageError("The stored state is a model's, not that of experiments.")
+    return dict(stored.manifest["arguments"])

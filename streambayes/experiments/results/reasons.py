@@ -1,0 +1,167 @@
+"""Names each verdict, and gives the reason for it in plain words."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from streambayes.experiments.decisions import validity, verdicts
+from streambayes.experiments.decisions.looks import LookBatch
+from streambayes.experiments.decisions.verdicts import CLEARED, VERDICT
+from streambayes.experiments.design.design import Design
+from streambayes.experiments.state import ExperimentState
+from streambayes.experiments.statistics import means, rates
+from streambayes.experiments.totals import running_totals
+from streambayes.experiments.totals.columns import CROSSED
+from streambayes.io.arrays import Mask
+from streambayes.io.write.escaping import escape_controls
+
+_TOO_FEW_UNITS = f"Too little data: each variant needs {rates.FEWEST_UNITS} units."
+_TOO_FEW_VALUES = (
+    f"Too little data: each variant needs {means.FEWEST_NONZERO} units with a value other than 0, "
+    "and some spread."
+)
+
+
+def explain_invalid_groups(state: ExperimentState, looks: LookBatch) -> dict[int, str]:
+    """Say why each invalid group is so. Until the final look, a missing control may yet come."""
+    design, names, mismatches = state.design, list(state.arms.labels), state.mismatches(looks)
+    misnamed = validity.is_misnamed(looks)[looks.controls]
+    no_control = validity.lacks_control(looks)[looks.controls]
+    clashes, reasons = validity.find_spelling_clashes(looks), {}
+    last_label = np.maximum.reduceat(looks.label, looks.family_starts)
+    for group in np.flatnonzero(misnamed | (no_control & looks.final) | mismatches.is_found):
+        log_e, label, share, planned, units, in_segment = (each[group] for each in mismatches)
+        family = looks.family[looks.controls[group]]
+        if pair := clashes.get(family):
+            reason = _explain_clash(names[pair[0]], names[pair[1]])
+        elif misnamed[group]:
+            name = _quote(names[last_label[family]])
+            reason = f"The variant {name} is not among those of --split."
+        elif no_control[group] and not (log_e and design.shares):
+            reason = _explain_no_control(design)
+        else:
+            reason = (
+                f"Sample ratio mismatch{' in this segment' * bool(in_segment)}: "
+                f"{_quote(names[int(label)])} had {_percent(share)} of {units:,.0f} units, where "
+                f"{_percent(planned)} was planned (e-value {_format_log_e(log_e)}). Check the "
+                "assignment, the logging and --split."
+            )
+        reasons[int(group)] = reason
+    return reasons
+
+
+def find_harms(state: ExperimentState, looks: LookBatch) -> dict[str, Mask]:
+    """Find, by guardrail, the entries that are worse on it and not within its margin."""
+    metrics = enumerate(state.design.metrics)
+    held = {m.name: state.verdicts.read(i, looks.arm) for i, m in metrics if m.is_guardrail}
+    return {n: (h[:, VERDICT] == verdicts.WORSE) & (h[:, CLEARED] == 0) for n, h in held.items()}
+
+
+def explain_verdicts(
+    state: ExperimentState, looks: LookBatch, metric: int, invalid: dict[int, str]
+) -> tuple[Sequence[str | None], Sequence[str]]:
+    """Return each entry's verdict on a metric, and its reason.
+
+    A control has no verdict, unless its group is `invalid` or has no other variant.
+    """
+    design, test, sizes = state.design, looks.tests[metric], np.bincount(looks.group)
+    words: list[str | None] = [None] * len(looks)
+    reasons = ["The control."] * len(looks)
+    for entry in looks.controls[sizes == 1].tolist():
+        words[entry], reasons[entry] = "continue", "The control. No other variant has been seen."
+    crossed = np.bincount(looks.group, looks.totals[:, CROSSED])
+    for entry, count in zip(looks.controls[crossed > 0], crossed[crossed > 0], strict=True):
+        reasons[entry] += f" {describe_crossovers(int(count))}"
+
+    sign, harms = design.metrics[metric].sign, find_harms(state, looks)
+    penalty = state.verdicts.log_fdr_penalty(more=1) if design.fdr else 0
+    columns = (
+        *(looks.treated, *state.verdicts.read(metric, looks.arm[looks.treated]).T[:CLEARED]),
+        *(looks.log_e[metric], looks.log_needed + penalty, test.ready, test.control.binary),
+        validity.lacks_control(looks)[looks.treated],
+        *(looks.is_out_of_step[metric], looks.may_be_misdeclared),
+    )
+    for row in zip(*(column.tolist() for column in columns), strict=True):
+        entry, verdict, units, then, now, needed, ready, binary, no_control, waits, in_doubt = row
+        word = "continue"
+        if verdict:
+            harmed = " and ".join(name for name, mask in harms.items() if mask[entry])
+            word, reason = _explain_decided(verdict, units, then, sign, design.margin, harmed)
+        elif in_doubt:
+            reason = running_totals.explain_misdeclaration(design)
+        elif waits and not no_control:
+            reason = "It and the control have yet to report on the same span of time."
+            reason += " Give --time, if rows have one." * (not design.time)
+        elif not ready:
+            too_few = _TOO_FEW_UNITS if binary else _TOO_FEW_VALUES
+            reason = _explain_no_control(design) if no_control else too_few
+        elif now >= needed and design.guardrail_margin:
+            reason = (
+                "It is ahead, but a win waits until every guardrail is shown to be no more than "
+                f"{_percent(design.guardrail_margin)} worse."
+            )
+        else:
+            reason = (
+                f"No difference is shown yet: the e-value is {_format_log_e(now)}, and a verdict "
+                f"needs {_format_log_e(needed)}."
+            )
+        words[entry], reasons[entry] = word, reason
+    for group, reason in invalid.items():
+        for entry in range(looks.controls[group], looks.controls[group] + sizes[group]):
+            words[entry], reasons[entry] = "invalid", reason
+    return words, reasons
+
+
+def describe_crossovers(count: int) -> str:
+    """Say how many units were left out for being in two variants."""
+    units = "1 unit was" if count == 1 else f"{count:,} units were"
+    return f"{units} seen in two variants, and left out of both."
+
+
+def _explain_decided(
+    verdict: int, units: float, log_e: float, sign: int, margin: float | None, harmed: str
+) -> tuple[str, str]:
+    """Name a verdict that was reached, and explain it. `harmed` names guardrails that are worse."""
+    when = f"at {units:,.0f} units."
+    if verdict == verdicts.EQUIVALENT:
+        return "equivalent", f"Within {_percent(margin or 0)} of the control, as shown {when}"
+    direction = "Higher" if (verdict == verdicts.WORSE) == (sign < 0) else "Lower"
+    shown = f"{direction} than the control: the e-value was {_format_log_e(log_e)} {when}"
+    if verdict == verdicts.VETOED:
+        return "worse", f"Vetoed by a guardrail{f': {harmed} is worse' * bool(harmed)}. {shown}"
+    if verdict == verdicts.WORSE:
+        return "worse", shown
+    warning = f" But the guardrail {harmed} is now worse: do not ship."
+    return "better", shown + warning * bool(harmed)
+
+
+def _explain_clash(first: str, second: str) -> str:
+    way = "letter case" if first.casefold() == second.casefold() else "their spelling"
+    return (
+        f"The variants {_quote(first)} and {_quote(second)} differ only in {way}. List the "
+        "variants in --split: one spelling there takes in the other."
+    )
+
+
+def _explain_no_control(design: Design) -> str:
+    return f"No row has the control, {_quote(design.control_label)}."
+
+
+def _format_log_e(log_e: float) -> str:
+    """Format an e-value for a sentence, given its logarithm.
+
+    >>> _format_log_e(0.5), _format_log_e(10), _format_log_e(1e4)
+    ('1.65', '22,026', 'over a billion')
+    """
+    if log_e > 20.72:
+        return "over a billion"
+    return f"{math.exp(log_e):.3g}" if log_e < 6.9 else f"{math.exp(log_e):,.0f}"
+
+
+def _percent(share: float) -> str:
+    return f"{100 * share:.3g}%"
+
+
+def _quote(name: str) -> str:
+    return f"'{escape_controls(name[:60])}'"

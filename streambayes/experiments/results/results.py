@@ -1,0 +1,135 @@
+"""`ExperimentResults`, a copy of some experiments for any thread to read or store."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from streambayes.engine.time.clock import Clock
+from streambayes.errors import UsageError, unknown_name
+from streambayes.experiments.decisions import validity
+from streambayes.experiments.decisions.looks import LookBatch
+from streambayes.experiments.design.design import Design
+from streambayes.experiments.design.lift_prior import LiftPrior
+from streambayes.experiments.results.reasons import explain_invalid_groups
+from streambayes.experiments.results.tables import build_history, build_snapshot
+from streambayes.experiments.state import ExperimentState
+from streambayes.experiments.totals import running_totals
+from streambayes.experiments.totals.columns import CROSSED
+from streambayes.io.arrays import Positions
+from streambayes.io.checkpoint.format import StoredState
+from streambayes.io.counts import Counts
+from streambayes.report.pages.experiments import (
+    ExperimentReport,
+    make_group_page,
+    render_experiments,
+)
+from streambayes.report.pages.markup import HtmlNode
+
+
+@dataclass(frozen=True)
+class ExperimentResults:
+    """The experiments as they stood at one moment.
+
+    Unless they are live, no more rows are expected, so the results are those of a final look.
+    """
+
+    state: ExperimentState
+    counts: Counts
+    clock: Clock
+    manifest: Mapping[str, Any] | None = None
+    """That of a checkpoint, if the state holds its units and so can be stored."""
+
+    @property
+    def design(self) -> Design:
+        """The options of the experiments."""
+        return self.state.design
+
+    @property
+    def crossed(self) -> int:
+        """How many units were seen in two variants."""
+        return int(self.state.tables["totals"].values[:, CROSSED].sum())
+
+    def snapshot(self, *, shapes: bool = False) -> pa.Table:
+        """Return a row for each group, metric and variant. `shapes` adds the `PLOT_COLUMNS`."""
+        return build_snapshot(*self._last_look, shapes=shapes)
+
+    def interim_snapshot(self, experiments: Positions) -> pa.Table:
+        """Return the rows of some experiments, while more rows are expected."""
+        state = self.state if self.design.is_ordered else self._look_on_copy(final=False)[0]
+        return build_snapshot(state, state.current_look(experiments), shapes=False)
+
+    def history(self) -> pa.Table:
+        """Return the lifts at earlier looks, and now."""
+        return build_history(*self._last_look, self.clock)
+
+    def learn_prior(self) -> dict[str, LiftPrior]:
+        """Fit a prior on the lift of each metric, to the comparisons of the valid groups."""
+        state, looks = self._last_look
+        invalid = list(explain_invalid_groups(state, looks))
+        valid = np.flatnonzero(~np.isin(looks.group[looks.treated], invalid))
+        return {
+            metric.name: LiftPrior.learned(metric.name, *test[valid].log_ratio())
+            for metric, test in zip(self.design.metrics, looks.tests, strict=True)
+        }
+
+    def report(self) -> str:
+        """Return the page of `--report`."""
+        return render_experiments(self._gather_report(*self._last_look), self.counts)
+
+    def section(self, group: int) -> list[HtmlNode]:
+        """Return the page's part on one experiment or segment, if there is one of that number."""
+        state = self.state if self.design.live else self._last_look[0]
+        layout = state.arms.layout
+        experiment = layout.experiment[1:][layout.group[1:] == group][:1]
+        looks = state.current_look(experiment, final=not self.design.live)
+        return make_group_page(self._gather_report(state, looks), group)
+
+    def stored(self) -> StoredState:
+        """Return the experiments as a part of a checkpoint."""
+        assert self.manifest, "Only what `freeze` gives holds the units."
+        return StoredState(self.manifest, self.state.to_arrow())
+
+    @cached_property
+    def _last_look(self) -> tuple[ExperimentState, LookBatch]:
+        if self.design.live:
+            return self.state, self.state.current_look()
+        state, looks = self._look_on_copy(final=True)
+        as_one = np.zeros(len(looks), np.int64)
+        if running_totals.seem_misdeclared(self.design, looks.totals, as_one).any():
+            raise UsageError(running_totals.explain_misdeclaration(self.design))
+        if len(looks):
+            _check_variant_options(state, looks)
+        return state, looks
+
+    def _look_on_copy(self, *, final: bool) -> tuple[ExperimentState, LookBatch]:
+        """Decide on a copy of the state, since what this look finds is not kept."""
+        state = self.state.copy()
+        state.decide(looks := state.current_look(final=final))
+        return state, looks
+
+    def _gather_report(self, state: ExperimentState, looks: LookBatch) -> ExperimentReport:
+        notes = []
+        for metric in self.design.metrics:
+            words = ["a guardrail"] * metric.is_guardrail + ["lower is better"] * (metric.sign < 0)
+            words += [f"adjusted for {metric.covariate.column}"] if metric.covariate else []
+            notes.append(", ".join(words))
+        tables = build_snapshot(state, looks, shapes=True), build_history(state, looks, self.clock)
+        return ExperimentReport(*tables, notes, self.design.alpha, self.design.fdr)
+
+
+def _check_variant_options(state: ExperimentState, looks: LookBatch) -> None:
+    """Raise for a fault that every experiment has, since it more likely lies in the options."""
+    design, names = state.design, list(state.arms.labels)
+    if validity.has_unplanned_variant(looks).all():
+        raise UsageError(
+            f"{design.variant} has the variant {names[looks.label.max()]!r}, which is not among "
+            f"those of --split ({', '.join(design.shares)}). Add it, or leave it out with --where."
+        )
+    is_mismatch = design.shares and state.mismatches(looks).is_found.any()
+    if validity.lacks_control(looks).all() and not is_mismatch:
+        error = unknown_name("variant", design.control_label, names[1:])
+        raise UsageError(f"No row has the control in {design.variant}. {error}")

@@ -1,0 +1,156 @@
+"""Builds the snapshot and the history of experiments as Arrow tables."""
+
+from collections.abc import Mapping, Sequence
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from streambayes.engine.keys.key_types import narrow_offsets
+from streambayes.engine.keys.ordering import sort_order
+from streambayes.engine.results.blocks import with_nulls
+from streambayes.engine.results.columns import avoid_clashes
+from streambayes.engine.time.clock import Clock
+from streambayes.experiments.decisions import history
+from streambayes.experiments.decisions.looks import LookBatch
+from streambayes.experiments.results import reasons
+from streambayes.experiments.state import ExperimentState
+from streambayes.experiments.statistics.arms import any_in_group
+from streambayes.experiments.statistics.best_arm import rank_arms
+from streambayes.experiments.statistics.intervals import credible_interval
+from streambayes.io.arrays import Mask, Positions, as_text, from_numpy, from_texts, text_scalar
+from streambayes.io.columns import key_text
+from streambayes.io.columns.numbers import Floats
+
+PLOT_COLUMNS = ("is_rate", "scale", "group")
+"""What is needed to draw each posterior, and the number of its experiment or segment."""
+_ARM_COLUMNS = ("n", "mean", "lower", "upper", "p_best", "expected_loss")
+_COMPARISON_COLUMNS = ("difference", "lift", "lift_lower", "lift_upper", "e_value")
+_SHRUNK_COLUMNS = ("shrunk_lift", "shrunk_lower", "shrunk_upper")
+_RESERVED_NAMES = (
+    *("experiment", "metric", "variant", "verdict", "reason", "weight", "time", "units"),
+    *(*_ARM_COLUMNS, *_COMPARISON_COLUMNS, *_SHRUNK_COLUMNS, *PLOT_COLUMNS),
+)
+_EXPLORED = 0.1
+"""This share of traffic is split evenly, since a variant without units can never show its worth."""
+
+
+def build_snapshot(state: ExperimentState, looks: LookBatch, *, shapes: bool) -> pa.Table:
+    """Build a row for each group, metric and variant of one look."""
+    design, invalid = state.design, reasons.explain_invalid_groups(state, looks)
+    metrics = range(len(design.metrics))
+    arms = np.tile(looks.arm, len(metrics))
+    order, columns = sort_rows(state, arms, np.repeat(metrics, len(looks)))
+
+    def add_columns(by_metric: Sequence[Mapping[str, NDArray[Any]]]) -> None:
+        joined = {n: np.concatenate([each[n] for each in by_metric])[order] for n in by_metric[0]}
+        columns.update(with_nulls(joined))
+
+    add_columns(numbers := [_compute_numbers(looks, metric) for metric in metrics])
+    texts = [reasons.explain_verdicts(state, looks, metric, invalid) for metric in metrics]
+    for name, by_metric in zip(("verdict", "reason"), zip(*texts, strict=True), strict=True):
+        columns[name] = from_texts(chain.from_iterable(by_metric)).take(from_numpy(order))
+    if any(metric.prior for metric in design.metrics):
+        add_columns([_shrink_lifts(looks, metric) for metric in metrics])
+    if shapes:
+        group = state.arms.layout.group[looks.arm]
+        with np.errstate(divide="ignore", invalid="ignore"):
+            parts = [(a.binary, np.sqrt(a.mean_variance), group) for a in looks.statistics]
+        add_columns([dict(zip(PLOT_COLUMNS, each, strict=True)) for each in parts])
+    if design.weights:
+        harmful = np.any([np.zeros(len(looks)), *reasons.find_harms(state, looks).values()], axis=0)
+        is_invalid = np.isin(looks.group, list(invalid))
+        weights = _allocate_traffic(looks, numbers[0]["p_best"], harmful, is_invalid)
+        add_columns([{"weight": weights}] * len(metrics))
+    return pa.Table.from_pydict(columns)
+
+
+def build_history(state: ExperimentState, looks: LookBatch, clock: Clock) -> pa.Table:
+    """Build the history of one look's experiments, which ends with that look."""
+    past = state.tables["history"].values
+    past = past[np.isin(past[:, 0], looks.arm)]
+    rows = np.concatenate([past, history.compute_rows(looks, np.arange(len(looks.treated)))])
+    order, columns = sort_rows(state, rows[:, 0].astype(np.int64), rows[:, 1].astype(np.int64))
+    arms, metrics, times, units, lift, lower, upper, log_e = rows[order].T
+    if state.design.time:
+        columns["time"] = clock.column(times)
+    columns["units"] = from_numpy(units.astype(np.int64))
+    numbers = {"lift": lift, "lift_lower": lower, "lift_upper": upper, "e_value": np.exp(log_e)}
+    columns |= with_nulls(numbers)
+    # The last look may be in the history already.
+    identities = np.nan_to_num([arms, metrics, units, lift], posinf=0, neginf=0)
+    is_new = np.asarray(np.diff(identities, append=np.nan).any(axis=0))
+    return pa.Table.from_pydict(columns).filter(from_numpy(is_new))
+
+
+def sort_rows(
+    state: ExperimentState, arms: Positions, metrics: Positions
+) -> tuple[Positions, dict[str, pa.Array]]:
+    """Sort rows by group, metric and variant. Return their order, and those columns in it."""
+    design, layout = state.design, state.arms.layout
+    groups, places = np.unique(layout.group[arms], return_inverse=True)
+    keys, names = state.arms.keys(groups), from_texts(state.arms.labels)
+    group_ranks = sort_order(keys).argsort() if keys else np.zeros(len(groups), np.int64)
+    label_ranks = sort_order([names]).argsort()
+    label_ranks[: len(design.labels)] = np.arange(-len(design.labels), 0)
+    order = np.lexsort((label_ranks[layout.label[arms]], metrics, group_ranks[places]))
+    count = len(design.experiment_keys)
+    by_group = {"experiment": _join_keys(keys[:count], len(groups))}
+    by_group |= zip(avoid_clashes(design.keys[count:], _RESERVED_NAMES), keys[count:], strict=True)
+    group_of_row = from_numpy(places[order])
+    columns = {name: narrow_offsets(key.take(group_of_row)) for name, key in by_group.items()}
+    columns["metric"] = from_texts(m.name for m in design.metrics).take(from_numpy(metrics[order]))
+    columns["variant"] = names.take(from_numpy(layout.label[arms[order]]))
+    return order, columns
+
+
+def _compute_numbers(looks: LookBatch, metric: int) -> dict[str, Floats]:
+    design, arms, test = looks.design, looks.statistics[metric], looks.tests[metric]
+    bounds = credible_interval(arms, design.level, from_summaries=bool(design.summary))
+    chances = rank_arms(arms, looks.group, design.metrics[metric].sign)
+    own: tuple[Any, ...] = arms.n.astype(np.int64), arms.mean, *bounds, *chances
+    lifts = test.lift, *test.interval(looks.log_needed)
+    compared = _by_entry(looks, [test.difference, *lifts, np.exp(looks.log_e[metric])])
+    return dict(zip(_ARM_COLUMNS + _COMPARISON_COLUMNS, (*own, *compared), strict=True))
+
+
+def _shrink_lifts(looks: LookBatch, metric: int) -> dict[str, Floats]:
+    if (prior := looks.design.metrics[metric].prior) is None:
+        return dict.fromkeys(_SHRUNK_COLUMNS, np.full(len(looks), np.nan))
+    shrunk = prior.shrunk(*looks.tests[metric].log_ratio(), looks.design.level)
+    return dict(zip(_SHRUNK_COLUMNS, _by_entry(looks, shrunk), strict=True))
+
+
+def _by_entry(looks: LookBatch, by_comparison: Sequence[Floats]) -> Floats:
+    """Spread each array over all the entries, with NaN for the controls."""
+    spread = np.full((len(by_comparison), len(looks)), np.nan)
+    spread[:, looks.treated] = by_comparison
+    return spread
+
+
+def _allocate_traffic(looks: LookBatch, p_best: Floats, harmful: Mask, invalid: Mask) -> Floats:
+    """Share out new units by Thompson sampling: by each variant's chance of being the best.
+
+    A harmful variant gets none. The split is even while a group is invalid or short of data.
+    """
+
+    def normalise(amounts: Floats) -> Floats:
+        return amounts / np.bincount(looks.group, amounts)[looks.group]
+
+    early = np.isnan(p_best) | invalid
+    early[looks.treated] |= ~looks.tests[0].ready
+    allowed = ~harmful | invalid
+    is_even = any_in_group(early & allowed, looks.group)
+    chances = np.where(is_even, 1, np.nan_to_num(p_best) + 1e-300) * allowed
+    even = normalise(allowed.astype(np.float64))
+    return np.asarray(_EXPLORED * even + (1 - _EXPLORED) * normalise(chances))
+
+
+def _join_keys(keys: Sequence[pa.Array], count: int) -> pa.Array:
+    if len(keys) < 2:
+        return keys[0] if keys else pa.nulls(count, pa.string())
+    texts = (as_text(key_text.format_keys(key)) for key in keys)
+    return pc.binary_join_element_wise(*texts, text_scalar("/"), null_handling="replace")

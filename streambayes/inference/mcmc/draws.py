@@ -1,0 +1,207 @@
+"""A sampler's result: its draws, and the diagnostics that say whether to believe them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import jax
+import numpy as np
+
+from streambayes.distributions.approximate.empirical import Empirical
+from streambayes.distributions.arrays import Numbers
+from streambayes.errors import DataError, UsageError, unknown_name
+from streambayes.inference import diagnostics
+from streambayes.inference.diagnostics import MAX_RHAT, MIN_ESS
+from streambayes.inference.parameters import Space
+from streambayes.pytree import index_tree
+
+_SHOWN_ROWS = 40
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Draws:
+    """The draws of several Markov chains, without their warm-up, as `sample` and `gibbs` return.
+
+    Each summary and diagnostic has an entry for each parameter, in the order of `names`.
+    `draws["beta"]` gives the draws of one leaf, and `draws["beta[0]"]` those of one entry.
+
+    Args:
+        values: Chains × draws × parameters.
+        diverging: Chains × draws: whether a trajectory diverged on the way to that draw.
+        acceptance: Chains × draws: the mean probability with which moves were accepted.
+
+    Example:
+        >>> import streambayes as sb
+        >>> draws = sb.gibbs({"x": lambda key, _: 5 + jax.random.normal(key)}, {"x": 0.0})
+        >>> print(draws.names, draws.values.shape, draws.mean().round(), draws.converged)
+        ('x',) (4, 1000, 1) [5.] True
+    """
+
+    values: Numbers
+    diverging: Numbers
+    acceptance: Numbers
+    _space: Space
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The name of each parameter, such as "beta[0]". A dict's are in alphabetical order."""
+        return self._space.names
+
+    @property
+    def tree(self) -> Any:
+        """The draws in the structure of `initial`. Each leaf is chains × draws × its own shape."""
+        return self._space.unflatten(self.values)
+
+    def __getitem__(self, name: str) -> Numbers:
+        """The draws of one leaf, such as "beta", or of one entry, such as "beta[0]"."""
+        if name in self._leaves:
+            return self._leaves[name]
+        if name not in self.names:
+            raise unknown_name("parameter", str(name), self._leaves)
+        return self.values[..., self.names.index(name)]
+
+    def mean(self) -> Numbers:
+        """Return the mean of each parameter."""
+        return self.values.mean(axis=(0, 1))
+
+    def sd(self) -> Numbers:
+        """Return the standard deviation of each parameter."""
+        return self.values.std(axis=(0, 1), ddof=1)
+
+    def quantile(self, p: Any) -> Numbers:
+        """Return a quantile of each parameter.
+
+        Args:
+            p: The probability below the quantile. An array of them adds leading axes.
+        """
+        return self._marginals.quantile(np.asarray(p)[..., None])
+
+    def interval(self, level: float = 0.95) -> tuple[Numbers, Numbers]:
+        """Return the lower and upper ends of each parameter's central interval.
+
+        Args:
+            level: The share of the draws inside each interval, between 0 and 1.
+        """
+        return self._marginals.interval(level)
+
+    def hpd(self, level: float = 0.95) -> tuple[Numbers, Numbers]:
+        """Return the lower and upper ends of each parameter's shortest interval.
+
+        Args:
+            level: The share of the draws inside each interval, between 0 and 1.
+        """
+        return self._marginals.hpd(level)
+
+    @cached_property
+    def rhat(self) -> Numbers:
+        """The rank-normalised split R̂, which is near 1 once the chains agree."""
+        return self._per_parameter(diagnostics.rhat)
+
+    @cached_property
+    def ess(self) -> Numbers:
+        """The effective sample size in the bulk."""
+        return self._per_parameter(diagnostics.ess_bulk)
+
+    @cached_property
+    def ess_tail(self) -> Numbers:
+        """The effective sample size for the 5% and 95% quantiles."""
+        return self._per_parameter(diagnostics.ess_tail)
+
+    @cached_property
+    def mcse(self) -> Numbers:
+        """The Monte Carlo standard error of `mean()`."""
+        return self._per_parameter(diagnostics.mcse)
+
+    @property
+    def divergences(self) -> int:
+        """How many draws met a divergence."""
+        return int(self.diverging.sum())
+
+    @property
+    def problems(self) -> tuple[str, ...]:
+        """Each reason to doubt the draws, with what to do about it."""
+        found = []
+        if (still := np.isnan(self.rhat)).any():
+            found.append(f"{self.names[still.argmax()]} never moved.")
+        if (rhat := np.nan_to_num(self.rhat)).max() > MAX_RHAT:
+            found.append(
+                f"The chains disagree on {self.names[rhat.argmax()]}: R̂ is {rhat.max():.3f}, over "
+                f"{MAX_RHAT}. Raise warmup and draws, or look for a second mode."
+            )
+        if (ess := np.fmin(np.fmin(self.ess, self.ess_tail), np.inf)).min() < MIN_ESS:
+            found.append(
+                f"{self.names[ess.argmin()]} has {ess.min():.0f} effective draws, under "
+                f"{MIN_ESS}. Raise draws or thin."
+            )
+        if self.divergences:
+            found.append(
+                f"{self.divergences:,} of {self.diverging.size:,} draws met a divergence. Raise "
+                "target_acceptance, state a domain, or write the model in non-centred form."
+            )
+        return tuple(found)
+
+    @property
+    def converged(self) -> bool:
+        """Whether there are no `problems`."""
+        return not self.problems
+
+    def map(self, function: Callable[[Any], Any]) -> "Draws":
+        """Return the draws of a function of the parameters, with diagnostics of their own.
+
+        Args:
+            function: A function in `jax.numpy` from one draw, in the structure of `initial`, to a
+                pytree.
+        """
+        tree = jax.device_get(jax.jit(jax.vmap(jax.vmap(function)))(self.tree))
+        return collect_draws(tree, self.diverging, self.acceptance)
+
+    def to_arviz(self) -> Any:
+        """Convert to ArviZ's `InferenceData` or, from ArviZ 1 on, to a `DataTree`."""
+        try:
+            import arviz
+        except ImportError:
+            raise UsageError("to_arviz needs ArviZ: pip install 'streambayes[arviz]'") from None
+        stats = {"diverging": self.diverging, "acceptance_rate": self.acceptance}
+        groups = {"posterior": self._leaves, "sample_stats": stats}
+        # ArviZ 1 needs Python 3.12, so both are in use.
+        is_old = arviz.__version__.startswith("0.")
+        return arviz.from_dict(**groups) if is_old else arviz.from_dict(groups)
+
+    def __repr__(self) -> str:
+        columns = [self.mean(), self.sd(), *self.interval(), self.mcse, self.ess, self.rhat]
+        formats = (".4g", ".3g", ".4g", ".4g", ".2g", ",.0f", ".3f")
+        rows = [["parameter", "mean", "sd", "lower", "upper", "mcse", "ess", "rhat"]]
+        for name, *numbers in zip(self.names[:_SHOWN_ROWS], *columns, strict=False):
+            rows.append([name, *map(format, numbers, formats)])
+        first, *rest = (max(map(len, column)) for column in zip(*rows, strict=True))
+        lines = ["  ".join([row[0].ljust(first), *map(str.rjust, row[1:], rest)]) for row in rows]
+        chains, draws, size = self.values.shape
+        more = [f"… and {size - _SHOWN_ROWS:,} more"] * (size > _SHOWN_ROWS)
+        verdict = "converged" if self.converged else "NOT CONVERGED"
+        return "\n".join([*lines, *more, f"{chains} × {draws:,} draws: {verdict}", *self.problems])
+
+    @property
+    def _leaves(self) -> dict[str, Numbers]:
+        return dict(zip(self._space.labels, jax.tree.leaves(self.tree), strict=True))
+
+    @property
+    def _marginals(self) -> Empirical:
+        return Empirical(self.values.reshape(-1, self.values.shape[-1]).T)
+
+    def _per_parameter(self, diagnostic: Callable[[Numbers], Numbers]) -> Numbers:
+        return np.array([diagnostic(column) for column in np.moveaxis(self.values, -1, 0)])
+
+
+def collect_draws(tree: Any, diverging: Numbers, acceptance: Numbers) -> Draws:
+    """Build `Draws` from a pytree whose leaves are chains × draws × their own shapes."""
+    space = Space.from_parameters(index_tree(tree, (0, 0)))
+    leaves = [leaf.reshape(*diverging.shape, -1) for leaf in jax.tree.leaves(tree)]
+    values = np.concatenate(leaves, axis=-1, dtype=np.float64)
+    if not (finite := np.isfinite(values).all(axis=-1)).all():
+        chain, draw = np.argwhere(~finite)[0]
+        raise DataError(
+            f"In chain {chain}, at draw {draw}, the result is not finite: "
+            f"{space.describe(values[chain, draw])}."
+        )
+    return Draws(values, diverging, acceptance, space)

@@ -1,0 +1,201 @@
+"""A posterior from a stream's latest rows, with the older ones folded into a Gaussian factor.
+
+A reservoir keeps a few of the folded rows, by which to estimate the error that folding has made.
+"""
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.scipy.special import digamma
+
+from streambayes.distributions.arrays import Numbers
+from streambayes.inference.density import UnconstrainedDensity
+from streambayes.pytree import Pytree, static
+
+MODE_NOT_FOUND, NOT_FINITE, NOT_CONVERGED = range(3)
+"""Why a fit failed."""
+
+_RESERVOIR_SIZE = 128
+_PROBES = 16
+"""Pairs of points at which a row's leverage is measured."""
+_GOLDEN = (5**0.5 - 1) / 2
+
+
+class BlockFit(NamedTuple):
+    """An approximation to a `BlockPosterior`, over free vectors.
+
+    root · rootᵀ is the covariance, and `failure` is −1 or one of the reasons above.
+    """
+
+    mean: Array
+    root: Array
+    draws: Any
+    """None if the posterior is the normal distribution itself."""
+    log_evidence: Any
+    """The log evidence of the rows that are new since the last fit."""
+    failure: Array
+
+
+class GaussianFactor(Pytree):
+    """The log of a Gaussian factor, as a quadratic. The factor need not have a finite integral."""
+
+    centre: Numbers
+    value: Numbers
+    slope: Numbers
+    curvature: Numbers
+
+    @classmethod
+    def flat(cls, size: int) -> Self:
+        return cls(np.zeros(size), np.zeros(()), np.zeros(size), np.zeros((size, size)))
+
+    def __call__(self, free: Array) -> Any:
+        gap = free - self.centre
+        return self.value + gap @ (self.slope - self.curvature @ gap / 2)
+
+    def absorb(self, term: Callable[[Array], Array], mean: Array, root: Array) -> Self:
+        """Add the quadratic that has `term`'s mean value, slope and curvature under a normal.
+
+        That is the factor which variational inference would give the term.
+        """
+        white = standard_normal_points(len(mean))
+        points = mean[None] + white @ root.T
+        values, slopes = jax.vmap(jax.value_and_grad(term))(points)
+        curvature_of_term = -white.T @ (slopes @ root) / len(white)
+        # A factor that curved upwards would in the end outweigh any prior.
+        eigenvalues, axes = jnp.linalg.eigh(curvature_of_term + root.T @ self.curvature @ root)
+        basis = jnp.linalg.solve(root.T, axes)
+        return type(self)(
+            mean,
+            self(mean) + values.mean() + jnp.trace(curvature_of_term) / 2,
+            self.slope - self.curvature @ (mean - self.centre) + slopes.mean(axis=0),
+            (basis * jnp.maximum(eigenvalues, 0)[None]) @ basis.T,
+        )
+
+
+class BlockPosterior(Pytree):
+    """The log of the prior, the folded factor and the likelihood of the first `filled` rows."""
+
+    row_log_likelihood: Callable[[Any, Array], Array] = static()
+    prior: UnconstrainedDensity
+    folded: GaussianFactor
+    rows: Array
+    filled: Array
+
+    def log_likelihoods(self, free: Array, rows: Array) -> Array:
+        """The log likelihood of each of some rows."""
+        # With no rows the buffer holds zeros, at which the gradient may be NaN.
+        free = jnp.where(self.filled > 0, free, lax.stop_gradient(free))
+        parameters, _ = self.prior.space.constrain(free)
+        return jax.vmap(self.row_log_likelihood, (None, 0))(parameters, rows)
+
+    def background(self, free: Array) -> Any:
+        """The log density without the rows in the buffer: the prior and the folded factor."""
+        return self.prior(free) + self.folded(free)
+
+    def terms(self, free: Array) -> Array:
+        """The log likelihood of each row in the buffer, and 0 for each place that is empty."""
+        present = jnp.arange(len(self.rows)) < self.filled
+        rows = jnp.where(present[:, None], self.rows, self.rows[:1])
+        return jnp.where(present, self.log_likelihoods(free, rows), 0.0)
+
+    def __call__(self, free: Array) -> Any:
+        return self.background(free) + self.terms(free).sum()
+
+
+@lru_cache(maxsize=8)
+def standard_normal_points(size: int, least: int = 128) -> Numbers:
+    """Return fixed normal draws whose moments are exact up to the third.
+
+    They average any quadratic, and its gradient times a point, without error.
+    """
+    half = np.random.default_rng(0).normal(size=(max(least // 2, 2 * size), size))
+    half = np.linalg.qr(half)[0] * len(half) ** 0.5
+    return np.concatenate([half, -half])
+
+
+class Reservoir(Pytree):
+    """A weighted sample of the rows that have been folded, by which to judge what folding has cost.
+
+    Each is from block k with a chance ∝ 1 / k, since the early blocks were folded worst.
+
+    Half of a block's chance goes by leverage, or the few rows with a rare feature would be missed.
+    """
+
+    rows: Numbers
+    centres: Numbers
+    """The mean at which each was folded."""
+    offsets: Numbers
+    """The step from that mean to a point as far out as the fit was wide."""
+    weights: Numbers
+    """The block's number, over the row's chance within it."""
+
+    @classmethod
+    def empty(cls, width: int, size: int) -> Self:
+        centres, offsets = np.zeros((2, _RESERVOIR_SIZE, size))
+        return cls(np.zeros((_RESERVOIR_SIZE, width)), centres, offsets, np.zeros(_RESERVOIR_SIZE))
+
+    def update(self, block: Array, rows: Array, problem: BlockPosterior, fit: BlockFit) -> Self:
+        """Return the reservoir once these rows are folded. Blocks count from 1."""
+        # As in a reservoir, but with evenly spread numbers for the random ones.
+        shares = (np.arange(_RESERVOIR_SIZE) + 0.5) / _RESERVOIR_SIZE
+        is_replaced = (block == 1) | ((shares + block * _GOLDEN) % 1 < 1 / block / _harmonic(block))
+        offsets = _probe_offsets(fit)
+        probes = offsets[:_PROBES]
+        points = fit.mean[None] + jnp.concatenate([0 * probes[:1], probes, -probes])
+        values = jax.vmap(problem.log_likelihoods, (0, None))(points, rows)
+        leverage = jnp.nan_to_num(abs(values[1:].mean(axis=0) - values[0]), posinf=0) + 1e-300
+        chances = (leverage / leverage.sum() + 1 / len(rows)) / 2
+        # Neighbours give way together, so their rows are taken from far apart.
+        marks = (np.arange(_RESERVOIR_SIZE) * 49 % _RESERVOIR_SIZE + 0.5) / _RESERVOIR_SIZE
+        chosen = (chances.cumsum()[None] < marks[:, None]).sum(axis=1)
+        return type(self)(
+            jnp.where(is_replaced[:, None], rows[chosen], self.rows),
+            jnp.where(is_replaced[:, None], fit.mean[None], self.centres),
+            jnp.where(is_replaced[:, None], offsets, self.offsets),
+            jnp.where(is_replaced, block / chances[chosen], self.weights),
+        )
+
+    def folding_error(self, problem: BlockPosterior, fit: BlockFit, blocks: Array) -> Array:
+        """Estimate the most sds by which folding so many `blocks` moved the end of a 95% interval.
+
+        Each row's gradient and curvature under the fit are compared with those that it was folded
+        with. Both are averages over a fit's width, which with rare events is far from negligible.
+        """
+
+        def gradient_error(free: Array, row: Array, centre: Array, then: Array, now: Array) -> Any:
+            slope = jax.grad(lambda point: problem.log_likelihoods(point, row[None])[0])
+
+            def on_side(sign: Array) -> Any:
+                there, change = jax.jvp(slope, (centre + sign * then,), (free - centre,))
+                return slope(free + sign * now) - there - change
+
+            return jax.vmap(on_side)(jnp.array([-1.0, 1.0])).mean(axis=0)
+
+        def total_error(free: Array) -> Any:
+            each = self.rows, self.centres, self.offsets, _probe_offsets(fit)
+            errors_of_rows = jax.vmap(gradient_error, (None, 0, 0, 0, 0))(free, *each)
+            return self.weights @ errors_of_rows * _harmonic(blocks) / _RESERVOIR_SIZE
+
+        sds = jnp.linalg.norm(fit.root, axis=1)
+        # Along each of these, one parameter moves by its sd and the others follow it.
+        paths = fit.root @ fit.root.T / sds[:, None]
+        gradient, curvature_change = jax.linearize(total_error, fit.mean)
+        precisions = 1 - (jax.vmap(curvature_change)(paths) * paths).sum(axis=1)
+        narrowing = jnp.sqrt(jnp.maximum(precisions, 1e-12))
+        errors = abs(paths @ gradient) / narrowing + 2 * abs(narrowing - 1)
+        return jnp.where(blocks > 0, errors.max(), 0.0)
+
+
+def _probe_offsets(fit: BlockFit) -> Array:
+    """Return an offset for each row of the reservoir, with the fit's covariance."""
+    signs = np.random.default_rng(0).choice([-1.0, 1.0], (_RESERVOIR_SIZE, len(fit.mean)))
+    return jnp.asarray(signs) @ fit.root.T
+
+
+def _harmonic(count: Array) -> Array:
+    return digamma(count + 1) + np.euler_gamma

@@ -1,0 +1,65 @@
+"""A column that is being parsed, and the record of its cells that cannot be."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pyarrow as pa
+
+from streambayes.io.arrays import Mask, Positions, as_text, decode_array, from_numpy
+from streambayes.io.columns.notation import DEFAULT_NOTATION, NumberNotation
+
+
+@dataclass(frozen=True)
+class InvalidCells:
+    """The cells of one column that share one problem.
+
+    Attributes:
+        column: The name of the column, or the text of the expression.
+        rows: The positions of the cells in their batch.
+        values: The cells as text.
+        problem: What is wrong, worded to follow "x is 'abc', which", as in "is not a number".
+        advice: Whole sentences to follow the problem.
+    """
+
+    column: str
+    rows: Positions
+    values: pa.Array
+    problem: str
+    advice: str = ""
+
+
+@dataclass(frozen=True)
+class Column:
+    """What every parser is given: a column's cells, and a list in which to record invalid ones.
+
+    Several columns may share that list. `name` is for messages.
+    """
+
+    name: str
+    cells: pa.Array
+    notation: NumberNotation = DEFAULT_NOTATION
+    invalid: list[InvalidCells] = field(default_factory=list)
+
+    def with_cells(self, cells: pa.Array) -> "Column":
+        """Return the same rows in another form. Their invalid cells go in the same list."""
+        return Column(self.name, cells, self.notation, self.invalid)
+
+    def take(self, rows: Positions) -> "Column":
+        """Return some of the rows, with a list of their own."""
+        return Column(self.name, self.cells.take(from_numpy(rows)), self.notation)
+
+    def flag(self, bad: Mask, problem: str, advice: str = "") -> None:
+        """Record the cells in the `bad` rows as invalid, if there are any."""
+        if bad.any():
+            rows = np.flatnonzero(bad)
+            values = as_text(decode_array(self.cells).take(from_numpy(rows)))
+            self.invalid.append(InvalidCells(self.name, rows, values, problem, advice))
+
+
+def restrict_to_rows(invalid: list[InvalidCells], kept: Mask) -> list[InvalidCells]:
+    """Return only those of the invalid cells that lie in the `kept` rows."""
+    return [
+        replace(f, rows=f.rows[inside], values=f.values.filter(from_numpy(inside)))
+        for f in invalid
+        if (inside := kept[f.rows]).any()
+    ]

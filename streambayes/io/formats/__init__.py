@@ -1,1 +1,0 @@
-"""A module for each format, whose `read(content, request)` gives its chunks."""

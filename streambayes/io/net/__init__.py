@@ -1,0 +1,1 @@
+"""The networking that the server and the client share: addresses, sockets and Flight's messages."""

@@ -1,0 +1,7 @@
+"""The steps from a path to chunks of rows. `streambayes.io.sources.read` runs them in order.
+
+- `paths` lists the files, and `table_logs` leaves out those that are not committed.
+- `pipes` and `containers` give the bytes, through compression and archives.
+- `formats/` parses them into `chunks`, as the `options` and the `projection` ask.
+- `sorting` puts the chunks in the order of their times.
+"""

@@ -1,0 +1,314 @@
+"""Parses blocks of CSV under a known layout into columns of text.
+
+Nearly every block is well formed, and goes straight to Arrow's parser. In any other, `RowGrammar`
+first takes out the broken rows, since Arrow would stop at them or lose their row numbers.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import islice
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv as arrow_csv
+
+from streambayes.io import arrays, limits
+from streambayes.io.arrays import Mask, Positions
+from streambayes.io.columns.notation import NumberNotation
+from streambayes.io.read.chunks import BrokenRow, Chunk
+from streambayes.io.read.formats import text as texts
+from streambayes.io.read.formats.csv.cells import ParsedBlock
+from streambayes.io.read.formats.csv.escapes import is_spark_part, unescape
+from streambayes.io.read.formats.csv.layout import LINE, CsvLayout
+from streambayes.io.read.formats.csv.tables import TableBounds
+from streambayes.io.read.formats.csv.totals import TotalsDetector
+from streambayes.io.read.formats.text import count_lines
+
+_END = r"(?:\r\n?|\n)"
+
+
+class BlockParser:
+    """Parses successive blocks of one file, reading the columns at `indices`.
+
+    `row` is the number of the next row, and `rest` holds the lines that wait for a closing quote.
+    """
+
+    def __init__(
+        self,
+        source: str,
+        layout: CsvLayout,
+        indices: list[int],
+        bounds: TableBounds,
+        totals: TotalsDetector | None,
+    ) -> None:
+        self._source, self._layout, self._indices = source, layout, indices
+        self._bounds, self._totals = bounds, totals
+        # The first column is where a report puts its titles and labels.
+        self._parsed = sorted({0, *indices})
+        self._grammar = RowGrammar(layout)
+        self._is_escaped = layout.escaped or is_spark_part(source)
+        self.row, self.rest = layout.first_row, ""
+        self._schema = pa.schema(
+            NumberNotation(layout.marks[i]).attach(pa.field(layout.names[i], pa.string()))
+            for i in indices
+        )
+
+    def parse(self, block: str, *, final: bool) -> Iterator[Chunk]:
+        """Yield the chunks of a block of whole lines. Unless `final`, a quote may stay open."""
+        text = self.rest + self._grammar.unpad(block)
+        text, unfinished = unescape(text, self._layout.delimiter, expected=self._is_escaped)
+        if final or len(unfinished) >= limits.ROW_CHARACTERS:
+            text, unfinished = text + unfinished, ""
+        if (well_formed := self._parse_fast(text)) is not None:
+            data, columns = well_formed
+            span = range(self.row, self.row + len(columns[0]))
+            yield self._make_chunk(data, columns, self.row, [], span)
+            self.row, self.rest = span.stop, unfinished
+            return
+        for found in self._grammar.classify(text, self.row, final=final):
+            # Joined as they stand, a run's last \r and the next one's first \n would be one.
+            data = "".join(run + "\n" * run.endswith("\r") for run in found.runs).encode()
+            columns = self._parse(data, self._parsed)
+            span = range(self.row, found.next_row)
+            yield self._make_chunk(data, columns, found.row_numbers(), found.broken, span)
+            self.row, self.rest = found.next_row, found.rest + unfinished
+
+    def skip_stray_quotes(self) -> Iterator[Chunk]:
+        """Stop waiting for a quote to close, if most of the lines after it are well-formed rows."""
+        while self.rest:
+            first, *later = (line[0] for line in islice(LINE.finditer(self.rest), 100))
+            if 2 * sum(map(self._grammar.is_well_formed, later)) <= len(later):
+                return
+            self.rest, others = "", self.rest[len(first) :]
+            yield from self.parse(first, final=True)
+            yield from self.parse(others, final=False)
+
+    def _parse_fast(self, text: str) -> tuple[bytes, list[pa.Array]] | None:
+        """Return the block's bytes and columns if each line is one well-formed row, or None."""
+        layout = self._layout
+        try:
+            data = text.encode()
+        except UnicodeEncodeError:
+            return None
+        codes = np.frombuffer(data, np.uint8)
+        lines, half = np.count_nonzero(codes == ord("\n")), limits.ROW_CHARACTERS // 2
+        if (
+            not data.endswith(b"\n")
+            # A line over the limit would cover one of these stretches.
+            or any(data.find(b"\n", at, at + half) < 0 for at in range(0, len(data), half))
+            # Arrow makes a full row of each blank line, which in a wide file could fill memory.
+            or lines * layout.width > 2 * len(data)
+            or (b"\r" in data and (codes[np.flatnonzero(codes == ord("\r")) + 1] != 10).any())
+            # An open quote shows as a row too few, but for one in the last line.
+            or not self._grammar.is_well_formed(text[text.rfind("\n", 0, -1) + 1 :])
+        ):
+            return None
+        try:
+            columns = self._parse(data, [*self._parsed, *range(len(layout.names), layout.width)])
+        except pa.ArrowInvalid:
+            return None
+        columns, spare = columns[: len(self._parsed)], columns[len(self._parsed) :]
+        if len(columns[0]) != lines or not all(_equals(c, "").all() for c in spare):
+            return None
+        return data, columns
+
+    def _parse(self, data: bytes, indices: list[int]) -> list[pa.Array]:
+        """Parse some columns of well-formed rows with Arrow."""
+        if not data:
+            return [arrays.from_texts([]) for _ in indices]
+        names = [str(index) for index in range(self._layout.width)]
+        wanted = [names[index] for index in indices]
+        # Arrow's threads cut the text at line ends, which is safe only outside quotes.
+        parallel = b'"' not in data and len(data) > limits.MIB
+        table = arrow_csv.read_csv(
+            pa.BufferReader(data),
+            arrow_csv.ReadOptions(
+                column_names=names,
+                use_threads=parallel,
+                block_size=limits.MIB if parallel and self._layout.width < 1000 else len(data) + 1,
+            ),
+            arrow_csv.ParseOptions(
+                delimiter=self._layout.delimiter,
+                newlines_in_values=not parallel,
+                ignore_empty_lines=False,
+            ),
+            arrow_csv.ConvertOptions(
+                include_columns=wanted,
+                column_types=dict.fromkeys(wanted, pa.string()),
+                check_utf8=False,
+            ),
+        )
+        columns = [pa.concat_arrays(column.chunks) for column in table.columns]
+        return [pc.utf8_trim_whitespace(c) for c in columns] if self._layout.padded else columns
+
+    def _make_chunk(
+        self,
+        data: bytes,
+        columns: list[pa.Array],
+        rows: int | Positions,
+        broken: list[BrokenRow],
+        span: range,
+    ) -> Chunk:
+        """Make a chunk without blank rows, repeated headers, notes, other tables and totals.
+
+        `span` has the numbers of all the block's rows, and `columns` are the parsed ones.
+        """
+        by_index, names = dict(zip(self._parsed, columns, strict=True)), self._layout.names
+        batch = pa.RecordBatch.from_arrays(
+            [by_index[i] for i in self._indices], schema=self._schema
+        )
+        # In a single column, a blank line is an empty cell and the header's word may be a value.
+        if len(names) == 1:
+            return Chunk(self._source, batch, broken, rows=rows)
+        numbers = np.arange(rows, rows + len(batch)) if isinstance(rows, int) else rows
+        parse_all = partial(self._parse, data, list(range(len(names))))
+        cells = ParsedBlock(numbers, by_index, len(names), parse_all)
+        blank, header = _rows_like(cells, [""] * len(names)), _rows_like(cells, names)
+        is_data = ~(blank | header)
+        if skipped := self._bounds.find_outside(self._layout, cells, blank, broken, span):
+            is_data &= ~np.isin(numbers, [row.row for row in skipped])
+        if self._totals and (totals := self._totals.find_totals(self._layout, cells, is_data)):
+            is_data &= ~np.isin(numbers, [row.row for row in totals])
+            skipped += totals
+        if skipped:
+            by_number = {row.row: row for row in (*broken, *skipped)}
+            broken = [by_number[number] for number in sorted(by_number)]
+        if not is_data.all():
+            batch, rows = batch.filter(arrays.from_numpy(is_data)), numbers[is_data]
+        return Chunk(self._source, batch, broken, rows=rows)
+
+
+def _rows_like(cells: ParsedBlock, texts: list[str]) -> Mask:
+    """Mark the rows that have these texts in all their cells, apart from surrounding spaces."""
+    found = cells.may_equal(texts[0])
+    for index in (*cells.read, *range(len(texts))):
+        if len(found):
+            found = found[_equals(cells.column(index, found), texts[index])]
+    like = np.zeros(len(cells.rows), np.bool_)
+    like[found] = True
+    return like
+
+
+def _equals(column: pa.Array, text: str) -> Mask:
+    return arrays.is_true(pc.equal(pc.ascii_trim_whitespace(column), arrays.text_scalar(text)))
+
+
+@dataclass
+class ClassifiedRows:
+    """Runs of well-formed rows with their numbers, broken rows, and the rest for the next block."""
+
+    next_row: int
+    runs: list[str] = field(default_factory=list)
+    numbers: list[range] = field(default_factory=list)
+    broken: list[BrokenRow] = field(default_factory=list)
+    rest: str = ""
+
+    def row_numbers(self) -> Positions:
+        sizes = np.array([len(run) for run in self.numbers], np.int64)
+        starts = np.array([run.start for run in self.numbers], np.int64)
+        shifts: Positions = np.repeat(starts - (sizes.cumsum() - sizes), sizes)
+        return shifts + np.arange(len(shifts))
+
+
+class RowGrammar:
+    """Tells well-formed rows from broken ones, by regular expressions made for a layout.
+
+    A run of well-formed rows is matched in one step, so Python loops only over the others.
+    """
+
+    def __init__(self, layout: CsvLayout) -> None:
+        self._layout = layout
+        comma = re.escape(layout.delimiter)
+        space = " " if layout.delimiter == "\t" else r" \t"
+
+        def row(cell: str) -> str:
+            named = f"{cell}(?:{comma}{cell}){{{len(layout.names) - 1}}}"
+            return f'{named}(?:{comma}(?:""|[{space}]*+)){{{layout.spare}}}{_END}'
+
+        well_formed = row(_field_pattern(comma, texts.UNDECODED))
+        any_cell = _field_pattern(comma, "")
+        self._good_row = re.compile(f"{well_formed}()")
+        self._good_run = re.compile(f"(?:{well_formed})+")
+        self._shaped_row = re.compile(row(any_cell))
+        self._field = re.compile(rf"{any_cell}([{comma}\r\n])")
+        self._blank_run = re.compile(f"(?:[{space}{comma}]*+{_END})+")
+        self._before_quote = re.compile(rf'("[^"\r\n]*+")|(?<![^{comma}\n]) ++(?=")')
+
+    def unpad(self, text: str) -> str:
+        """Remove the spaces before opening quotes in a padded file, which hide the quoting."""
+        return self._before_quote.sub(r"\1", text) if self._layout.padded and ' "' in text else text
+
+    def is_well_formed(self, line: str) -> bool:
+        return self._good_row.fullmatch(line) is not None
+
+    def classify(self, text: str, row: int, *, final: bool) -> Iterator[ClassifiedRows]:
+        """Classify a block's rows, numbered from `row`. Unless `final`, a quote may close later."""
+        found, start = ClassifiedRows(row), 0
+        while start < len(text):
+            # Looking no further than the limit keeps a row's fate apart from where blocks end.
+            stop = start + limits.ROW_CHARACTERS
+            stop += text[stop - 1 : stop + 1] == "\r\n"
+            if run := self._good_run.match(text, start, stop):
+                quoted = '"' in run[0]
+                count = len(self._good_row.findall(run[0])) if quoted else count_lines(run[0])
+                found.runs.append(run[0])
+                found.numbers.append(range(found.next_row, found.next_row + count))
+            elif run := self._blank_run.match(text, start, stop):
+                count = count_lines(run[0])
+            else:
+                run, count = self._shaped_row.match(text, start, stop), 1
+                run = run or LINE.match(text, start)
+                assert run is not None
+                fields = self._count_fields(run[0])
+                if fields is None and not final and len(text) < stop:
+                    found.rest = text[start:]
+                    break
+                problem = self._describe_problem(run[0], fields)
+                found.broken.append(texts.make_broken_row(found.next_row, run[0], problem))
+            start = run.end()
+            found.next_row += count
+            if len(found.broken) >= texts.MAX_BROKEN_ROWS:
+                yield found
+                found = ClassifiedRows(found.next_row)
+        yield found
+
+    def _count_fields(self, row: str) -> int | None:
+        """Return how many fields a row has, or None if a quote is left open."""
+        if '"' not in row:
+            return row.count(self._layout.delimiter) + 1
+        count = start = 0
+        while cell := self._field.match(row, start):
+            count, start = count + 1, cell.end()
+            if cell[1] in "\r\n":
+                return count
+        return None
+
+    def _describe_problem(self, row: str, fields: int | None) -> str:
+        if len(row) > limits.ROW_CHARACTERS:
+            return texts.TOO_LONG
+        if fields is None:
+            return "has a quote that is never closed"
+        if texts.has_bad_bytes(row):
+            return texts.BAD_BYTES
+        width = len(self._layout.names)
+        problem = f"has {fields} field{'s' * (fields != 1)}, but the header has {width}"
+        if self._layout.spare:
+            return f"{problem} and other rows end with {self._layout.spare} more, left empty"
+        if width == 1 and re.fullmatch(r"[-+ .\d]+,\d+\s*", row):
+            return f"{problem} (if the comma is a decimal mark, give --decimal ',')"
+        return problem
+
+
+def _field_pattern(delimiter: str, barred: str) -> str:
+    """Return a regular expression for a field as Arrow's parser splits it.
+
+    Text may follow a closing quote only on the line of the opening one. Otherwise a stray quote
+    would pair with the next in the file, and swallow the rows between.
+    """
+    plain = rf"[^{delimiter}\r\n{barred}]*+"
+    on_one_line = rf'"(?>(?:[^"\r\n{barred}]++|"")*)"{plain}'
+    over_lines = rf'"(?>(?:[^"{barred}]++|"")*)"(?=[{delimiter}\r\n])'
+    return rf'(?>(?!"){plain}|{on_one_line}|{over_lines})'

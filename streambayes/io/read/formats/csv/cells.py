@@ -1,0 +1,109 @@
+"""A parsed block of CSV, with quick tests that pick out the few rows worth a closer look."""
+
+import csv
+import io
+from collections.abc import Callable, Iterable
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from streambayes.io import arrays
+from streambayes.io.arrays import Mask, Positions
+
+ByteArray = NDArray[np.uint8]
+_LOWER_CASE = 0x20
+
+
+class ParsedBlock:
+    """The well-formed rows of a block. `rows` are their numbers in the file.
+
+    `columns` holds the first column and those that are read, by index. The others are parsed when
+    one of them is asked for, which is seldom.
+    """
+
+    def __init__(
+        self,
+        rows: Positions,
+        columns: dict[int, pa.Array],
+        width: int,
+        parse_all: Callable[[], list[pa.Array]],
+    ) -> None:
+        self.rows, self.read = rows, list(columns)
+        self._columns, self._width, self._parse_all = columns, width, parse_all
+        self._first = _TextBytes(columns[0])
+        self._first_bytes = self._first.first_bytes()
+        self._blank = self._first_bytes <= ord(" ")
+
+    def column(self, index: int, positions: Positions | None = None) -> pa.Array:
+        """Return a column, or its cells in the rows at `positions`."""
+        if index not in self._columns:
+            self._columns = dict(enumerate(self._parse_all()))
+        column = self._columns[index]
+        return column if positions is None else column.take(arrays.from_numpy(positions))
+
+    def row(self, position: int) -> list[str]:
+        """Return all the cells of a row, trimmed."""
+        return [self.column(index)[position].as_py().strip() for index in range(self._width)]
+
+    def may_equal(self, text: str) -> Positions:
+        """Return the rows whose first cell may be this text, once spaces are trimmed."""
+        if not text:
+            return np.flatnonzero(self._blank)
+        same = arrays.is_true(pc.equal(self._columns[0], arrays.text_scalar(text)))
+        return np.flatnonzero(same | self._blank | (self._first.last_bytes() <= ord(" ")))
+
+    def may_start_with(self, words: Iterable[str]) -> Positions:
+        """Return the rows whose first cell is blank or may begin with a word, in any case."""
+        starts = np.array([list(word.encode()[:3]) for word in words], np.uint8)
+        found = np.flatnonzero(_is_any_letter(self._first_bytes, starts[:, 0]))
+        for offset in range(1, starts.shape[1]):
+            found = found[_is_any_letter(self._first.bytes_at(offset, found), starts[:, offset])]
+        either = self._blank.copy()
+        either[found] = True
+        return np.flatnonzero(either)
+
+    def starting_with_letter(self, index: int) -> Positions:
+        """Return the rows whose cell in this column begins with a letter."""
+        text = _TextBytes(self.column(index))
+        if text.data.max() < ord("A"):
+            return np.empty(0, np.int64)
+        return np.flatnonzero((text.first_bytes() if index else self._first_bytes) >= ord("A"))
+
+
+class _TextBytes:
+    """The bytes of a column of text, which NumPy can sift faster than Arrow can match them."""
+
+    def __init__(self, column: pa.Array) -> None:
+        _, offsets, data = column.buffers()
+        self._offsets = np.frombuffer(offsets, np.int32, len(column) + 1, 4 * column.offset)
+        self.data = np.frombuffer(data or b"\0", np.uint8, max(self._offsets[-1], 1))
+
+    def first_bytes(self) -> ByteArray:
+        """Return each cell's first byte, which is zero for an empty cell."""
+        starts, ends = self._offsets[:-1], self._offsets[1:]
+        first: ByteArray = self.data.take(starts, mode="clip") * (starts < ends)
+        return first
+
+    def last_bytes(self) -> ByteArray:
+        """Return each cell's last byte, which is arbitrary for an empty cell."""
+        return self.data.take(self._offsets[1:] - 1, mode="clip")
+
+    def bytes_at(self, offset: int, positions: Positions) -> ByteArray:
+        """Return the byte at an offset in some cells, which is arbitrary in a shorter one."""
+        return self.data.take(self._offsets[positions] + offset, mode="clip")
+
+
+def format_line(cells: list[str], delimiter: str) -> str:
+    """Write cells as a line of CSV, without its line end."""
+    csv.writer(line := io.StringIO(), delimiter=delimiter).writerow(cells)
+    return line.getvalue().removesuffix("\r\n")
+
+
+def _is_any_letter(codes: ByteArray, letters: ByteArray) -> Mask:
+    """Mark the bytes that are one of these letters, in either case."""
+    folded, found = codes | _LOWER_CASE, np.zeros(len(codes), np.bool_)
+    for letter in set(letters.tolist()):
+        found |= folded == letter | _LOWER_CASE
+    return found

@@ -1,0 +1,89 @@
+"""Feeds blocks of lines to the parser of a text format, for files, pipes and messages alike."""
+
+import re
+import time
+from collections.abc import Iterator, Mapping
+from typing import Any, Protocol
+
+from streambayes.io.read.chunks import Chunk
+from streambayes.io.read.containers import Content
+from streambayes.io.read.formats.text import read_blocks
+from streambayes.io.read.options import ReadRequest, format_from_extension
+
+MAX_WAIT_SECONDS = 2.0
+"""How long a source that must go on lets lines wait for a header or a closing quote."""
+
+_has_object = re.compile(r'^\{\s*".*\}\s*$', re.MULTILINE).search
+
+
+class LineParser(Protocol):
+    """The parser of a text format, which turns successive blocks of lines into chunks."""
+
+    row: int
+    """The number of the next row."""
+
+    @property
+    def settled(self) -> bool:
+        """Whether the layout is final, so that more text cannot change how rows are read."""
+
+    @property
+    def memory(self) -> dict[str, Any]:
+        """The JSON values with which a new parser can resume this one. Checkpoints hold them."""
+
+    def feed(self, text: str, *, final: bool, overdue: bool) -> Iterator[Chunk]:
+        """Parse whole lines. If `overdue`, lines that await a header or a quote wait no longer."""
+
+    def take_back(self) -> str:
+        """Return and forget the last lines fed, which have not become rows yet."""
+
+
+class TextParser:
+    """Holds the `LineParser` of a source's format, and replaces it if that was guessed wrongly.
+
+    A log that opens with a banner looks like CSV, but may prove to be JSON lines later on.
+    """
+
+    def __init__(
+        self, source: str, name: str, format: str, request: ReadRequest, memory: Mapping[str, Any]
+    ) -> None:
+        self._source, self._request, self._memory = source, request, memory
+        stated = request.options.format or format_from_extension(name)
+        self._is_guessed = request.lenient and not stated
+        self._set_format(memory.get("format", format))
+
+    @property
+    def memory(self) -> dict[str, Any]:
+        return {"format": self.format, **self.parser.memory}
+
+    def feed(self, text: str, *, final: bool = False, overdue: bool = False) -> Iterator[Chunk]:
+        if self._is_guessed and self.parser.memory.get("headless") and _has_object(text):
+            text, row = self.parser.take_back() + text, self.parser.row
+            self._set_format("jsonl")
+            self.parser.row = row
+        return self.parser.feed(text, final=final, overdue=overdue and self._request.lenient)
+
+    def _set_format(self, format: str) -> None:
+        """Start a parser for the format. Each is imported on demand, as JSON's loads DuckDB."""
+        self.format = "jsonl" if format == "jsonl" else "csv"
+        self.parser: LineParser
+        if format == "jsonl":
+            from streambayes.io.read.formats.jsonl import JsonLinesParser
+
+            known = self._memory.get("fields", ())
+            self.parser = JsonLinesParser(self._source, self._request, known)
+        else:
+            from streambayes.io.read.formats.csv.parser import CsvParser
+
+            self.parser = CsvParser(self._source, self._request, self._memory)
+
+
+def read_text(content: Content, request: ReadRequest, format: str) -> Iterator[Chunk]:
+    """Yield the chunks of a file or a pipe in a text format."""
+    lines = TextParser(content.name, content.inner_name, format, request, {})
+    row, since = 0, None
+    for text, final in read_blocks(content, request):
+        now = time.monotonic()
+        overdue = since is not None and now - since > MAX_WAIT_SECONDS
+        yield from lines.feed(text, final=final, overdue=overdue)
+        if lines.parser.row != row or overdue or (text and since is None):
+            row, since = lines.parser.row, now if text or not overdue else None

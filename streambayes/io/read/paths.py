@@ -1,0 +1,124 @@
+"""Expands paths, globs and folders to a list of data files."""
+
+import glob
+import os
+import re
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path, PurePath
+from urllib.parse import unquote
+
+from streambayes.errors import UsageError
+from streambayes.io.read.table_logs import filter_committed
+
+_NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+_NOT_DATA = re.compile(
+    r"[._].*|~\$.*|.*\.(md|pdf|crc)|.*_\$folder\$|(readme|licen[cs]e)(\.txt)?|thumbs\.db",
+    re.IGNORECASE,
+)
+
+
+def is_data_name(name: str) -> bool:
+    """Whether an entry of a folder or an archive is data, and not a marker or a document."""
+    return not _NOT_DATA.fullmatch(name) or (name.startswith("_") and "=" in name)
+
+
+def expand_paths(paths: Sequence[str]) -> list[str]:
+    """Return every file that the paths stand for, in order. Standard input stays "-"."""
+    files: list[str] = []
+    for path in map(os.fspath, paths):
+        if path == "-":
+            files.append(path)
+            continue
+        entries = _resolve(path)
+        if not entries:
+            raise UsageError(_describe_missing(path))
+        found = [file for entry in entries for file in _walk(entry, ())]
+        if not found:
+            raise UsageError(f"There are no data files in {path}.")
+        files += dict.fromkeys(found)
+    if not files:
+        raise UsageError("There is no input. Name a file, a folder, or '-' for standard input.")
+    if not (files := filter_committed(files)):
+        raise UsageError(f"Spark's stream has committed no file in {', '.join(map(str, paths))}.")
+    return files
+
+
+def list_files(path: str, on_error: Callable[[OSError], None]) -> list[str]:
+    """Return the files that a path stands for at this moment, which may be none."""
+    return filter_committed(file for entry in _resolve(path) for file in _walk(entry, (), on_error))
+
+
+def _resolve(path: str) -> list[str]:
+    """Return the files and folders that a path or a glob names."""
+    if re.match(r"\w{2,}://", path):
+        raise UsageError(
+            f"{path} is a URL that cannot be read here. If its scheme is spelled as you meant, "
+            "download it first, or pipe it in and name '-'."
+        )
+    # A file whose name holds * or [ is meant as it stands.
+    return [path] if os.path.lexists(path) else _glob(path)
+
+
+def _glob(pattern: str) -> list[str]:
+    """Match a pattern. Markers and hidden folders match only if the pattern names them."""
+    pattern = os.path.expanduser(pattern)  # noqa: PTH111
+    named = set(PurePath(pattern).parts)
+    # Path.glob takes no absolute pattern.
+    found = sorted(glob.glob(pattern, recursive=True))  # noqa: PTH207
+    return [
+        str(PurePath(match))
+        for match in found
+        if all(
+            part in named or not part.startswith("_") or is_data_name(part)
+            for part in PurePath(match).parts[:-1]
+        )
+        and (is_data_name(PurePath(match).name) or not PurePath(pattern).name.startswith("*"))
+    ]
+
+
+def _walk(
+    path: str, ancestors: tuple[Path, ...], on_error: Callable[[OSError], None] | None = None
+) -> Iterator[str]:
+    """Yield a file, or the data files below a folder. `ancestors` guard against cyclic links."""
+    if not os.path.isdir(path):  # noqa: PTH112
+        yield path
+    elif (real := (folder := Path(path)).resolve()) not in ancestors:
+        try:
+            with os.scandir(folder) as listing:
+                entries = sorted((entry.name, entry.is_dir()) for entry in listing)
+        except OSError as error:
+            if on_error is None:
+                raise
+            on_error(error)
+            return
+        # Making a Path of each entry would take most of the time of a look at a large folder.
+        prefix = str(folder / "x")[:-1]
+        for name, is_folder in entries:
+            if is_data_name(name):
+                entry = prefix + name
+                yield from _walk(entry, (*ancestors, real), on_error) if is_folder else [entry]
+
+
+def _describe_missing(path: str) -> str:
+    import difflib
+
+    if re.search(r"[*?[]", path):
+        return f"No file matches {path}."
+    folder = Path(path).parent
+    names = [entry.name for entry in folder.iterdir()] if folder.is_dir() else []
+    near = difflib.get_close_matches(Path(path).name, names, n=1)
+    return f"There is no file {path}." + (f" Did you mean {folder / near[0]}?" if near else "")
+
+
+def parse_partitions(path: str) -> dict[str, str | None]:
+    """Return the Hive partitions in a path.
+
+    >>> parse_partitions("logs/city=New%20York/day=__HIVE_DEFAULT_PARTITION__/part-0.parquet")
+    {'city': 'New York', 'day': None}
+    """
+    pairs = (part.partition("=") for part in PurePath(path).parts[:-1])
+    return {
+        unquote(name): None if value == _NULL_PARTITION else unquote(value)
+        for name, equals, value in pairs
+        if name and equals
+    }

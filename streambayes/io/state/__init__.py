@@ -1,1 +1,0 @@
-"""A state folder: two copies of a checkpoint, and a journal of what came after it."""

@@ -1,0 +1,361 @@
+"""The Kalman filter of one key: its summary, its clock, and its step from event to event."""
+
+import functools
+from abc import abstractmethod
+from dataclasses import field
+from typing import Any, ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from streambayes.distributions import vectorised
+from streambayes.distributions.arrays import Numbers, in_float64, or_one
+from streambayes.errors import UsageError
+from streambayes.inference.compilation import rarely
+from streambayes.inference.information_filter import InformationForm, Innovation
+from streambayes.models.core.inputs import NO_TIME, NON_NEGATIVE, POSITIVE, REAL
+from streambayes.models.core.model import Model
+from streambayes.models.core.priors import Positive
+from streambayes.models.state_space.first_events import REVIEWS, review_events
+from streambayes.models.state_space.grid import (
+    SINGLE_GRID,
+    GapStatistics,
+    RatioGrid,
+    move_anchors,
+    shift_filters,
+)
+from streambayes.models.state_space.outliers import ForecastError, OutlierRecord, Verdict
+from streambayes.precision import as_float64
+from streambayes.pytree import Pytree, select_tree
+
+_EXTRA_OCTAVES = 16
+"""Added to the top of a grid where the noise is given, and so cannot grow to meet the drift."""
+
+
+class FilterSummary(Pytree):
+    """One key's filter, or bank of them. A part that the model's settings do not need is None."""
+
+    count: Numbers
+    time: Numbers
+    """The time of the latest event. NaN once an event has come out of order."""
+    belief: Any
+    """The filter's estimate of the state, with an axis for each grid."""
+    log_det: Numbers = None
+    squares: Numbers = None
+    pace: Any = None
+    """A `GapStatistics`, where there is a bank."""
+    anchors: Numbers = None
+    """For each grid, what its ratios are divided by to give rates. 0 before the first gap."""
+    seen: Any = None
+    """Anything that the model keeps about its other inputs."""
+    outliers: Any = None
+    """An `OutlierRecord`, where the noise is learned."""
+
+    @property
+    def used(self) -> Numbers:
+        """The number of events in the filter, less one for each jump of its level."""
+        return self.count if self.outliers is None else self.count - self.outliers.skipped
+
+
+class KalmanFilterModel(Model):
+    """Base of the models whose parameters drift, and whose values measure them through noise.
+
+    Variances are kept in units of the noise's, so that one filter serves for any size of noise. A
+    subclass describes its dynamics by the abstract methods.
+    """
+
+    noise_sd: Positive = field(default=None, kw_only=True)
+    drift_sd: Numbers = field(default=None, kw_only=True)
+    step: Positive = field(default=1.0, kw_only=True)
+    mean: Numbers = field(default=None, kw_only=True)
+    sd: Numbers = field(default=None, kw_only=True)
+    now: Numbers = field(init=False)
+    """The time that was given to `at`, or `NO_TIME`."""
+
+    added_fields: ClassVar[tuple[str, ...]] = ("outliers",)
+
+    def __post_init__(self) -> None:
+        if self.mean is not None and self.sd is None:
+            raise UsageError("The prior has mean but no sd. Give sd too.")
+        if self.sd is not None and self.noise_sd is None:
+            raise UsageError("A prior sd is weighed against the noise. Give --noise-sd too.")
+        self._set_fields(now=np.float64(NO_TIME))
+        shape = (len(self._names),)
+        self._check_optional_fields(shape, drift_sd=NON_NEGATIVE, mean=REAL, sd=POSITIVE)
+        super().__post_init__()
+
+    def empty(self) -> FilterSummary:
+        zero, bank = np.zeros(()), self._bank_shape
+        belief = InformationForm.independent(*self._initial_state(), bank)
+        summary = FilterSummary(zero, zero, belief)
+        if bank or self._has_proper_start:
+            summary = summary.replace(log_det=np.zeros(bank), squares=np.zeros(bank))
+        if bank:
+            pace = GapStatistics(zero, zero, zero)
+            summary = summary.replace(pace=pace, anchors=np.zeros(len(bank)))
+        if self.noise_sd is None:
+            features = sum(len(part.entries or ()) for part in self.inputs)
+            summary = summary.replace(outliers=OutlierRecord.empty(features, self._reviews[-1]))
+        return summary
+
+    def at(self, time: Numbers) -> Self:
+        """Return this state with its answers carried forward to a later time.
+
+        Later events still follow on from the last one.
+
+        Args:
+            time: In the unit of the events' times.
+        """
+        return self.replace(now=as_float64(time))
+
+    def with_step(self, step: float) -> Self:
+        return self.replace(step=np.float64(step))
+
+    @property
+    @abstractmethod
+    def _names(self) -> tuple[str, ...]:
+        """The names of the parameters that drift, which come first in the filter's state."""
+
+    @property
+    @abstractmethod
+    def _drift_grids(self) -> tuple[RatioGrid, ...]:
+        """A grid for each kind of drift that is learned apart from the others."""
+
+    @abstractmethod
+    def _drift_shares(self) -> Array:
+        """Return each parameter's share of the variance, for each kind of drift."""
+
+    @abstractmethod
+    def _unit_variances(self, gap: Array) -> Array:
+        """Return the variance that a value gains over a gap from each parameter, at a rate of 1."""
+
+    @abstractmethod
+    def _drift_components(self, gap: Array) -> tuple[Array, Array]:
+        """Split the drift over a gap into independent directions, and each filter's variances."""
+
+    @abstractmethod
+    def _design(self, time: Array, *given: Any) -> Array:
+        """Return what a value measures, as a linear combination of the filter's state."""
+
+    def _record_inputs(self, time: Array, *given: Any) -> FilterSummary:
+        """Return the summary after recording what the model keeps about an event's other inputs."""
+        summary: FilterSummary = self.summary
+        return summary
+
+    def _screen_inputs(self, *given: Any) -> tuple[Numbers, tuple[Any, ...]]:
+        """Return whether an event's other inputs are wild, and usual ones to record instead."""
+        return False, given
+
+    def _design_before(self, design: Array, gap: Array) -> Array:
+        """Convert a combination of the state after a gap with no drift to one before it."""
+        return design
+
+    def _advance(self, gap: Array) -> InformationForm:
+        """Return the belief after a gap, before any drift is added."""
+        return self._belief
+
+    def _predict(self, gap: Array) -> Any:
+        """Return the belief after a gap, drift included: the filter's prediction step."""
+        return self._advance(gap).drift(*self._drift_components(gap))
+
+    def _predict_and_update(
+        self, gap: Array, design: Array, value: Array
+    ) -> tuple[Any, Innovation]:
+        """Return the belief after a gap and then a value, and that value's innovation."""
+        belief: InformationForm = self._predict(gap)
+        return belief.update(design, value)
+
+    @in_float64
+    def _observe_event(self, value: Numbers, time: Numbers, *given: Any) -> FilterSummary:
+        """Return the summary after an event. `given` is its inputs but for the value and time."""
+        value, (time, gap) = as_float64(value), self._time_and_gap(time, self.summary.time)
+        if self.summary.outliers is None:
+            return _count_event(self._filter(value, time, gap, *given), time, gap)
+        summary = self._filter_robustly(Verdict(False, False), value, time, gap, *given)
+        record = summary.outliers.keep_event(jnp.hstack([time, value, *given]), self.summary.count)
+        summary = summary.replace(outliers=record)
+        is_due = (record.offered == self._reviews[0]) | (record.offered == self._reviews[1])
+        return rarely(is_due, lambda each: self.replace(summary=each)._review(), summary)
+
+    def _filter(self, value: Array, time: Array, gap: Array, *given: Any) -> FilterSummary:
+        """Take an event into the filter, whatever its value."""
+        state = self._prepare(time, gap, *given)
+        belief, innovation = state._predict_and_update(gap, state._design(time, *given), value)
+        return _add_innovation(state.summary, belief, innovation)
+
+    def _filter_robustly(
+        self, known: Verdict, value: Array, time: Array, gap: Array, *given: Any
+    ) -> FilterSummary:
+        """Count an event, and skip it, restart the level at it, or take it into the filter."""
+        record, count = self.summary.outliers, self.summary.count
+        is_wild, usual = self._screen_inputs(*given)
+        known = known._replace(is_outlier=known.is_outlier | is_wild)
+        recorded = select_tree(known.is_outlier & record.can_skip(count), usual, given)
+        elapsed = jnp.where(self.summary.used > 0, gap, 0.0)
+        state = self._prepare(time, elapsed, *recorded)
+        summary: FilterSummary = state.summary
+        design = state._design(time, *given)
+        belief, innovation = state._predict_and_update(elapsed, design, value)
+        miss = state._forecast_error(value, innovation)
+        record, verdict = record.judge(miss, known, count, can_jump=self._has_level)
+
+        def leave_out(_: FilterSummary) -> FilterSummary:
+            predicted = state._predict(elapsed)
+            restarted = predicted.restart_first(design, value)
+            return summary.replace(belief=select_tree(verdict.is_jump, restarted, predicted))
+
+        after = _add_innovation(summary, belief, innovation)
+        after = rarely(verdict.is_outlier | verdict.is_jump, leave_out, after)
+        return _count_event(after.replace(outliers=record), time, gap)
+
+    def _forecast_error(self, value: Array, innovation: Innovation) -> ForecastError:
+        """Return a value's error under the filter that fits the earlier values best."""
+        summary: FilterSummary = self.summary
+        df = summary.used - len(self._initial_state()[0])
+        misfits = summary.log_det + df * vectorised.log(or_one(summary.squares))
+        best = vectorised.argmin(misfits.ravel())
+        parts = innovation.error, innovation.squares, summary.squares
+        error, square, total = (jnp.take(part.ravel(), best, mode="clip") for part in parts)
+        return ForecastError(value - error, error, square, total, df)
+
+    def _review(self) -> FilterSummary:
+        """Return the summary of the first events, filtered again if hindsight judges them anew."""
+        summary: FilterSummary = self.summary
+        record: OutlierRecord = summary.outliers
+        times, values = record.first_events[:2]
+        given = (record.first_events[2:].T,) if len(record.first_events) > 2 else ()
+
+        def design(time: Array, *given: Array) -> Array:
+            return self._design_before(
+                self._design(time, *given), (time - summary.time) / self.step
+            )
+
+        designs = jax.vmap(design)(times, *given).T
+        events, count = record.first_events[1:], summary.count
+        verdicts, kurtosis = review_events(events, designs, count, has_level=self._has_level)
+
+        def replay(before: FilterSummary, event: tuple[Any, ...]) -> tuple[FilterSummary, None]:
+            state, (verdict, value, time, *given) = self.replace(summary=before), event
+            gap = state._time_and_gap(time, before.time)[1]
+            after = state._filter_robustly(verdict, value, time, gap, *given)
+            after = after.replace(outliers=after.outliers.replace(kurtosis=kurtosis))
+            return select_tree(before.count < count, after, before), None
+
+        def refilter(_: FilterSummary) -> FilterSummary:
+            kept = {"first_events": record.first_events, "offered": record.offered}
+            after = lax.scan(replay, self.empty(), (verdicts, values, times, *given))[0]
+            return after.replace(outliers=after.outliers.replace(**kept))
+
+        is_needed = (verdicts.is_outlier | verdicts.is_jump).any() | (record.skipped > 0)
+        return rarely(is_needed, refilter, summary)
+
+    def _prepare(self, time: Array, gap: Array, *given: Any) -> Self:
+        """Return this state with all that it keeps beside the belief brought up to an event."""
+        state = self.replace(summary=self._record_inputs(time, *given))
+        return state.replace(summary=state._follow_gaps(gap)) if self._bank_shape else state
+
+    def _follow_gaps(self, gap: Array) -> FilterSummary:
+        """Return the summary with its grids moved to suit the gaps so far, this one included."""
+        summary: FilterSummary = self.summary
+        pace = summary.pace.add(gap)
+        anchors, octaves = move_anchors(summary.anchors, self._usual_variances(pace))
+        updated = summary.replace(pace=pace, anchors=anchors)
+        shift = functools.partial(shift_filters, self._grids, octaves)
+
+        def shift_bank(belief: Any, log_det: Array, squares: Array) -> tuple[Any, Array, Array]:
+            belief = belief.map_filters(shift)
+            if len(self._names) > 1:
+                # A filter that takes over a slower one's history would be too sure of all that the
+                # latest value did not measure, so it is given the drift that it missed.
+                missed = self.replace(summary=updated)._rates() - shift(self._rates())
+                directions = self._drift_components(jnp.zeros(()))[0]
+                variances = jnp.maximum(missed, 0.0) * summary.pace.longest
+                belief = belief.drift(directions[1:], variances[1:])
+            return belief, shift(log_det), shift(squares)
+
+        parts = summary.belief, summary.log_det, summary.squares
+        belief, log_det, squares = lax.cond((octaves != 0).any(), shift_bank, lambda *x: x, *parts)
+        return updated.replace(belief=belief, log_det=log_det, squares=squares)
+
+    @property
+    def _grids(self) -> tuple[RatioGrid, ...]:
+        """The grid of each ratio that is learned. There is none if noise and drift are given."""
+        if self.drift_sd is not None:
+            return (SINGLE_GRID,) if self.noise_sd is None else ()
+        if len(self._drift_grids) == 1:
+            return (SINGLE_GRID,)
+        more = 0 if self.noise_sd is None else _EXTRA_OCTAVES
+        return tuple(grid._replace(high=grid.high + more) for grid in self._drift_grids)
+
+    @property
+    def _bank_shape(self) -> tuple[int, ...]:
+        return tuple(len(grid.octaves) for grid in self._grids)
+
+    @property
+    def _has_proper_start(self) -> bool:
+        return self.sd is not None
+
+    @property
+    def _has_level(self) -> bool:
+        """Whether the first entry of the state is added to every value, and so can jump."""
+        return True
+
+    @property
+    def _reviews(self) -> tuple[int, ...]:
+        """The numbers of events at which a key's first events are reviewed."""
+        return tuple(len(self._initial_state()[0]) + spare for spare in REVIEWS)
+
+    @property
+    def _belief(self) -> InformationForm:
+        belief: InformationForm = self.summary.belief
+        return belief
+
+    def _initial_state(self) -> tuple[Numbers, Numbers]:
+        """Return the mean and precision of each entry of the state at the first event."""
+        zeros = np.zeros(len(self._names))
+        precision = 0 if self.sd is None else (self.noise_sd / self.sd) ** 2
+        return zeros + (0 if self.mean is None else self.mean), zeros + precision
+
+    def _time_and_gap(self, time: Numbers, after: Array) -> tuple[Array, Array]:
+        """Return an event's time, and how many steps that is past the latest event.
+
+        An event with no time comes one step after `after`.
+        """
+        time = jnp.where(time == NO_TIME, after + self.step, time)
+        return time, jnp.where(self.summary.count > 0, (time - self.summary.time) / self.step, 0.0)
+
+    def _given_drift(self) -> Array:
+        """Return each parameter's `drift_sd`."""
+        return jnp.broadcast_to(self.drift_sd, len(self._names))
+
+    def _grid_variances(self) -> Array:
+        """Return the variance per step that each grid gives each parameter, at a rate of 1."""
+        return self._drift_shares() if self.drift_sd is None else self._given_drift()[None] ** 2
+
+    def _usual_variances(self, pace: GapStatistics) -> Array:
+        """Return the variance that each grid adds to a value over the usual gap, at a rate of 1."""
+        return (self._grid_variances() * self._unit_variances(pace.usual)[None]).sum(1)
+
+    def _rates(self) -> Array:
+        """Return the drift's variance per step over the noise's, by parameter and filter."""
+        if not self._bank_shape:
+            return jnp.square(self._given_drift() / self.noise_sd)
+        ratios = np.meshgrid(*(2**grid.octaves for grid in self._grids), indexing="ij")
+        groups = self._grid_variances() / or_one(self.summary.anchors)[:, None]
+        parts = map(functools.partial(jnp.tensordot, axes=0), groups, ratios)
+        return functools.reduce(jnp.add, parts)
+
+
+def _add_innovation(summary: FilterSummary, belief: Any, innovation: Innovation) -> FilterSummary:
+    """Return the summary with the belief after a value, and with that value's likelihood."""
+    if summary.squares is None:
+        return summary.replace(belief=belief)
+    log_det = summary.log_det + vectorised.log(innovation.growth)
+    squares = summary.squares + innovation.squares
+    return summary.replace(belief=belief, log_det=log_det, squares=squares)
+
+
+def _count_event(summary: FilterSummary, time: Array, gap: Array) -> FilterSummary:
+    return summary.replace(count=summary.count + 1, time=jnp.where(gap >= 0, time, jnp.nan))

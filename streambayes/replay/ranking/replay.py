@@ -1,0 +1,147 @@
+"""`Replay`, which finds the model, the prior or the half-life that would have predicted best."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from typing import Any, Self
+
+import pyarrow as pa
+
+from streambayes.engine import Counts
+from streambayes.engine.results.blocks import SnapshotOptions
+from streambayes.engine.time.spec import Span
+from streambayes.engine.validate.categoricals import declared_levels
+from streambayes.errors import DataError, UsageError
+from streambayes.io.columns.times.durations import parse_duration
+from streambayes.io.write.sinks import open_sink
+from streambayes.models.core.model import Model
+from streambayes.replay.log import replay_log
+from streambayes.replay.ranking import leaderboard
+from streambayes.replay.ranking.backtest import Backtest
+from streambayes.replay.ranking.candidates import ModelChoice, expand_candidates
+from streambayes.replay.ranking.winner import format_config
+from streambayes.report.pages.replay import render_replay
+
+
+class Replay:
+    """Predicts each event of a log before learning from it, and so ranks candidates in one pass.
+
+    Args:
+        models: One model or a list. Each is a name, a prior state, or a dict of `Engine`'s
+            arguments with `model` and perhaps a `name`.
+        delay: How long each outcome is held back: a time or, without `time`, a number of events.
+        level: The probability inside the predictive interval.
+        alert: The share of ordinary events to alert on. Only the scores of alerts are then kept.
+        log_score_only: Whether to leave out the interval's measures, which take most of the time.
+        **arguments: Arguments of `Engine`, which go to each model that takes them. A list of
+            priors, half-lives or other settings makes a candidate of each, and None in such a list
+            means "without".
+
+    Example:
+        >>> replay = Replay(["normal", "lognormal"], value="x")
+        >>> replay.run({"x": [1, 3, 2, 40, 1, 9, 2, 150, 4]}).leaderboard()["model"].to_pylist()
+        ['lognormal', 'normal']
+        >>> replay.winner
+        {'value': 'x', 'model': 'lognormal'}
+    """
+
+    def __init__(
+        self,
+        models: ModelChoice | Sequence[ModelChoice],
+        *,
+        delay: Span | None = None,
+        level: float = 0.95,
+        alert: float | None = None,
+        log_score_only: bool = False,
+        **arguments: Any,
+    ) -> None:
+        if log_score_only and alert is not None:
+            raise UsageError("--alert needs tail probabilities, which --log-score-only leaves out.")
+        self._models = [models] if isinstance(models, str | Model | Mapping) else models
+        self._arguments, self._has_run = arguments, False
+        candidates = expand_candidates(self._models, arguments, alert)
+        wait, has_time = parse_duration("--delay", delay or 0), candidates[0].spec.time.column
+        if wait.has_unit and wait.value and not has_time:
+            raise UsageError("--delay needs --time, or else a plain number of events.")
+        if not has_time and wait.value % 1:
+            raise UsageError(f"--delay is {delay}, but without --time it counts whole events.")
+        intervals = None if log_score_only else SnapshotOptions(level)
+        self.backtest = Backtest(candidates, wait, intervals, alert)
+        self.skipped: list[str] = []
+        """Where each bad row was, and why, under `skip_bad`."""
+
+    def run(
+        self,
+        data: Any,
+        *,
+        scores: str | os.PathLike[str] | Callable[[pa.Table], None] | None = None,
+        skip_bad: bool = False,
+    ) -> Self:
+        """Replay a whole log. A replay runs only once.
+
+        Args:
+            data: A path, a glob, or anything that `Engine.update` takes.
+            scores: A file for the scores of each event, or a function that is given them in parts.
+            skip_bad: Whether to list bad rows in `skipped`, and not raise `DataError`.
+
+        Example:
+            >>> Replay("bernoulli", value="x").run({"x": [0, 1, 7]}, skip_bad=True).counts.rejected
+            1
+        """
+        if self._has_run:
+            raise UsageError("A replay runs once. Give it the whole log, or make another.")
+        self._has_run, self.backtest = True, (backtest := self._with_levels_of(data))
+        with ExitStack() as stack:
+            if isinstance(scores, str | os.PathLike):
+                is_path = isinstance(data, str | os.PathLike)
+                if is_path and os.path.realpath(data) == os.path.realpath(scores):
+                    raise UsageError(f"Cannot write {scores}: it is also the input.")
+                scores = stack.enter_context(open_sink(os.fspath(scores))).write
+            backtest.write_scores = scores
+            columns = backtest.candidates[0].arguments, backtest.by, backtest.label_columns
+            self.skipped = replay_log(data, backtest, *columns, skip_bad=skip_bad)
+            backtest.flush()
+        return self
+
+    @property
+    def counts(self) -> Counts:
+        """What became of the rows."""
+        return self.backtest.counts
+
+    @property
+    def winner(self) -> dict[str, Any]:
+        """The best candidate's arguments, for `Engine`."""
+        if not self.backtest.totals.n:
+            raise DataError("There is no winner: no event could be predicted by every candidate.")
+        return dict(self.backtest.candidates[self.backtest.ranking[0]].arguments)
+
+    def leaderboard(self) -> pa.Table:
+        """Return a row for each candidate: the best first, and those that failed last."""
+        self.backtest.flush()
+        return leaderboard.build_leaderboard(self.backtest)
+
+    def by_key(self) -> pa.Table:
+        """Return a row for each key and each candidate that finished."""
+        return leaderboard.build_by_key(self.backtest)
+
+    def incidents(self) -> pa.Table:
+        """Return a row for each incident of each candidate, as `ScoringEngine.incidents` does."""
+        return self.backtest.list_incidents()
+
+    def config(self) -> str:
+        """Return the winner in TOML, for the `--config` of `run` and `serve`."""
+        return format_config(self.winner)
+
+    def report(self) -> str:
+        """Return the results as a page of HTML that needs no other file."""
+        return render_replay(leaderboard.gather_report(self.backtest), self.counts)
+
+    def _with_levels_of(self, data: Any) -> Backtest:
+        """Build the backtest anew if the data's types declare the levels of some features."""
+        old = self.backtest
+        declared = (declared_levels(data, each.arguments) for each in old.candidates)
+        if not (levels := {name: found for each in declared for name, found in each.items()}):
+            return old
+        arguments = self._arguments | {"levels": levels | dict(self._arguments.get("levels") or {})}
+        candidates = expand_candidates(self._models, arguments, old.alert)
+        return Backtest(candidates, old.delay, old.intervals, old.alert)

@@ -1,0 +1,145 @@
+"""Prints results to a terminal: snapshots, verdicts, plans, and the tables of a replay."""
+
+import shutil
+import textwrap
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import pyarrow as pa
+import typer
+from rich.cells import cell_len
+
+from streambayes.io.write.escaping import escape_controls
+from streambayes.report.formats import (
+    BLANK,
+    format_estimate,
+    format_key_labels,
+    format_label,
+    format_measure,
+)
+from streambayes.report.wording import ResultGroup, format_variant, sort_groups, summarise_groups
+
+_WIDEST_COLUMN = 60
+"""One very long key must not pad all the others."""
+_PAGE_ROWS = 10_000
+_ESTIMATES = ("mean", "sd", "lower", "upper")
+_SNAPSHOT_FORMATS = {"n": ",", "n_effective": ",.2f", "log_evidence": ",.2f", "p_above": ".4g"}
+_TOLD_IN_NOTES = ("failure", "left_out", "reason")
+_SHORT_HEADINGS = {
+    "mean_log_score": "per_event",
+    "events_per_second": "events/s",
+    "lift_interval": "interval",
+    "expected_loss": "loss",
+}
+_VARIANT_COLUMNS = ("n", "mean", "lift", "lift_interval", "e_value", "p_best", "expected_loss")
+_VERDICT_COLOURS = {"better": "green", "worse": "red", "equivalent": "blue", "invalid": "yellow"}
+_VERDICT_WIDTH = 12
+_MOST_GROUPS = 20
+"""So many experiments or segments are shown. The others are only counted."""
+
+
+class _Column(NamedTuple):
+    heading: str
+    cells: list[str]
+    is_number: bool
+
+
+def print_snapshot(snapshot: pa.Table) -> None:
+    """Print an engine's snapshot. The evidence and the reason are left out if no row has one."""
+    names = [
+        name
+        for name in snapshot.column_names
+        if name not in ("log_evidence", "reason") or snapshot[name].null_count < len(snapshot)
+    ]
+    for start in range(0, max(1, len(snapshot)), _PAGE_ROWS):
+        typer.echo(_align(_snapshot_columns(snapshot.select(names).slice(start, _PAGE_ROWS))))
+
+
+def print_table(table: pa.Table) -> None:
+    """Print the result of a replay or a load test, without columns that are null throughout."""
+    columns = []
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        if name in _TOLD_IN_NOTES or column.null_count == len(column) > 0:
+            continue
+        if is_number := pa.types.is_floating(column.type) or pa.types.is_integer(column.type):
+            cells = [format_measure(name, value) for value in column.to_pylist()]
+        elif pa.types.is_timestamp(column.type):
+            cells = [BLANK if time is None else time.isoformat() for time in column.to_pylist()]
+        else:
+            cells = format_key_labels(column)
+        columns.append(_Column(_SHORT_HEADINGS.get(name, name), cells, is_number))
+    typer.echo(_align(columns))
+
+
+def print_plan(plan: pa.Table, lift: float) -> None:
+    """Print how many units an experiment needs to find this lift."""
+    powers, *units = plan.to_pydict().values()
+    columns = [_Column("chance of a verdict", [f"{100 * power:g}%" for power in powers], True)]
+    headings = "if watched", "with one look", "fixed-horizon test"
+    for heading, counts in zip(headings, units, strict=True):
+        columns.append(_Column(heading, [f"{count:,}" for count in counts], True))
+    typer.echo(f"Units needed, over all variants, if the true lift is {100 * lift:+g}%:")
+    typer.echo(_align(columns))
+
+
+def print_verdicts(results: pa.Table, *, numbers: bool = True) -> None:
+    """Print the results of experiments: for each, the verdicts and then a table of numbers.
+
+    `numbers` is false when those have gone to a file. The verdicts then go to standard error.
+    """
+    groups = sort_groups(results)
+    lines = [summarise_groups(groups), ""] if len(groups) > 1 else []
+    width = max(60, min(shutil.get_terminal_size().columns, 100)) - _VERDICT_WIDTH
+    for group in groups[: _MOST_GROUPS if numbers or len(groups) == 1 else 0]:
+        lines += [typer.style(group.title, bold=True, underline=True)] * bool(group.title)
+        for verdict, sentence, reason in group.findings:
+            first, *rest = textwrap.wrap(sentence, width) + textwrap.wrap(reason, width)
+            word = verdict.upper().ljust(_VERDICT_WIDTH)
+            lines.append(typer.style(word, _VERDICT_COLOURS.get(verdict), bold=True) + first)
+            lines += [" " * _VERDICT_WIDTH + line for line in rest]
+        if numbers:
+            lines += "", _align(_variant_columns(group)), ""
+    if numbers and len(groups) > _MOST_GROUPS:
+        lines.append(f"{len(groups) - _MOST_GROUPS:,} more are not shown. For all, add --out FILE.")
+    typer.echo("\n".join(lines).rstrip(), err=not numbers)
+
+
+def _align(columns: Iterable[_Column]) -> str:
+    """Lay out a table under a bold header, with numbers to the right and text to the left."""
+    padded = []
+    for heading, cells, is_number in columns:
+        texts = [escape_controls(heading), *cells]
+        width = min(_WIDEST_COLUMN, max(map(cell_len, texts)))
+        pairs = ((text, " " * (width - cell_len(text))) for text in texts)
+        padded.append([pad + text if is_number else text + pad for text, pad in pairs])
+    header, *lines = ("  ".join(line).rstrip() for line in zip(*padded, strict=True))
+    return "\n".join([typer.style(header, bold=True), *lines])
+
+
+def _snapshot_columns(page: pa.Table) -> Iterator[_Column]:
+    rows = zip(*(page[name].to_pylist() for name in ("sd", "lower", "upper")), strict=True)
+    spreads = [sd if None in (lower, upper) else upper / 4 - lower / 4 for sd, lower, upper in rows]
+    for name, column in zip(page.column_names, page.columns, strict=True):
+        spec = _SNAPSHOT_FORMATS.get(name, "")
+        if name == "n_effective":
+            cells = list(map(_format_effective, column.to_pylist()))
+        elif name in _ESTIMATES:
+            cells = list(map(format_estimate, column.to_pylist(), spreads))
+        elif spec or name == "reason":
+            cells = [BLANK if x is None else format(x, spec) for x in column.to_pylist()]
+        else:
+            cells = format_key_labels(column)
+        yield _Column(name, cells, bool(spec) or name in _ESTIMATES)
+
+
+def _format_effective(count: float | None) -> str:
+    return BLANK if count is None else format(count, ",.2f" if count < 100 else ",.0f")
+
+
+def _variant_columns(group: ResultGroup) -> Iterator[_Column]:
+    for name in ("metric", "variant"):
+        yield _Column(name, [format_label(row[name]) for row in group.rows], False)
+    cells = [format_variant(r, rows[0], is_rate=False) for rows in group.by_metric for r in rows]
+    extras = [name for name in ("shrunk_lift", "weight") if name in group.rows[0]]
+    for name in (*_VARIANT_COLUMNS, *extras):
+        yield _Column(_SHORT_HEADINGS.get(name, name), [each[name] for each in cells], True)

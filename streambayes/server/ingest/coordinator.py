@@ -1,0 +1,264 @@
+"""Where batches from all clients and sources meet."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import cached_property
+
+from streambayes.engine.operators import Storable, Vitals, begin_transactions
+from streambayes.engine.recovery import apply_entry_metadata
+from streambayes.engine.time.backlog import Backlog, Holds
+from streambayes.engine.validate.bad_rows import NoRoomRow
+from streambayes.errors import DataError, LimitError, StreambayesError, UnavailableError, UsageError
+from streambayes.io.checkpoint.positions import ProducerRecord, SequenceId, SequenceUnit
+from streambayes.io.read.chunks import Chunk
+from streambayes.io.read.projection import Projection
+from streambayes.server.durability.checkpointer import Checkpointer
+from streambayes.server.ingest.batches import (
+    Receipt,
+    add_chunks,
+    prepare_entry,
+    quote_reasons,
+    reject_all,
+)
+from streambayes.server.ingest.rejects import RejectLog
+from streambayes.server.state import LiveState
+
+_RETRY_SECONDS = 0.1
+_LOG_SECONDS = 60
+_STOPPING = "The server is stopping. Send it again when it is back."
+_DONE: Future[None] = Future()
+_DONE.set_result(None)
+
+
+class IngestCoordinator:
+    """Applies batches to the operators one at a time, and has each made durable. Thread-safe.
+
+    A call waits its turn for the state's lock, which is what slows a producer that is too fast.
+    The three ways in differ in what a bad batch does: `push` refuses it to its client, `pull` logs
+    it as rejects, and `feed` leaves that to the caller.
+
+    Args:
+        state: The operators and the positions in their input.
+        columns: The columns that are read from every batch.
+        log: Takes a line for the server's log.
+        rejects: Where `push` and `pull` put bad rows. By default only the latest are kept.
+    """
+
+    def __init__(
+        self,
+        state: LiveState,
+        columns: Projection,
+        log: Callable[[str], None],
+        rejects: RejectLog | None = None,
+    ) -> None:
+        self.state, self.operators, self.columns, self._log = state, state.operators, columns, log
+        self.rejects = rejects or RejectLog(None)
+        state.output_syncs.append(self.rejects.sync)
+        self.checkpointer: Checkpointer | None = None
+        """Set before the first batch, if the state is to be kept on disk as it changes."""
+        self.version = 0
+        """Rises with each batch, and whenever else a snapshot may have changed."""
+        self.last_batch: float | None = None
+        """When rows were last applied, in seconds since 1970."""
+        self.refused = 0
+        """How many batches were refused whole."""
+        self.last_limit: tuple[float, str] | None = None
+        """When rows were last turned away for lack of room, and why."""
+        self._backlog = Backlog.of(self.operators, (), endless=True)
+        self._is_closed = False
+        self._quiet_until = 0.0
+
+    @cached_property
+    def vitals(self) -> list[Vitals]:
+        """Those of each operator after the last `push` or `pull`, so that a reader never waits."""
+        return [operator.vitals for operator in self.operators]
+
+    @property
+    def trouble(self) -> str | None:
+        """Why no batch is taken at present, if none is."""
+        if self._is_closed:
+            return _STOPPING
+        return self.checkpointer.trouble if self.checkpointer else None
+
+    def push(
+        self,
+        chunks: Sequence[Chunk],
+        sequence_id: SequenceId | None = None,
+        *,
+        awaited: bool = True,
+    ) -> Receipt:
+        """Apply a client's batch to every operator, or raise an error for the client and to none.
+
+        While the disk is full, a client that awaits no acknowledgement is held up, not refused.
+        """
+        while True:
+            with self._admitted(wait=not awaited):
+                try:
+                    return self._apply(chunks, sequence_id, awaited=awaited, is_pushed=True)
+                except UnavailableError as error:
+                    self._log_sparingly(str(error))
+                    if awaited:
+                        raise
+                except StreambayesError:
+                    self.refused += 1
+                    raise
+            time.sleep(_RETRY_SECONDS)
+
+    def pull(self, chunk: Chunk) -> None:
+        """Apply a source's chunk. If an operator refuses it, all its rows become rejects."""
+        refusal = None
+        while True:
+            with self._admitted(wait=True):
+                try:
+                    self._apply([chunk], None, awaited=False, is_pushed=False, refusal=refusal)
+                    return
+                except UnavailableError as error:
+                    self._log_sparingly(str(error))
+                except (DataError, UsageError) as error:
+                    if refusal or isinstance(error, LimitError):
+                        raise
+                    refusal = str(error)
+                    self._log_sparingly(f"{chunk.source}: {refusal} Its rows are set aside.")
+                    continue
+            time.sleep(_RETRY_SECONDS)
+
+    def feed(self, chunk: Chunk, update: Callable[[Chunk, Holds], None]) -> None:
+        """Apply a source's chunk through `update`, which gives its rows to the operators.
+
+        No checkpoint falls inside `update`, so it may take the chunk in parts and write results
+        between them. There is no transaction: if it raises, no later checkpoint is written. The
+        rows are not journalled, so any checkpointer must have `use_journal=False`.
+        """
+        with self.state.lock:
+            try:
+                step = self._backlog.step(chunk)
+                update(chunk, step.during)
+                _, entry = prepare_entry([chunk], None, self.state.positions, None)
+                entry = replace(entry, releases=step.after)
+                self._backlog = step.backlog
+                apply_entry_metadata(entry, self.operators, self.state.positions)
+            except BaseException:
+                if self.checkpointer:
+                    self.checkpointer.cancel()
+                raise
+            if self.checkpointer:
+                self.checkpointer.record(entry, awaited=False)
+
+    def expect_sources(self, sources: Sequence[str], *, endless: bool = True) -> None:
+        """Hold the watermarks until each of these sources has said whether it has a backlog."""
+        with self.state.lock:
+            self._backlog = Backlog.of(self.operators, sources, endless=endless)
+
+    def drop_source(self, source: str) -> None:
+        """Stop holding the watermarks for a source that has failed."""
+        with self.state.lock:
+            self._backlog = self._backlog.without(source)
+
+    def position(self, producer: str, unit: SequenceUnit) -> ProducerRecord:
+        """Return what a producer has sent, once all of that is durable."""
+        with self._admitted(wait=False):
+            record, durable = self.state.positions.producer(producer, unit), self._durable()
+        durable.result()
+        return record
+
+    def freeze(self, model: int) -> tuple[int, Storable]:
+        """Return the current version, and a copy of one operator at that version."""
+        with self.state.lock.first():
+            return self.version, self.operators[model].freeze()
+
+    def invalidate_views(self) -> None:
+        """Raise the version, because an operator has changed by other means than a batch."""
+        with self.state.lock:
+            self.version += 1
+
+    def wall_time(self) -> float:
+        """Return a wall-clock time such that all batches that came before it have been applied."""
+        with self.state.lock.first():
+            return time.time()
+
+    def close(self) -> None:
+        """Refuse all further batches."""
+        with self.state.lock:
+            self._is_closed = True
+
+    @contextmanager
+    def _admitted(self, *, wait: bool) -> Iterator[None]:
+        """Hold the state's lock at a time when batches are taken, or raise UnavailableError."""
+        while True:
+            with self.state.lock:
+                if not (trouble := self.trouble):
+                    yield
+                    return
+            if self._is_closed or not wait:
+                raise UnavailableError(trouble)
+            time.sleep(_RETRY_SECONDS)
+
+    def _apply(
+        self,
+        chunks: Sequence[Chunk],
+        sequence_id: SequenceId | None,
+        *,
+        awaited: bool,
+        is_pushed: bool,
+        refusal: str | None = None,
+    ) -> Receipt:
+        """Add a batch, write its rejects and journal it, in one transaction over all operators.
+
+        With a `refusal`, the rows are not added, and are all rejected for that reason.
+        """
+        before, positions = self.vitals, self.state.positions
+        columns = self.columns if self.checkpointer else None
+        chunks, entry = prepare_entry(
+            chunks, sequence_id, positions, columns, is_refused=bool(refusal)
+        )
+        with self._hiding_internal_errors(), ExitStack() as stack:
+            step = self._backlog.step(None if is_pushed else chunks[0])
+            entry = replace(entry, holds=step.during, releases=step.after)
+            adds = begin_transactions(self.operators, stack)
+            if refusal:
+                rejections = [reject_all(chunk, refusal) for chunk in chunks]
+            else:
+                rejections = add_chunks(adds, chunks, entry, is_pushed=is_pushed)
+            if rejections:
+                self.rejects.write(rejections, entry.now, is_pushed=is_pushed)
+            if self.checkpointer:
+                self.checkpointer.record(entry, awaited=awaited)
+        self._backlog = step.backlog
+        apply_entry_metadata(entry, self.operators, positions)
+        bad_rows = (row for _, rows in rejections for row in rows)
+        if row := next((row for row in bad_rows if isinstance(row, NoRoomRow)), None):
+            self.last_limit = entry.now, f"Rows are being turned away at a limit: {row.reason}"
+            self._log_sparingly(self.last_limit[1])
+        # The version first, so that whoever sees the new counts finds that it has risen.
+        self.version += 1
+        self.last_batch = entry.now if entry.rows else self.last_batch
+        self.vitals = [operator.vitals for operator in self.operators]
+        counts = [new.counts - old.counts for old, new in zip(before, self.vitals, strict=True)]
+        return Receipt(counts, quote_reasons(rejections), self._durable(awaited=awaited))
+
+    @contextmanager
+    def _hiding_internal_errors(self) -> Iterator[None]:
+        """Turn an unexpected error into one that a client may see, and log the original."""
+        try:
+            yield
+        except StreambayesError:
+            raise
+        except Exception as error:
+            if isinstance(error, OSError) and error.errno:
+                why = self.checkpointer.suspend(error) if self.checkpointer else None
+                why = why or f"{error.strerror}."
+                raise UnavailableError(f"{why} This batch was not kept.") from None
+            self._log(f"A batch could not be applied: {type(error).__name__}: {error}")
+            raise DataError("The batch cannot be used. The server's log says why.") from None
+
+    def _log_sparingly(self, line: str) -> None:
+        """Log at most once a minute, and not while the checkpointer has logged the cause."""
+        if not self.trouble and time.monotonic() >= self._quiet_until:
+            self._log(line)
+            self._quiet_until = time.monotonic() + _LOG_SECONDS
+
+    def _durable(self, *, awaited: bool = True) -> Future[None]:
+        return self.checkpointer.durable() if self.checkpointer and awaited else _DONE

@@ -1,1 +1,0 @@
-"""Arrow streams from clients, whether a socket or Flight carries them."""

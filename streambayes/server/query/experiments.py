@@ -1,0 +1,121 @@
+"""Answers queries about A/B tests, computing each result once for all readers."""
+
+import threading
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streambayes.errors import UsageError, unknown_name
+from streambayes.experiments.experiments import Experiments
+from streambayes.experiments.results.results import ExperimentResults
+from streambayes.experiments.results.tables import PLOT_COLUMNS
+from streambayes.io.arrays import Positions, as_text, from_texts, is_true, view_values
+from streambayes.io.columns import key_text
+from streambayes.io.columns.names import require_column
+from streambayes.report import wording
+from streambayes.report.wording import VERDICT_ORDER
+from streambayes.server.ingest.coordinator import IngestCoordinator
+from streambayes.server.query.throttle import ReadThrottle
+
+_LIGHT_ARMS = 200
+
+
+class ExperimentView:
+    """A set of experiments as it stood after some batch."""
+
+    def __init__(
+        self, results: ExperimentResults, throttle: ReadThrottle, *, is_heavy: bool
+    ) -> None:
+        self.results, self._throttle, self._is_heavy = results, throttle, is_heavy
+        self._lock = threading.Lock()
+        self._table: pa.Table | None = None
+
+    @property
+    def table(self) -> pa.Table:
+        """All results, computed when they are first needed."""
+        with self._lock:
+            if self._table is None:
+                with self._throttle.step(is_heavy=self._is_heavy):
+                    self._table = self.results.snapshot(shapes=True)
+            return self._table
+
+    def rows(self, wanted: Mapping[str, Sequence[str]]) -> pa.Table:
+        """Return the rows that have one of the `wanted` values, as text, in each named column."""
+        table = self.table.drop_columns(list(PLOT_COLUMNS))
+        names = [*table.column_names[: table.column_names.index("n")], "verdict"]
+        for name, values in wanted.items():
+            texts = _texts(table[require_column(name[:200], names, "filter")])
+            table = table.filter(pc.is_in(texts, from_texts(values)))
+        return table
+
+    def list_groups(self, search: str, verdict: str, offset: int, limit: int) -> dict[str, Any]:
+        """Return a page of the dashboard's list of experiments, those with a verdict first."""
+        if verdict and verdict not in VERDICT_ORDER:
+            raise unknown_name("verdict", verdict[:60], VERDICT_ORDER)
+        table, (starts, has_verdict) = self.table, self._groups
+        matches = np.ones(len(has_verdict), bool)
+        keys = table.select(range(table.column_names.index("metric"))).take(starts[:-1])
+        for word in search.split()[:20]:
+            found = (pc.match_substring(_texts(k), word, ignore_case=True) for k in keys.columns)
+            matches &= np.any(list(map(is_true, found)), axis=0)
+        counts = dict(zip(VERDICT_ORDER, has_verdict[matches].sum(axis=0).tolist(), strict=True))
+        chosen = np.flatnonzero(
+            matches & has_verdict[:, VERDICT_ORDER.index(verdict)] if verdict else matches
+        )
+        chosen = chosen[np.argsort(has_verdict[chosen].argmax(axis=1), kind="stable")]
+        lines = []
+        for place in chosen[offset : offset + limit].tolist():
+            (group,) = wording.split_groups(table[starts[place] : starts[place + 1]])
+            about = {"title": group.title, "verdict": group.verdict, "gist": group.headline}
+            lines.append({"key": str(group.rows[0]["group"]), **about})
+        return {"total": len(chosen), "counts": counts, "rows": lines}
+
+    @cached_property
+    def _groups(self) -> tuple[Positions, Any]:
+        """Where each group's rows start, and whether it has each verdict."""
+        groups = view_values(self.table["group"].combine_chunks(), np.int32)
+        starts = np.flatnonzero(np.diff(groups, prepend=-1))
+        verdicts = self.table["verdict"].combine_chunks()
+        each = [is_true(pc.is_in(verdicts, from_texts([word]))) for word in VERDICT_ORDER]
+        return np.append(starts, len(groups)), np.logical_or.reduceat(np.transpose(each), starts)
+
+
+class ExperimentViewCache:
+    """The latest `ExperimentView` of each model, which all readers share until a batch comes.
+
+    A view holds results only, so making one does not copy the units.
+    """
+
+    def __init__(self, coordinator: IngestCoordinator, throttle: ReadThrottle) -> None:
+        self._coordinator, self._throttle, self._lock = coordinator, throttle, threading.Lock()
+        self._experiments = {
+            n: s for n, s in enumerate(coordinator.operators) if isinstance(s, Experiments)
+        }
+        self._latest: dict[int, tuple[int, ExperimentView]] = {}
+
+    def current(self, number: int | None) -> ExperimentView:
+        """Return the current view of the model `number`, or of the first with experiments."""
+        if not self._experiments:
+            raise UsageError(
+                "This server has no experiments. Start it with --variant and --metric."
+            )
+        number = min(self._experiments) if number is None else number
+        if number not in self._experiments:
+            raise UsageError(f"Experiments are in model {', '.join(map(str, self._experiments))}.")
+        wanted = self._coordinator.version
+        is_heavy = self._coordinator.vitals[number].keys > _LIGHT_ARMS
+        with self._lock:
+            if number not in self._latest or self._latest[number][0] < wanted:
+                with self._throttle.step(is_heavy=is_heavy):
+                    results = self._experiments[number].look()
+                view = ExperimentView(results, self._throttle, is_heavy=is_heavy)
+                self._latest[number] = wanted, view
+            return self._latest[number][1]
+
+
+def _texts(column: pa.ChunkedArray) -> pa.Array:
+    return as_text(key_text.format_keys(column.combine_chunks()))

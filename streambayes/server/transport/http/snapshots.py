@@ -1,0 +1,49 @@
+"""The routes for estimates: GET /snapshot and GET /prior."""
+
+from collections.abc import Iterator
+
+from starlette.requests import Request
+from starlette.responses import Response
+
+from streambayes.server.context import ServerContext
+from streambayes.server.query.views import Page
+from streambayes.server.transport.http.executor import WAIT_SECONDS, QueryExecutor
+from streambayes.server.transport.http.formats import FORMATS, negotiate_format, parse_query
+from streambayes.server.transport.http.responses import ResponseWriter, StreamedResponse
+
+
+class SnapshotRoutes:
+    """Serves the current results of a model, in the format that the client asks for."""
+
+    def __init__(self, context: ServerContext, executor: QueryExecutor) -> None:
+        self._views, self._executor = context.views, executor
+
+    async def get(self, request: Request) -> StreamedResponse:
+        """Stream the page of the snapshot that the query asks for."""
+        query = parse_query(request)
+        media, encoder = FORMATS[negotiate_format(request)]
+
+        async def produce(writer: ResponseWriter) -> None:
+            def select() -> Page:
+                return self._views.current(query.model).select(query)
+
+            def encode(page: Page) -> Iterator[bytes]:
+                writer.headers = {"content-type": media, "total-count": str(page.total)}
+                blocks = [next(page.blocks)] if request.method == "HEAD" else page.blocks
+                return encoder(blocks, self._views.throttle)
+
+            await self._executor.send_page(writer, select, encode, WAIT_SECONDS)
+
+        return StreamedResponse(produce)
+
+    async def prior(self, request: Request) -> Response:
+        """Reply with the prior that pooling has learned."""
+        query = parse_query(request)
+        media, encoder = FORMATS[negotiate_format(request)]
+
+        def encoded() -> bytes:
+            view = self._views.current(query.model)
+            table = view.engine.learned_prior(query.snapshot_options(view.options))
+            return b"".join(encoder([table], self._views.throttle))
+
+        return Response(await self._executor.run(encoded), media_type=media)

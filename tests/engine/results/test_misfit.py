@@ -1,0 +1,85 @@
+"""The check of fit: silent on data from the model, and right about how far others are from it."""
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from scipy import signal
+
+import streambayes as sb
+
+SIZE = 200_000
+
+
+def check(model, x, keys=4, batch=SIZE, more=(), **options):
+    rows = pa.table({"k": np.arange(len(x)) % keys, "x": x, "t": np.arange(len(x)), **dict(more)})
+    engine = sb.Engine(model, value="x", by="k", **options)
+    engine.update(pa.Table.from_batches(rows.to_batches(batch), rows.schema))
+    return engine.check_fit()
+
+
+def autoregression(rho):
+    """Four series, in turn."""
+    noise = np.random.default_rng(0).normal(size=(SIZE // 4, 4))
+    return signal.lfilter([1], [1, -rho], noise, axis=0).ravel()
+
+
+@pytest.mark.parametrize(
+    ("model", "draw"),
+    [
+        ("poisson", lambda rng, n: rng.poisson(0.002, n)),
+        ("poisson", lambda rng, n: rng.poisson(1 + np.arange(n) % 4 * 100)),
+        ("poisson", lambda rng, n: np.sort(rng.poisson(9, n))),
+        ("bernoulli", lambda rng, n: rng.random(n) < 0.001),
+        ("normal", lambda rng, n: rng.normal(size=n)),
+        ("lognormal", lambda rng, n: rng.lognormal(0, 3, n)),
+        ("mean", lambda rng, n: rng.standard_cauchy(n)),
+    ],
+)
+def test_it_is_silent_on_data_from_the_model(model, draw):
+    rng = np.random.default_rng(1)
+    for size in (0, 40, 300, 300, 3000, 3000, SIZE):
+        assert check(model, draw(rng, size)) is None
+
+
+def test_overdispersed_counts_are_told_by_how_much():
+    counts = np.random.default_rng(2).negative_binomial(1, 1 / 16, SIZE)
+    found = check("poisson", counts)
+    assert (found.factor, found.dependence) == (pytest.approx(4, rel=0.05), 1)
+    assert str(found).endswith("times the variance that poisson allows. Use --model mean.")
+    assert check("poisson", counts, cluster="t") is None
+
+
+def test_a_row_with_trials_is_told_to_use_clusters():
+    rng = np.random.default_rng(3)
+    rows = {"x": rng.binomial(100, rng.beta(5, 5, 5000)), "more": {"n": np.full(5000, 100)}}
+    found = check("binomial", **rows, trials="n")
+    assert found.dispersion == pytest.approx(1 + 99 / 11, rel=0.1)
+    assert "--cluster" in found.advice
+
+
+@pytest.mark.parametrize("model", ["normal", "mean"])
+def test_correlated_values_are_told_by_how_much(model):
+    assert check(model, autoregression(0.8)).factor == pytest.approx(3, rel=0.15)
+
+
+def test_times_give_the_order_and_the_default_model_needs_no_telling():
+    order = np.random.default_rng(4).permutation(20_000)
+    x, more = autoregression(0.9)[::4][order], {"t": order}
+    assert check("normal", x, 1, more=more) is None
+    assert check("normal", x, 1, more=more, time="t").dependence > 12
+    assert check("mean", x, 1, more=more, time="t") is None
+
+
+def test_the_sample_is_bounded_and_does_not_depend_on_batches_or_failed_updates():
+    x = autoregression(0.5)
+    assert check("normal", x, batch=777) == check("normal", x)
+    x, engine = x[::4], sb.Engine("normal", value="x")
+    engine.update({"x": x})
+    before = engine.check_fit()
+    failing = pa.table({"x": [*np.sin(np.arange(SIZE) / 99), np.inf]})
+    with pytest.raises(sb.BadRowError):
+        engine.update(pa.Table.from_batches(failing.to_batches(5000)))
+    assert engine.check_fit() == before
+    engine.update({"x": x})
+    assert engine.check_fit() == check("normal", np.tile(x, 2), 1) is not None
+    assert sum(len(piece.slots) for piece in engine.pipeline.state.sample.pieces) <= 2**15

@@ -1,0 +1,134 @@
+"""Learning the noise and the drift, against brute-force integration and simulated truths."""
+
+import itertools
+
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+
+import streambayes as sb
+from streambayes.distributions.mixtures.student import StudentMixture
+from tests.reference import drift
+
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("quick_compiling")]
+
+RATIOS = 2.0 ** np.arange(-30, 20, 0.5)
+
+
+def said(state):
+    (marginal,) = state.marginals().values()
+    return marginal
+
+
+def moments(marginal):
+    return np.array([jax.jit(ask)(marginal) for ask in (StudentMixture.mean, StudentMixture.sd)])
+
+
+def assert_near(found, expected, within):
+    assert_allclose((found[0] - expected[0]) / expected[1], 0, atol=within)
+    assert_allclose(found[1], expected[1], rtol=within)
+
+
+def trend_values(random, shape, level_sd, slope_sd):
+    """Values with a noise of 1, and the last level and slope."""
+    turns, steps, noise = random.normal(size=(3, *shape))
+    slope = slope_sd * turns.cumsum(-1)
+    level = slope - slope_sd * turns / 2 + np.hypot(level_sd, slope_sd / 12**0.5) * steps
+    level = level.cumsum(-1)
+    return level + noise, np.stack([level[..., -1], slope[..., -1]], -1)
+
+
+@pytest.fixture(scope="module")
+def nile(reference_data):
+    years, flow = np.loadtxt(reference_data / "series/nile.csv", delimiter=",", skiprows=1).T
+    fits = [drift.regression(flow, np.ones((100, 1)), years, 1970, 1, [q]) for q in RATIOS]
+    return years, flow, fits
+
+
+@pytest.mark.parametrize(
+    ("given", "noises"),
+    [
+        ({}, None),
+        ({"noise_sd": 120}, np.full_like(RATIOS, 120**2)),
+        ({"drift_sd": 40}, 1600 / RATIOS),
+    ],
+    ids=["both", "drift", "noise"],
+)
+def test_the_nile_gets_its_exact_posterior(nile, given, noises):
+    years, flow, fits = nile
+    state = sb.update(sb.Level(**given), flow, time=years)
+    assert_near(moments(said(state)), drift.averaged(fits, RATIOS, 99, noises), 0.01)
+    if not given:
+        noise_sd, drift_sd = state.scales()
+        assert noise_sd == pytest.approx(15099**0.5, rel=0.05)
+        assert drift_sd[0] == pytest.approx(1469.1**0.5, rel=0.2)
+
+
+def test_a_trend_gets_its_exact_posterior():
+    values, times = trend_values(np.random.default_rng(1), (30,), 0.5, 0.2)[0], np.arange(30.0)
+    grid = list(itertools.product(2.0 ** np.arange(-19.5, 8), 2.0 ** np.arange(-39.5, 12)))
+    fits = [drift.trend(values, times, 29, 1, *ratios) for ratios in grid]
+    expected = drift.averaged(fits, grid, 28, powers=[2, 4])
+    state = sb.update(sb.Trend(), values)
+    assert_near(moments(said(state)), expected, 0.02)
+
+
+@pytest.mark.parametrize(("level_sd", "slope_sd"), [(0, 1), (0.3, 0.01)])
+def test_intervals_cover_a_simulated_trend(level_sd, slope_sd):
+    values, truths = trend_values(np.random.default_rng(0), (60, 200), level_sd, slope_sd)
+    each = [jax.tree.map(np.asarray, said(sb.update(sb.Trend(), row))) for row in values]
+    lower, upper = jax.tree.map(lambda *parts: np.stack(parts), *each).interval(0.8)
+    assert_allclose(((lower < truths) & (truths < upper)).mean(0), 0.8, atol=0.15)
+
+
+@pytest.mark.parametrize("first_gap", [1e-9, 1e9])
+def test_a_first_gap_unlike_the_rest_does_not_mislead(first_gap):
+    values = trend_values(np.random.default_rng(2), (250,), 0.3, 0.05)[0] + 5 * np.arange(250)
+    usual = moments(said(sb.update(sb.Trend(), values)))
+    odd = sb.update(sb.Trend(), np.r_[values[0], values], time=np.r_[-first_gap, np.arange(250)])
+    # A long gap without a move is some evidence of a slower drift.
+    assert_near(moments(said(odd)), usual, 0.05 if first_gap < 1 else 0.35)
+
+
+@pytest.mark.parametrize(("unit", "tick"), [(1e-9, 1e9), (1e9, 1e-9)])
+def test_no_unit_or_origin_matters(unit, tick):
+    random = np.random.default_rng(3)
+    times, x = random.exponential(size=200).cumsum(), random.normal(size=(200, 1))
+    slope = 2 + 0.1 * random.normal(size=200).cumsum()
+    values = slope * x[:, 0] + 0.5 * random.normal(size=200)
+
+    def fitted(values, x, times):
+        return moments(said(sb.update(sb.DriftingRegression(["x"]), (values, x, times))))
+
+    mean, sd = fitted(values, x, times)
+    assert abs(mean[1] - slope[-1]) < 2.5 * sd[1] < 1
+    moved = fitted(unit * (values + 1000), (x + 1000) / tick, tick * (times + 1000))
+    assert_allclose(moved[:, 1] / unit / tick, [mean[1], sd[1]], rtol=1e-8)
+
+
+def test_a_trend_without_drift_is_least_squares_with_students_intervals():
+    values = np.random.default_rng(4).normal(size=12)
+    line, times = stats.linregress(np.arange(-11, 1), values), np.arange(-11, 1)
+    posterior = sb.update(sb.Trend(drift_sd=0), values, time=times).posterior()
+    loc, scale = [line.intercept, line.slope], [line.intercept_stderr, line.stderr]
+    assert_allclose(posterior.interval(0.9), stats.t.interval(0.9, 10, loc, scale), rtol=1e-8)
+    design = np.column_stack([np.ones(12), times])
+    shape = np.linalg.inv(design.T @ design)
+    expected = stats.multivariate_t.logpdf([0, 0], loc, shape * line.stderr**2 / shape[1, 1], 10)
+    assert jax.jit(type(posterior).log_prob)(posterior, np.zeros(2)) == pytest.approx(expected)
+
+
+def test_few_or_equal_values_have_a_mean_but_no_interval():
+    for values, mean in [([5], [5, np.nan]), ([5, 7], [7, 2]), ([0.1] * 30, [0.1, 0])]:
+        found = said(sb.update(sb.Trend(), values + [np.nan] * 20))
+        assert_allclose(moments(found)[0], mean, atol=1e-12)
+        assert np.isnan(found.interval()).all()
+
+
+def test_a_drift_beyond_every_filter_is_a_failure_not_a_narrow_forecast():
+    state = sb.update(sb.Level(noise_sd=1e-9), np.random.default_rng(0).normal(size=50))
+    marginals, _, failure = jax.jit(sb.Level.report)(state)
+    assert np.isnan(marginals[("level",)].loc).all()
+    assert "--noise-sd" in state.failures[failure]

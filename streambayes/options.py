@@ -255,6 +255,7 @@ class CoreOptions:
         grid=True,
     )
     where: str | None = _model("EXPR", "Use only the rows that pass this SQL filter.")
+    id: str | None = _model("COL", "A row whose id was seen before counts as a duplicate.")
     cluster: str | None = _model(
         "EXPR", "Rows that share this, such as a user or a day, are not independent.", grid=True
     )

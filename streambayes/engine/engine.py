@@ -55,6 +55,8 @@ class Engine(Savable):
         model: A model's name, a prior state, or the `module:attribute` of one.
         by: The key columns or expressions. Each key gets its own posterior.
         where: A SQL filter. Only the rows that pass it are used.
+        id: The column of event ids. A row whose id was seen before counts as a duplicate. A live
+            engine remembers at least the latest 8 million.
         cluster: A column or expression, such as a user or a day. Rows that share it are not taken
             to be independent.
         prior: The prior of a named model, in its textbook parameters.
@@ -94,6 +96,7 @@ class Engine(Savable):
         *,
         by: str | Sequence[str] | None = None,
         where: str | None = None,
+        id: str | None = None,
         cluster: str | None = None,
         prior: Mapping[str, Any] | None = None,
         pool: bool | None = None,

@@ -12,6 +12,12 @@ KEYS = 100_000_000
 """The default of `max_keys`."""
 MOST_KEYS = 500_000_000
 """The largest `max_keys`, since ids have 32 bits."""
+IDS = 200_000_000
+"""The event ids of finite input. Their text then stays within `KEY_BYTES`."""
+LIVE_IDS = 8_000_000
+"""The latest event ids that a live job is sure to remember. It keeps up to twice as many."""
+ID_BYTES = 64
+"""An event id counts towards those two limits once for every so many bytes, or part of them."""
 CATEGORIES = 16_384
 ENTRIES = 256
 """The features of a regression, indicators included, or the entries of another vector."""

@@ -63,6 +63,13 @@ class KeyColumn:
         ids[is_valid(array)] = np.where(found, found, NO_SLOT)
         return ids
 
+    def match(self, array: pa.Array) -> Ids:
+        """Return the ids of a decoded array without nulls, and 0 for a new value.
+
+        Unlike `find` it widens the column's type for good, so integers become text only once.
+        """
+        return self._look_up(array, adding=False)
+
     def values(self, ids: Ids) -> pa.Array:
         """Return the values that have these ids."""
         present = ids[ids != 0]

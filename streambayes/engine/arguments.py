@@ -75,7 +75,7 @@ def decode_arguments(stored: Mapping[str, Any], given: Mapping[str, Any]) -> dic
 
 
 def describe_identity(
-    prior: Model, by: Sequence[str], where: str | None, terms: Terms, time: TimeSpec
+    prior: Model, by: Sequence[str], where: str | None, id: str | None, terms: Terms, time: TimeSpec
 ) -> dict[str, Any]:
     """Return all that the meaning of a stored summary depends on, by the name of its option."""
     inputs = {
@@ -87,6 +87,7 @@ def describe_identity(
         **inputs,
         "levels": [list(term.levels) for each in terms.values() for term in each if term.levels],
         "where": where and _normalize_column(where),
+        **({} if id is None else {"id": _normalize_column(id)}),
         "time": time.column and _normalize_column(time.column),
         **{name: time[name] for name in _SPANS},
         "prior": encode_argument(_without_added_fields(prior)),

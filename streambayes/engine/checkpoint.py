@@ -63,6 +63,7 @@ def encode(view: "EngineView") -> StoredState:
             [*changes.keys, *map(from_numpy, changes.numbers.T)], [*keys, *CHANGE_COLUMNS]
         ),
     }
+    tables |= view.seen_ids.to_arrow() if view.seen_ids else {}
     latest = None if clock.row is None else clock.latest
     manifest = {
         "kind": "engine",
@@ -132,9 +133,12 @@ def require_engine(stored: StoredState) -> None:
 
 
 def require_compatible(stored: StoredState, spec: ModelSpec) -> None:
-    """Raise unless a stored state's summaries mean what those of `spec` do."""
+    """Raise unless a stored state's summaries mean what those of `spec` do.
+
+    A state that was made without event ids may go on with them.
+    """
     require_engine(stored)
-    require_same(stored.manifest["identity"], spec.identity)
+    require_same({"id": spec.identity.get("id")} | stored.manifest["identity"], spec.identity)
 
 
 def _encode_live_clock(clock: Clock) -> dict[str, Any]:

@@ -68,9 +68,9 @@ class Capacity:
     @property
     def memory_advice(self) -> str:
         """The end of a message about something that does not fit."""
-        card = f", or {_format_size(self.device_bytes)} of the GPU's" * (self.device_bytes < 2**60)
+        card = f", or {format_size(self.device_bytes)} of the GPU's" * (self.device_bytes < 2**60)
         return (
-            f"would take more than {_format_size(self.max_memory)} of memory{card}. If the machine "
+            f"would take more than {format_size(self.max_memory)} of memory{card}. If the machine "
             "has more, raise --max-memory."
         )
 
@@ -109,5 +109,5 @@ def _read_cgroup_limits() -> list[int]:
     return found
 
 
-def _format_size(size: float) -> str:
+def format_size(size: float) -> str:
     return f"{size / 2**30:.3g} GiB" if size >= 1000 * 2**20 else f"{size / 2**20:.3g} MiB"

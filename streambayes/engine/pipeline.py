@@ -1,5 +1,6 @@
 """The path of a batch: Validator → Router (with its KeyIndex) → StateTable (with its Kernel)."""
 
+import logging
 import time
 import uuid
 from collections.abc import Iterator
@@ -11,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from streambayes.engine import checkpoint, limits
 from streambayes.engine.alerts.storage import restore_alerts
@@ -27,15 +29,22 @@ from streambayes.engine.state.engine_state import EngineState
 from streambayes.engine.state.merging import merge_into
 from streambayes.engine.state.sample import EventSample
 from streambayes.engine.state.table import StateTable
-from streambayes.engine.state.undo import undo_all
-from streambayes.engine.validate.bad_rows import BadRow, BadRowError, iter_bad_rows
+from streambayes.engine.state.undo import Undo, undo_all
+from streambayes.engine.validate.bad_rows import (
+    BadRow,
+    BadRowError,
+    NoRoomRow,
+    Rejection,
+    iter_bad_rows,
+)
 from streambayes.engine.validate.labels import count_open
 from streambayes.engine.validate.running_totals import RunningTotals
 from streambayes.engine.validate.validator import ValidatedBatch, Validator
 from streambayes.errors import LimitError, UsageError
-from streambayes.io.arrays import from_texts
+from streambayes.io.arrays import from_numpy, from_texts, is_true
 from streambayes.io.batches import iter_batches
 from streambayes.io.checkpoint.format import StoredState
+from streambayes.io.columns.key_text import decode_keys
 from streambayes.io.counts import Counts
 
 _FEWEST_BYTES_TO_FREE = 2**21
@@ -96,6 +105,7 @@ class Pipeline:
     def view(self, *, lasting: bool = False) -> EngineView:
         """Return all that has been learned. Unless it is `lasting`, it is valid until a change."""
         slot_map, times = self.router.slot_map, self.router.latest_times
+        seen_ids = self.validator.seen_ids
         return EngineView(
             self.spec,
             self.state,
@@ -104,6 +114,7 @@ class Pipeline:
             times and (times.copy() if lasting else times),
             self.validator.notation,
             self.alerts and (self.alerts.freeze() if lasting else self.alerts),
+            seen_ids and (seen_ids.freeze() if lasting else seen_ids),
             self.table.copy() if lasting else done(self.table.read()),
             self._pool_cache,
         )
@@ -122,6 +133,7 @@ class Pipeline:
             self.spec.time.require_fit(dated)
             self._fit_prior_to_clock(dated)
         self.validator.restore(manifest)
+        self._restore_ids(stored)
         if not has_rows:
             self.spec = replace(self.spec, by=manifest["by"])
 
@@ -161,6 +173,7 @@ class Pipeline:
         self._free_slots()
         if self.alerts:
             self.alerts.free_idle(self.router.clock.watermark, lazily=True)
+        undo_ids = self.validator.seen_ids and self.validator.seen_ids.savepoint()
         rows, before = self._validate(batch, offset, skip_bad, now), self.state.counts
         if not before.used + before.missing:
             self.spec = replace(self.spec, by=self.validator.selector.key_names(batch.schema.names))
@@ -173,6 +186,8 @@ class Pipeline:
                 raise LimitError(f"{next(iter_bad_rows(crowded, None, offset)).reason} {_GOING_ON}")
             if not self.spec.is_live:
                 raise BadRowError(next(iter_bad_rows(events.rejections, None, offset)))
+        if undo_ids and not all(each.is_late for each in events.rejections):
+            rows, events = self._release_ids(rows, events, undo_ids)
 
         counts = before + events.count_rejections(rows.counts)
         sample = self._extend_sample(rows, events)
@@ -206,6 +221,42 @@ class Pipeline:
             forget()
             return rows._replace(times=rows.times and replace(rows.times, dated=None))
         return rows
+
+    def _release_ids(
+        self, rows: ValidatedBatch, events: RoutedEvents, undo_ids: Undo
+    ) -> tuple[ValidatedBatch, RoutedEvents]:
+        """Forget the ids of the rows that found no room, and reject their repeats with them."""
+        seen, ids = self.validator.seen_ids, decode_keys(rows.ids)
+        assert seen
+        crowded = np.concatenate([each.rows for each in events.rejections if not each.is_late])
+        admitted = np.ones(len(ids), bool) if rows.accepted is None else rows.accepted.copy()
+        admitted[crowded] = False
+        undo_ids()
+        seen.find_repeats(ids, admitted)
+        if rows.repeats is None:
+            return rows, events
+        copies = np.flatnonzero(
+            rows.repeats & is_true(pc.is_in(ids, ids.take(from_numpy(crowded))))
+        )
+        ending = "as in an earlier row, for which there was no room."
+        rejection = Rejection(
+            seen.name, copies, ids.take(from_numpy(copies)), ending, kind=NoRoomRow
+        )
+        # Rejections are taken out of the rows that count as used.
+        counts = rows.counts + Counts(used=len(copies), duplicate=-len(copies))
+        rejections = [*events.rejections, rejection]
+        return rows._replace(counts=counts), events._replace(rejections=rejections)
+
+    def _restore_ids(self, stored: StoredState) -> None:
+        if (seen := self.validator.seen_ids) is None:
+            return
+        seen.restore(stored.tables)
+        if "id" in stored.manifest["identity"] or not stored.manifest["counts"]["used"]:
+            return
+        note = "A state was made without --id, so repeats of its events cannot be found"
+        if self.state.counts.read:
+            raise UsageError(f"{note}. Merge only states that have the same options.")
+        logging.getLogger("streambayes.notes").warning("%s. Ids count from here on.", note)
 
     def _extend_sample(self, rows: ValidatedBatch, events: RoutedEvents) -> EventSample:
         if not self.spec.checks_fit:

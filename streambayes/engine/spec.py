@@ -49,6 +49,8 @@ class ModelSpec:
     by: list[str]
     """The key columns. Once data have come, they are spelled as the data spell them."""
     where: str | None
+    id: str | None
+    """The column of event ids, by which repeats are dropped."""
     time: TimeSpec
     keep_windows: int | None
     pool_columns: tuple[int, ...] | None
@@ -69,6 +71,11 @@ class ModelSpec:
     @property
     def has_live_clock(self) -> bool:
         return self.capacity.is_live and not self.trusts_times
+
+    @property
+    def key_columns(self) -> list[str]:
+        """The columns that are read as they are written: the keys, and any event id."""
+        return self.by if self.id is None else [*self.by, self.id]
 
     @property
     def pools(self) -> bool:
@@ -142,13 +149,14 @@ def build_spec(arguments: Mapping[str, Any]) -> ModelSpec:
         terms,
         by,
         given.get("where"),
+        given.get("id"),
         time,
         given.get("keep_windows"),
         _find_pool_columns(prior, by, pool_by) if pools else None,
         capacity,
         device,
         {name: encode_argument(value) for name, value in given.items() if name not in _NOT_STORED},
-        describe_identity(prior, by, given.get("where"), terms, time),
+        describe_identity(prior, by, given.get("where"), given.get("id"), terms, time),
     )
     if "lateness" in given and spec.has_open_labels:
         raise UsageError("A window that has closed can gain no category. Give --categories.")

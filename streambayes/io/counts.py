@@ -16,7 +16,7 @@ class Counts:
         filtered: Rows that `where` left out.
         rejected: Rows that could not be used, such as those with text in place of a number.
         late: Rows that arrived after the allowed lateness.
-        duplicate: Rows that had been taken in before, and were sent or read again.
+        duplicate: Rows that had been taken in before: sent or read again, or with a known `id`.
 
     Example:
         >>> print(Counts(used=1200, missing=3) + Counts(rejected=1))

@@ -17,6 +17,7 @@ from streambayes.engine.keys.hashing import Ids
 from streambayes.engine.keys.index import KeyIndex
 from streambayes.engine.results.blocks import with_nulls
 from streambayes.engine.time.spec import TimeSpec
+from streambayes.engine.validate.duplicates import SeenIds
 from streambayes.engine.validate.terms import Term
 from streambayes.engine.validate.validator import Validator
 from streambayes.errors import DataError, LimitError, UsageError
@@ -45,7 +46,8 @@ def replay_thompson(data: Any, *, variant: str, metric: str, **options: Any) -> 
         metric: The reward.
         **options: `by` gives each segment its own policy. `every` updates the policy after so many
             rows, and not after each 1% more. `lower_is_better` turns the reward into a cost, and
-            `seed` seeds the draws. `where`, `time`, `timezone` and `time_format` are `Engine`'s.
+            `seed` seeds the draws. `where`, `id`, `time`, `timezone` and `time_format` are
+            `Engine`'s.
 
     Example:
         >>> log = {"arm": ["a", "b"] * 500, "click": [0, 1] * 500}
@@ -53,7 +55,7 @@ def replay_thompson(data: Any, *, variant: str, metric: str, **options: Any) -> 
         array([1. , 0.5, 0. , 1. ])
     """
     replay = ThompsonReplay(variant=variant, metric=metric, **options)
-    replay_log(data, replay, options, [*replay.by, variant])
+    replay_log(data, replay, options, replay.key_columns)
     return replay.result()
 
 
@@ -67,6 +69,7 @@ class ThompsonReplay(ReplayTarget):
         metric: str,
         by: str | Sequence[str] | None = None,
         where: str | None = None,
+        id: str | None = None,
         lower_is_better: bool = False,
         every: int | None = None,
         seed: int = 0,
@@ -81,7 +84,9 @@ class ThompsonReplay(ReplayTarget):
         self.by = [by] if isinstance(by, str) else list(by or ())
         terms = {"value": (Term(metric),), "variant": (Term(variant),)}
         timing = TimeSpec.parse(time, timezone, time_format, None)
-        self._validator = Validator("a reward", _INPUTS, (), terms, self.by, where, timing)
+        self.key_columns = [*self.by, variant] + ([] if id is None else [id])
+        seen = None if id is None else SeenIds(id, is_live=False)
+        self._validator = Validator("a reward", _INPUTS, (), terms, self.by, where, timing, seen)
         self._labels, self._segments = self._validator.first_labels, KeyIndex(self.by)
         self._policy = ThompsonPolicy(seed, -1 if lower_is_better else 1)
         self._logged, self._every = RewardMoments(), every

@@ -75,7 +75,8 @@ def _select_bad_rows(
 
 
 def _make_model_finder(pickled_arguments: bytes) -> BadRowFinder:
-    spec = build_spec(unpickle_arguments(pickled_arguments))
+    # A row is bad whatever its id, so none need be remembered.
+    spec = build_spec(unpickle_arguments(pickled_arguments) | {"id": None})
     validator, clock = Validator.of(spec), spec.time.first_clock()
     return lambda rows, now: validator.validate(rows, 0, clock, now).bad_rows
 

@@ -151,6 +151,8 @@ class SparkJob:
         """Return whether a task's engine has reached `task_bytes`."""
         slot_map, state = engine.pipeline.router.slot_map, engine.pipeline.state
         size = len(slot_map.slots) * self.slot_bytes(count_open(state.labels))
+        if seen_ids := engine.pipeline.validator.seen_ids:
+            size += seen_ids.nbytes
         return state.counts.read > 0 and size + slot_map.keys.nbytes >= self.task_bytes
 
     def __getstate__(self) -> dict[str, Any]:

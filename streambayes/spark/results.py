@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from pyspark.sql import Column, DataFrame, Observation
     from pyspark.sql.types import StructType
 
-COUNT_FIELDS = ("used", "missing", "filtered", "rejected", "late")
+COUNT_FIELDS = ("used", "missing", "filtered", "rejected", "late", "duplicate")
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from streambayes.engine.engine import Engine
 from streambayes.engine.results.blocks import Interval, SnapshotOptions
 from streambayes.errors import UsageError
 from streambayes.io.checkpoint.format import StoredState
+from streambayes.io.columns.selector import ColumnSelector
 from streambayes.io.counts import Counts
 from streambayes.models.core.model import Model
 from streambayes.options import DEFAULT_MODEL
@@ -61,7 +62,7 @@ def posteriors(
         order: Columns to sort by, after `time`, where the result depends on the order of rows.
         skip_bad: Leave bad rows out. Otherwise the first one fails the job.
         observation: As for `DataFrame.observe`. It gets the numbers of rows that were used,
-            missing, filtered, rejected and late.
+            missing, filtered, rejected, late and duplicate.
         buckets: How many parts the keys are merged and stored in. Each must fit in the memory
             of a task.
         **arguments: Other arguments of `Engine`, such as `value` and `by`.
@@ -82,7 +83,9 @@ def posteriors(
     engine, options = Engine(model, **arguments), SnapshotOptions(level, interval, above)
     check_supported(engine, buckets, has_order=bool(order), is_stream=df.isStreaming)
     can_merge = not engine.spec.obstacle_to_merging
-    inputs = InputColumns.from_frame(df, engine.columns, None if can_merge else order)
+    event_id = engine.spec.id
+    is_ordered = not can_merge or event_id is not None
+    inputs = InputColumns.from_frame(df, engine.columns, order if is_ordered else None)
     feeder = RowFeeder(inputs, skip_bad)
     job = SparkJob(pickle_arguments(model, arguments), feeder, options, buckets)
     result = infer_result_schema(job, is_counted=observation is not None)
@@ -98,6 +101,11 @@ def posteriors(
         rows = shuffle_by_key(
             rows, inputs, lambda: job.make_validator().selector, places, interleaved=expires
         )
+    elif event_id is not None:
+        # All rows of an id then meet in one engine, which knows which are filtered or bad.
+        times = engine.spec.time.options
+        by_id = partial(ColumnSelector, keys=[event_id], numbers=(), time_options=times)
+        rows = shuffle_by_key(rows, inputs, by_id, [0])
     sent = rows.mapInArrow(partial(first_stage, job), partials.SCHEMA)
     sent = sent.withColumn("origin", functions.spark_partition_id())
     second_stage = _plan_stream if df.isStreaming else _plan_batch
@@ -115,6 +123,17 @@ def check_supported(engine: Engine, buckets: int, *, has_order: bool, is_stream:
         raise UsageError("Spark keeps every window, unless lateness closes it. Give lateness.")
     if "lateness" in given and not is_stream:
         raise UsageError("Only a stream has late rows. Leave lateness out, and get exact windows.")
+    if "id" in given and is_stream:
+        raise UsageError(
+            "A stream's tasks keep no ids. Leave id out, and drop the repeats first with Spark's "
+            "dropDuplicatesWithinWatermark, which takes all null ids for one."
+        )
+    if "id" in given and (obstacle := engine.spec.obstacle_to_merging):
+        raise UsageError(
+            f"Rows cannot be shuffled both by id and by key, as they must since {obstacle}. Leave "
+            "id out, and drop the repeats first with Spark's dropDuplicates, which takes all null "
+            "ids for one."
+        )
     if engine.depends_on_order and not (engine.spec.time.column or has_order):
         raise UsageError(
             f"With these arguments {engine.prior.name} depends on the order of events, and the "

@@ -60,7 +60,7 @@ def snapshot(job, parts):
 def gathered(result, batches):
     """The result, and the counts."""
     table = pa.Table.from_batches(batches, result.task_schema)
-    sent = [[0] * 6, *table["counts"].drop_null().to_pylist()]
+    sent = [[0] * (1 + len(COUNT_FIELDS)), *table["counts"].drop_null().to_pylist()]
     counts = dict(zip(COUNT_FIELDS, np.sum(sent, axis=0)[1:].tolist(), strict=True))
     table = table.filter(table["counts"].is_null()).drop_columns("counts")
     return table.rename_columns(result.schema.names), counts

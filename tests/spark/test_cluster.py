@@ -189,6 +189,24 @@ def test_a_stream_that_is_restarted_counts_each_event_once(spark, tmp_path):
     assert_same_rows(latest, by_owner(on_one_machine(EVENTS, **NORMAL).snapshot()))
 
 
+@pytest.mark.parametrize("event_id", ["event", "nullif(id % 200, 7)"])
+def test_repeats_are_dropped_across_partitions(frame, observation, event_id):
+    table = EVENTS.append_column("event", pa.array([n % 250 or None for n in range(len(EVENTS))]))
+    arguments = NORMAL | {"id": event_id, "where": "z > -1", "order": "id"}
+    expected = on_one_machine(table, **arguments)
+    result = posteriors(frame(table), **arguments, observation=observation)
+    assert_same(result.toArrow(), expected.snapshot())
+    assert observation.get == counts_of(expected)
+    assert expected.counts.duplicate > 200
+
+
+def test_ids_are_refused_where_repeats_could_not_meet(spark, frame):
+    with pytest.raises(sb.UsageError, match="both by id and by key"):
+        posteriors(frame(EVENTS), **LEVEL, time="t", id="id")
+    with pytest.raises(sb.UsageError, match="keep no ids"):
+        posteriors(spark.readStream.format("rate").load(), value="value", id="value")
+
+
 def test_faults_in_the_arguments_show_before_any_task_runs(frame):
     df = frame(EVENTS.append_column("tags", pa.array([[1]] * len(EVENTS))))
     with pytest.raises(sb.UsageError, match="Did you mean 'key'"):

@@ -127,7 +127,7 @@ def _build_thompson_job(values: Values, options: ModelOptions) -> "ReplayJob":
 
     taken = ("thompson", "variant", "metric", "by", "where", "lower_is_better", "every", "seed")
     kind = "Thompson sampling, where each row is one unit and its reward"
-    _require_only(values, (*taken, *_CLOCK, "row_per_unit"), kind)
+    _require_only(values, (*taken, *_CLOCK, "id", "row_per_unit"), kind)
     if "variant" not in values or len(metrics := split_names(values.get("metric"))) != 1:
         raise UsageError("--thompson needs --variant, and one --metric as the reward.")
     if split_names(values.get("lower_is_better")) not in ([], metrics):
@@ -139,9 +139,10 @@ def _build_thompson_job(values: Values, options: ModelOptions) -> "ReplayJob":
         lower_is_better="lower_is_better" in values,
         every=_period(values),
         seed=values.get("seed", 0),
+        id=values.get("id"),
         **{name: getattr(options, name) for name in (*_CLOCK, "where")},
     )
-    return ReplayJob(replay, replay.result, options, [*replay.by, values["variant"]])
+    return ReplayJob(replay, replay.result, options, replay.key_columns)
 
 
 def _run_load_test(values: Values, files: list[str], shared: SharedOptions) -> None:

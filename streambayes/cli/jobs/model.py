@@ -69,7 +69,7 @@ class ModelJob(OperatorJob):
         self.options = options = resolve_date_order(options, files, reading)
         levels = find_levels(options, files, reading)
         self.operator = engine = build_engine(options, levels, live=self.is_live)
-        self.key_columns, self.label_columns = options.by, engine.label_columns
+        self.key_columns, self.label_columns = engine.spec.key_columns, engine.label_columns
         self.depends_on_order = engine.depends_on_order or options.is_scored
         self.scored_priors = [engine.prior] if options.is_scored else []
         totals = engine.pipeline.running_totals

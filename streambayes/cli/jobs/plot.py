@@ -48,9 +48,9 @@ class Rerun:
 
     def _steps(self, done: Engine) -> Iterator[pa.RecordBatch | None]:
         """Yield the rows in order, with a None after each step of time, or else of rows."""
-        chunks, times = read(self.files, done.columns, self.reading), None
+        keys, times = done.spec.key_columns, None
+        chunks = read(self.files, done.columns, self.reading, dictionary=keys)
         if self.options.time is not None:
-            keys = self.options.by
             times = make_time_reader(self.options, keys, done.label_columns)
             chunks = sort_by_time(chunks, make_time_reader(self.options, keys, done.label_columns))
         end = done.clock.now if times else done.counts.read

@@ -72,7 +72,7 @@ class RankingJob(ReplayJob):
         reading: Mapping[str, Any],
     ) -> None:
         self._replay, self._outputs, self._reading = replay, outputs, reading
-        by = [key for each in replay.backtest.candidates for key in each.spec.by]
+        by = [key for each in replay.backtest.candidates for key in each.spec.key_columns]
         super().__init__(replay.backtest, replay.leaderboard, options, by)
         self.label_columns = replay.backtest.label_columns
         self.scored_priors = [each.spec.prior for each in replay.backtest.candidates]

@@ -27,6 +27,7 @@ from streambayes.engine.state.engine_state import EngineState
 from streambayes.engine.state.summaries import Summaries
 from streambayes.engine.state.undo import UndoArray
 from streambayes.engine.time.clock import Clock
+from streambayes.engine.validate.duplicates import SeenIds
 from streambayes.errors import UsageError
 from streambayes.io.arrays import Mask, from_texts
 from streambayes.io.checkpoint.format import StoredState
@@ -65,6 +66,7 @@ class EngineView:
     notation: Mapping[str, Any]
     """How the data write their times and units."""
     alerts: AlertDetector | None
+    seen_ids: SeenIds | None
     _summaries: Future[Summaries]
     _pool_cache: PoolCache
 

@@ -15,18 +15,22 @@ from streambayes.engine.keys.index import KeyColumn
 from streambayes.engine.state.undo import Undo, undo_all
 from streambayes.errors import LimitError, UsageError
 from streambayes.io.arrays import Mask, from_numpy, is_text_or_bytes, is_valid, view_values
-from streambayes.io.columns.key_text import decode_keys
+from streambayes.io.columns.key_text import STRINGS, decode_keys
+from streambayes.io.columns.notation import MISSING_WORDS
+from streambayes.io.columns.numbers import is_one_of
 
 _TABLES = ("earlier_ids", "ids")
 _PIECE_ROWS = 2**18
+_BYTES_BESIDE_TEXT = 48
+_LONGEST_MISSING_WORD = max(map(len, MISSING_WORDS))
 
 
 class SeenIds:
     """The event ids that the column `name` has had. They are compared in full, as keys are.
 
-    Finite input may have `limits.IDS` of them. A live job keeps two generations of
-    `limits.LIVE_IDS`, and forgets the earlier one at the very row that fills the later. So that
-    memory is bounded, an id counts once for every `limits.ID_BYTES` of its text.
+    Finite input may have `limits.IDS` of them, if they fit in `max_memory`. A live job keeps two
+    generations of `limits.LIVE_IDS`, and forgets the earlier one at the very row that fills the
+    later. So that memory is bounded, an id counts once for every `limits.ID_BYTES` of its text.
 
     >>> seen = SeenIds("event_id", is_live=False)
     >>> seen.find_repeats(pa.array([7, 8, 7, None, None]), np.ones(5, bool))
@@ -35,16 +39,24 @@ class SeenIds:
     array([ True, False])
     """
 
-    def __init__(self, name: str, *, is_live: bool) -> None:
+    def __init__(self, name: str, *, is_live: bool, max_memory: int | None = None) -> None:
         self.name, self._is_live = name, is_live
+        self._max_memory = max_memory or limits.default_memory()
         self._earlier, self._latest = KeyColumn(name), KeyColumn(name)
         self._count = 0
         """What the latest generation counts towards its limit."""
 
+    @property
+    def nbytes(self) -> int:
+        """An estimate of the most memory that these ids take, which is while a table grows."""
+        columns = self._earlier, self._latest
+        return sum(_BYTES_BESIDE_TEXT * each.size + 2 * each.nbytes for each in columns)
+
     def find_repeats(self, ids: pa.Array, candidates: Mask) -> Mask:
         """Remember the ids of the candidate rows, and mark those that repeat an earlier one.
 
-        A null or empty id is never a repeat. After an error, go back to a savepoint.
+        An id that is null, empty or a word such as `NA` is never a repeat. After an error, go back
+        to a savepoint.
         """
         ids = decode_keys(ids)
         key_types.reported_type(ids.type, self.name)
@@ -106,11 +118,8 @@ class SeenIds:
             # Ids are numbered in order of appearance, so a new one is above all before it.
             is_new[is_new.copy()] = numbers > np.maximum.accumulate(np.append(known, numbers[:-1]))
         count = self._count + int(weights.sum(where=is_new))
-        if not self._is_live and count > limits.IDS:
-            raise LimitError(
-                f"{self.name} has more than the {limits.IDS:,} ids that --id can remember. Drop "
-                "the repeats beforehand, or use `streambayes serve`, which keeps the latest ids."
-            )
+        if not self._is_live:
+            self._require_room(count)
         if not self._is_live or count < limits.LIVE_IDS:
             self._count = count
             return is_new
@@ -120,13 +129,28 @@ class SeenIds:
         self._earlier, self._latest, self._count = latest, KeyColumn(self.name), 0
         return is_new[:stop]
 
+    def _require_room(self, count: int) -> None:
+        if count > limits.IDS:
+            raise LimitError(
+                f"{self.name} has more than the {limits.IDS:,} ids that --id can remember. Drop "
+                "the repeats beforehand, or use `streambayes serve`, which keeps the latest ids."
+            )
+        if self.nbytes > self._max_memory:
+            raise LimitError(
+                f"The {self._latest.size:,} ids of {self.name} would take more than "
+                f"{limits.format_size(self._max_memory)} of memory. Drop the repeats beforehand "
+                "or, if the machine has more, raise --max-memory."
+            )
+
 
 def _weigh(ids: pa.Array) -> NDArray[np.int64]:
     """Return how often each id counts towards a limit, which is 0 for a row that has none."""
     is_present = is_valid(ids)
     if is_text_or_bytes(ids.type):
         lengths = view_values(pc.binary_length(ids).cast(pa.int64()), np.int64)
-        return (lengths + (limits.ID_BYTES - 1)) // limits.ID_BYTES * is_present
+        if ids.type in STRINGS and len(short := np.flatnonzero(lengths <= _LONGEST_MISSING_WORD)):
+            is_present[short] &= ~is_one_of(ids.take(from_numpy(short)), MISSING_WORDS)
+        return np.where(is_present, -(-lengths // limits.ID_BYTES), 0)
     if pa.types.is_floating(ids.type):
         # NaN is how pandas and NumPy say null.
         is_present &= ~np.isnan(view_values(ids, f"f{ids.type.byte_width}"))

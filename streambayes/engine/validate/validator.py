@@ -1,4 +1,4 @@
-"""Reads a model's inputs from a batch, and sorts its rows: used, missing, filtered or rejected."""
+"""Reads a model's inputs from a batch, and sorts its rows into those of `Counts`."""
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,10 +15,11 @@ from streambayes.engine.native.instructions import prefetch, prefetch_for_writin
 from streambayes.engine.native.loops import morsel_bounds, u64
 from streambayes.engine.native.memory import batch_empty
 from streambayes.engine.spec import ModelSpec
-from streambayes.engine.state.undo import Undo
+from streambayes.engine.state.undo import Undo, undo_all
 from streambayes.engine.time.clock import Clock
 from streambayes.engine.time.spec import TimeSpec
 from streambayes.engine.validate.bad_rows import BadRow, ExcessRow, Rejection, iter_bad_rows
+from streambayes.engine.validate.duplicates import SeenIds
 from streambayes.engine.validate.ids import number_ids
 from streambayes.engine.validate.labels import UNLISTED, Labels, describe_excess_labels
 from streambayes.engine.validate.terms import Terms
@@ -43,7 +44,7 @@ class ValidatedBatch(NamedTuple):
     keys: list[pa.Array]
     inputs: list[Floats]
     accepted: Mask | None
-    """Neither filtered nor rejected. These make a key exist, even if their value is missing."""
+    """Not filtered, rejected or repeated. These make a key exist, even without a value."""
     used: Mask | None
     counts: Counts
     labels: Labels | None
@@ -53,6 +54,9 @@ class ValidatedBatch(NamedTuple):
     time_name: str
     excess: str | None = None
     """Why the rows with new labels were rejected, if they were."""
+    ids: pa.Array | None = None
+    repeats: Mask | None = None
+    """The rows whose event id was seen before. None if there are none."""
 
 
 class _Findings:
@@ -76,7 +80,8 @@ class _Findings:
 class Validator:
     """The first stage of the pipeline. It knows which columns give each input of the model `name`.
 
-    All that it remembers is how the data write their times and units, in its `selector`.
+    All that it remembers is how the data write their times and units, in its `selector`, and any
+    event ids, in `seen_ids`.
     """
 
     def __init__(
@@ -88,9 +93,10 @@ class Validator:
         by: Sequence[str],
         where: str | None,
         time_spec: TimeSpec,
+        seen_ids: SeenIds | None = None,
     ) -> None:
         self._name, self._inputs, self._rules = name, inputs, rules
-        self._terms, self._time = terms, time_spec
+        self._terms, self._time, self.seen_ids = terms, time_spec, seen_ids
         pairs = [(part, term) for part in inputs for term in terms.get(part.name, ())]
         is_text = [p.is_id or p.labels is not None or bool(t.levels) for p, t in pairs]
         self.selector = ColumnSelector(
@@ -100,6 +106,7 @@ class Validator:
             where=where,
             time=time_spec.column,
             time_options=time_spec.options,
+            id=seen_ids.name if seen_ids else None,
         )
         self.selector.time_parser.expects_dates = time_spec.needs_dates
         self._levels = {term: Labels(term.levels, term.column) for _, term in pairs if term.levels}
@@ -115,9 +122,11 @@ class Validator:
     @classmethod
     def of(cls, spec: ModelSpec) -> Self:
         """Make the validator of a model's events."""
-        prior = spec.prior
+        prior, seen = spec.prior, None
+        if spec.id is not None:
+            seen = SeenIds(spec.id, is_live=spec.is_live, max_memory=spec.capacity.max_memory)
         made = cls(
-            prior.name, prior.inputs, prior.rules, spec.terms, spec.by, spec.where, spec.time
+            prior.name, prior.inputs, prior.rules, spec.terms, spec.by, spec.where, spec.time, seen
         )
         made.selector.units.is_live = spec.is_live
         return made
@@ -134,7 +143,8 @@ class Validator:
             self.selector.time_parser.restore(*manifest["times"])
 
     def savepoint(self) -> Undo:
-        return self.selector.savepoint()
+        undo = self.selector.savepoint()
+        return undo_all(undo, self.seen_ids.savepoint()) if self.seen_ids else undo
 
     def validate(
         self,
@@ -179,7 +189,7 @@ class Validator:
         for rejection in findings.rejections:
             accepted = np.ones(rows, bool) if accepted is None else accepted.copy()
             accepted[rejection.rows] = False
-        used, excess = _both(accepted, findings.complete), None
+        used, excess, unlisted = _both(accepted, findings.complete), None, ()
         if labels and labels.is_open and text is not None:
             new = (inputs[place] == UNLISTED) & (True if used is None else used)
             unlisted = pc.unique(text.filter(from_numpy(new))) if new.any() else ()
@@ -187,14 +197,28 @@ class Validator:
                 excess = describe_excess_labels(labels.column, total)
                 findings.reject(labels.column, new, text, f"which is new. {excess}", ExcessRow)
                 accepted, used = _both(accepted, ~new), _both(used, ~new)
-            elif len(unlisted):
-                labels = labels.extend(unlisted)
-                inputs[place] = labels.positions(text)
-        counts = _count(rows, kept, accepted, used)
+        valid, repeats = accepted, self._find_repeats(selected.ids, accepted)
+        if repeats is not None:
+            accepted, used = _both(accepted, ~repeats), _both(used, ~repeats)
+        if labels and text is not None and len(unlisted) and not excess:
+            if repeats is not None:
+                unlisted = pc.unique(text.filter(from_numpy(new & ~repeats)))
+            labels = labels.extend(unlisted)
+            inputs[place] = labels.positions(text)
+        counts = _count(rows, kept, valid, accepted, used)
         bad, name = iter_bad_rows(findings.rejections, kept, offset), self._time.column or ""
+        sorted_rows = accepted, used, counts, labels, bad
         return ValidatedBatch(
-            selected.keys, inputs, accepted, used, counts, labels, bad, times, name, excess
+            selected.keys, inputs, *sorted_rows, times, name, excess, selected.ids, repeats
         )
+
+    def _find_repeats(self, ids: pa.Array | None, valid: Mask | None) -> Mask | None:
+        if self.seen_ids is None or ids is None:
+            return None
+        repeats = self.seen_ids.find_repeats(
+            ids, np.ones(len(ids), bool) if valid is None else valid
+        )
+        return repeats if repeats.any() else None
 
     def _check_times(
         self, findings: _Findings, times: Times, clock: Clock | None, now: float | None
@@ -314,8 +338,8 @@ def _copy_counting_unfit(
 
 
 def _count(rows: int, *masks: Mask | None) -> Counts:
-    kept, accepted, used = [rows if m is None else int(np.count_nonzero(m)) for m in masks]
-    return Counts(used, accepted - used, rows - kept, kept - accepted)
+    kept, valid, accepted, used = [rows if m is None else int(np.count_nonzero(m)) for m in masks]
+    return Counts(used, accepted - used, rows - kept, kept - valid, duplicate=valid - accepted)
 
 
 def _both(first: Mask | None, second: Mask | None) -> Mask | None:

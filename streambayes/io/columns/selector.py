@@ -41,6 +41,7 @@ class SelectedColumns:
             itself fails, so that every invalid cell is in a kept row.
         invalid: The cells that could not be parsed. A row may have more than one.
         times: The event times, if there are any. A row that is filtered out has none.
+        ids: The event ids, if there are any. They are read as a key is.
     """
 
     keys: list[pa.Array]
@@ -49,6 +50,7 @@ class SelectedColumns:
     kept: Mask | None
     invalid: list[InvalidCells]
     times: Times | None = None
+    ids: pa.Array | None = None
 
 
 class _ColumnRef:
@@ -77,6 +79,7 @@ class _Plan:
     labels: list[_Entry]
     conditions: Sequence[_Entry]
     times: list[_Entry]
+    ids: list[_Entry]
 
 
 class ColumnSelector:
@@ -100,9 +103,10 @@ class ColumnSelector:
         where: str | None = None,
         time: str | None = None,
         time_options: TimeOptions = _DEFAULT_TIMES,
+        id: str | None = None,
     ) -> None:
         self._keys, self._numbers, self.labels = tuple(keys), tuple(numbers), tuple(labels)
-        self._where, self.time = where, time
+        self._where, self.time, self._id = where, time, id
         self.time_parser = TimeParser(time_options)
         self.units = Units()
         self._time_options = time_options
@@ -112,6 +116,7 @@ class ColumnSelector:
         """Return which of a source's columns are needed, as the source spells them."""
         plan = self._plan(list(names))
         entries = [*plan.keys, *plan.numbers, *plan.labels, *plan.conditions, *plan.times]
+        entries += plan.ids
         return list(dict.fromkeys(name for entry in entries for name in entry.columns))
 
     def key_names(self, names: Sequence[str]) -> list[str]:
@@ -143,6 +148,7 @@ class ColumnSelector:
             keys = [each.evaluate(batch, "key", invalid).cells for each in plan.keys]
             numbers = [parse_numbers(e.evaluate(batch, "number", invalid)) for e in plan.numbers]
             labels = [each.evaluate(batch, "text", invalid).cells for each in plan.labels]
+            ids = next((each.evaluate(batch, "key", invalid).cells for each in plan.ids), None)
         times = None
         for entry in plan.times:
             column = entry.evaluate(batch, "text", invalid)
@@ -151,7 +157,7 @@ class ColumnSelector:
                 column = column.with_cells(null_unless(decode_array(column.cells), kept))
             times = self.time_parser.parse(column)
         invalid = invalid if kept is None else restrict_to_rows(invalid, kept)
-        return SelectedColumns(keys, numbers, labels, kept, invalid, times)
+        return SelectedColumns(keys, numbers, labels, kept, invalid, times, ids)
 
     def _filter(
         self, conditions: Sequence[_Entry], batch: pa.RecordBatch
@@ -178,17 +184,18 @@ class ColumnSelector:
             self._plans.clear()
         resolve = partial(_resolve, names=names, options=self._time_options)
         keys = [resolve(entry, verbatim=names) for entry in self._keys]
-        for key in keys:
+        ids = [] if self._id is None else [resolve(self._id, verbatim=names)]
+        for key in keys + ids:
             if not key.columns:
                 raise unknown_name("column", key.text, names)
-        verbatim = [name for key in keys for name in key.columns]
+        verbatim = [name for key in keys + ids for name in key.columns]
         numbers = [resolve(entry, verbatim=verbatim) for entry in self._numbers]
         labels = [resolve(entry, verbatim=verbatim) for entry in self.labels]
         times = [] if self.time is None else [resolve(self.time, verbatim=verbatim)]
         # The filter takes the text of labels as it is written, as it does that of keys.
         verbatim = verbatim + [label.text for label in labels if isinstance(label, _ColumnRef)]
         where = [] if self._where is None else resolve(self._where, verbatim=verbatim).conditions()
-        plan = self._plans[tuple(names)] = _Plan(keys, numbers, labels, where, times)
+        plan = self._plans[tuple(names)] = _Plan(keys, numbers, labels, where, times, ids)
         return plan
 
 
@@ -217,6 +224,7 @@ def _interleave(parts: Sequence[tuple[SelectedColumns, Positions]]) -> SelectedC
         values(masks) if masks else None,
         [replace(bad, rows=at[bad.rows]) for one, at in parts for bad in one.invalid],
         Times(values([clock.values for clock in clocks]), dated) if clocks else None,
+        None if each[0].ids is None else merge_keys([one.ids for one in each]),
     )
 
 

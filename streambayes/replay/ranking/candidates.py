@@ -25,7 +25,10 @@ ModelChoice = str | Model | Mapping[str, Any]
 MOST_CANDIDATES = 256
 _OF_SOME_MODELS = ("prior", "half_life", *SETTINGS, "features", "trials", "exposure")
 """Shared by several models, these go only to the models that take them."""
-_COMMON = ("value", "censored", "where", "time", "timezone", "time_format", "as_of", "max_ahead")
+_COMMON = (
+    *("value", "censored", "where", "id"),
+    *("time", "timezone", "time_format", "as_of", "max_ahead"),
+)
 """These decide what is predicted, so candidates must agree on them."""
 _IN_THE_PRIOR = (
     *("model", "prior", "known", "half_life", "seed"),

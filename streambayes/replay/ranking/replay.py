@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any, Self
 
 import pyarrow as pa
@@ -98,7 +99,9 @@ class Replay:
                     raise UsageError(f"Cannot write {scores}: it is also the input.")
                 scores = stack.enter_context(open_sink(os.fspath(scores))).write
             backtest.write_scores = scores
-            columns = backtest.candidates[0].arguments, backtest.by, backtest.label_columns
+            first = backtest.candidates[0]
+            keys = replace(first.spec, by=backtest.by).key_columns
+            columns = first.arguments, keys, backtest.label_columns
             self.skipped = replay_log(data, backtest, *columns, skip_bad=skip_bad)
             backtest.flush()
         return self

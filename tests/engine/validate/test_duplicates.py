@@ -1,11 +1,13 @@
-"""`SeenIds` against Python's sets."""
+"""Event ids: `SeenIds` against Python's sets, and an engine against DuckDB's DISTINCT ON."""
 
 import uuid
 
+import duckdb
 import numpy as np
 import pyarrow as pa
 import pytest
 
+import streambayes as sb
 from streambayes.engine import limits
 from streambayes.engine.validate.duplicates import SeenIds
 from streambayes.errors import DataError, LimitError, UsageError
@@ -68,6 +70,10 @@ def test_an_id_is_the_same_in_any_type():
     assert find(seen, pa.array([name.bytes, None], pa.uuid())) == [True, False]
 
 
+def test_a_word_for_null_is_no_id():
+    assert not any(find(SeenIds("id", is_live=False), ["NA", "NULL", "\\N", "None", "-", " "] * 2))
+
+
 def test_a_list_is_no_id():
     with pytest.raises(DataError, match="'id' holds list"):
         find(SeenIds("id", is_live=False), [[1], [2]])
@@ -89,3 +95,104 @@ def test_states_that_share_an_id_are_not_merged(is_live):
     ours.restore({})
     with pytest.raises(UsageError, match="whose id is 5"):
         ours.restore(theirs.to_arrow())
+
+
+def engine_of(model="normal", kind=sb.Engine, **arguments):
+    return kind(model, **{"value": "x", "by": "k", "id": "id"} | arguments)
+
+
+def rows_of(ids, x=None, k=None, **more):
+    return {"id": ids, "x": x or [1.0] * len(ids), "k": k or ["a"] * len(ids), **more}
+
+
+@pytest.mark.parametrize("kind", [sb.Engine, sb.ScoringEngine])
+@pytest.mark.parametrize("size", [600, 37])
+def test_an_engine_agrees_with_distinct_on_across_cuts_and_restarts(kind, size, tmp_path):
+    rng = np.random.default_rng(0)
+    events = pa.table(
+        {
+            "row": np.arange(600),
+            "id": pa.array(rng.integers(0, 300, 600), mask=rng.random(600) < 0.1),
+            "k": rng.choice(["a", "b", "c"], 600),
+            "x": rng.choice(["1", "2.5", "7", "40", None, "oops"], 600),
+        }
+    )
+    engine = engine_of(kind=kind, where="row % 7 > 0")
+    for number, batch in enumerate(events.to_batches(size)):
+        engine.update(batch, skip_bad=True)
+        if number % 8 == 0:
+            engine.save(tmp_path)
+            engine = kind.load(tmp_path)
+    sound = duckdb.sql("FROM events WHERE row % 7 > 0 AND x IS DISTINCT FROM 'oops'")
+    first = duckdb.sql("SELECT DISTINCT ON (coalesce(id, -1 - row)) * FROM sound ORDER BY row")
+    expected = duckdb.sql("SELECT count(x), avg(x::DOUBLE) FROM first GROUP BY k ORDER BY k")
+    means = [row for row in engine.snapshot().to_pylist() if row["parameter"] == "mean"]
+    np.testing.assert_allclose([(row["n"], row["mean"]) for row in means], expected.fetchall())
+    assert (engine.counts.read, engine.counts.duplicate) == (600, len(sound) - len(first))
+
+
+def test_a_repeat_gets_no_score():
+    engine = engine_of(kind=sb.ScoringEngine)
+    engine.update(rows_of([1, 1, 2, 1, 3]))
+    assert engine.scores()["row"].to_pylist() == [1, 3, 5]
+
+
+def test_a_repeat_brings_no_key_category_or_time():
+    engine = engine_of("categorical", time="t")
+    engine.update(rows_of([1, 1, 2], ["u", "w", "v"], ["a", "b", "a"], t=[1, 9, 2]))
+    engine.update(rows_of([2], ["w"], t=[9]))
+    assert engine.snapshot().select(["k", "parameter"]).to_pydict() == {
+        "k": ["a", "a"],
+        "parameter": ["u", "v"],
+    }
+    assert engine.clock.latest == 2
+
+
+def test_a_failed_update_uses_up_no_id():
+    engine = engine_of(live=True)
+    engine.update(rows_of([0]))
+    good, bad = rows_of(list(range(100)), ["1"] * 100), rows_of([100], ["oops"])
+    with pytest.raises(sb.BadRowError):
+        engine.update(pa.concat_tables([pa.table(good), pa.table(bad)]).to_reader())
+    engine.update(good)
+    assert engine.counts == sb.Counts(used=100, duplicate=1)
+
+
+@pytest.mark.parametrize("size", [5, 1])
+def test_a_row_that_finds_no_room_does_not_use_up_its_id(size):
+    engine = engine_of(live=True, max_keys=1)
+    for batch in pa.table(rows_of([1, 2, 2, 1, 3], k=list("abbaa"))).to_batches(size):
+        engine.update(batch, skip_bad=True)
+    assert engine.counts == sb.Counts(used=2, rejected=2, duplicate=1)
+    engine.update(rows_of([1, 2, 3]))
+    assert engine.counts == sb.Counts(used=3, rejected=2, duplicate=3)
+
+
+def test_ids_that_outgrow_the_memory_are_refused():
+    with pytest.raises(LimitError, match=r"30,000 ids of id .* raise --max-memory"):
+        engine_of(max_memory=2**20).update(rows_of(list(range(30_000))))
+
+
+def test_a_merge_joins_the_ids_or_changes_nothing():
+    ours, theirs, overlapping, without = *(engine_of() for _ in range(3)), engine_of(id=None)
+    for engine, ids in [(ours, [1, 2]), (theirs, [3]), (overlapping, [4, 2]), (without, [5])]:
+        engine.update(rows_of(ids))
+    with pytest.raises(UsageError, match="whose id is 2"):
+        ours.merge(overlapping)
+    with pytest.raises(UsageError, match="without --id"):
+        ours.merge(without)
+    with pytest.raises(UsageError, match="has id for --id, not nothing"):
+        without.merge(ours)
+    ours.merge(theirs)
+    ours.update(rows_of([1, 3, 4]))
+    assert ours.counts == sb.Counts(used=4, duplicate=2)
+
+
+def test_a_state_without_ids_goes_on_with_them_but_not_with_others(tmp_path):
+    (old := engine_of(id=None)).update(rows_of([1]))
+    old.save(tmp_path)
+    (engine := sb.Engine.load(tmp_path, id="id")).update(rows_of([1, 1]))
+    assert engine.counts == sb.Counts(used=2, duplicate=1)
+    engine.save(tmp_path)
+    with pytest.raises(UsageError, match="has id for --id, not k"):
+        sb.Engine.load(tmp_path, id="k")

@@ -32,6 +32,8 @@ class UnknownColumnError(UsageError):
     def __init__(self, message: str, column: str = "") -> None:
         super().__init__(message)
         self.column = column
+        self.is_optional = False
+        """Whether a table may lack it, as a table of exposures lacks the columns of events."""
 
 
 class DataError(StreambayesError, ValueError):

@@ -16,10 +16,12 @@ from streambayes.engine.state.undo import undo_all
 from streambayes.engine.time.clock import Clock
 from streambayes.engine.validate.bad_rows import BadRow, BadRowError
 from streambayes.errors import UsageError
-from streambayes.experiments.decisions.schedule import LookSchedule
 from streambayes.experiments.design.design import Design
 from streambayes.experiments.design.lift_prior import LiftPrior
+from streambayes.experiments.design.metrics import bracket_quotients
+from streambayes.experiments.design.split import TrafficSplit
 from streambayes.experiments.results.results import ExperimentResults
+from streambayes.experiments.results.tables import find_experiments
 from streambayes.experiments.state import ExperimentState
 from streambayes.experiments.validator import RowValidator
 from streambayes.io.arrays import Positions, decode_array, from_numpy
@@ -27,6 +29,7 @@ from streambayes.io.batches import iter_batches
 from streambayes.io.checkpoint.format import StoredState
 from streambayes.io.counts import Counts
 from streambayes.io.forks import ProcessLock
+from streambayes.io.read.projection import Projection, mark_exposures
 from streambayes.io.read.sorting import make_sort_key
 
 KIND = "experiments"
@@ -42,11 +45,16 @@ class Experiments(Savable):
     Args:
         variant: The column that says who got what.
         control: The variant that the others are compared with.
-        metric: What to compare: columns, SQL expressions, ratios such as `clicks/views`, or
-            `COLUMN:any`.
+        metric: What to compare: columns, SQL expressions, ratios such as `clicks/views`,
+            `COLUMN:any`, `COLUMN:mean` or `COLUMN:p90`. `… AS name` names one.
         **options: Any of the following.
 
             - `unit`: the column of what was randomised, if a unit can have many rows.
+            - `exposures`: a table of who got what and when, after which `update` takes events.
+              Without it, a row that names a variant is an exposure, and any other is an event.
+            - `within`, `before`: how long after a unit's first exposure its events count, and how
+              long before it they make each metric's covariate.
+            - `id`: the column by which a repeated event is known, and dropped.
             - `row_per_unit`: whether each row is one unit. `missing`, which is `"zero"` or
               `"skip"`, then says what a blank means.
             - `trials`: the column of units, if a row counts the conversions of many.
@@ -55,11 +63,16 @@ class Experiments(Savable):
             - `cumulative`, `incremental`: whether such a summary includes the earlier ones.
             - `experiment`, `by`: the columns that tell experiments, and segments, apart.
             - `where`: a SQL filter on the rows.
-            - `split`: the planned shares, as `"old=90,new=10"`, or `"any"` for no test of them.
+            - `split`: the planned shares, as `"old=90,new=10"`, or `"any"` if they may
+              change freely. A schedule is `"old=90,new=10; old=50,new=50 from 2024-03-08"`.
+            - `secondary`: metrics that are reported and corrected apart, and decide nothing.
             - `guardrail`: metrics whose fall vetoes a win. With `guardrail_margin`, a win waits
               until none of them can be worse by more than that fraction.
             - `lower_is_better`: metrics that should fall.
             - `covariate`: a value from before the experiment, to reduce the variance.
+            - `cap`: the most that a unit counts for, as `{"revenue": 250}` or `"revenue=p99.9"`.
+            - `max_units`, `final`: the planned size of a test that is watched, or whether this is
+              the one analysis of a finished test.
             - `alpha`: the error rate of an experiment, 0.05 by default. With `fdr` it is the
               false discovery rate over all experiments.
             - `margin`: a lift within this fraction either way is equivalent.
@@ -80,10 +93,20 @@ class Experiments(Savable):
     def __init__(
         self, *, variant: str, control: Any, metric: str | Sequence[str], **options: Any
     ) -> None:
+        exposures = options.get("exposures")
+        options["exposures"] = exposures is not None and exposures is not False
         self.design = Design.of(variant=variant, control=control, metric=metric, **options)
         self._validator, self._state = RowValidator(self.design), ExperimentState(self.design)
         self._counts, self._provenance = Counts(), Provenance()
-        self._lock = ProcessLock("Experiments")
+        self._lock, self._projection = (
+            ProcessLock("Experiments"),
+            Projection(self._validator.columns),
+        )
+        self._checks_columns = self.design.joins_tables and not self.design.live
+        if self.design.exposures and exposures is not True:
+            self.update(exposures, exposures=True)
+            if not self.design.live:
+                self.close_enrolment()
 
     @classmethod
     def like(cls, stored: StoredState, **changed: Any) -> Self:
@@ -103,6 +126,7 @@ class Experiments(Savable):
         """
         other = self.like(stored)
         require_same(other.design.identity(), self.design.identity())
+        self.design.require_split_follows(other.design, stored.manifest["schedule"]["clock"])
         return other
 
     @property
@@ -123,9 +147,9 @@ class Experiments(Savable):
             names: All the columns of the source.
         """
         with self._lock:
-            return self._validator.selector.columns(names)
+            return self._validator.columns(names)
 
-    def update(self, data: Any, *, skip_bad: bool = False) -> list[BadRow]:
+    def update(self, data: Any, *, skip_bad: bool = False, exposures: bool = False) -> list[BadRow]:
         """Take in a table or a stream of batches: all of it or, if this raises, none.
 
         With `time`, and unless the experiments are `live`, the rows of one update are sorted by it.
@@ -133,6 +157,8 @@ class Experiments(Savable):
         Args:
             data: Anything that `Engine.update` takes.
             skip_bad: Whether to count bad rows and return them, and not raise `BadRowError`.
+            exposures: Whether the rows are exposures and not events, if the experiments were
+                given `exposures`.
 
         Example:
             >>> ab = Experiments(variant="arm", control="old", metric="sales", trials="visits")
@@ -140,7 +166,9 @@ class Experiments(Savable):
             >>> [row.position for row in ab.update(day, skip_bad=True)]
             [1]
         """
-        if self.design.time is None or self.design.live:
+        if exposures and self.design.exposures:
+            data = map(mark_exposures, iter_batches(data))
+        if self.design.time is None or self.design.live or self.design.exposures:
             with self.transaction() as add:
                 return list(add(data, skip_bad=skip_bad, now=None))
         batch, order = self._sort_by_time(data)
@@ -154,6 +182,51 @@ class Experiments(Savable):
         except BadRowError as error:
             raise type(error)(unsort(error.row)) from None
         return sorted(map(unsort, rejected), key=attrgetter("position"))
+
+    def close_enrolment(self) -> None:
+        """Say that all exposures have been given, so that no event is kept for later ones."""
+        with self.transaction():
+            if self._state.units:
+                self._state.units.close_enrolment()
+
+    def count_unexposed(self) -> int:
+        """Count the events of units that have been exposed to no experiment."""
+        with self._lock:
+            return self._state.units.count_unexposed() if self._state.units else 0
+
+    def change_split(self, split: TrafficSplit) -> None:
+        """Go on under another split, which must leave the units so far with the plan that they had.
+
+        Args:
+            split: The old split with more phases that start after the latest row, or `"any"`.
+
+        Example:
+            >>> how = {"variant": "arm", "control": "old", "metric": "x", "trials": "n"}
+            >>> ab = Experiments(**how, time="day", split="old=90,new=10")
+            >>> _ = ab.update({"arm": ["old", "new"], "day": [1, 1], "n": [90, 10], "x": [9, 1]})
+            >>> ab.change_split("old=90,new=10; old=50,new=50 from 2")
+        """
+        with self._lock:
+            stored = self._freeze().stored()
+            other = self.like(stored, split=split)
+            other.restore(stored)
+            self.design, self._validator, self._state = other.design, other._validator, other._state
+
+    def archive(self, *names: Any) -> None:
+        """End some experiments and free their units. Results stay, and later rows are filtered.
+
+        Args:
+            *names: Values of the result's column `experiment`. Without that option, give none.
+
+        Example:
+            >>> ab = Experiments(variant="arm", control="old", metric="x", unit="u", experiment="t")
+            >>> _ = ab.update({"t": ["a", "a"], "u": [1, 2], "arm": ["old", "new"], "x": [1, 0]})
+            >>> ab.archive("a")
+            >>> ab.snapshot()["decision"].to_pylist()
+            [None, 'inconclusive']
+        """
+        with self.transaction():
+            self._state.archive(find_experiments(self._state, names))
 
     def snapshot(self, *, changed: bool = False) -> pa.Table:
         """Take a look, and return a row for each experiment, segment, metric and variant.
@@ -222,15 +295,7 @@ class Experiments(Savable):
     def freeze(self) -> ExperimentResults:
         """Return a copy to read or store on any thread. It is no look, and changes nothing."""
         with self._lock:
-            manifest = {
-                "kind": KIND,
-                "arguments": self.design.arguments(),
-                "counts": asdict(self._counts),
-                "schedule": asdict(self._state.schedule),
-                **self._validator.manifest(),
-            }
-            state = self._state.copy(with_units=True)
-            return ExperimentResults(state, self._counts, self._clock(), manifest)
+            return self._freeze()
 
     def restore(self, stored: StoredState) -> None:
         """Take over a stored state. These experiments must not have read any rows.
@@ -239,17 +304,20 @@ class Experiments(Savable):
             stored: One part of a checkpoint.
         """
         arguments, manifest = _stored_arguments(stored), stored.manifest
-        require_same(Design(**arguments).identity(), self.design.identity())
+        self.as_stored(stored)
         with self.transaction():
             if self._counts.read:
                 raise UsageError("Experiments cannot be merged, for a unit may be in both states.")
-            self._state.restore(stored.tables, LookSchedule(**manifest["schedule"]))
+            self._state.restore(stored)
             self._validator.restore(manifest)
+            self._validator.seen_ids.restore(stored.tables)
+            self._checks_columns = False
             self._counts = Counts(**manifest["counts"])
             if self.design.live:
                 # Adding --incremental frees the verdicts that waited for it, even without new rows.
                 is_added = self.design.incremental and "incremental" not in arguments
-                self._state.look(at_all=is_added)
+                # A state without cells has no verdicts yet over all of its segments.
+                self._state.look(at_all=is_added or "cells" not in stored.tables)
 
     def _add(
         self, data: Any, /, *, skip_bad: bool, now: float | None, hold: float | None = None
@@ -259,21 +327,39 @@ class Experiments(Savable):
         # A batch with a time of arrival is a server's. Whoever replays it gives it the same look.
         offset, live = 0, self.design.live or now is not None
         for batch in iter_batches(data):
-            rows = self._validator.validate(batch, offset, now, live=live)
+            rows = self._validator.validate(self._complete(batch), offset, now, live=live)
             if rows.counts.rejected and not skip_bad:
                 raise BadRowError(next(rows.bad_rows))
-            self._state.add(rows)
+            self._counts += self._state.add(rows)
             rejected += rows.bad_rows
-            self._counts += rows.counts
             offset += len(batch)
         if live:
             self._state.look()
         return rejected
 
     def _look(self) -> ExperimentResults:
-        if self.design.is_ordered:
-            self._state.look()
+        if self._checks_columns:
+            self._projection.require_seen()
+        self._state.look()
         return ExperimentResults(self._state.copy(), self._counts, self._clock())
+
+    def _freeze(self) -> ExperimentResults:
+        manifest = {
+            "kind": KIND,
+            "arguments": self.design.arguments(),
+            "counts": asdict(self._counts),
+            **self._state.manifest(),
+            **self._validator.manifest(),
+        }
+        state, seen_ids = self._state.copy(with_units=True), self._validator.seen_ids.freeze()
+        return ExperimentResults(state, self._counts, self._clock(), manifest, seen_ids)
+
+    def _complete(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        """Give a table of exposures or of events the other tables' columns, as nulls."""
+        if not self.design.joins_tables:
+            return batch
+        self._projection.check_schema(batch.schema)
+        return self._projection.add_absent(batch)
 
     def _clock(self) -> Clock:
         return self._validator.clock_at(self._state.schedule.clock)
@@ -281,7 +367,7 @@ class Experiments(Savable):
     def _sort_by_time(self, data: Any) -> tuple[pa.RecordBatch, Positions]:
         """Sort the rows stably, with those that lack a time last. Also say where each row was."""
         design, batches = self.design, []
-        for batch in iter_batches(data):
+        for batch in map(self._complete, iter_batches(data)):
             needed = batch.select(self.columns(batch.schema.names))
             arrays = [c if c.type == pa.uuid() else decode_array(c) for c in needed.columns]
             fields = (f.with_type(a.type) for f, a in zip(needed.schema, arrays, strict=True))
@@ -295,4 +381,9 @@ class Experiments(Savable):
 def _stored_arguments(stored: StoredState) -> Mapping[str, Any]:
     if stored.manifest["kind"] != KIND:
         raise UsageError("The stored state is a model's, not that of experiments.")
-    return dict(stored.manifest["arguments"])
+    arguments = dict(stored.manifest["arguments"])
+    if "cells" not in stored.tables and "covariate" in arguments:
+        # A state without cells took such a covariate for a quotient within each row.
+        metrics = [*arguments["metric"], *arguments.get("guardrail", ())]
+        arguments["covariate"] = bracket_quotients(arguments["covariate"], metrics)
+    return arguments

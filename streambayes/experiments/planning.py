@@ -15,7 +15,7 @@ from streambayes.errors import UsageError
 from streambayes.experiments.design.split import TrafficSplit, parse_unnamed_shares
 from streambayes.experiments.statistics import means, rates
 from streambayes.experiments.statistics.arms import ArmStatistics
-from streambayes.experiments.statistics.evidence import EffectMixture
+from streambayes.experiments.statistics.evidence import EffectMixture, PlannedEnd
 from streambayes.io.arrays import from_numpy
 from streambayes.io.columns.numbers import Floats
 
@@ -49,11 +49,12 @@ def plan(
 
     Returns:
         A row for each `power`. `units` is for a test that is watched throughout, `one_look` for a
-        file without order, and `fixed_horizon` for a classical test.
+        file without order, `fixed_horizon` for one that is analysed once with `final`, and
+        `max_units` for one that is watched up to that planned size.
 
     Example:
-        >>> plan(baseline=0.1, lift=0.05, power=0.8).to_pydict()
-        {'power': [0.8], 'units': [235000], 'one_look': [273000], 'fixed_horizon': [116000]}
+        >>> plan(baseline=0.1, lift=0.05, power=0.8).drop_columns("one_look").to_pydict()
+        {'power': [0.8], 'units': [235000], 'fixed_horizon': [116000], 'max_units': [126000]}
     """
     powers = np.atleast_1d(np.asarray(power, np.float64))
     _check_arguments(baseline, lift, sd, metrics, alpha, powers)
@@ -80,8 +81,11 @@ def plan(
         "units": _UNITS[np.searchsorted(watched * ready, powers)],
         "one_look": _UNITS[np.searchsorted(at_one_look * ready, powers)],
         "fixed_horizon": (needed_z / drift) ** 2,
+        "max_units": (_drift_for_power(level, powers) / drift) ** 2,
     }
-    columns = {name: from_numpy(_round_up(counts)) for name, counts in units.items()}
+    columns = {
+        name: from_numpy(round_up(n, digits=3).astype(np.int64)) for name, n in units.items()
+    }
     return pa.Table.from_pydict({"power": from_numpy(powers), **columns})
 
 
@@ -95,10 +99,21 @@ def _expected_arm(n: Floats, mean: float, sd: float | None) -> ArmStatistics:
     )
 
 
-def _round_up(units: Floats) -> Floats:
-    """Round up to three digits."""
-    step = 10 ** np.maximum(np.floor(np.log10(np.maximum(units, 1))) - 2, 0)
-    return np.asarray((np.ceil(units / step) * step).astype(np.int64))
+def round_up(units: Floats, digits: int) -> Floats:
+    """Round some counts up to so many digits."""
+    step = 10 ** np.maximum(np.floor(np.log10(np.maximum(units, 1))) - digits + 1, 0)
+    return np.asarray(np.ceil(units / step) * step)
+
+
+def _drift_for_power(level: float, powers: Floats) -> Floats:
+    """Return the z that a test with a planned end must expect there, to have each power.
+
+    A Brownian motion with drift μ passes c before time 1 with probability Φ(μ − c) + e^(2μc)
+    Φ(−μ − c).
+    """
+    edge, drifts = PlannedEnd.edge(np.array(-math.log(level))), np.linspace(0, 15, 3000)
+    reflected = np.exp(2 * drifts * edge + scipy.special.log_ndtr(-drifts - edge))
+    return np.interp(powers, scipy.special.ndtr(drifts - edge) + reflected, drifts)
 
 
 def _check_arguments(

@@ -1,6 +1,6 @@
 """Turns a batch into the rows that count, with their keys, numbers and times. Rejects the rest."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -12,7 +12,8 @@ import pyarrow.compute as pc
 from streambayes.engine.state.undo import Undo, undo_all
 from streambayes.engine.time.clock import Clock
 from streambayes.engine.validate.bad_rows import BadRow, BadRowError, Rejection, iter_bad_rows
-from streambayes.errors import DataError, UsageError
+from streambayes.engine.validate.duplicates import SeenIds
+from streambayes.errors import DataError, UnknownColumnError, UsageError
 from streambayes.experiments.design.design import Design
 from streambayes.experiments.design.metrics import Aggregation
 from streambayes.io import arrays
@@ -22,6 +23,7 @@ from streambayes.io.columns.numbers import Floats
 from streambayes.io.columns.selector import ColumnSelector, SelectedColumns
 from streambayes.io.columns.times import wall_clock
 from streambayes.io.counts import Counts
+from streambayes.io.read.projection import holds_exposures
 
 _LARGEST = 1e100
 """The limit on a number's size, which leaves room for sums of squares."""
@@ -40,15 +42,28 @@ class BlankError(BadRowError):
 
 @dataclass(frozen=True)
 class ValidRows:
-    """A batch's rows that were neither filtered nor rejected, and have a variant and a unit."""
+    """A batch's rows that were neither filtered nor rejected, and are exposures or events.
+
+    An *exposure* names a variant, and may have values too. An *event* has only a unit and values.
+    """
 
     keys: list[pa.Array]
+    """Those of the exposures alone, as `variants` are."""
     variants: pa.Array
+    exposures: Positions | None
+    """Which of the rows are exposures, unless all are."""
+    scoped: Positions
+    """The events that name an experiment, and so belong to no other."""
+    scope_keys: list[pa.Array]
     units: pa.Array | None
     numbers: list[Floats]
     """One array for each of `Design.inputs`. NaN is missing."""
+    has_values: Mask
+    """Whether each row has a number that a later exposure may need."""
+    is_used: Mask
+    """Whether each row counts as used, since it does not skip every metric."""
     aggregations: list[Aggregation]
-    """How the rows of one unit combine, for each of those."""
+    """How the rows of one unit combine, for each input."""
     times: Floats | None
     positions: Positions | None
     """Where in the batch the rows were, unless they are all of it."""
@@ -56,7 +71,12 @@ class ValidRows:
     bad_rows: Iterator[BadRow]
 
     def __len__(self) -> int:
-        return len(self.variants)
+        return len(self.has_values)
+
+    def without_values(self, rows: Mask) -> "ValidRows":
+        """Return a copy in which some rows have no numbers."""
+        numbers = [np.where(rows, np.nan, values) for values in self.numbers]
+        return replace(self, numbers=numbers, has_values=self.has_values & ~rows)
 
 
 class RowValidator:
@@ -68,14 +88,28 @@ class RowValidator:
     def __init__(self, design: Design) -> None:
         self._design = design
         self._aggregations = [each.aggregation for each in design.inputs]
+        self._columns = list(dict.fromkeys(each.column for each in design.inputs))
         self.selector = ColumnSelector(
-            keys=design.key_columns,
-            numbers=[each.column for each in design.inputs],
+            keys=[*design.keys, design.variant, *filter(None, [design.unit])],
+            id=design.id,
+            numbers=self._columns,
             where=design.where,
             time=design.time,
             time_options=design.timing.options,
+            filters_own_table=design.exposures,
         )
         self.selector.units.is_live = design.live
+        self.seen_ids = SeenIds(design.id or "", is_live=design.live)
+
+    def columns(self, names: Sequence[str]) -> list[str]:
+        """Say which of a source's columns are read. Of joined tables, each needs only the unit."""
+        if self._design.joins_tables:
+            ColumnSelector(keys=[self._design.unit or ""], numbers=()).columns(names)
+        try:
+            return self.selector.columns(names)
+        except UnknownColumnError as error:
+            error.is_optional = self._design.joins_tables
+            raise
 
     def validate(
         self, batch: pa.RecordBatch, offset: int, now: float | None, *, live: bool
@@ -87,17 +121,14 @@ class RowValidator:
         with wall_clock.freeze(now):
             design, selected = self._design, self.selector.apply(batch)
         kept = np.ones(len(batch), bool) if selected.kept is None else selected.kept
-        keys, numbers, variant = selected.keys, list(selected.numbers), len(design.keys)
-        present = kept & _is_written(keys[variant], spaces_count=False)
-        if design.unit:
-            present &= _is_written(keys[-1], spaces_count=True)
-        if times := selected.times:
-            present &= ~np.isnan(times.values)
-        if design.summary:
-            present &= ~np.isnan(numbers[-1])
+        keys, variant, times = selected.keys, len(design.keys), selected.times
+        by_column = dict(zip(self._columns, selected.numbers, strict=True))
+        numbers = [by_column[each.column] for each in design.inputs]
+        is_exposure, has_values, present = self._sort_rows(batch, selected)
+        present &= kept
         rejections = [Rejection.of(f, self._advise(f.column)) for f in selected.invalid]
         rejections += self._check_times(selected, now)
-        rejections += self._check_variants(keys[variant], present)
+        rejections += self._check_variants(keys[variant], present & is_exposure)
         rejections += self._check_numbers(batch, numbers, present)
         accepted = kept.copy()
         for rejection in rejections:
@@ -108,19 +139,39 @@ class RowValidator:
         for rejection in unexplained:
             accepted[rejection.rows] = False
         present &= accepted
+        repeats = 0
+        if selected.ids is not None:
+            is_repeat = self.seen_ids.find_repeats(selected.ids, present)
+            present, repeats = present & ~is_repeat, int(np.count_nonzero(is_repeat))
         used, fit, passed = (int(np.count_nonzero(m)) for m in (present & ~skipped, accepted, kept))
         positions = None if present.all() else np.flatnonzero(present)
         rows = slice(None) if positions is None else positions
-        keys = keys if positions is None else [_take(column, positions) for column in keys]
+        exposed = None if (is_exposure := is_exposure[rows]).all() else np.flatnonzero(is_exposure)
+        scoped = self._find_scoped(keys, rows, is_exposure)
+
+        def take(column: pa.Array, some: Positions | None) -> pa.Array:
+            if positions is not None:
+                some = positions if some is None else positions[some]
+            return column if some is None else _take(column, some)
+
         return ValidRows(
-            keys=keys[:variant],
-            variants=keys[variant],
-            units=keys[-1] if design.unit else None,
+            keys=[take(column, exposed) for column in keys[:variant]],
+            variants=take(keys[variant], exposed),
+            exposures=exposed,
+            scoped=scoped,
+            scope_keys=[
+                take(c, scoped) for c in keys[: len(design.experiment_keys)] if len(scoped)
+            ],
+            units=take(keys[-1], None) if design.unit else None,
             numbers=[values[rows] for values in numbers],
+            has_values=has_values[rows],
+            is_used=~skipped[rows],
             aggregations=self._aggregations,
             times=times.values[rows] if times else None,
             positions=positions,
-            counts=Counts(used, fit - used, len(batch) - passed, passed - fit),
+            counts=Counts(
+                used, fit - used - repeats, len(batch) - passed, passed - fit, 0, repeats
+            ),
             bad_rows=iter_bad_rows(rejections + unexplained, kept, offset),
         )
 
@@ -133,7 +184,7 @@ class RowValidator:
     def savepoint(self) -> Undo:
         """Return a function that forgets all that is learned from now on."""
         undo = partial(setattr, self, "_aggregations", list(self._aggregations))
-        return undo_all(undo, self.selector.savepoint())
+        return undo_all(undo, self.selector.savepoint(), self.seen_ids.savepoint())
 
     def manifest(self) -> dict[str, Any]:
         """Return what has been learned, for a checkpoint."""
@@ -159,6 +210,35 @@ class RowValidator:
                 )
         self.selector.units.merge(manifest["units"])
 
+    def _sort_rows(self, batch: pa.RecordBatch, selected: SelectedColumns) -> tuple[Mask, ...]:
+        """Find the exposures, the rows with a number, and those that have all that they need."""
+        design, has_values = self._design, np.zeros(len(batch), bool)
+        is_exposure = np.zeros(len(batch), bool)
+        if not design.exposures or holds_exposures(batch):
+            is_exposure = _is_written(selected.keys[len(design.keys)], spaces_count=False)
+        present = is_exposure.copy()
+        if design.unit:
+            for values in selected.numbers if design.has_window or not present.all() else ():
+                has_values |= ~np.isnan(values)
+            present |= has_values
+            present &= _is_written(selected.keys[-1], spaces_count=True)
+        if selected.times:
+            present &= ~np.isnan(selected.times.values)
+        if design.summary:
+            present &= ~np.isnan(selected.numbers[self._columns.index(design.summary)])
+        return is_exposure, has_values, present
+
+    def _find_scoped(
+        self, keys: list[pa.Array], rows: Positions | slice, exposed: Mask
+    ) -> Positions:
+        design = self._design
+        if design.exposures or not design.experiment or exposed.all():
+            return np.zeros(0, np.int64)
+        named = [
+            _is_written(key, spaces_count=False) for key in keys[: len(design.experiment_keys)]
+        ]
+        return np.flatnonzero(np.any(named, axis=0)[rows] & ~exposed)
+
     def _advise(self, column: str) -> str:
         if column.strip().casefold() not in {i.column.casefold() for i in self._design.inputs}:
             return ""
@@ -169,6 +249,8 @@ class RowValidator:
         if times is None or times.dated is None:
             return []
         design.timing.require_fit(times.dated)
+        if any(start.dated != times.dated for start in design.phase_starts):
+            raise UsageError(f"In --split, write each phase's start as {design.time} is written.")
         if not times.dated:
             if design.period.seconds:
                 raise UsageError(
@@ -184,20 +266,20 @@ class RowValidator:
     def _check_variants(self, variants: pa.Array, present: Mask) -> list[Rejection]:
         """Reject variants that the split lacks. Of many experiments, they mark only their own."""
         design = self._design
-        if design.experiment or not design.shares:
+        if design.experiment or not design.planned or not present.any():
             return []
         encoded = variants
         if not pa.types.is_dictionary(variants.type):
             encoded = pc.dictionary_encode(key_text.decode_keys(variants))
         texts = as_text(key_text.format_keys(key_text.decode_keys(encoded.dictionary)))
         names = (design.resolve_variant(text or "") for text in texts.to_pylist())
-        unknown = from_numpy(np.array([name not in design.shares for name in names], bool))
+        unknown = from_numpy(np.array([name not in design.planned for name in names], bool))
         if not unknown.true_count:
             return []
         rows = np.flatnonzero(present & arrays.is_true(unknown.take(encoded.indices)))
         ending = (
             "which is not among the variants that --split gives a share "
-            f"({', '.join(design.shares)}). Give it one, or leave it out with --where."
+            f"({', '.join(design.planned)}). Give it one, or leave it out with --where."
         )
         return [Rejection(design.variant, rows, _take(variants, rows), ending)]
 
@@ -206,7 +288,10 @@ class RowValidator:
     ) -> Iterator[Rejection]:
         design = self._design
         for place, (each, values) in enumerate(zip(design.inputs, numbers, strict=True)):
-            checks = [(np.abs(values) > _LARGEST, f"but a number must be within ±{_LARGEST:g}.")]
+            checks = []
+            if not any(values is earlier for earlier in numbers[:place]):
+                ending = f"but a number must be within ±{_LARGEST:g}."
+                checks.append((np.abs(values) > _LARGEST, ending))
             if design.summary and place == len(numbers) - 1:
                 ending = "but a number of units is whole, from 0 to 10¹⁵."
                 checks.append((_is_no_count(values, _MOST_UNITS), ending))
@@ -249,7 +334,7 @@ class RowValidator:
         for metric in () if design.unit else design.metrics:
             skips = np.zeros(len(present), bool)
             for place, each in enumerate(metric.inputs, first):
-                if each is metric.covariate or not (blank := np.isnan(numbers[place])).any():
+                if each.aggregation == "first" or not (blank := np.isnan(numbers[place])).any():
                     continue
                 if design.summary:
                     # Nobody expects a mean of no units, or a variance of one.

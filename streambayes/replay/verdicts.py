@@ -8,13 +8,13 @@ import pyarrow as pa
 
 from streambayes.engine import BadRow, BadRowError
 from streambayes.engine.results.blocks import with_nulls
-from streambayes.errors import DataError
+from streambayes.errors import DataError, UsageError
 from streambayes.experiments.decisions.looks import LookBatch
 from streambayes.experiments.design.design import Design
 from streambayes.experiments.results.results import ExperimentResults
 from streambayes.experiments.results.tables import sort_rows
 from streambayes.experiments.state import ExperimentState
-from streambayes.experiments.totals.columns import UNITS
+from streambayes.experiments.totals.columns import UNITS, WAITING
 from streambayes.experiments.validator import RowValidator
 from streambayes.io.arrays import Positions, from_numpy
 from streambayes.io.columns.numbers import Floats
@@ -32,6 +32,11 @@ class VerdictReplay(ReplayTarget):
     """Runs experiments, and notes the look at which each verdict and each mismatch came."""
 
     def __init__(self, **options: Any) -> None:
+        if options.get("exposures") is not None or options.get("final"):
+            raise UsageError(
+                "A replay takes one log of exposures and events, and looks at it many times. For "
+                "exposures or final, use ab."
+            )
         if options.get("time") is None and options.get("every") is None:
             options["every"] = _DEFAULT_EVERY
         self.design = Design.of(**options)
@@ -43,14 +48,13 @@ class VerdictReplay(ReplayTarget):
         """By the control's arm."""
 
     def columns(self, names: Sequence[str]) -> list[str]:
-        return self._validator.selector.columns(names)
+        return self._validator.columns(names)
 
     def feed(self, chunk: Chunk, *, skip_bad: bool) -> list[BadRow]:
         rows = self._validator.validate(chunk.batch, 0, None, live=self.design.live)
         if rows.counts.rejected and not skip_bad:
             raise BadRowError(next(rows.bad_rows))
-        self._state.add(rows)
-        self.counts += rows.counts
+        self.counts += self._state.add(rows)
         if self.design.live:
             self._state.look()
         return list(rows.bad_rows)
@@ -85,10 +89,10 @@ class VerdictReplay(ReplayTarget):
         for metric, comparisons in reached.items():
             test = looks.tests[metric]
             for i, entry in zip(comparisons, looks.treated[comparisons], strict=True):
-                moment = looks.time[entry], test.units[i], test.lift[i]
+                moment = looks.time[entry], looks.units[metric][i], test.lift[i]
                 self._verdicts[metric, looks.arm[entry]] = moment
-        found, units = state.mismatches(looks), looks.totals[:, UNITS]
-        of_experiment = np.bincount(looks.family, units)[looks.family[looks.controls]]
+        found, units = state.mismatches(looks), looks.totals[:, UNITS] + looks.totals[:, WAITING]
+        of_experiment = looks.sum_overall(units)[looks.family[looks.controls]]
         # Of the many looks here, the one that found a mismatch is known by its units.
         seen = np.where(found.in_segment, np.bincount(looks.group, units), of_experiment)
         for group in np.flatnonzero(found.is_found & (seen >= found.units)):

@@ -75,7 +75,7 @@ def print_plan(plan: pa.Table, lift: float) -> None:
     """Print how many units an experiment needs to find this lift."""
     powers, *units = plan.to_pydict().values()
     columns = [_Column("chance of a verdict", [f"{100 * power:g}%" for power in powers], True)]
-    headings = "if watched", "with one look", "fixed-horizon test"
+    headings = "if watched", "with one look", "with --final", "with --max-units"
     for heading, counts in zip(headings, units, strict=True):
         columns.append(_Column(heading, [f"{count:,}" for count in counts], True))
     typer.echo(f"Units needed, over all variants, if the true lift is {100 * lift:+g}%:")

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 import streambayes as sb
 from streambayes.io.checkpoint.format import FORMAT
@@ -99,6 +100,9 @@ def assert_opens_as_recorded(case):
         recorded = pa.ipc.open_stream(folder / "snapshot.arrows").read_all()
         kind = sb.Experiments if case in EXPERIMENTS else sb.Engine
         snapshot = kind.load(folder, **own_model(case)).snapshot()
+        if "breakdown" in set(snapshot.column_names) - set(recorded.column_names):
+            # The record has the segments alone, without the rows over all of them.
+            snapshot = snapshot.filter(pc.field("breakdown") != "overall")
         for name, column in zip(recorded.column_names, recorded.columns, strict=True):
             if pa.types.is_floating(column.type):
                 np.testing.assert_allclose(snapshot[name], column, rtol=1e-6, atol=1e-12)

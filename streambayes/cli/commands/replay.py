@@ -110,7 +110,7 @@ def _build_verdict_job(values: Values, options: ModelOptions) -> "ReplayJob":
     from streambayes.cli.jobs.replay import ReplayJob
     from streambayes.replay.verdicts import VerdictReplay
 
-    taken = (*EXPERIMENT_OPTIONS, *options_of(ClockOptions), "by", "where", "trials", "level")
+    taken = (*EXPERIMENT_OPTIONS, *options_of(ClockOptions), "by", "where", "trials", "level", "id")
     _require_only(values, (*taken, "every"), "the replay of an experiment")
     design = parse_options(ExperimentOptions, _pick(values, taken) | {"by": _single_by(values)})
     design = replace(design, time_format=options.time_format)

@@ -52,7 +52,8 @@ def _open_input(runner: JobRunner, paths: Sequence[str]) -> list[Iterator[Chunk]
         return streams if options.follow else [chain(*streams)]
     columns, keys = runner.coordinator.columns, runner.key_columns
     whole_rows = options.rejects is not None
-    return [read(paths, columns, read_options(options), whole_rows=whole_rows, dictionary=keys)]
+    chunks = read(paths, columns, read_options(options), whole_rows=whole_rows, dictionary=keys)
+    return [runner.mark_exposures(chunks)]
 
 
 def _sort(

@@ -38,6 +38,7 @@ def serve(options: SharedOptions, server: ServerOptions, models: Sequence[ModelO
         if any(getattr(each, name, None) is not None for each in models):
             raise UsageError(f"A server takes no {flag(name)}. Use {instead}.")
     paths = options.files or (["-"] if not server.listen and _is_piped() else [])
+    paths = [*inputs.list_exposures(models), *paths]
     files = inputs.expand_inputs(paths, follow=options.follow) if paths or options.follow else []
     inputs.check_outputs(paths, files, options, models)
     access, limits = _load_access(server), _choose_limits(server)

@@ -54,6 +54,7 @@ def build_experiments(
             f"{declared[name].flag} is for a model, not an experiment. To serve both, give "
             "--config a table of [[models]] and one of [[experiments]]."
         )
+    given["exposures"] = bool(options.exposures)
     return Experiments(**{name: given[name] for name in taken}, every=every, live=live)
 
 

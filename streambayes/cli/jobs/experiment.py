@@ -24,6 +24,7 @@ from streambayes.errors import DataError, UsageError
 from streambayes.experiments.results.reasons import describe_crossovers
 from streambayes.experiments.results.results import ExperimentResults
 from streambayes.io.read.chunks import Chunk
+from streambayes.io.read.projection import holds_exposures
 from streambayes.io.write.atomic import require_writable
 from streambayes.report.terminal import print_verdicts
 from streambayes.server.outputs import Output, Trigger
@@ -61,7 +62,10 @@ class ExperimentJob(OperatorJob):
         self.operator = build_experiments(self.options, every=looks, live=is_watched)
         design = self.operator.design
         self.key_columns = design.key_columns
-        self.depends_on_order = design.time is not None
+        self.depends_on_order = design.time is not None and not design.exposures
+        self._is_periodic &= not design.defers_looks
+        # Files of exposures are read first, and without a state no more can come.
+        self._closes_enrolment = design.exposures and not (is_endless or setting.shared.state)
         self._read_times = make_time_reader(self.options, self.key_columns)
 
     def __str__(self) -> str:
@@ -78,6 +82,9 @@ class ExperimentJob(OperatorJob):
         return [Output(Trigger.PERIOD, self._write_changed)] if is_periodic else []
 
     def feed(self, chunk: Chunk, *, skip_bad: bool, hold: float | None = None) -> list[BadRow]:
+        if self._closes_enrolment and len(chunk.batch) and not holds_exposures(chunk.batch):
+            self.operator.close_enrolment()
+            self._closes_enrolment = False
         bad_rows: list[BadRow] = []
         for start, stop in self._split_at_periods(chunk.batch):
             try:
@@ -102,6 +109,8 @@ class ExperimentJob(OperatorJob):
         segments = zip(options.by, table.columns[1:], strict=False)
         notes = describe_similar_values({name: pc.unique(column) for name, column in segments})
         crossed = [describe_crossovers(results.crossed)] if results.crossed else []
+        if unexposed := self.operator.count_unexposed():
+            notes.append(f"{unexposed:,} events are of a {options.unit} that was never exposed.")
         return JobResult(table, [*notes, *crossed])
 
     def write_result(self, table: pa.Table) -> None:
@@ -116,7 +125,7 @@ class ExperimentJob(OperatorJob):
     def _split_at_periods(self, batch: pa.RecordBatch) -> Iterator[tuple[int, int]]:
         """Yield the batch in parts, and write results wherever a period of event time ends."""
         design = self.operator.design
-        if not (design.period.seconds and len(batch)) or self._is_on_terminal:
+        if not (design.period.seconds and len(batch)) or self._is_on_terminal or design.exposures:
             yield 0, len(batch)
             return
         times = np.append(self.operator.vitals.clock.latest, self._read_times(batch))

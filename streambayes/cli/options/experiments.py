@@ -23,7 +23,20 @@ class DesignOptions:
         "COL", "The column that tells experiments apart.", Syntax.COLUMNS
     )
     split: str | Sequence[float] | Mapping[str, float] | None = _design(
-        "A=90,B=10", "The planned shares, or `any` for no test of them.", Syntax.SHARES, "even"
+        "A=90,B=10",
+        "The planned shares, with more phases as '; A=50,B=50 from TIME'. Or `any`, if they may "
+        "change freely.",
+        Syntax.SHARES,
+        "even",
+    )
+    exposures: Sequence[str] | None = _design(
+        "FILE", "Who got what, and when. The other files then hold events. Repeatable."
+    )
+    within: str | None = _design(
+        "D", "Events count for this long after a unit's first exposure.", Syntax.DURATION
+    )
+    before: str | None = _design(
+        "D", "This span before the exposure gives each metric's covariate.", Syntax.DURATION
     )
 
     unit: str | None = _row("COL", "What was randomised, which may have many rows.")
@@ -35,8 +48,12 @@ class DesignOptions:
 
     metric: Sequence[str] | None = _metric(
         "EXPR",
-        "What to compare: a column, COL:any, a ratio as clicks/views, or SQL. Repeatable.",
+        "A goal: a column, COL:any, COL:mean, COL:p90, a ratio as clicks/views, or SQL. Name it "
+        "with AS. Repeatable.",
         aliases=("--mean",),
+    )
+    secondary: Sequence[str] | None = _metric(
+        "EXPR", "A metric that is only reported, and takes no power from the goals."
     )
     guardrail: Sequence[str] | None = _metric(
         "EXPR", "A metric whose fall vetoes a win (rise, if lower is better)."
@@ -45,9 +62,14 @@ class DesignOptions:
     covariate: Sequence[str] | None = _metric(
         "[METRIC=]EXPR", "A value from before the experiment, to reduce variance."
     )
+    cap: Sequence[str] | None = _metric(
+        "METRIC=X", "The most that a unit counts for: a number, or a percentile as p99.9."
+    )
 
     alpha: float | None = _result("P", "The error rate of an experiment.", shown_default="0.05")
     fdr: bool = _result(None, "Hold the false discovery rate over all to --alpha instead.")
+    max_units: int | None = _result("N", "End the test at N units, which makes it more powerful.")
+    final: bool = _result(None, "The test is over: analyse it once, as a fixed-horizon test.")
     margin: float | None = _result("X", "A lift within ±X is equivalent, as 0.02.")
     guardrail_margin: float | None = _result(
         "X", "A win waits until no guardrail can be worse by more than X."
@@ -94,6 +116,7 @@ AB_OPTIONS = {
         RUN_OPTIONS["by"], section=DESIGN, help="Columns of segments, each with its own result."
     ),
     **reword(RUN_OPTIONS["where"], section=DESIGN),
+    **reword(RUN_OPTIONS["id"], section=_ROW),
     **reword(
         RUN_OPTIONS["trials"], section=_ROW, help="A row holds the conversions of this many units."
     ),

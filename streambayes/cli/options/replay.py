@@ -67,7 +67,7 @@ CANDIDATE_OPTIONS = {
 EXPERIMENT_OPTIONS = {
     name: option
     for name, option in options_of(DesignOptions).items()
-    if name not in ("learn_prior", "weights", "report")
+    if name not in ("learn_prior", "weights", "report", "exposures", "final")
 } | select(AB_OPTIONS, "incremental")
 INPUT_OPTIONS = select(RUN_OPTIONS, "files", "config", "kafka", "verbose") | options_of(
     ReadingOptions

@@ -3,17 +3,22 @@
 This runs before JAX is imported, so that a wrong path is reported at once.
 """
 
+import glob
 import os
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from fnmatch import fnmatch
+from functools import lru_cache
 from pathlib import PurePath
 
 from streambayes.cli.options.run import ModelOptions, ReadingOptions, SharedOptions
 from streambayes.errors import UsageError
 from streambayes.io.follow.sources import is_source_url
+from streambayes.io.read.chunks import Chunk
 from streambayes.io.read.options import ReadOptions
 from streambayes.io.read.paths import expand_paths, is_data_name
+from streambayes.io.read.projection import mark_exposures
 from streambayes.io.write.atomic import is_device
 
 
@@ -39,11 +44,49 @@ def resolve_inputs(
     options: SharedOptions, models: Sequence[ModelOptions]
 ) -> tuple[list[str], list[str]]:
     """Check a run's inputs and outputs. Returns its paths, and the files that they stand for."""
-    paths = paths_or_pipe(options.files)
+    paths, exposures = paths_or_pipe(options.files), list_exposures(models)
     files = expand_inputs(paths, follow=options.follow)
+    for file in (file for file in files if _find_source_of(file, exposures)):
+        raise UsageError(f"{file} is also in --exposures. Give as input only the files of events.")
+    if exposures:
+        paths, files = exposures + paths, expand_inputs(exposures, follow=options.follow) + files
     _check_standard_output(options, models)
     check_outputs(paths, files, options, models)
     return paths, files
+
+
+def list_exposures(models: Sequence[ModelOptions]) -> list[str]:
+    """Return the paths of `--exposures`. All who share the input must agree on them."""
+    given = {tuple(getattr(each, "exposures", None) or ()) for each in models}
+    if len(given) > 1:
+        raise UsageError(
+            "One pass gives all its rows to every model and experiment, so all need the same "
+            "--exposures. Run the others in a pass of their own."
+        )
+    paths = [path for each in given for path in each]
+    if any(path == "-" or is_source_url(path) for path in paths):
+        raise UsageError(
+            "--exposures takes files. Give a stream of exposures as input beside the events: its "
+            "rows are exposures because they name a variant."
+        )
+    return paths
+
+
+def mark_exposure_chunks(chunks: Iterator[Chunk], paths: Sequence[str]) -> Iterator[Chunk]:
+    """Mark the chunks that come from these paths, or from a file that was rotated from one."""
+    spellings = [*paths, *map(glob.escape, paths)]
+    patterns = [*spellings, *(f"{path}[.-][0-9]*" for path in spellings)]
+
+    @lru_cache
+    def is_named(source: str) -> bool:
+        return source in paths or _find_source_of(source, patterns) is not None
+
+    def mark(chunk: Chunk) -> Chunk:
+        return (
+            replace(chunk, batch=mark_exposures(chunk.batch)) if is_named(chunk.source) else chunk
+        )
+
+    return map(mark, chunks)
 
 
 def expand_inputs(paths: Sequence[str], *, follow: bool) -> list[str]:

@@ -16,12 +16,13 @@ from streambayes.cli.jobs.writers import Writers
 from streambayes.cli.messages import print_message
 from streambayes.cli.options.experiments import ExperimentOptions
 from streambayes.cli.options.run import ModelOptions
-from streambayes.cli.runtime.inputs import read_options
+from streambayes.cli.runtime.inputs import list_exposures, mark_exposure_chunks, read_options
 from streambayes.cli.runtime.progress import ProgressBar
 from streambayes.cli.runtime.state import StateStore
 from streambayes.errors import UsageError
 from streambayes.io.checkpoint.positions import SourcePositions
 from streambayes.io.follow.sources import Source, SourceContext, open_sources
+from streambayes.io.read.chunks import Chunk
 from streambayes.io.read.options import ReadRequest
 from streambayes.io.read.projection import Projection
 from streambayes.io.write.atomic import translate_write_errors
@@ -105,7 +106,12 @@ class JobRunner:
         if self.sort_options is None:
             names = [source.name for source in sources if source.reports_backlog]
             coordinator.expect_sources(names, endless=context.endless)
-        return sources
+        return [replace(source, chunks=self.mark_exposures(source.chunks)) for source in sources]
+
+    def mark_exposures(self, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+        """Mark the chunks that come from `--exposures`."""
+        paths = list_exposures([job.options for job in self.jobs])
+        return mark_exposure_chunks(chunks, paths) if paths else chunks
 
     @contextmanager
     def running(

@@ -3,7 +3,6 @@
 import numpy as np
 
 from streambayes.experiments.decisions.looks import LookBatch
-from streambayes.experiments.totals.columns import ROWS
 from streambayes.experiments.totals.undo_table import UndoTable
 from streambayes.io.arrays import Positions
 from streambayes.io.columns.numbers import Floats
@@ -18,15 +17,13 @@ def record_looks(history: UndoTable, looks: LookBatch, stages: Floats) -> None:
     A stage counts steps of 5% in the rows. `stages` has each experiment's last, and is updated.
     """
     experiments = looks.experiment[looks.family_starts]
-    stage = np.log(np.bincount(looks.family, looks.totals[:, ROWS])) // np.log(_GROWTH)
+    stage = np.log(np.maximum(looks.progress, 1)) // np.log(_GROWTH)
     due = np.flatnonzero(stage > stages[experiments])
     if not len(due):
         return
     np.maximum.at(stages, experiments[due], stage[due])
     due = due[np.unique(experiments[due] * 1000.0 + stage[due], return_index=True)[1]]
-    added = compute_rows(looks, np.flatnonzero(np.isin(looks.family[looks.treated], due)))
-    history.grow(len(history) + len(added))
-    history.values[len(history) - len(added) :] = added
+    history.append(compute_rows(looks, np.flatnonzero(np.isin(looks.family[looks.treated], due))))
 
 
 def compute_rows(looks: LookBatch, comparisons: Positions) -> Floats:
@@ -35,7 +32,11 @@ def compute_rows(looks: LookBatch, comparisons: Positions) -> Floats:
     for metric, whole in enumerate(looks.tests):
         ready = comparisons[whole.ready[comparisons]]
         test, entries = whole[ready], looks.treated[ready]
-        about = looks.arm[entries], np.full(len(ready), metric), looks.time[entries], test.units
-        lifts = test.lift, *test.interval(looks.log_needed[ready])
+        about = looks.arm[entries], np.full(len(ready), metric), looks.time[entries]
+        lifts = (
+            looks.units[metric][ready],
+            test.lift,
+            *test.interval(looks.log_needed[metric][ready]),
+        )
         parts.append(np.column_stack([*about, *lifts, looks.log_e[metric][ready]]))
     return np.concatenate(parts)

@@ -9,17 +9,19 @@ import scipy
 from streambayes.engine.keys.hashing import Ids
 from streambayes.experiments.decisions.looks import LookBatch
 from streambayes.experiments.statistics.arms import any_in_group
-from streambayes.experiments.totals.columns import ROWS, UNITS
+from streambayes.experiments.totals.columns import ROWS
 from streambayes.experiments.totals.undo_table import UndoTable
 from streambayes.io.arrays import Mask, Positions
 from streambayes.io.columns.numbers import Floats
 
-_FIELDS = ("log_e", "variant", "share", "planned", "units")
+_FIELDS = ("log_e", "variant", "share", "planned", "units", "phase")
 COLUMNS = [f"{scope}_{name}" for scope in ("experiment", "segment") for name in _FIELDS]
 """Those of the table of mismatches. A group uses its control's row, and an experiment its first."""
 _EXPERIMENT, _SEGMENT = 0, len(_FIELDS)
 _CONCENTRATION = 100.0
 _LOG_NEEDED = math.log(1000)
+_STRAGGLERS = 0.01
+"""A variant without a share in a phase may have this share of its units, as clocks differ."""
 
 
 class SampleRatioMismatches(NamedTuple):
@@ -31,6 +33,7 @@ class SampleRatioMismatches(NamedTuple):
     share: Floats
     planned: Floats
     units: Floats
+    phase: Floats
     in_segment: Mask
     """Whether the mismatch is that of the segment alone, and not of its whole experiment."""
 
@@ -58,26 +61,29 @@ def log_mismatch(units: Floats, weights: Floats, owners: Positions) -> Floats:
 
 
 def record_mismatches(table: UndoTable, looks: LookBatch) -> None:
-    """Test the split of each experiment, and of each segment, and keep its first mismatch."""
+    """Test each phase of each experiment and of each segment, and keep its first mismatch."""
     design = looks.design
-    if design.split == "any":
+    if design.is_split_free:
         return
-    planned = np.array([design.shares.get(name, 1.0) for name in design.labels])
-    weights, units = planned[np.minimum(looks.label, len(planned) - 1)], looks.totals[:, UNITS]
     barred = is_misnamed(looks)
     barred[looks.treated] |= looks.is_mid_report | looks.may_be_misdeclared
     needed = np.where(any_in_group(barred, looks.family)[looks.family_starts], np.inf, _LOG_NEEDED)
-    # An experiment is tested on each variant's units over all of its segments.
-    width = int(looks.label.max()) + 1
-    pooled, first, places = np.unique(looks.family * width + looks.label, True, True)
-    sums = np.bincount(places, units).astype(np.float64)
-    variants = sums, weights[first], pooled // width, looks.label[first]
-    _record(table, _EXPERIMENT, looks.arm[looks.family_starts], needed, *variants)
-    if design.by:
-        families = looks.family[looks.controls]
-        needed = (needed + np.log(np.bincount(families)))[families]
-        variants = units, weights, looks.group, looks.label
-        _record(table, _SEGMENT, looks.arm[looks.controls], needed, *variants)
+    phases = [phase.shares for phase in design.phases] or [dict.fromkeys(design.labels, 1.0)]
+    scopes = {_EXPERIMENT: 0} | ({_SEGMENT: len(design.breakdowns) - 1} if design.by else {})
+    for phase, (shares, units) in enumerate(
+        zip(phases, looks.cells.count_enrolled(len(phases)), strict=True)
+    ):
+        weights = np.array([*(shares.get(name, 0.0) for name in design.labels), 1.0])
+        weights = weights[looks.planned_place]
+        is_many = units > np.maximum(_STRAGGLERS * np.bincount(looks.group, units)[looks.group], 20)
+        weights[(weights == 0) & is_many] = _STRAGGLERS / 10
+        for column, view in scopes.items():
+            entries = np.flatnonzero((looks.view == view) & (weights > 0) & ~looks.is_stray)
+            groups, owners = np.unique(looks.group[entries], return_inverse=True)
+            families = looks.family[looks.controls[groups]]
+            own_needed = needed[families] + np.log(np.bincount(families)[families] * len(phases))
+            variants = units[entries], weights[entries], owners, looks.label[entries]
+            _record(table, column, looks.arm[looks.controls[groups]], phase, own_needed, *variants)
 
 
 def read_mismatches(table: UndoTable, looks: LookBatch) -> SampleRatioMismatches:
@@ -94,13 +100,13 @@ def read_mismatches(table: UndoTable, looks: LookBatch) -> SampleRatioMismatches
 
 def has_unplanned_variant(looks: LookBatch) -> Mask:
     """Say for each entry whether its experiment has a variant that the split does not name."""
-    is_unplanned = (looks.label >= len(looks.design.labels)) & bool(looks.design.shares)
+    is_unplanned = ~looks.is_planned & ~looks.is_stray & bool(looks.design.planned)
     return any_in_group(is_unplanned, looks.family)
 
 
 def find_spelling_clashes(looks: LookBatch) -> dict[int, tuple[int, int]]:
     """Find, by family, two labels that differ only in their spelling. A split tells them apart."""
-    if looks.design.shares or (looks.first_spelling == looks.label).all():
+    if looks.design.planned or (looks.first_spelling == looks.label).all():
         return {}
     met, first, clashes = looks.totals[:, ROWS] > 0, dict[tuple[int, int], int](), {}
     columns = (each[met].tolist() for each in (looks.family, looks.first_spelling, looks.label))
@@ -124,6 +130,7 @@ def _record(
     table: UndoTable,
     column: int,
     rows: Positions,
+    phase: int,
     needed: Floats,
     units: Floats,
     weights: Floats,
@@ -141,5 +148,6 @@ def _record(
     order = np.lexsort(((share - planned) / np.sqrt(planned), owners))
     shortest = order[np.searchsorted(owners, found)]
     fields = log_e[found], *(each[shortest] for each in (labels, share, planned, total))
+    fields = *fields, np.full(len(found), phase)
     table.save(rows[found])
     table.values[rows[found], column : column + len(_FIELDS)] = np.column_stack(fields)

@@ -8,12 +8,11 @@ from numpy.typing import NDArray
 
 from streambayes.experiments.decisions.looks import LookBatch
 from streambayes.experiments.design.design import Design
-from streambayes.experiments.statistics.lift_test import LiftTest
 from streambayes.experiments.totals.undo_table import UndoTable
 from streambayes.io.arrays import Mask, Positions
 from streambayes.io.columns.numbers import Floats
 
-CONTINUE, BETTER, WORSE, EQUIVALENT, VETOED = range(5)
+CONTINUE, BETTER, WORSE, EQUIVALENT, VETOED, INCONCLUSIVE = range(6)
 """The verdicts, as a checkpoint holds them."""
 VERDICT, AT_UNITS, AT_LOG_E, CLEARED = range(4)
 _COLUMNS = ("verdict", "units", "log_e", "cleared")
@@ -25,15 +24,21 @@ def list_columns(design: Design) -> dict[str, float]:
     return {f"{name}_{i}": 0.0 for i in range(len(design.metrics)) for name in _COLUMNS}
 
 
+def list_strengths(design: Design) -> dict[str, float]:
+    """Name the columns of the table of strengths, one for each view, with their first values."""
+    views = (f"strength_{view}" for view in range(len(design.breakdowns) - 1))
+    return dict.fromkeys([*views, "strength"], np.nan)
+
+
 @dataclass(frozen=True)
 class VerdictTracker:
     """Reads and updates the verdicts in two tables of an `ExperimentState`."""
 
     design: Design
     table: UndoTable
-    """For each arm and metric, the first verdict, with the units and the e-value at that look."""
+    """For each arm and metric, the first verdict, with the units and the evidence at that look."""
     strengths: UndoTable
-    """For `fdr`, the log of each experiment's e-value times alpha. Infinite after a verdict."""
+    """For `fdr`, each experiment's log of e-value times alpha, by view. Infinite after a verdict."""
 
     def read(self, metric: int, arms: Positions) -> Floats:
         """Return a metric's columns for some arms."""
@@ -47,65 +52,82 @@ class VerdictTracker:
         if not len(looks.treated):
             return {}
         design, metrics, arms = self.design, self.design.metrics, looks.arm[looks.treated]
-        equivalent = [self._is_equivalent(looks, test) for test in looks.tests]
+        views = looks.view[looks.treated]
+        equivalent = [self._is_equivalent(looks, i) for i in range(len(metrics))]
         gains = [m.sign * test.difference > 0 for m, test in zip(metrics, looks.tests, strict=True)]
         cleared = {
-            i: self._clear_guardrail(looks, i) for i, m in enumerate(metrics) if m.is_guardrail
+            i: self._clear_guardrail(looks, i)
+            for i, m in enumerate(metrics)
+            if m.role == "guardrail"
         }
-        waits = np.zeros(len(arms), bool)
+        waits, penalty = np.zeros(len(arms), bool), np.zeros(len(arms))
         for each in cleared.values() if design.guardrail_margin else ():
             waits |= ~each
-        needed = looks.log_needed
         if design.fdr:
             self._update_strengths(looks, equivalent, [waits & gain for gain in gains], invalid)
-            needed = np.where(invalid, np.inf, needed + self.log_fdr_penalty())
+            penalty = np.where(invalid, np.inf, self.log_fdr_penalties()[views])
+        has_ended = looks.units_left[looks.family[looks.treated]] == 0
         harmed, new = np.zeros(len(arms), bool), {}
         # The guardrails are the last metrics, and are decided first so that they can veto.
-        for i in reversed(range(len(metrics))):
+        for i, metric in reversed(list(enumerate(metrics))):
             direction = np.where(gains[i], BETTER, WORSE)
-            verdicts = np.where(looks.log_e[i] >= needed, direction, CONTINUE)
+            is_shown = looks.log_evidence[i] >= looks.log_needed[i] + penalty
+            verdicts = np.where(is_shown, direction, CONTINUE)
             verdicts[equivalent[i]] = EQUIVALENT
-            if i not in cleared:
+            if metric.role == "goal":
                 verdicts[(verdicts == BETTER) & harmed] = VETOED
                 verdicts[(verdicts == BETTER) & waits] = CONTINUE
-            fields = verdicts, looks.tests[i].units, looks.log_e[i]
+            is_last = has_ended & (looks.final | ~looks.is_out_of_step[i])
+            verdicts[(verdicts == CONTINUE) & is_last] = INCONCLUSIVE
+            fields = verdicts, looks.units[i], looks.log_evidence[i]
             new[i], decided = self._keep_first(arms, len(_COLUMNS) * i + VERDICT, *fields)
             if i in cleared:
                 harmed |= decided & (self.read(i, arms)[:, VERDICT] == WORSE) & ~cleared[i]
-            if design.fdr:
+            if design.fdr and metric.role != "secondary":
                 found = np.isin(self.read(i, arms)[:, VERDICT], (BETTER, WORSE, VETOED))
-                self.strengths.values[looks.experiment[looks.treated[found & ~invalid]]] = np.inf
+                found &= ~invalid
+                self.strengths.values[looks.experiment[looks.treated[found]], views[found]] = np.inf
         return new
+
+    def end(self, arms: Positions) -> None:
+        """Make each open verdict of some arms inconclusive."""
+        for metric in range(len(self.design.metrics)):
+            column = len(_COLUMNS) * metric + VERDICT
+            self._keep_first(arms, column, np.full(len(arms), INCONCLUSIVE))
 
     def fdr_candidates(self) -> Positions:
         """List the experiments that may get a verdict through what other experiments show."""
-        strengths = self.strengths.values[:, 0]
-        return np.flatnonzero((strengths >= 0) & (strengths < np.inf))
+        strengths = self.strengths.values
+        return np.flatnonzero(((strengths >= 0) & (strengths < np.inf)).any(axis=1))
 
-    def log_fdr_penalty(self, more: int = 0) -> float:
-        """Return log(K/k), by which e-BH raises the needed log e-value, with `more` discoveries.
+    def log_fdr_penalties(self, more: int = 0) -> Floats:
+        """Return each view's log(K/k), which e-BH adds to what is needed, with `more` found.
 
         Of K experiments, e-BH takes the most k whose e-values all reach K/k times the usual.
         """
-        strengths = self.strengths.values[:, 0]
-        count = max(int(np.count_nonzero(~np.isnan(strengths))), 1)
-        strong = -np.sort(-strengths[strengths >= 0])
-        ranks = np.arange(1, len(strong) + 1)
-        taken = int(ranks[strong >= np.log(count / ranks)].max(initial=0))
-        return float(np.log(count / min(max(taken + more, 1), count)))
+        penalties = []
+        for strengths in self.strengths.values.T:
+            count = max(int(np.count_nonzero(~np.isnan(strengths))), 1)
+            strong = -np.sort(-strengths[strengths >= 0])
+            ranks = np.arange(1, len(strong) + 1)
+            taken = int(ranks[strong >= np.log(count / ranks)].max(initial=0))
+            penalties.append(np.log(count / min(max(taken + more, 1), count)))
+        return np.array(penalties)
 
-    def _is_equivalent(self, looks: LookBatch, test: LiftTest) -> Mask:
+    def _is_equivalent(self, looks: LookBatch, metric: int) -> Mask:
         if (margin := self.design.margin) is None:
             return np.zeros(len(looks.treated), bool)
-        weaker = np.minimum(test.log_e(-margin), test.log_e(margin))
-        return (np.abs(test.lift) < margin) & (weaker >= looks.log_needed)
+        test = looks.tests[metric]
+        weaker = np.minimum(test.log_evidence(-margin), test.log_evidence(margin))
+        return (np.abs(test.lift) < margin) & (weaker >= looks.log_needed[metric])
 
     def _clear_guardrail(self, looks: LookBatch, metric: int) -> Mask:
         """Clear a guardrail where it is safe. Return whether it was clear by each look."""
         arms, test = looks.arm[looks.treated], looks.tests[metric]
         safe, sign = np.zeros(len(arms), bool), self.design.metrics[metric].sign
         if margin := self.design.guardrail_margin:
-            safe = (sign * test.lift > -margin) & (test.log_e(-sign * margin) >= looks.log_needed)
+            is_shown = test.log_evidence(-sign * margin) >= looks.log_needed[metric]
+            safe = (sign * test.lift > -margin) & is_shown
         return self._keep_first(arms, len(_COLUMNS) * metric + CLEARED, safe)[1]
 
     def _keep_first(
@@ -134,11 +156,17 @@ class VerdictTracker:
         """Set each experiment's e-value: its largest that can give a verdict, over their number."""
         arms, experiments = looks.arm[looks.treated], looks.experiment[looks.treated]
         self.strengths.save(experiments)
-        strengths = self.strengths.values[:, 0]
+        strengths = self.strengths.values
         strengths[experiments] = -np.inf
         for i, metric in enumerate(self.design.metrics):
             verdicts = self.read(i, arms)[:, VERDICT]
-            is_open, must_wait = verdicts == CONTINUE, waits[i] & (not metric.is_guardrail)
-            strength = np.where(is_open, looks.log_e[i] - looks.log_needed, np.inf)
-            barred = (is_open & (equivalent[i] | must_wait)) | invalid | (verdicts == EQUIVALENT)
-            np.maximum.at(strengths, experiments, np.where(barred, -np.inf, strength))
+            is_open, must_wait = verdicts == CONTINUE, waits[i] & (metric.role == "goal")
+            strength = np.where(is_open, looks.log_evidence[i] - looks.log_needed[i], np.inf)
+            barred = (is_open & (equivalent[i] | must_wait)) | invalid
+            barred |= np.isin(verdicts, (EQUIVALENT, INCONCLUSIVE))
+            barred |= metric.role == "secondary"
+            np.maximum.at(
+                strengths,
+                (experiments, looks.view[looks.treated]),
+                np.where(barred, -np.inf, strength),
+            )

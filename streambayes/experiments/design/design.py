@@ -1,6 +1,7 @@
 """`Design`, which declares the options of experiments and checks that they fit together."""
 
 import json
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, fields
 from datetime import timedelta
@@ -21,13 +22,16 @@ from streambayes.experiments.design.metrics import (
     split_names,
 )
 from streambayes.experiments.design.split import (
+    Phase,
     TrafficSplit,
     fold_variant,
     label_variant,
-    parse_shares,
+    parse_phases,
+    write_phase,
 )
 from streambayes.io.columns.numbers import Floats
 from streambayes.io.columns.times.durations import parse_duration
+from streambayes.io.columns.times.parser import Times, parse_time_option
 
 _WHAT_A_ROW_IS = (
     "Say what a row is, since what was randomised is the unit, and counting one user's rows as "
@@ -35,9 +39,13 @@ _WHAT_A_ROW_IS = (
     "many rows; --row-per-unit, if each has exactly one; --trials COL, if a row counts the "
     "conversions of many; or --count COL with --variance COL, if it holds the mean of many."
 )
-_METRIC_OPTIONS = ("metric", "guardrail", "lower_is_better", "covariate", "variance")
+_METRIC_OPTIONS = (
+    *("metric", "secondary", "guardrail"),
+    *("lower_is_better", "covariate", "cap", "variance"),
+)
 _MAY_CHANGE = ("level", "weights", "timezone", "time_format", "max_ahead", "every", "live")
 """A stored state does not depend on these."""
+_MOST_PHASES = 100
 
 
 class LookPeriod(NamedTuple):
@@ -58,6 +66,10 @@ class Design:
     by: str | Sequence[str] | None = None
     where: str | None = None
     unit: str | None = None
+    id: str | None = None
+    exposures: bool = False
+    within: Span | None = None
+    before: Span | None = None
     row_per_unit: bool = False
     missing: str | None = None
     trials: str | None = None
@@ -65,12 +77,16 @@ class Design:
     variance: MetricNames = None
     cumulative: bool = False
     incremental: bool = False
+    secondary: MetricNames = None
     guardrail: MetricNames = None
     lower_is_better: MetricNames = None
     covariate: MetricNames = None
+    cap: MetricNames = None
     split: TrafficSplit = None
     alpha: float = 0.05
     fdr: bool = False
+    max_units: int | None = None
+    final: bool = False
     margin: float | None = None
     guardrail_margin: float | None = None
     lift_prior: LiftPrior | Mapping[str, Any] | None = None
@@ -102,32 +118,47 @@ class Design:
                 )
         if self.missing not in (None, "zero", "skip"):
             raise UsageError(f"--missing is {self.missing!r}, but it takes zero or skip.")
-        if self.shares and self.control_label not in self.shares:
+        if self.max_units is not None and not 1 <= self.max_units <= 1e15:
+            raise UsageError(f"--max-units is {self.max_units}, but it takes a number of units.")
+        for phase in (each for each in self.phases if self.control_label not in each.shares):
             raise UsageError(
-                f"In --split: {unknown_name('control', self.control_label, self.shares)} "
+                f"In --split: {unknown_name('control', self.control_label, phase.shares)} "
                 "Name each variant before its share, as in old=90,new=10. The control needs one."
             )
         columns = [name.strip().casefold() for name in (*self.keys, self.variant)]
         if len(set(columns)) < len(columns):
             raise UsageError("--experiment, --by and --variant must name different columns.")
         self._check_combinations()
-        _ = self.timing, self.period  # Each checks its own options.
+        _ = self.timing, self.period, self.phase_starts  # Each checks its own options.
 
     def _check_combinations(self) -> None:
         summary, missing = self.summary, self.missing
         needs_units = any(
-            m.denominator or m.covariate or m.value.aggregation == "any" for m in self.metrics
+            len(m.terms) > 1 or m.cap or m.value.aggregation not in ("sum", "by type")
+            for m in self.metrics
         )
+        is_scheduled = len(self.phases) > 1
         conflicts = {
             "--count and --variance go together.": bool(self.count) != bool(self.variance),
             "--cumulative is for --trials or --count.": self.cumulative and not summary,
             "--incremental is for --trials or --count.": self.incremental and not summary,
             "Give --cumulative or --incremental, not both.": self.cumulative and self.incremental,
-            "Ratios, covariates and :any need each unit's values: "
+            "Ratios, covariates, caps, quantiles, :any and :mean need each unit's values: "
             "--unit or --row-per-unit.": summary and needs_units,
             "With --unit a missing number adds 0, so --missing skip cannot apply. For the mean "
-            "over the rows that have one, give a ratio: "
-            "--metric 'x/(x IS NOT NULL)'.": missing == "skip" and self.unit,
+            "over the rows that have one, give --metric x:mean.": missing == "skip" and self.unit,
+            "--exposures, --within and --before need --unit, which joins events to "
+            "exposures.": self.joins_tables and not self.unit,
+            "A --split with phases needs --time.": is_scheduled and self.time is None,
+            "Running totals do not say when their units came, so --cumulative cannot follow a "
+            "--split with phases. Give each period's own totals.": is_scheduled and self.cumulative,
+            f"--split can have {_MOST_PHASES} phases. For more, give --split any.": (
+                len(self.phases) > _MOST_PHASES
+            ),
+            "--final is the one analysis of a finished test, so it cannot be live or take --every. "
+            "To watch a test of a planned size, give --max-units.": self.final
+            and (self.live or self.every),
+            "Give --final or --max-units, not both.": self.final and self.max_units,
             "A summary's blank mean cannot be taken for 0.": missing == "zero" and self.count,
             "--guardrail-margin needs --guardrail.": self.guardrail_margin and not self.guardrail,
         }
@@ -137,9 +168,10 @@ class Design:
 
     @cached_property
     def metrics(self) -> tuple[Metric, ...]:
-        """The metrics, and then the guardrails."""
+        """The goals, the secondary metrics and the guardrails, in that order."""
         options = {name: split_names(getattr(self, name)) for name in _METRIC_OPTIONS}
-        return build_metrics(**options, priors=parse_lift_priors(self.lift_prior))
+        priors = parse_lift_priors(self.lift_prior)
+        return build_metrics(**options, priors=priors, has_before=self.before is not None)
 
     @cached_property
     def inputs(self) -> list[MetricInput]:
@@ -164,8 +196,34 @@ class Design:
 
     @property
     def key_columns(self) -> list[str]:
-        """All the columns that are read as keys: those of the group, the variant, and any unit."""
-        return [*self.keys, self.variant, *filter(None, [self.unit])]
+        """All the columns that are read as keys: the group's, the variant, and any id and unit."""
+        return [*self.keys, self.variant, *filter(None, [self.id, self.unit])]
+
+    @cached_property
+    def breakdowns(self) -> list[list[str]]:
+        """The columns of `by` that split each view of an experiment: none, each alone, and all."""
+        by = _list_columns(self.by)
+        return [[], *([name] for name in by), *[by] * (len(by) > 1)]
+
+    @property
+    def has_window(self) -> bool:
+        """Whether the time since a unit's first exposure decides what an event counts for."""
+        return self.within is not None or self.before is not None
+
+    @property
+    def joins_tables(self) -> bool:
+        """Whether exposures and events may be in tables that have different columns."""
+        return self.exposures or self.has_window
+
+    @property
+    def defers_looks(self) -> bool:
+        """Whether events may come in any order, so that looks wait until all have been read."""
+        return self.exposures and self.time is not None and not self.live
+
+    @property
+    def units_wait(self) -> bool:
+        """Whether a unit counts only once the clock has passed its exposure and any window."""
+        return self.within is not None or (self.exposures and self.time is not None)
 
     @property
     def control_label(self) -> str:
@@ -173,35 +231,64 @@ class Design:
         return label_variant(self.control)
 
     @cached_property
-    def shares(self) -> dict[str, float]:
-        """The planned share of each variant. Empty unless the split names the variants."""
-        return parse_shares(self.split)
+    def phases(self) -> list[Phase]:
+        """The planned shares of the variants over time. Empty unless the split names them."""
+        return parse_phases(self.split)
+
+    @cached_property
+    def phase_starts(self) -> list[Times]:
+        """When each phase but the first starts."""
+        options = self.timing.options
+        starts = [parse_time_option("--split", str(p.start), options) for p in self.phases[1:]]
+        if (np.diff([start.values[0] for start in starts]) <= 0).any():
+            raise UsageError("In --split, each phase must start later than the one before.")
+        return starts
+
+    @cached_property
+    def planned(self) -> list[str]:
+        """The variants that the split gives a share at some time."""
+        return list(dict.fromkeys(name for phase in self.phases for name in phase.shares))
 
     @property
     def labels(self) -> list[str]:
         """The variants that every experiment has, with the control first."""
-        return list(dict.fromkeys([self.control_label, *self.shares]))
+        return list(dict.fromkeys([self.control_label, *self.planned]))
+
+    @property
+    def is_split_free(self) -> bool:
+        """Whether the shares may change at any time, as they do when traffic follows weights."""
+        return self.split == "any" or (self.split is None and self.weights and self.is_ordered)
 
     def resolve_variant(self, text: str) -> str:
         """Return the variant that a text names. A split takes in other spellings of its own."""
         text = text.strip()
         for fold in (str.casefold, fold_variant):
-            if len(matches := [name for name in self.shares if fold(name) == fold(text)]) == 1:
+            if len(matches := [name for name in self.planned if fold(name) == fold(text)]) == 1:
                 return matches[0]
         return text
 
     @property
     def is_ordered(self) -> bool:
-        """Whether the order of the rows is real, so that a verdict once reached stays."""
+        """Whether the order of the rows is real."""
         return self.live or self.time is not None or self.every is not None
+
+    @property
+    def keeps_verdicts(self) -> bool:
+        """Whether there are many looks, so that a verdict once reached stays."""
+        return self.is_ordered and not self.final
+
+    @cached_property
+    def needs_every_unit(self) -> bool:
+        """Whether a metric has a quantile, which no running sum can give."""
+        return any(m.quantile or (m.cap and m.cap.quantile) for m in self.metrics)
 
     @cached_property
     def timing(self) -> TimeSpec:
         """How the rows' times are read."""
         if self.every is not None and not str(self.every).isdecimal() and self.time is None:
             raise UsageError(f"--every is {self.every}, which needs --time. Or give it in rows.")
-        reading = self.time, self.timezone, self.time_format
-        return TimeSpec.parse(*reading, None, max_ahead=self.max_ahead)
+        spans = {"max_ahead": self.max_ahead, "within": self.within, "before": self.before}
+        return TimeSpec.parse(self.time, self.timezone, self.time_format, None, **spans)
 
     @cached_property
     def period(self) -> LookPeriod:
@@ -228,22 +315,51 @@ class Design:
         given |= {name: _list_columns(given[name]) or None for name in ("experiment", "by")}
         given |= {n: f"{v.total_seconds()}s" for n, v in given.items() if isinstance(v, timedelta)}
         given["control"] = self.control_label
-        given["split"] = self.shares or ("any" if self.split == "any" else None)
+        given["split"] = self._write_split()
         given["lift_prior"] = {m.name: asdict(m.prior) for m in self.metrics if m.prior} or None
         return {f.name: given[f.name] for f in fields(self) if given[f.name] != f.default}
 
     def identity(self) -> dict[str, Any]:
         """Return the arguments that a stored state depends on, to compare with its own."""
         # `incremental` may be added later, since it only confirms how the state was summed.
-        free = (*_MAY_CHANGE, "incremental")
+        free = (*_MAY_CHANGE, "incremental", "split")
         kept = {name: value for name, value in self.arguments().items() if name not in free}
-        if self.shares:
-            kept["split"] = list(map(list, self.shares.items()))
+        kept |= {name: self.timing[name] for name in ("within", "before") if name in kept}
         if "lift_prior" in kept:
             kept["lift_prior"] = json.dumps(kept["lift_prior"])
         if self.cumulative and not self.is_ordered:
             kept["cumulative"] = "true (with rows in no order)"
         return kept
+
+    def require_split_follows(self, earlier: "Design", clock: float | None) -> None:
+        """Raise unless this split leaves the units up to the time `clock` with their old plan."""
+        ours, theirs = self._list_phases(), earlier._list_phases()
+        if len(ours) > 1 and not theirs and len(set(ours[0][1].values())) == 1:
+            # A schedule names the variants of a split that was even by default.
+            theirs = ours[:1]
+        now = -math.inf if clock is None else clock
+        is_kept = [p for p in ours if p[0] <= now] == [p for p in theirs if p[0] <= now]
+        if not (self.split == "any" or (is_kept and earlier.split != "any")):
+            raise UsageError(
+                f"The stored state has {_show_split(earlier)} for --split, not "
+                f"{_show_split(self)}. Keep its phases, and add those that start after its latest "
+                "row; or give --split any, after which the shares may change freely."
+            )
+
+    def _list_phases(self) -> list[tuple[float, dict[str, float]]]:
+        """List each phase's start and its shares, rounded so that they can be compared."""
+        starts = [-math.inf, *(float(start.values[0]) for start in self.phase_starts)]
+        shares = ({n: round(s, 12) for n, s in phase.shares.items()} for phase in self.phases)
+        return list(zip(starts, shares, strict=False))
+
+    def _write_split(self) -> Any:
+        if len(self.phases) > 1:
+            return list(map(write_phase, self.phases))
+        return self.phases[0].shares if self.phases else self.split if self.split == "any" else None
+
+
+def _show_split(design: Design) -> str:
+    return "; ".join(map(write_phase, design.phases)) or str(design.split or "an even split")
 
 
 def _list_columns(names: str | Sequence[str] | None) -> list[str]:

@@ -4,13 +4,53 @@ import math
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from streambayes.errors import UsageError
 from streambayes.experiments.design.metrics import split_names
 
 TrafficSplit = str | Sequence[Any] | Mapping[Any, float | str] | None
-"""Variants with their shares, or names alone for an even split, or `any` for no test of it."""
+"""Variants with their shares, or names alone for an even split, or `any` for no test of it.
+
+A schedule is several of those, as a list or between semicolons, each but the first ending in
+`from TIME`.
+"""
+_FROM = re.compile(r"\s+from\s+(?=[-\d])", re.IGNORECASE)
+
+
+class Phase(NamedTuple):
+    """The shares that hold from some time on. The first phase has no `start`."""
+
+    start: str | None
+    shares: dict[str, float]
+
+
+def parse_phases(split: TrafficSplit) -> list[Phase]:
+    """Return the phases of a split that names its variants. One that never changes has one.
+
+    >>> parse_phases("old=90,new=10; old,new from 2024-03-08")[1]
+    Phase(start='2024-03-08', shares={'old': 0.5, 'new': 0.5})
+    """
+    parts = split.split(";") if isinstance(split, str) else split
+    if not isinstance(parts, Sequence) or not any(_FROM.search(str(part)) for part in parts):
+        return [Phase(None, shares)] if (shares := parse_shares(split)) else []
+    phases = []
+    for place, part in enumerate(parts):
+        text, *start = _FROM.split(part.strip()) if isinstance(part, str) else [part]
+        if len(start) != (place > 0) or not (shares := parse_shares(text)):
+            raise UsageError(
+                f"--split has the phase {part!r}. Give each phase its shares, and each but the "
+                "first its start, as in 'old=90,new=10; old=50,new=50 from 2024-03-08'."
+            )
+        phases.append(Phase(start[0] if start else None, shares))
+    return phases
+
+
+def write_phase(phase: Phase) -> str:
+    """Write a phase as `parse_phases` reads it."""
+    names = (name if name.isidentifier() else f'"{name}"' for name in phase.shares)
+    shares = ",".join(map("{}={:.15g}".format, names, phase.shares.values()))
+    return shares if phase.start is None else f"{shares} from {phase.start}"
 
 
 def parse_shares(split: TrafficSplit) -> dict[str, float]:

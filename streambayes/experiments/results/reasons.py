@@ -12,7 +12,7 @@ from streambayes.experiments.design.design import Design
 from streambayes.experiments.state import ExperimentState
 from streambayes.experiments.statistics import means, rates
 from streambayes.experiments.totals import running_totals
-from streambayes.experiments.totals.columns import CROSSED
+from streambayes.experiments.totals.columns import CROSSED, UNITS
 from streambayes.io.arrays import Mask
 from streambayes.io.write.escaping import escape_controls
 
@@ -23,38 +23,41 @@ _TOO_FEW_VALUES = (
 )
 
 
-def explain_invalid_groups(state: ExperimentState, looks: LookBatch) -> dict[int, str]:
-    """Say why each invalid group is so. Until the final look, a missing control may yet come."""
+def explain_invalid(state: ExperimentState, looks: LookBatch) -> dict[int, str]:
+    """Say why each invalid entry is so. Until the final look, a missing control may yet come."""
     design, names, mismatches = state.design, list(state.arms.labels), state.mismatches(looks)
+    reasons = {
+        entry: f"The variant {_quote(names[looks.label[entry]])} is set aside, since it has only "
+        f"{looks.totals[looks.overall[entry], UNITS]:,.0f} of the units. If it is meant, list the "
+        "variants in --split."
+        for entry in np.flatnonzero(looks.is_stray).tolist()
+    }
     misnamed = validity.is_misnamed(looks)[looks.controls]
     no_control = validity.lacks_control(looks)[looks.controls]
-    clashes, reasons = validity.find_spelling_clashes(looks), {}
-    last_label = np.maximum.reduceat(looks.label, looks.family_starts)
+    clashes, ends = validity.find_spelling_clashes(looks), np.append(looks.controls, len(looks))
+    unplanned = np.maximum.reduceat(
+        looks.label * ~(looks.is_planned | looks.is_stray), looks.family_starts
+    )
     for group in np.flatnonzero(misnamed | (no_control & looks.final) | mismatches.is_found):
-        log_e, label, share, planned, units, in_segment = (each[group] for each in mismatches)
         family = looks.family[looks.controls[group]]
         if pair := clashes.get(family):
             reason = _explain_clash(names[pair[0]], names[pair[1]])
         elif misnamed[group]:
-            name = _quote(names[last_label[family]])
-            reason = f"The variant {name} is not among those of --split."
-        elif no_control[group] and not (log_e and design.shares):
+            reason = (
+                f"The variant {_quote(names[unplanned[family]])} is not among those of --split."
+            )
+        elif no_control[group] and not (mismatches.log_e[group] and design.planned):
             reason = _explain_no_control(design)
         else:
-            reason = (
-                f"Sample ratio mismatch{' in this segment' * bool(in_segment)}: "
-                f"{_quote(names[int(label)])} had {_percent(share)} of {units:,.0f} units, where "
-                f"{_percent(planned)} was planned (e-value {_format_log_e(log_e)}). Check the "
-                "assignment, the logging and --split."
-            )
-        reasons[int(group)] = reason
+            reason = _explain_mismatch(design, names, *(each[group] for each in mismatches))
+        reasons |= dict.fromkeys(range(ends[group], ends[group + 1]), reason)
     return reasons
 
 
 def find_harms(state: ExperimentState, looks: LookBatch) -> dict[str, Mask]:
     """Find, by guardrail, the entries that are worse on it and not within its margin."""
     metrics = enumerate(state.design.metrics)
-    held = {m.name: state.verdicts.read(i, looks.arm) for i, m in metrics if m.is_guardrail}
+    held = {m.name: state.verdicts.read(i, looks.arm) for i, m in metrics if m.role == "guardrail"}
     return {n: (h[:, VERDICT] == verdicts.WORSE) & (h[:, CLEARED] == 0) for n, h in held.items()}
 
 
@@ -63,7 +66,7 @@ def explain_verdicts(
 ) -> tuple[Sequence[str | None], Sequence[str]]:
     """Return each entry's verdict on a metric, and its reason.
 
-    A control has no verdict, unless its group is `invalid` or has no other variant.
+    A control has no verdict, unless it is `invalid` or has no other variant.
     """
     design, test, sizes = state.design, looks.tests[metric], np.bincount(looks.group)
     words: list[str | None] = [None] * len(looks)
@@ -75,24 +78,35 @@ def explain_verdicts(
         reasons[entry] += f" {describe_crossovers(int(count))}"
 
     sign, harms = design.metrics[metric].sign, find_harms(state, looks)
-    penalty = state.verdicts.log_fdr_penalty(more=1) if design.fdr else 0
+    is_goal = design.metrics[metric].role == "goal"
+    penalty = (
+        state.verdicts.log_fdr_penalties(more=1)[looks.view[looks.treated]] if design.fdr else 0
+    )
     columns = (
         *(looks.treated, *state.verdicts.read(metric, looks.arm[looks.treated]).T[:CLEARED]),
-        *(looks.log_e[metric], looks.log_needed + penalty, test.ready, test.control.binary),
+        *(looks.log_evidence[metric], looks.log_needed[metric] + penalty, test.ready),
+        *(test.control.binary, sign * test.difference, looks.units[metric] * (test.control.n == 0)),
         validity.lacks_control(looks)[looks.treated],
         *(looks.is_out_of_step[metric], looks.may_be_misdeclared),
     )
     for row in zip(*(column.tolist() for column in columns), strict=True):
-        entry, verdict, units, then, now, needed, ready, binary, no_control, waits, in_doubt = row
+        entry, verdict, units, then, now, needed, ready, binary, gain, unmatched, *flags = row
+        no_control, waits, in_doubt = flags
         word = "continue"
-        if verdict:
-            harmed = " and ".join(name for name, mask in harms.items() if mask[entry])
-            word, reason = _explain_decided(verdict, units, then, sign, design.margin, harmed)
+        if verdict == verdicts.INCONCLUSIVE:
+            word, reason = "inconclusive", "The test has ended, and no difference was shown."
+        elif verdict:
+            harmed = " and ".join(name for name, mask in harms.items() if mask[entry] and is_goal)
+            word, reason = _explain_decided(design, verdict, units, then, sign, harmed)
+            if gain <= 0 if verdict == verdicts.BETTER else verdict == verdicts.WORSE and gain > 0:
+                reason += " But the data now contradict that: do not ship."
         elif in_doubt:
             reason = running_totals.explain_misdeclaration(design)
         elif waits and not no_control:
             reason = "It and the control have yet to report on the same span of time."
             reason += " Give --time, if rows have one." * (not design.time)
+        elif unmatched > 2 * rates.FEWEST_UNITS and not no_control:
+            reason = "Too little data: it and the control have had no units in the same period."
         elif not ready:
             too_few = _TOO_FEW_UNITS if binary else _TOO_FEW_VALUES
             reason = _explain_no_control(design) if no_control else too_few
@@ -102,14 +116,13 @@ def explain_verdicts(
                 f"{_percent(design.guardrail_margin)} worse."
             )
         else:
+            name, (now, needed) = _name_evidence(design, now, needed)
             reason = (
-                f"No difference is shown yet: the e-value is {_format_log_e(now)}, and a verdict "
-                f"needs {_format_log_e(needed)}."
+                f"No difference is shown yet: the {name} is {now}, and a verdict needs {needed}."
             )
         words[entry], reasons[entry] = word, reason
-    for group, reason in invalid.items():
-        for entry in range(looks.controls[group], looks.controls[group] + sizes[group]):
-            words[entry], reasons[entry] = "invalid", reason
+    for entry, reason in invalid.items():
+        words[entry], reasons[entry] = "invalid", reason
     return words, reasons
 
 
@@ -120,20 +133,52 @@ def describe_crossovers(count: int) -> str:
 
 
 def _explain_decided(
-    verdict: int, units: float, log_e: float, sign: int, margin: float | None, harmed: str
+    design: Design, verdict: int, units: float, evidence: float, sign: int, harmed: str
 ) -> tuple[str, str]:
     """Name a verdict that was reached, and explain it. `harmed` names guardrails that are worse."""
     when = f"at {units:,.0f} units."
     if verdict == verdicts.EQUIVALENT:
-        return "equivalent", f"Within {_percent(margin or 0)} of the control, as shown {when}"
+        return (
+            "equivalent",
+            f"Within {_percent(design.margin or 0)} of the control, as shown {when}",
+        )
     direction = "Higher" if (verdict == verdicts.WORSE) == (sign < 0) else "Lower"
-    shown = f"{direction} than the control: the e-value was {_format_log_e(log_e)} {when}"
+    name, (value,) = _name_evidence(design, evidence)
+    shown = f"{direction} than the control: the {name} was {value} {when}"
     if verdict == verdicts.VETOED:
         return "worse", f"Vetoed by a guardrail{f': {harmed} is worse' * bool(harmed)}. {shown}"
     if verdict == verdicts.WORSE:
         return "worse", shown
     warning = f" But the guardrail {harmed} is now worse: do not ship."
     return "better", shown + warning * bool(harmed)
+
+
+def _name_evidence(design: Design, *logs: float) -> tuple[str, list[str]]:
+    """Say what the verdicts rest on, and format some values of it, given as `log_evidence`."""
+    if not (design.final or design.max_units):
+        return "e-value", list(map(_format_log_e, logs))
+    return "p-value", [f"{math.exp(-max(x, 0)):.2g}" if x < 9.2 else "below 0.0001" for x in logs]
+
+
+def _explain_mismatch(
+    design: Design,
+    names: Sequence[str],
+    log_e: float,
+    label: float,
+    share: float,
+    planned: float,
+    units: float,
+    phase: float,
+    in_segment: bool,
+) -> str:
+    where = " in this segment" * bool(in_segment)
+    where += f" in phase {phase + 1:.0f} of the split" * (len(design.phases) > 1)
+    return (
+        f"Sample ratio mismatch{where}: {_quote(names[int(label)])} had {_percent(share)} of "
+        f"{units:,.0f} units, where {_percent(planned)} was planned (e-value "
+        f"{_format_log_e(log_e)}). Check the assignment, the logging and --split, which can state "
+        "a ramp."
+    )
 
 
 def _explain_clash(first: str, second: str) -> str:

@@ -9,12 +9,13 @@ import numpy as np
 import pyarrow as pa
 
 from streambayes.engine.time.clock import Clock
+from streambayes.engine.validate.duplicates import SeenIds
 from streambayes.errors import UsageError, unknown_name
 from streambayes.experiments.decisions import validity
 from streambayes.experiments.decisions.looks import LookBatch
 from streambayes.experiments.design.design import Design
 from streambayes.experiments.design.lift_prior import LiftPrior
-from streambayes.experiments.results.reasons import explain_invalid_groups
+from streambayes.experiments.results.reasons import explain_invalid
 from streambayes.experiments.results.tables import build_history, build_snapshot
 from streambayes.experiments.state import ExperimentState
 from streambayes.experiments.totals import running_totals
@@ -42,6 +43,7 @@ class ExperimentResults:
     clock: Clock
     manifest: Mapping[str, Any] | None = None
     """That of a checkpoint, if the state holds its units and so can be stored."""
+    seen_ids: SeenIds | None = None
 
     @property
     def design(self) -> Design:
@@ -55,12 +57,12 @@ class ExperimentResults:
 
     def snapshot(self, *, shapes: bool = False) -> pa.Table:
         """Return a row for each group, metric and variant. `shapes` adds the `PLOT_COLUMNS`."""
-        return build_snapshot(*self._last_look, shapes=shapes)
+        return build_snapshot(*self._last_look, self.clock, shapes=shapes)
 
     def interim_snapshot(self, experiments: Positions) -> pa.Table:
         """Return the rows of some experiments, while more rows are expected."""
-        state = self.state if self.design.is_ordered else self._look_on_copy(final=False)[0]
-        return build_snapshot(state, state.current_look(experiments), shapes=False)
+        state = self.state if self.design.keeps_verdicts else self._look_on_copy(final=False)[0]
+        return build_snapshot(state, state.current_look(experiments), self.clock, shapes=False)
 
     def history(self) -> pa.Table:
         """Return the lifts at earlier looks, and now."""
@@ -69,8 +71,9 @@ class ExperimentResults:
     def learn_prior(self) -> dict[str, LiftPrior]:
         """Fit a prior on the lift of each metric, to the comparisons of the valid groups."""
         state, looks = self._last_look
-        invalid = list(explain_invalid_groups(state, looks))
-        valid = np.flatnonzero(~np.isin(looks.group[looks.treated], invalid))
+        invalid = list(explain_invalid(state, looks))
+        is_segment = looks.view[looks.treated] == len(self.design.breakdowns) - 1
+        valid = np.flatnonzero(~np.isin(looks.treated, invalid) & is_segment)
         return {
             metric.name: LiftPrior.learned(metric.name, *test[valid].log_ratio())
             for metric, test in zip(self.design.metrics, looks.tests, strict=True)
@@ -91,7 +94,8 @@ class ExperimentResults:
     def stored(self) -> StoredState:
         """Return the experiments as a part of a checkpoint."""
         assert self.manifest, "Only what `freeze` gives holds the units."
-        return StoredState(self.manifest, self.state.to_arrow())
+        ids = self.seen_ids.to_arrow() if self.seen_ids else {}
+        return StoredState(self.manifest, self.state.to_arrow() | ids)
 
     @cached_property
     def _last_look(self) -> tuple[ExperimentState, LookBatch]:
@@ -114,10 +118,15 @@ class ExperimentResults:
     def _gather_report(self, state: ExperimentState, looks: LookBatch) -> ExperimentReport:
         notes = []
         for metric in self.design.metrics:
-            words = ["a guardrail"] * metric.is_guardrail + ["lower is better"] * (metric.sign < 0)
+            words = ["a guardrail"] * (metric.role == "guardrail") + ["lower is better"] * (
+                metric.sign < 0
+            )
             words += [f"adjusted for {metric.covariate.column}"] if metric.covariate else []
             notes.append(", ".join(words))
-        tables = build_snapshot(state, looks, shapes=True), build_history(state, looks, self.clock)
+        tables = (
+            build_snapshot(state, looks, self.clock, shapes=True),
+            build_history(state, looks, self.clock),
+        )
         return ExperimentReport(*tables, notes, self.design.alpha, self.design.fdr)
 
 
@@ -125,11 +134,12 @@ def _check_variant_options(state: ExperimentState, looks: LookBatch) -> None:
     """Raise for a fault that every experiment has, since it more likely lies in the options."""
     design, names = state.design, list(state.arms.labels)
     if validity.has_unplanned_variant(looks).all():
+        name = names[looks.label[~(looks.is_stray | looks.is_planned)].max()]
         raise UsageError(
-            f"{design.variant} has the variant {names[looks.label.max()]!r}, which is not among "
-            f"those of --split ({', '.join(design.shares)}). Add it, or leave it out with --where."
+            f"{design.variant} has the variant {name!r}, which is not among those of --split "
+            f"({', '.join(design.planned)}). Add it, or leave it out with --where."
         )
-    is_mismatch = design.shares and state.mismatches(looks).is_found.any()
+    is_mismatch = design.planned and state.mismatches(looks).is_found.any()
     if validity.lacks_control(looks).all() and not is_mismatch:
         error = unknown_name("variant", design.control_label, names[1:])
         raise UsageError(f"No row has the control in {design.variant}. {error}")

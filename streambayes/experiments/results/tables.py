@@ -1,6 +1,7 @@
 """Builds the snapshot and the history of experiments as Arrow tables."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from itertools import chain
 from typing import Any
 
@@ -14,13 +15,20 @@ from streambayes.engine.keys.ordering import sort_order
 from streambayes.engine.results.blocks import with_nulls
 from streambayes.engine.results.columns import avoid_clashes
 from streambayes.engine.time.clock import Clock
+from streambayes.errors import unknown_name
 from streambayes.experiments.decisions import history
 from streambayes.experiments.decisions.looks import LookBatch
+from streambayes.experiments.design.split import label_variant
 from streambayes.experiments.results import reasons
+from streambayes.experiments.results.decisions import decide_variants
+from streambayes.experiments.results.forecast import forecast_needs
+from streambayes.experiments.results.notes import write_notes
 from streambayes.experiments.state import ExperimentState
 from streambayes.experiments.statistics.arms import any_in_group
 from streambayes.experiments.statistics.best_arm import rank_arms
+from streambayes.experiments.statistics.heterogeneity import log_heterogeneity
 from streambayes.experiments.statistics.intervals import credible_interval
+from streambayes.experiments.totals.columns import ROWS
 from streambayes.io.arrays import Mask, Positions, as_text, from_numpy, from_texts, text_scalar
 from streambayes.io.columns import key_text
 from streambayes.io.columns.numbers import Floats
@@ -32,39 +40,67 @@ _COMPARISON_COLUMNS = ("difference", "lift", "lift_lower", "lift_upper", "e_valu
 _SHRUNK_COLUMNS = ("shrunk_lift", "shrunk_lower", "shrunk_upper")
 _RESERVED_NAMES = (
     *("experiment", "metric", "variant", "verdict", "reason", "weight", "time", "units"),
+    *("breakdown", "decision", "advice", "harms", "role", "note", "more_units", "more_days"),
+    *("p_value", "effect_differs"),
     *(*_ARM_COLUMNS, *_COMPARISON_COLUMNS, *_SHRUNK_COLUMNS, *PLOT_COLUMNS),
 )
 _EXPLORED = 0.1
 """This share of traffic is split evenly, since a variant without units can never show its worth."""
 
 
-def build_snapshot(state: ExperimentState, looks: LookBatch, *, shapes: bool) -> pa.Table:
+def build_snapshot(
+    state: ExperimentState, looks: LookBatch, clock: Clock, *, shapes: bool
+) -> pa.Table:
     """Build a row for each group, metric and variant of one look."""
-    design, invalid = state.design, reasons.explain_invalid_groups(state, looks)
+    design, invalid = state.design, reasons.explain_invalid(state, looks)
     metrics = range(len(design.metrics))
     arms = np.tile(looks.arm, len(metrics))
     order, columns = sort_rows(state, arms, np.repeat(metrics, len(looks)))
 
-    def add_columns(by_metric: Sequence[Mapping[str, NDArray[Any]]]) -> None:
-        joined = {n: np.concatenate([each[n] for each in by_metric])[order] for n in by_metric[0]}
-        columns.update(with_nulls(joined))
+    def join(by_metric: Iterable[NDArray[Any]]) -> NDArray[Any]:
+        return np.concatenate(list(by_metric))[order]
 
-    add_columns(numbers := [_compute_numbers(looks, metric) for metric in metrics])
-    texts = [reasons.explain_verdicts(state, looks, metric, invalid) for metric in metrics]
-    for name, by_metric in zip(("verdict", "reason"), zip(*texts, strict=True), strict=True):
+    def add_numbers(by_metric: Sequence[Mapping[str, NDArray[Any]]]) -> None:
+        columns.update(with_nulls({n: join(each[n] for each in by_metric) for n in by_metric[0]}))
+
+    def add_texts(name: str, by_metric: Iterable[Iterable[str | None]]) -> None:
         columns[name] = from_texts(chain.from_iterable(by_metric)).take(from_numpy(order))
+
+    add_numbers(numbers := [_compute_numbers(looks, metric) for metric in metrics])
+    texts = [reasons.explain_verdicts(state, looks, metric, invalid) for metric in metrics]
+    add_texts("verdict", (words for words, _ in texts))
+    add_texts("reason", (sentences for _, sentences in texts))
     if any(metric.prior for metric in design.metrics):
-        add_columns([_shrink_lifts(looks, metric) for metric in metrics])
+        add_numbers([_shrink_lifts(looks, metric) for metric in metrics])
     if shapes:
         group = state.arms.layout.group[looks.arm]
         with np.errstate(divide="ignore", invalid="ignore"):
-            parts = [(a.binary, np.sqrt(a.mean_variance), group) for a in looks.statistics]
-        add_columns([dict(zip(PLOT_COLUMNS, each, strict=True)) for each in parts])
+            parts = [
+                (s.arms.binary, np.sqrt(s.arms.mean_variance), group) for s in looks.statistics
+            ]
+        add_numbers([dict(zip(PLOT_COLUMNS, each, strict=True)) for each in parts])
     if design.weights:
         harmful = np.any([np.zeros(len(looks)), *reasons.find_harms(state, looks).values()], axis=0)
-        is_invalid = np.isin(looks.group, list(invalid))
+        is_invalid = np.isin(looks.controls, list(invalid))[looks.group]
         weights = _allocate_traffic(looks, numbers[0]["p_best"], harmful, is_invalid)
-        add_columns([{"weight": weights}] * len(metrics))
+        add_numbers([{"weight": weights}] * len(metrics))
+    needs = [forecast_needs(state, looks, metric, clock, list(invalid)) for metric in metrics]
+    both = [own | more for own, more in zip(numbers, needs, strict=True)]
+    decisions = decide_variants(state, looks, both, invalid)
+    add_texts("decision", [[each.word for each in decisions]] * len(metrics))
+    add_texts("advice", [[each.advice for each in decisions]] * len(metrics))
+    add_numbers([{"harms": np.array([each.harms for each in decisions], bool)}] * len(metrics))
+    add_texts("role", ([metric.role] * len(looks) for metric in design.metrics))
+    differs = [_test_segments(looks, metric) for metric in metrics]
+    add_texts("note", (write_notes(state, looks, i, each) for i, each in enumerate(differs)))
+    for name in needs[0]:
+        counts = join(each[name] for each in needs)
+        columns[name] = from_numpy(np.nan_to_num(counts).astype(np.int64), ~np.isnan(counts))
+    if design.final or design.max_units:
+        p_values = (np.exp(-np.maximum(evidence, 0)) for evidence in looks.log_evidence)
+        add_numbers([{"p_value": _by_entry(looks, [each])[0]} for each in p_values])
+    if design.by:
+        columns["effect_differs"] = from_numpy((found := join(differs)) == 1, ~np.isnan(found))
     return pa.Table.from_pydict(columns)
 
 
@@ -91,15 +127,18 @@ def sort_rows(
 ) -> tuple[Positions, dict[str, pa.Array]]:
     """Sort rows by group, metric and variant. Return their order, and those columns in it."""
     design, layout = state.design, state.arms.layout
-    groups, places = np.unique(layout.group[arms], return_inverse=True)
-    keys, names = state.arms.keys(groups), from_texts(state.arms.labels)
-    group_ranks = sort_order(keys).argsort() if keys else np.zeros(len(groups), np.int64)
-    label_ranks = sort_order([names]).argsort()
-    label_ranks[: len(design.labels)] = np.arange(-len(design.labels), 0)
+    _, examples, places = np.unique(layout.group[arms], return_index=True, return_inverse=True)
+    keys, names = state.arms.keys(arms[examples]), from_texts(state.arms.labels)
+    count, views = len(design.experiment_keys), from_numpy(layout.view[arms[examples]])
+    group_ranks = sort_order([*keys[:count], views, *keys[count:]]).argsort()
+    planned = layout.planned_place
+    label_ranks = np.where(planned < 0, sort_order([names]).argsort(), planned - len(planned))
     order = np.lexsort((label_ranks[layout.label[arms]], metrics, group_ranks[places]))
-    count = len(design.experiment_keys)
-    by_group = {"experiment": _join_keys(keys[:count], len(groups))}
+    by_group = {"experiment": join_keys(keys[:count], len(examples))}
     by_group |= zip(avoid_clashes(design.keys[count:], _RESERVED_NAMES), keys[count:], strict=True)
+    if design.by:
+        breakdowns = from_texts(", ".join(names) or "overall" for names in design.breakdowns)
+        by_group["breakdown"] = breakdowns.take(views)
     group_of_row = from_numpy(places[order])
     columns = {name: narrow_offsets(key.take(group_of_row)) for name, key in by_group.items()}
     columns["metric"] = from_texts(m.name for m in design.metrics).take(from_numpy(metrics[order]))
@@ -107,14 +146,40 @@ def sort_rows(
     return order, columns
 
 
+def find_experiments(state: ExperimentState, names: Sequence[Any]) -> Positions:
+    """Find experiments by their names in a result. Without `experiment` there is one, unnamed."""
+    numbers = np.unique(state.arms.layout.experiment[1:])
+    if not state.design.experiment:
+        return numbers.astype(np.int64)
+    keys = join_keys(state.arms.experiment_keys(numbers), len(numbers))
+    known = dict(zip(as_text(key_text.format_keys(keys)).to_pylist(), numbers, strict=True))
+    for name in (name for name in map(label_variant, names) if name not in known):
+        raise unknown_name("experiment", name, [each for each in known if each])
+    return np.unique([known[name] for name in map(label_variant, names)]).astype(np.int64)
+
+
 def _compute_numbers(looks: LookBatch, metric: int) -> dict[str, Floats]:
-    design, arms, test = looks.design, looks.statistics[metric], looks.tests[metric]
+    design, (n, arms, *_), test = looks.design, looks.statistics[metric], looks.tests[metric]
     bounds = credible_interval(arms, design.level, from_summaries=bool(design.summary))
-    chances = rank_arms(arms, looks.group, design.metrics[metric].sign)
-    own: tuple[Any, ...] = arms.n.astype(np.int64), arms.mean, *bounds, *chances
-    lifts = test.lift, *test.interval(looks.log_needed)
+    competing = replace(arms, n=arms.n * ~looks.is_stray)
+    chances = rank_arms(competing, looks.group, design.metrics[metric].sign)
+    own: tuple[Any, ...] = n.astype(np.int64), arms.mean, *bounds, *chances
+    lifts = test.lift, *test.interval(looks.log_needed[metric])
     compared = _by_entry(looks, [test.difference, *lifts, np.exp(looks.log_e[metric])])
     return dict(zip(_ARM_COLUMNS + _COMPARISON_COLUMNS, (*own, *compared), strict=True))
+
+
+def _test_segments(looks: LookBatch, metric: int) -> Floats:
+    """Give 1 for each entry whose lift differs among its view's segments, 0 if not, or else NaN."""
+    design, treated = looks.design, looks.treated
+    if not design.by:
+        return np.full(len(looks), np.nan)
+    overall = looks.overall[treated]
+    owners = overall * len(design.breakdowns) + looks.view[treated]
+    evidence = log_heterogeneity(looks.tests[metric], owners, is_single_look=design.final)
+    needed = looks.log_needed[metric][np.searchsorted(treated, overall)]
+    differs = np.where(np.isnan(evidence), np.nan, evidence >= needed)
+    return np.asarray(_by_entry(looks, [differs])[0])
 
 
 def _shrink_lifts(looks: LookBatch, metric: int) -> dict[str, Floats]:
@@ -134,7 +199,8 @@ def _by_entry(looks: LookBatch, by_comparison: Sequence[Floats]) -> Floats:
 def _allocate_traffic(looks: LookBatch, p_best: Floats, harmful: Mask, invalid: Mask) -> Floats:
     """Share out new units by Thompson sampling: by each variant's chance of being the best.
 
-    A harmful variant gets none. The split is even while a group is invalid or short of data.
+    A harmful, stray or absent variant gets none. The split is even while a group is invalid or
+    short of data.
     """
 
     def normalise(amounts: Floats) -> Floats:
@@ -142,14 +208,17 @@ def _allocate_traffic(looks: LookBatch, p_best: Floats, harmful: Mask, invalid: 
 
     early = np.isnan(p_best) | invalid
     early[looks.treated] |= ~looks.tests[0].ready
-    allowed = ~harmful | invalid
+    exists = (looks.totals[looks.overall, ROWS] > 0) | bool(looks.design.planned)
+    allowed = (~harmful | invalid) & exists & ~looks.is_stray
+    allowed |= ~any_in_group(allowed, looks.group) & (looks.label == 0)
     is_even = any_in_group(early & allowed, looks.group)
     chances = np.where(is_even, 1, np.nan_to_num(p_best) + 1e-300) * allowed
     even = normalise(allowed.astype(np.float64))
     return np.asarray(_EXPLORED * even + (1 - _EXPLORED) * normalise(chances))
 
 
-def _join_keys(keys: Sequence[pa.Array], count: int) -> pa.Array:
+def join_keys(keys: Sequence[pa.Array], count: int) -> pa.Array:
+    """Return the column `experiment`: the one key that names it, or several joined by a slash."""
     if len(keys) < 2:
         return keys[0] if keys else pa.nulls(count, pa.string())
     texts = (as_text(key_text.format_keys(key)) for key in keys)

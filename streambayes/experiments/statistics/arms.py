@@ -40,6 +40,13 @@ class ArmStatistics:
     def __getitem__(self, which: NDArray[Any]) -> Self:
         return type(self)(*(values[which] for values in vars(self).values()))
 
+    def with_rows(self, which: NDArray[Any], other: Self) -> Self:
+        """Return a copy in which some entries are those of `other`."""
+        arrays = [values.copy() for values in vars(self).values()]
+        for values, new in zip(arrays, vars(other).values(), strict=True):
+            values[which] = new
+        return type(self)(*arrays)
+
 
 def any_in_group(mask: Mask, groups: Positions) -> Mask:
     """Say for each entry whether the mask holds for any entry of its group."""

@@ -1,4 +1,8 @@
-"""The e-value of a difference: a Bayes factor with a mixture of priors on the size of the effect.
+"""The evidence for a difference, under each of three plans for looking at it.
+
+Each plan turns a test statistic into a number that reaches 1/α with probability at most α where
+there is no effect. For a test that is watched for ever, it is an e-value: a Bayes factor with a
+mixture of priors on the size of the effect. For a test with a known end, it is one over a p-value.
 
 Let the effect, in standard deviations of one unit, be 0 or else drawn from N(0, τ²). With
 information I = n₀n₁ / (n₀ + n₁) and test statistic z, the Bayes factor is
@@ -13,6 +17,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import scipy
 
 from streambayes.io.columns.numbers import Floats
 
@@ -20,6 +25,8 @@ SCALES = 10.0 ** -np.arange(1.0, 8.0)
 """The values of τ². One is at its best near 100/τ² units, so they span a thousand to a billion."""
 LARGEST_LOG = 700.0
 """Keeps an e-value finite."""
+_EARLY_SHARE = 0.1
+"""A test with a planned end spends this share of its error as if it had none."""
 
 
 @dataclass(frozen=True)
@@ -61,3 +68,45 @@ class EffectMixture:
             total = terms.sum(axis=0)
             squared_z -= np.log(total) * total / (terms * self.slopes).sum(axis=0)
         return squared_z
+
+
+@dataclass(frozen=True)
+class PlannedEnd:
+    """The evidence in a test that is watched up to a planned size, of which it has this fraction.
+
+    At the fraction t of the information, z√t moves as a Brownian motion. By reflection it leaves ±c
+    before the end with probability at most 4Φ(−c), which gives O'Brien and Fleming's boundary. That
+    is very wide at first, so a share of the error goes to the mixture, to catch great harm early.
+    """
+
+    mixture: EffectMixture
+    fraction: Floats
+
+    def log_e(self, squared_z: Floats) -> Floats:
+        """Return minus the log of each comparison's p-value, which holds up to the planned end."""
+        log_tail = scipy.special.log_ndtr(-np.sqrt(squared_z * self.fraction))
+        early = np.log(_EARLY_SHARE) + self.mixture.log_e(squared_z)
+        return np.asarray(np.clip(np.log((1 - _EARLY_SHARE) / 4) - log_tail, early, LARGEST_LOG))
+
+    def boundary(self, log_needed: Floats) -> Floats:
+        """Find the z² at which the evidence reaches what is needed."""
+        early = self.mixture.boundary(log_needed - np.log(_EARLY_SHARE))
+        return np.asarray(np.minimum(self.edge(log_needed) ** 2 / self.fraction, early))
+
+    @staticmethod
+    def edge(log_needed: Floats) -> Floats:
+        """Return the c that z√t must pass."""
+        return np.asarray(-scipy.special.ndtri((1 - _EARLY_SHARE) / 4 * np.exp(-log_needed)))
+
+
+class SingleLook:
+    """The evidence in the one analysis of a finished test."""
+
+    def log_e(self, squared_z: Floats) -> Floats:
+        """Return minus the log of each comparison's two-sided p-value."""
+        log_p = np.log(2) + scipy.special.log_ndtr(-np.sqrt(squared_z))
+        return np.asarray(np.minimum(-log_p, LARGEST_LOG))
+
+    def boundary(self, log_needed: Floats) -> Floats:
+        """Find the z² at which the evidence reaches what is needed."""
+        return np.asarray(scipy.special.ndtri(np.exp(-log_needed) / 2) ** 2)

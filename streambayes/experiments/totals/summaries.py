@@ -9,6 +9,7 @@ import numpy as np
 from streambayes.engine.keys.hashing import Ids
 from streambayes.experiments.design.design import Design
 from streambayes.experiments.statistics.arms import ArmStatistics, any_in_group
+from streambayes.experiments.statistics.moments import Moments
 from streambayes.experiments.totals import running_totals
 from streambayes.experiments.totals.columns import COMMON_COLUMNS, LATEST, ROWS, UNITS, AddRows
 from streambayes.experiments.validator import ValidRows
@@ -21,14 +22,20 @@ _RAREST = 1e-3
 
 
 def list_columns(design: Design) -> dict[str, float]:
-    """Name the columns of an arm's totals, with their values in a new arm."""
+    """Name the columns of a cell's totals, with their values in a new cell."""
     metrics = range(len(design.metrics))
     own = {f"{name}_{i}": blank for i in metrics for name, blank in _METRIC_COLUMNS.items()}
     return COMMON_COLUMNS | own | running_totals.COLUMNS
 
 
-def prepare_rows(design: Design, rows: ValidRows, arms: Ids, totals: Floats) -> AddRows:
-    """Return a function that adds a batch's rows to `totals`."""
+def prepare_rows(
+    design: Design, rows: ValidRows, cells: Ids, first_cells: Ids, totals: Floats
+) -> AddRows:
+    """Return a function that adds a batch's rows to `totals`.
+
+    A row of cell 0 is passed over. What concerns a whole arm, such as its latest time, is kept in
+    the arm's first cell.
+    """
     *numbers, n = rows.numbers
     rank = rows.times if rows.times is not None else n * (not design.is_ordered)
     if design.trials:
@@ -39,8 +46,9 @@ def prepare_rows(design: Design, rows: ValidRows, arms: Ids, totals: Floats) -> 
     by_metric = [np.column_stack([n, total, squares, rank]) for total, squares in moments]
     combine = _replace if design.cumulative else _merge
 
-    def add_rows(some: slice) -> None:
-        owners = arms[some]
+    def add_rows(span: slice) -> None:
+        some = np.flatnonzero(cells[span]) + span.start
+        owners = first_cells[some]
         np.add.at(totals[:, ROWS], owners, 1)
         if design.cumulative:
             latest = _find_latest(owners, rank[some], totals[:, LATEST])
@@ -48,32 +56,36 @@ def prepare_rows(design: Design, rows: ValidRows, arms: Ids, totals: Floats) -> 
             if rows.times is not None:
                 running_totals.record_ties(totals, owners, n[some], rank[some])
         else:
-            np.add.at(totals[:, UNITS], owners, n[some])
+            np.add.at(totals[:, UNITS], cells[some], n[some])
             running_totals.record_growth(totals, owners, n[some])
         np.maximum.at(totals[:, LATEST], owners, rank[some])
         for metric, values in enumerate(by_metric):
             known = ~np.isnan(values[some, 1])
-            combine(_select_metric(totals, metric), owners[known], values[some][known])
+            combine(_select_metric(totals, metric), cells[some][known], values[some][known])
 
     return add_rows
 
 
-def compute_statistics(design: Design, totals: Floats, groups: Positions) -> list[ArmStatistics]:
-    """Compute each metric's statistics, from the totals of some arms and the group of each."""
-    binary, shared = np.full(len(totals), design.trials is not None), np.zeros(len(totals))
-    statistics = []
-    for metric in range(len(design.metrics)):
-        n, total, squares, _ = _select_metric(totals, metric).T
-        with np.errstate(divide="ignore", invalid="ignore"):
-            mean, variance = total / n, np.where(n > 1, squares / (n - 1), np.nan)
-            # By Cauchy and Schwarz, no fewer values could make these moments.
-            fewest = n * np.maximum(mean**2 / (mean**2 + squares / n), _RAREST)
-        nonzero = total if design.trials else np.nan_to_num(fewest)
-        # Values that are never negative have a standard error below their mean.
-        mixed = variance / np.maximum(n, 1) > 1.001 * mean**2
-        signed, size = any_in_group((mean < 0) | mixed, groups), np.where(mixed, np.inf, abs(mean))
-        statistics.append(ArmStatistics(n, mean, variance, nonzero, binary, signed, shared, size))
-    return statistics
+def read_moments(totals: Floats, metric: int) -> Moments:
+    """Return a metric's moments in each cell. Its total stands for the units that are not 0."""
+    n, total, squares, _ = _select_metric(totals, metric).T
+    counts = np.array([n, total, *np.zeros((3, len(n)))])
+    return Moments(counts, (total / np.where(n > 0, n, np.nan))[None], squares[None, None])
+
+
+def describe_summaries(design: Design, moments: Moments, groups: Positions) -> ArmStatistics:
+    """Compute each arm's statistics, given the group in which each is compared."""
+    (n, total, *_), (mean,), ((squares,),) = moments.counts, moments.means, moments.products
+    binary, shared = np.full(len(n), design.trials is not None), np.zeros(len(n))
+    with np.errstate(divide="ignore", invalid="ignore"):
+        variance = np.where(n > 1, squares / (n - 1), np.nan)
+        # By Cauchy and Schwarz, no fewer values could make these moments.
+        fewest = n * np.maximum(mean**2 / (mean**2 + squares / n), _RAREST)
+    nonzero = total if design.trials else np.nan_to_num(fewest)
+    # Values that are never negative have a standard error below their mean.
+    mixed = variance / np.maximum(n, 1) > 1.001 * mean**2
+    signed, size = any_in_group((mean < 0) | mixed, groups), np.where(mixed, np.inf, abs(mean))
+    return ArmStatistics(n, mean, variance, nonzero, binary, signed, shared, size)
 
 
 def read_summary_times(totals: Floats, metric: int) -> Floats:

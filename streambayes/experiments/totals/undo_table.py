@@ -41,6 +41,11 @@ class UndoTable:
         self._buffer[len(self) : rows] = self._blank
         self.values = self._buffer[: max(rows, len(self))]
 
+    def append(self, rows: Floats) -> None:
+        """Add some rows at the end."""
+        self.grow(len(self) + len(rows))
+        self.values[len(self) - len(rows) :] = rows
+
     def save(self, rows: NDArray[Any] | None = None) -> None:
         """Log some rows, or all, before the caller changes them.
 

@@ -87,7 +87,8 @@ class ColumnSelector:
 
     Each key, number, label, time or filter is a column or, if none has that name, a SQL expression.
     `time_parser` and `units` hold what earlier batches have shown of how times and numbers are
-    written.
+    written. With `filters_own_table`, each condition of the filter passes over a table that lacks
+    all its columns, as the filter of a join does.
 
     >>> batch = pa.record_batch({"Delay": ["20", "NA", "3"], "carrier": ["UA", "UA", "AA"]})
     >>> ColumnSelector(keys=["carrier"], numbers=["delay > 15"]).apply(batch).numbers
@@ -104,9 +105,11 @@ class ColumnSelector:
         time: str | None = None,
         time_options: TimeOptions = _DEFAULT_TIMES,
         id: str | None = None,
+        filters_own_table: bool = False,
     ) -> None:
         self._keys, self._numbers, self.labels = tuple(keys), tuple(numbers), tuple(labels)
         self._where, self.time, self._id = where, time, id
+        self._filters_own_table = filters_own_table
         self.time_parser = TimeParser(time_options)
         self.units = Units()
         self._time_options = time_options
@@ -166,6 +169,9 @@ class ColumnSelector:
         kept: Mask | None = None
         invalid: list[InvalidCells] = []
         for condition in conditions:
+            types = {batch.schema.field(name).type for name in condition.columns}
+            if self._filters_own_table and types == {pa.null()}:
+                continue
             with self.units.learning_from(kept):
                 passed = (
                     np.abs(parse_numbers(column := condition.evaluate(batch, "number", []))) > 0

@@ -6,7 +6,6 @@ projection tracks the columns that have appeared in no input at all.
 
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from functools import lru_cache
 
 import pyarrow as pa
@@ -20,7 +19,7 @@ ColumnLookup = Callable[[Sequence[str]], list[str]]
 _CACHED_SCHEMAS = 64
 _MAX_UNUSED_NAMES = 200
 """How many names that no model reads are remembered, to suggest in place of a misspelt one."""
-_SPARSE = b"streambayes.sparse"
+_SPARSE, _EXPOSURES = b"streambayes.sparse", b"streambayes.exposures"
 
 
 class Projection:
@@ -70,14 +69,10 @@ class Projection:
         return list(self._resolve(tuple(names))[0])
 
     def satisfies_any(self, names: Sequence[str]) -> bool:
-        """Whether at least one model finds all of its columns among `names`."""
+        """Whether at least one model finds all the columns that it requires among `names`."""
         if not self.absent(names):
             return True
-        for lookup in self._lookups:
-            with suppress(UnknownColumnError):
-                lookup(names)
-                return True
-        return False
+        return any(not _lacks_column(lookup, names) for lookup in self._lookups)
 
     def check_schema(self, schema: pa.Schema) -> None:
         """Raise for a table from a client unless a model can use it, and record its columns."""
@@ -131,6 +126,8 @@ class Projection:
 
     def report_absent(self, source: str, names: Sequence[str]) -> None:
         """Tell the user of each needed column that this table is the first to lack."""
+        if not self.absent(names) or not any(_lacks_column(f, names) for f in self._lookups):
+            return
         for name in self.absent(names):
             if name not in self._reported:
                 self._reported.add(name)
@@ -175,6 +172,15 @@ def find_nested_fields(schema: pa.Schema) -> dict[str, tuple[int, ...]]:
     return {name: path for name, path in found.items() if schema.get_field_index(name) < 0}
 
 
+def _lacks_column(lookup: ColumnLookup, names: Sequence[str]) -> bool:
+    """Whether a model requires a column that is not among `names`."""
+    try:
+        lookup(names)
+    except UnknownColumnError as error:
+        return not error.is_optional
+    return False
+
+
 def _extract_field(struct: pa.Array, path: Sequence[int]) -> pa.Array:
     return _extract_field(struct.flatten()[path[0]], path[1:]) if path else struct
 
@@ -189,6 +195,17 @@ def mark_sparse(batch: pa.RecordBatch) -> pa.RecordBatch:
     first = batch.field(0)
     marked = first.with_metadata({**(first.metadata or {}), _SPARSE: b"true"})
     return batch.set_column(0, marked, batch.column(0))
+
+
+def mark_exposures(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """Mark a batch as one of `--exposures`. The mark is on every field, to outlast a projection."""
+    fields = (f.with_metadata({**(f.metadata or {}), _EXPOSURES: b"true"}) for f in batch.schema)
+    return pa.RecordBatch.from_arrays(batch.columns, schema=pa.schema(fields))
+
+
+def holds_exposures(batch: pa.RecordBatch) -> bool:
+    """Whether `mark_exposures` has marked a batch."""
+    return any(_EXPOSURES in (field.metadata or {}) for field in batch.schema)
 
 
 def _is_sparse(schema: pa.Schema) -> bool:

@@ -34,7 +34,8 @@ def test_the_result_has_its_columns_and_the_direction_can_be_turned():
     control, row = counted((100, 1000), (170, 1000))
     assert " ".join(row) == (
         "experiment metric variant n mean lower upper p_best expected_loss difference lift "
-        "lift_lower lift_upper e_value verdict reason"
+        "lift_lower lift_upper e_value verdict reason decision advice harms role note more_units "
+        "more_days"
     )
     assert (control["verdict"], row["verdict"], row["lift"]) == (None, "better", pytest.approx(0.7))
     _, row = counted((100, 1000), (170, 1000), lower_is_better="x")
@@ -50,7 +51,7 @@ def test_more_variants_metrics_or_segments_need_more_evidence_but_leave_the_e_va
     for rows in (
         counted(*pairs, (100, 1000)),
         counted(*pairs, metric=["x", "x + 0"]),
-        rows_of(segments, trials="1000", by="s"),
+        rows_of(segments, trials="1000", by="s")[2:],
         counted(*pairs, alpha=0.025),
     ):
         assert (rows[1]["verdict"], rows[1]["e_value"]) == ("continue", alone["e_value"])
@@ -95,7 +96,7 @@ def test_a_mismatch_is_found_in_one_segment_and_when_spread_thinly_over_all():
         data = {"arm": ["a", "b"] * len(sizes), "s": np.repeat(np.arange(len(sizes)), 2)}
         return verdicts(
             rows_of(data | {"n": np.ravel(sizes), "x": np.ravel(sizes) // 9}, trials="n", by="s")
-        )[1::2]
+        )[3::2]
 
     assert found([(1000, 600), (10**6, 10**6)]) == ["invalid", "continue"]
     assert found([(1050, 950)] * 30) == ["invalid"] * 30

@@ -105,10 +105,10 @@ def test_ratios_and_covariates_keep_the_intervals_promise():
         assert missed.experiment.nunique() <= 15
 
 
-def test_following_the_weights_keeps_the_error_rate_unless_the_base_rate_drifts():
+def test_following_the_weights_keeps_the_error_rate_even_if_the_base_rate_drifts():
     rng, paths = np.random.default_rng(0), (np.full(30, 0.1), np.linspace(0.1, 0.4, 30))
     steady, drifting = (scenarios.thompson_false_verdicts(rng, 200, rates) for rates in paths)
-    assert steady <= 10 < drifting
+    assert max(steady, drifting) <= 10
 
 
 def test_the_simulation_sees_what_the_monitor_sees_and_finds_a_true_effect():

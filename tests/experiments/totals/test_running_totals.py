@@ -84,7 +84,7 @@ def test_running_totals_of_segments_are_not_taken_for_one():
     both = pa.concat_tables(t.append_column("c", [[c] * 24]) for c, t in (("x", one), ("y", other)))
     with pytest.raises(sb.UsageError, match="several running totals for one time"):
         rows_of(both, trials="n", cumulative=True, time="t")
-    assert len(rows_of(both, trials="n", cumulative=True, time="t", by="c")) == 4
+    assert len(rows_of(both, trials="n", cumulative=True, time="t", by="c")) == 6
     corrected = pa.concat_tables([one, other.slice(22)])
     found = rows_of(corrected, trials="n", cumulative=True, time="t")
     assert found[0]["n"] == other["n"][22].as_py()

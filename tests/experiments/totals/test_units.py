@@ -84,12 +84,12 @@ def test_units_are_those_that_sql_finds():
             SELECT test, min(country) AS country, min(arm) AS arm, coalesce(sum(x), 0) AS x,
                 bool_or(clicked) AS clicked, sum(views) AS views
             FROM data GROUP BY test, "user" HAVING count(DISTINCT arm) = 1
-        ) GROUP BY test, country, arm ORDER BY test, country, arm
+        ) GROUP BY test, ROLLUP (country), arm ORDER BY test, country NULLS FIRST, arm
     """).fetchall()
     for place, metric in enumerate(metrics, 1):
         found = brief(row for row in rows if row["metric"] == metric)
         assert found == [(row[0], pytest.approx(row[place])) for row in expected]
-    assert list(rows[0])[:4] == ["experiment", "country", "metric", "variant"]
+    assert list(rows[0])[:4] == ["experiment", "country", "breakdown", "metric"]
 
 
 def test_a_ratio_has_the_variance_of_the_delta_method():
@@ -135,16 +135,16 @@ def test_a_blank_in_a_units_only_row_must_be_explained():
     assert brief(skipped) == [(2, 3), (1, 2), (3, 1), (1, 1)]
 
 
-def test_rows_without_a_unit_or_a_variant_are_missing():
-    ab = make_experiments(unit="user", where="x < 9")
+def test_rows_without_a_unit_or_with_neither_variant_nor_value_are_missing():
+    ab = make_experiments(unit="user", where="x IS DISTINCT FROM 9")
     ab.update(
         {
             "user": ["1", "", None, "2", "3", "4"],
             "arm": ["a", "a", "a", "", None, "b"],
-            "x": [1] * 5 + [9],
+            "x": [1, 1, 1, 1, None, 9],
         }
     )
-    assert ab.counts == sb.Counts(used=1, missing=4, filtered=1)
+    assert ab.counts == sb.Counts(used=2, missing=3, filtered=1)
 
 
 def summarised(parts):

@@ -166,11 +166,9 @@ class Experiments(Savable):
             >>> [row.position for row in ab.update(day, skip_bad=True)]
             [1]
         """
-        if exposures and self.design.exposures:
-            data = map(mark_exposures, iter_batches(data))
         if self.design.time is None or self.design.live or self.design.exposures:
-            with self.transaction() as add:
-                return list(add(data, skip_bad=skip_bad, now=None))
+            with self.transaction():
+                return self._add(data, skip_bad=skip_bad, now=None, exposures=exposures)
         batch, order = self._sort_by_time(data)
 
         def unsort(row: BadRow) -> BadRow:
@@ -320,14 +318,22 @@ class Experiments(Savable):
                 self._state.look(at_all=is_added or "cells" not in stored.tables)
 
     def _add(
-        self, data: Any, /, *, skip_bad: bool, now: float | None, hold: float | None = None
+        self,
+        data: Any,
+        /,
+        *,
+        skip_bad: bool,
+        now: float | None,
+        hold: float | None = None,
+        exposures: bool = False,
     ) -> list[BadRow]:
         """Add batches inside a transaction. Experiments have no watermark to `hold`."""
         rejected: list[BadRow] = []
         # A batch with a time of arrival is a server's. Whoever replays it gives it the same look.
         offset, live = 0, self.design.live or now is not None
         for batch in iter_batches(data):
-            rows = self._validator.validate(self._complete(batch), offset, now, live=live)
+            complete = self._complete(mark_exposures(batch) if exposures else batch)
+            rows = self._validator.validate(complete, offset, now, live=live)
             if rows.counts.rejected and not skip_bad:
                 raise BadRowError(next(rows.bad_rows))
             self._counts += self._state.add(rows)

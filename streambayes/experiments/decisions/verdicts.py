@@ -38,7 +38,7 @@ class VerdictTracker:
     table: UndoTable
     """For each arm and metric, the first verdict, with the units and the evidence at that look."""
     strengths: UndoTable
-    """For `fdr`, each experiment's log of e-value times alpha, by view. Infinite after a verdict."""
+    """For `fdr`, the log of e-value × alpha, by experiment and view. Infinite after a verdict."""
 
     def read(self, metric: int, arms: Positions) -> Floats:
         """Return a metric's columns for some arms."""

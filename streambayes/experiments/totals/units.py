@@ -173,6 +173,7 @@ class UnitStore:
         def add_rows(some: slice) -> None:
             given = some.start, some.stop, batch, links, self._gather_tables(tables())
             loops.run(unit_loops.add_rows, _WORK_PER_NUMBER * numbers[some].size, *given)
+            self._keep_samples(rows, named, times, some)
             if self._design.units_wait and (new := batch.waiting[some]).any():
                 self._waiting = np.append(self._waiting, new[new > 0])
 
@@ -316,13 +317,9 @@ class UnitStore:
         return np.asarray((cells != 0) & (units > 0) & (units < len(self._units)))
 
     def _log_events(self, rows: ValidRows, named: NamedRows, numbers: Floats, times: Floats) -> Ids:
-        """Keep what later exposures or the quantiles need. Return the log's next entry by row."""
+        """Keep the rows that later exposures may need. Return the log's next entry by row."""
         design, names, scopes = self._design, named.names, named.scopes
         is_closed, first = self._retention.is_closed, np.int32(self._log.size + 1)
-        for place, log in self._samples.items():
-            values = rows.numbers[self._metrics[place, 0]]
-            kept = ~np.isnan(values) & ~named.is_late & ((named.units > 0) | (not is_closed))
-            log.append(names[kept], values[kept], times[kept], scopes[kept])
         # In a window, an earlier exposure changes what the row of a later one counts for.
         kept = rows.has_values & ~named.is_late & (~named.is_exposure | design.has_window)
         if is_closed:
@@ -336,6 +333,15 @@ class UnitStore:
             kept &= ~self._is_exposed(names)
         self._log.append(names[kept], numbers[kept], times[kept], scopes[kept])
         return np.asarray(first + np.cumsum(kept, dtype=np.int32) - kept, np.int32)
+
+    def _keep_samples(self, rows: ValidRows, named: NamedRows, times: Floats, some: slice) -> None:
+        """Keep the values of some rows for the quantiles, unless they can count for no unit."""
+        for place, log in self._samples.items():
+            values = rows.numbers[self._metrics[place, 0]]
+            may_count = (named.units[some] > 0) | (not self._retention.is_closed)
+            kept = np.flatnonzero(may_count & ~named.is_late[some] & ~np.isnan(values[some]))
+            kept += some.start
+            log.append(named.names[kept], values[kept], times[kept], named.scopes[kept])
 
     def _keep_events(self, kept: Mask) -> None:
         log, dropped = self._log, np.flatnonzero(~kept[1:]) + 1

@@ -1,0 +1,128 @@
+"""Units are compared within their period of enrolment, so that a ramp makes no false winner."""
+
+import numpy as np
+import pyarrow as pa
+import pytest
+import scipy
+
+import streambayes as sb
+from tests.experiments.helpers import make_experiments, rows_of
+
+SCHEDULE = "a=95,b=5; a=75,b=25 from 10; a,b from 20"
+
+
+def ramp(lift, units=90_000, shares=(0.05, 0.25, 0.5), seed=0):
+    """The base rate doubles over thirty days, while the variant's share rises."""
+    rng = np.random.default_rng(seed)
+    t = np.sort(rng.uniform(0, 30, units))
+    treated = rng.random(units) < np.take(shares, (t // 10).astype(int))
+    x = rng.random(units) < 0.1 * (1 + t / 30) * (1 + lift * treated)
+    return pa.table({"user": np.arange(units), "t": t, "arm": np.where(treated, "b", "a"), "x": x})
+
+
+def by_day(rows):
+    days = rows.set_column(1, "t", pa.array(np.floor(rows["t"].to_numpy())))
+    sums = days.group_by(["t", "arm"]).aggregate([("x", "sum"), ("x", "count")])
+    return sums.rename_columns({"x_sum": "x", "x_count": "n"})
+
+
+@pytest.mark.parametrize("split", ["any", SCHEDULE])
+@pytest.mark.parametrize("kind", [{"unit": "user"}, {"row_per_unit": True}, {"trials": "n"}])
+def test_a_ramp_under_a_rising_rate_gives_the_true_lift(split, kind):
+    for lift, decision in ((0, "continue"), (0.25, "ship")):
+        rows = by_day(ramp(lift)) if "trials" in kind else ramp(lift)
+        more = {"incremental": True} if "trials" in kind else {}
+        control, variant = rows_of(rows, time="t", split=split, **kind, **more)
+        assert variant["lift_lower"] < lift < variant["lift_upper"]
+        assert variant["lift"] == pytest.approx(variant["mean"] / control["mean"] - 1)
+        assert variant["lift"] == pytest.approx(lift, abs=0.05)
+        assert (variant["decision"], control["n"] + variant["n"]) == (decision, 90_000)
+
+
+def test_phases_are_weighed_as_cochran_weighs_strata():
+    n, x = np.array([[9000, 1000], [4000, 4000]]), np.array([[900, 130], [1200, 1300]])
+    data = {"arm": list("abab"), "t": [0, 0, 1, 1], "n": n.ravel(), "x": x.ravel()}
+    options = {"trials": "n", "incremental": True, "time": "t", "split": "a=9,b=1; a,b from 1"}
+    control, variant = rows_of(data, final=True, **options)
+    weights = n.prod(axis=1) / n.sum(axis=1)
+    assert [control["mean"], variant["mean"]] == pytest.approx(np.average(x / n, 0, weights))
+    rates = x.sum(axis=1) / n.sum(axis=1)
+    z = (weights @ np.diff(x / n)[:, 0]) / np.sqrt(weights @ (rates * (1 - rates)))
+    assert -scipy.special.ndtri(variant["p_value"] / 2) == pytest.approx(z, rel=0.03)
+
+
+def test_each_phase_is_tested_against_its_own_shares():
+    rows = rows_of(ramp(0, shares=(0.05, 0.2, 0.53)), unit="user", time="t", split=SCHEDULE)
+    assert rows[1]["decision"] == "invalid"
+    assert "in phase 2 of the split" in rows[1]["reason"]
+
+
+def test_a_variant_may_join_in_a_later_phase_but_not_before():
+    def verdicts(early):
+        data = {
+            "arm": list("abcabc"),
+            "t": [0] * 3 + [1] * 3,
+            "n": [5000, 5000, early] + [3000] * 3,
+        }
+        data["x"] = np.array(data["n"]) // [10, 10, 10, 2, 2, 2]
+        rows = rows_of(data, trials="n", incremental=True, time="t", split="a,b; a,b,c from 1")
+        return [(row["verdict"], round(row["p_best"], 1)) for row in rows[1:]]
+
+    assert [verdict for verdict, _ in verdicts(3)] == ["continue"] * 2
+    assert all(0.2 <= chance <= 0.5 for _, chance in verdicts(3))
+    assert verdicts(900)[0][0] == "invalid"
+
+
+def test_a_steady_split_loses_next_to_nothing():
+    rows = ramp(0.1, shares=(0.5,) * 3)
+    free, fixed = (rows_of(rows, unit="user", time="t", split=s)[1] for s in ("any", None))
+    widths = [row["lift_upper"] - row["lift_lower"] for row in (free, fixed)]
+    assert widths[0] ** 2 / widths[1] ** 2 == pytest.approx(1, abs=0.015)
+
+
+def test_segments_and_quantiles_are_weighed_too():
+    rows = ramp(0, units=30_000)
+    noise = np.random.default_rng(1).lognormal(0, 0.3, len(rows))
+    rows = rows.append_column("ms", pa.array(noise * (100 + 5 * rows["t"].to_numpy())))
+    found = rows_of(
+        rows, metric=["ms", "ms:p90"], by="user % 2", unit="user", time="t", split="any"
+    )
+    assert [row["lift"] for row in found[1::2]] == pytest.approx([0] * 6, abs=0.025)
+
+
+@pytest.mark.parametrize("first", ["a=95,b=5", "a=95,b=5; a=75,b=25 from 10"])
+def test_a_live_experiment_changes_its_split(first):
+    rows, options = ramp(0.25), {"unit": "user", "time": "t", "live": True}
+    changed, planned = (make_experiments(split=each, **options) for each in (first, SCHEDULE))
+    for ab in (changed, planned):
+        ab.update(rows[:25_000])
+    for wrong in ("a=75,b=25", "a=95,b=5; a,b from 3", None):
+        with pytest.raises(sb.UsageError, match="--split"):
+            changed.change_split(wrong)
+    changed.change_split(SCHEDULE)
+    for ab in (changed, planned):
+        ab.update(rows[25_000:])
+    assert changed.snapshot() == planned.snapshot()
+
+
+def test_a_stated_split_can_be_freed():
+    rows = ramp(0, shares=(0.5, 0.1, 0.1))
+    ab = make_experiments(unit="user", time="t", live=True)
+    ab.update(rows[:29_000])
+    ab.change_split("any")
+    ab.update(rows[29_000:])
+    assert ab.snapshot()["decision"].to_pylist() == [None, "continue"]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"split": "a,b; a=1,b=3 from 5"}, "needs --time"),
+        ({"split": "a,b; a,b from 5; a,b from 4", "time": "t"}, "later than"),
+        ({"split": "a,b from 1; a,b from 4", "time": "t"}, "each but the first"),
+        ({"split": "a,b; a,b from 2024-01-01", "time": "t"}, "as t is written"),
+    ],
+)
+def test_a_faulty_schedule_is_refused(options, message):
+    with pytest.raises(sb.UsageError, match=message):
+        rows_of(ramp(0, units=10), unit="user", **options)

@@ -4,11 +4,18 @@ A peer's time for 10,000 experiments is that for the first 200, times 50: each i
 Arguments choose races by the names of their functions.
 """
 
+import contextlib
+import io
+import resource
 import sys
+import tempfile
+from functools import partial
+from pathlib import Path
 
 import duckdb
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import tea_tasting
 from bayesian_testing.experiments import BinaryDataTest
 from gbstats.bayesian.tests import EffectBayesianABTest
@@ -17,7 +24,9 @@ from gbstats.models.statistics import ProportionStatistic
 from tea_tasting.aggr import Aggregates
 
 import streambayes as sb
+from benchmarks.resources import MAXRSS_BYTES, apart
 from benchmarks.timing import median_seconds, show
+from streambayes.cli.app import app
 
 EXPERIMENTS, SAMPLE = 10_000, 200
 UNITS, EVENTS = 1_000_000, 10_000_000
@@ -105,6 +114,66 @@ def raw_events(rng: np.random.Generator) -> None:
         show(f"Against DuckDB's sums, {name} ({rates})", other / own, least=0.5)
 
 
+def write_logs(rng: np.random.Generator, folder: Path, units: int, events: int) -> None:
+    """Four weeks of exposures in their order, and events from two weeks before to one after."""
+    start, day = np.datetime64("2024-03-01", "us"), 86_400_000_000
+    ids = rng.integers(2**62, size=units)
+    exposed = start + np.sort(rng.integers(28 * day, size=units))
+    arms = rng.choice(["old", "new"], units)
+    pq.write_table(
+        pa.table({"user": ids, "arm": arms, "ts": exposed}), folder / "exposures.parquet"
+    )
+    columns = {
+        "user": ids[rng.integers(units, size=events)],
+        "ts": start + np.sort(rng.integers(-14 * day, 35 * day, size=events)),
+        "revenue": rng.lognormal(3, 1, events).round(2) * (rng.random(events) < 0.05),
+        "views": rng.integers(1, 4, events),
+    }
+    pq.write_table(pa.table(columns), folder / "events.parquet")
+
+
+def decide(folder: Path, *more: str) -> None:
+    """The command, in this process, so that neither side pays for starting Python."""
+    arguments = f"""
+        ab {folder}/events.parquet --exposures {folder}/exposures.parquet --unit user --variant arm
+        --control old --time ts --within 7d --metric revenue --secondary views --out {folder}/out.csv
+    """
+    with contextlib.redirect_stderr(io.StringIO()):
+        app([*arguments.split(), *more], standalone_mode=False)
+
+
+def join_in_duckdb(folder: Path, before: int) -> None:
+    spans = ["ts >= since"] + ["ts < since"] * (before > 0)
+    sums = ", ".join(f"sum({c}) FILTER ({span})" for c in ("revenue", "views") for span in spans)
+    duckdb.sql(f"""
+        SELECT first.user, arm, {sums} FROM (
+            SELECT "user", min(arm) AS arm, min(ts) AS since
+            FROM '{folder}/exposures.parquet' GROUP BY "user"
+        ) AS first JOIN '{folder}/events.parquet' AS events ON first.user = events.user
+            AND ts >= since - INTERVAL {before} DAY AND ts < since + INTERVAL 7 DAY
+        GROUP BY ALL
+    """).to_arrow_table()
+
+
+def peak_for_logs(folder: Path, *more: str) -> int:
+    decide(folder, *more)
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * MAXRSS_BYTES
+
+
+def joined_logs(rng: np.random.Generator) -> None:
+    """Memory is what the peak gains from four times the units, with as many events."""
+    with tempfile.TemporaryDirectory() as small, tempfile.TemporaryDirectory() as large:
+        write_logs(rng, folder := Path(small), UNITS, EVENTS)
+        write_logs(rng, Path(large), 4 * UNITS, EVENTS)
+        for more, before in (((), 0), (("--final",), 0), (("--before", "14d"), 14)):
+            rivals = partial(decide, folder, *more), partial(join_in_duckdb, folder, before)
+            own, other = median_seconds(*rivals)
+            name = " ".join(("--within 7d", *more))
+            show(f"{name}, against DuckDB ({own:.2f} s and {other:.2f} s)", other / own, least=0.7)
+            peaks = [apart(peak_for_logs, Path(each), *more) for each in (small, large)]
+            show(f"{name}, bytes a unit", (peaks[1] - peaks[0]) / (3 * UNITS), most=200)
+
+
 def live_looks(rng: np.random.Generator) -> None:
     def events(count: int) -> pa.RecordBatch:
         users = rng.integers(UNITS, size=count)
@@ -120,6 +189,8 @@ def live_looks(rng: np.random.Generator) -> None:
 
 
 if __name__ == "__main__":
-    races = {race.__name__: race for race in (many_experiments, raw_events, live_looks)}
+    races = {
+        race.__name__: race for race in (many_experiments, raw_events, joined_logs, live_looks)
+    }
     for name in sys.argv[1:] or races:
         races[name](np.random.default_rng(0))

@@ -7,10 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
-import streambayes as sb
 from streambayes.experiments.statistics.arms import ArmStatistics
 from streambayes.experiments.statistics.lift_test import LiftTest
 
@@ -92,50 +89,6 @@ class Scenario:
         ends = [each.interval(needed) for each in self.comparisons(rng, runs, looks, lift)]
         missed = [(lower > lift) | (upper < lift) for lower, upper in ends]
         return int(np.reshape(missed, (-1, runs, looks)).any(axis=(0, 2)).sum())
-
-
-@dataclass(frozen=True)
-class Events:
-    """Raw events through `sb.Experiments`. Users keep coming back, and differ greatly."""
-
-    name: str = "Many correlated events per unit"
-    users: int = 300
-    events: int = 3000
-
-    def monitored(self, rng, runs: int, looks: int, lift: float) -> sb.Experiments:
-        treated, taste = rng.random((runs, self.users)) < 0.5, rng.gamma(0.5, 2, (runs, self.users))
-        joined = np.minimum(np.arange(self.events) // 5 + 1, self.users)
-        run = np.tile(np.arange(runs), self.events)
-        user = (np.repeat(joined, runs) * rng.random(len(run))).astype(np.int64)
-        variant = treated[run, user]
-        clicks = rng.poisson(taste[run, user] * (1 + lift * variant))
-        options = {"experiment": "run", "unit": "user", "every": len(run) // looks}
-        ab = sb.Experiments(variant="variant", control=False, metric="clicks", **options)
-        ab.update(pa.table({"run": run, "user": user, "variant": variant, "clicks": clicks}))
-        return ab
-
-    def false_verdicts(self, rng, runs: int, looks: int) -> int:
-        verdicts = self.monitored(rng, runs, looks, 0.0).snapshot()["verdict"].to_pylist()
-        return verdicts.count("better") + verdicts.count("worse")
-
-    def misses(self, rng, runs: int, looks: int, lift: float) -> int:
-        """At the looks that the history keeps: one for each 5% more rows."""
-        history = self.monitored(rng, runs, looks, lift).history()
-        missed = (pc.field("lift_lower") > lift) | (pc.field("lift_upper") < lift)
-        return len(history.filter(missed)["experiment"].unique())
-
-
-def thompson_false_verdicts(rng, runs: int, rates: np.ndarray, units: int = 200) -> int:
-    """Each round has one of the base `rates`, and its units are split by the latest weights."""
-    options = {"experiment": "run", "trials": "n", "split": "any", "weights": True, "live": True}
-    ab = sb.Experiments(variant="variant", control=0, metric="x", **options)
-    run, variant = np.indices((runs, 2)).reshape(2, -1)
-    weights = np.full((runs, 2), 0.5)
-    for rate in rates:
-        n = rng.multinomial(units, weights).ravel()
-        ab.update({"run": run, "variant": variant, "n": n, "x": rng.binomial(n, rate)})
-        weights = (result := ab.snapshot())["weight"].to_numpy().reshape(runs, 2).clip(0, 1)
-    return sum(verdict in ("better", "worse") for verdict in result["verdict"].to_pylist())
 
 
 LOPSIDED = (0.9, 0.1)

@@ -139,7 +139,7 @@ def _decide_experiment(
         return decisions
     # Winners are ranked on the first goal that any of them has won.
     place = min(design.metrics.index(won[0].metric) for won in wins.values())
-    best = max(wins, key=lambda name: np.nan_to_num(variants[name][place].gain, nan=-np.inf))
+    best = max(wins, key=lambda name: _or_else(variants[name][place].gain, -math.inf))
     for name, won in wins.items():
         if name == best:
             advice = f"Ship {name}: {_compare(won, control, noun)}."
@@ -184,7 +184,7 @@ def _hold_back(design: Design, name: str, goals: Sequence[Outcome], noun: str) -
         found = f"rule out a gain {limits}" if limits else "show no gain that is safe to ship"
         return Decision("inconclusive", f"{name} is no winner: {units} {found}.")
     # The goal that is nearest to a verdict.
-    goal = min(running, key=lambda each: np.nan_to_num(each.more_units, nan=np.inf))
+    goal = min(running, key=lambda each: _or_else(each.more_units, math.inf))
     if math.isnan(goal.lower):
         return Decision("continue", f"Keep {name} running: {units} are too few to judge it.")
     advice = f"Keep {name} running: after {units}, {goal.describe()}"
@@ -201,6 +201,10 @@ def _forecast(design: Design, goal: Outcome, noun: str) -> str:
     if design.max_units:
         return f" The test ends in {goal.more_units:,.0f} more {noun}{time}."
     return f" At this size, an answer needs about {goal.more_units:,.0f} more {noun}{time}."
+
+
+def _or_else(value: float, default: float) -> float:
+    return default if math.isnan(value) else value
 
 
 def _compare(outcomes: Sequence[Outcome], control: str, noun: str) -> str:

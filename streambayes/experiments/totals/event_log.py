@@ -1,6 +1,5 @@
 """Keeps events by the name of their unit, since an exposure may come after the events it needs."""
 
-from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, replace
 from typing import Self
@@ -103,12 +102,10 @@ class Retention:
         spare = _SPARE_SECONDS * (design.timing.needs_dates is not False)
         return np.asarray(log.events.values[:, TIME] >= clock - sum(filter(None, spans)) - spare)
 
-    def after_dropping(
-        self, names: Ids, times: Floats | None, is_exposed: Callable[[Ids], Mask]
-    ) -> Self:
+    def after_dropping(self, is_exposed: Mask, times: Floats | None) -> Self:
         """Return the record with some more dropped events. Without times, no exposure is late."""
         until = self.dropped_until
         if times is not None and len(times):
             until = float(times.max(initial=-np.inf if until is None else until))
-        unexposed = self.unexposed + len(names) - int(np.count_nonzero(is_exposed(names)))
+        unexposed = self.unexposed + len(is_exposed) - int(np.count_nonzero(is_exposed))
         return replace(self, dropped_until=until, unexposed=unexposed)

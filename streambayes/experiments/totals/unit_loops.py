@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streambayes.engine.keys.hashing import BLOCK, Ids
+from streambayes.engine.keys.hashing import Ids
+from streambayes.engine.native.instructions import prefetch
 from streambayes.engine.native.loops import inlined
 from streambayes.experiments.totals.columns import CROSSED, ROWS, UNITS, WAITING
 from streambayes.experiments.totals.event_log import SCOPE, TIME
@@ -27,6 +28,8 @@ RULE, SOURCE, IS_BEFORE, IS_MEAN, IS_CAPPED = range(5)
 """The columns of `UnitTables.inputs`. The source is the input's column among a row's numbers."""
 EVERY_EXPERIMENT = -1
 """The scope of an event that names no experiment."""
+_ROWS_AHEAD = 24
+"""A unit is fetched so many rows before its turn, so that the cache misses overlap."""
 
 
 class UnitTables(NamedTuple):
@@ -48,6 +51,8 @@ class UnitTables(NamedTuple):
     before: float
     has_window: bool
     units_wait: bool
+    has_firsts: bool
+    """Whether an input is a first value, which a row gives whatever its time."""
 
 
 class UnitRows(NamedTuple):
@@ -81,12 +86,9 @@ def add_rows(start: int, stop: int, rows: UnitRows, links: UnitLinks, tables: Un
     """Apply some rows in their order."""
     units, totals = tables.units, tables.totals
     for row in range(start, stop):
-        if not (row - start) % BLOCK:
-            # These reads do not wait for one another, so their cache misses overlap.
-            seen = 0.0
-            for ahead in rows.units[row : row + BLOCK]:
-                seen += units[ahead, CELL]
-            units[0, SINCE] = seen
+        ahead = units[rows.units[min(row + _ROWS_AHEAD, stop - 1)]]
+        prefetch(ahead, 0)
+        prefetch(ahead, len(ahead) - 1)
         cell, unit, time = rows.cells[row], rows.units[row], rows.times[row]
         if not cell:
             while unit:
@@ -158,7 +160,7 @@ def _apply_event(tables: UnitTables, unit: int, numbers: Floats, row: int, time:
     units, inputs, metrics = tables.units, tables.inputs, tables.metrics
     cell, age = int(units[unit, CELL]), time - units[unit, SINCE]
     is_within, is_before = 0 <= age < tables.within, -tables.before <= age < 0
-    for metric in range(len(metrics)):
+    for metric in range(len(metrics) if is_within or is_before or tables.has_firsts else 0):
         is_out = False
         for part in range(metrics[metric, 0], metrics[metric, 1]):
             value, rule = numbers[row, inputs[part, SOURCE]], inputs[part, RULE]

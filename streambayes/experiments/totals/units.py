@@ -227,7 +227,7 @@ class UnitStore:
     def count_unexposed(self) -> int:
         """Count the events whose name has been exposed to no experiment."""
         names = self._log.lists.owners[1:]
-        return self._retention.after_dropping(names, None, self._is_exposed).unexposed
+        return self._retention.after_dropping(self._is_exposed(names), None).unexposed
 
     def without(self, experiments: Positions) -> "UnitStore":
         """Return a store that lacks the units of some experiments."""
@@ -301,7 +301,8 @@ class UnitStore:
         arrays = self._units.values, tables.totals, tables.caps, self._inputs, self._metrics
         cells = tables.layout.label, tables.layout.experiment, np.zeros(4)
         spans = float(timing["within"] or np.inf), float(timing["before"] or 0)
-        return UnitTables(*arrays, *cells, *spans, design.has_window, design.units_wait)
+        has_firsts = unit_loops.FIRST in self._inputs[:, unit_loops.RULE].tolist()
+        return UnitTables(*arrays, *cells, *spans, design.has_window, design.units_wait, has_firsts)
 
     def _find_late(self, rows: ValidRows, is_exposure: Mask, units: Ids) -> Mask:
         if (until := self._retention.dropped_until) is None:
@@ -313,8 +314,8 @@ class UnitStore:
 
     def _is_exposed(self, names: Ids) -> Mask:
         units = self._index.latest(names)
-        cells = self._units.values[:, CELL].take(units, mode="clip")
-        return np.asarray((cells != 0) & (units > 0) & (units < len(self._units)))
+        units = units * (units < len(self._units))
+        return np.asarray((self._units.values[units, CELL] != 0) & (units > 0))
 
     def _log_events(self, rows: ValidRows, named: NamedRows, numbers: Floats, times: Floats) -> Ids:
         """Keep the rows that later exposures may need. Return the log's next entry by row."""
@@ -324,9 +325,8 @@ class UnitStore:
         kept = rows.has_values & ~named.is_late & (~named.is_exposure | design.has_window)
         if is_closed:
             events = slice(None) if (kept := kept & ~named.is_exposure).all() else kept
-            self._retention = self._retention.after_dropping(
-                names[events], times[events], self._is_exposed
-            )
+            is_exposed = named.units[events] > 0
+            self._retention = self._retention.after_dropping(is_exposed, times[events])
         if is_closed or not kept.any():
             return np.full(len(rows), first)
         if not (design.experiment or design.time):
@@ -347,7 +347,7 @@ class UnitStore:
         log, dropped = self._log, np.flatnonzero(~kept[1:]) + 1
         times = log.events.values[dropped, TIME] if self._design.time else None
         retention = self._retention.after_dropping(
-            log.lists.owners[dropped], times, self._is_exposed
+            self._is_exposed(log.lists.owners[dropped]), times
         )
         self._log = log.select(kept)
         self._retention = replace(retention, dropped_at=self._log.size)

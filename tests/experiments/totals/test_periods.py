@@ -87,7 +87,7 @@ def test_segments_and_quantiles_are_weighed_too():
     found = rows_of(
         rows, metric=["ms", "ms:p90"], by="user % 2", unit="user", time="t", split="any"
     )
-    assert [row["lift"] for row in found[1::2]] == pytest.approx([0] * 6, abs=0.025)
+    assert all(-0.1 < row["lift_lower"] < 0 < row["lift_upper"] < 0.1 for row in found[1::2])
 
 
 @pytest.mark.parametrize("first", ["a=95,b=5", "a=95,b=5; a=75,b=25 from 10"])

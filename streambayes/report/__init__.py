@@ -3,8 +3,9 @@
 Everything here is given Arrow tables and plain data, and computes no statistics.
 
 - `formats` turns one number or one name into text.
-- `wording` turns rows of results into sentences, which the terminal and the pages share.
-- `terminal` prints tables and verdicts.
+- `wording` turns rows of results into cells and sentences, which the terminal and the pages share.
+- `decisions` counts and sorts experiments by what they come to.
+- `terminal` prints tables and decisions.
 - `pages` builds the HTML of `--report` and of the dashboard's experiments.
 - `plots` draws the Matplotlib figures of `--plot`.
 """

@@ -1,6 +1,7 @@
 """Formats one number or one name for a person to read."""
 
 import math
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -24,6 +25,31 @@ _COLUMN_FORMATS = {
 def format_label(value: Any) -> str:
     """Format a name from the data, so that null, empty text and control characters all show."""
     return "(null)" if value is None else escape_controls(str(value)) or '""'
+
+
+def format_names(names: Sequence[str]) -> str:
+    """Join a few names as a sentence does, and count the rest.
+
+    >>> format_names(["a"]), format_names(["a", "b", "c"]), format_names(list("abcdef"))
+    ('a', 'a, b and c', 'a, b, c and 3 more')
+    """
+    *first, last = [*names[:3], f"{len(names) - 3:,} more"] if len(names) > 4 else names
+    return f"{', '.join(first)} and {last}" if first else last
+
+
+def format_setting(value: Any, *, is_nested: bool = False) -> str:
+    """Format an option's value.
+
+    >>> format_setting({"by": ["origin", "dest"], "prior": {"mean": 2.5}, "intercept": False})
+    'by=(origin, dest), prior=(mean=2.5), intercept=false'
+    """
+    if isinstance(value, Mapping):
+        parts = [f"{format_label(n)}={format_setting(v, is_nested=True)}" for n, v in value.items()]
+    elif isinstance(value, list | tuple):
+        parts = [format_setting(each, is_nested=True) for each in value]
+    else:
+        return str(value).lower() if isinstance(value, bool) else format_label(value)
+    return f"({', '.join(parts)})" if is_nested else ", ".join(parts)
 
 
 def format_key_labels(column: pa.ChunkedArray) -> list[str]:
@@ -80,12 +106,14 @@ def format_measure(column: str, value: float | None) -> str:
 def format_lift(lift: float | None) -> str:
     """Format a fraction as a signed percentage.
 
-    >>> format_lift(0.0432), format_lift(-0.0004), format_lift(12.0)
-    ('+4.3%', '-0.04%', '+1,200%')
+    >>> format_lift(0.0432), format_lift(-0.0004), format_lift(3e-5), format_lift(12.0)
+    ('+4.3%', '-0.04%', '+0.003%', '+1,200%')
     """
     if lift is None:
         return BLANK
-    digits = 0 if abs(lift) >= 1 else 1 if abs(lift) >= 0.005 or not lift else 2
+    digits = 0 if abs(lift) >= 1 else 1
+    if 1e-8 < abs(lift) < 0.005:
+        digits = max(2, -math.floor(math.log10(100 * abs(lift))))
     return f"{lift:+,.{digits}%}" if abs(lift) < 1e6 else f"{100 * lift:+.1e}%"
 
 
@@ -103,6 +131,13 @@ def format_probability(p: float | None) -> str:
     if p is None:
         return BLANK
     return ">99.9%" if p > 0.9995 else "<0.1%" if p < 0.0005 else f"{p:.1%}"
+
+
+def format_p_value(p_value: float | None) -> str:
+    """Format a p-value with two digits, which never rounds to 0."""
+    if p_value is None:
+        return BLANK
+    return "<0.0001" if p_value < 1e-4 else f"{p_value:#.2g}"
 
 
 def format_e_value(e_value: float | None) -> str:

@@ -1,8 +1,8 @@
-"""Prints results to a terminal: snapshots, verdicts, plans, and the tables of a replay."""
+"""Prints results to a terminal: snapshots, decisions, plans, and the tables of a replay."""
 
 import shutil
 import textwrap
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -10,6 +10,7 @@ import typer
 from rich.cells import cell_len
 
 from streambayes.io.write.escaping import escape_controls
+from streambayes.report.decisions import Experiment, ExperimentIndex
 from streambayes.report.formats import (
     BLANK,
     format_estimate,
@@ -17,7 +18,13 @@ from streambayes.report.formats import (
     format_label,
     format_measure,
 )
-from streambayes.report.wording import ResultGroup, format_variant, sort_groups, summarise_groups
+from streambayes.report.wording import (
+    ResultRow,
+    collect_remarks,
+    format_variants,
+    group_rows,
+    name_row,
+)
 
 _WIDEST_COLUMN = 60
 """One very long key must not pad all the others."""
@@ -31,11 +38,12 @@ _SHORT_HEADINGS = {
     "lift_interval": "interval",
     "expected_loss": "loss",
 }
-_VARIANT_COLUMNS = ("n", "mean", "lift", "lift_interval", "e_value", "p_best", "expected_loss")
-_VERDICT_COLOURS = {"better": "green", "worse": "red", "equivalent": "blue", "invalid": "yellow"}
-_VERDICT_WIDTH = 12
-_MOST_GROUPS = 20
-"""So many experiments or segments are shown. The others are only counted."""
+_VARIANT_COLUMNS = ("n", "mean", "lift", "lift_interval", "verdict")
+_FURTHER_COLUMNS = ("e_value", "p_value", "p_best", "expected_loss", "shrunk_lift", "weight")
+_DECISION_COLOURS = {"ship": "green", "harmful": "red", "invalid": "yellow"}
+_DECISION_WIDTH = 14
+_MOST_EXPERIMENTS, _MOST_SEGMENT_ROWS = 20, 60
+"""So many are shown. The others are only counted."""
 
 
 class _Column(NamedTuple):
@@ -83,24 +91,23 @@ def print_plan(plan: pa.Table, lift: float) -> None:
 
 
 def print_verdicts(results: pa.Table, *, numbers: bool = True) -> None:
-    """Print the results of experiments: for each, the verdicts and then a table of numbers.
+    """Print the results of experiments: for each, the decisions and then its numbers.
 
-    `numbers` is false when those have gone to a file. The verdicts then go to standard error.
+    `numbers` is false when those have gone to a file. The decisions then go to standard error.
     """
-    groups = sort_groups(results)
-    lines = [summarise_groups(groups), ""] if len(groups) > 1 else []
-    width = max(60, min(shutil.get_terminal_size().columns, 100)) - _VERDICT_WIDTH
-    for group in groups[: _MOST_GROUPS if numbers or len(groups) == 1 else 0]:
-        lines += [typer.style(group.title, bold=True, underline=True)] * bool(group.title)
-        for verdict, sentence, reason in group.findings:
-            first, *rest = textwrap.wrap(sentence, width) + textwrap.wrap(reason, width)
-            word = verdict.upper().ljust(_VERDICT_WIDTH)
-            lines.append(typer.style(word, _VERDICT_COLOURS.get(verdict), bold=True) + first)
-            lines += [" " * _VERDICT_WIDTH + line for line in rest]
-        if numbers:
-            lines += "", _align(_variant_columns(group)), ""
-    if numbers and len(groups) > _MOST_GROUPS:
-        lines.append(f"{len(groups) - _MOST_GROUPS:,} more are not shown. For all, add --out FILE.")
+    index, width = ExperimentIndex(results), max(60, min(shutil.get_terminal_size().columns, 100))
+    lines = [*textwrap.wrap(index.summarise(), width), ""] if len(index) > 1 else []
+    shown = index.find()[: _MOST_EXPERIMENTS if numbers or len(index) == 1 else 0]
+    for experiment in map(index.read, shown):
+        lines += [typer.style(experiment.title, bold=True, underline=True)] * bool(experiment.title)
+        for decision, _, advice in experiment.findings:
+            first, *rest = textwrap.wrap(escape_controls(advice), width - _DECISION_WIDTH)
+            word = decision.upper().ljust(_DECISION_WIDTH)
+            lines.append(typer.style(word, _DECISION_COLOURS.get(decision), bold=True) + first)
+            lines += [" " * _DECISION_WIDTH + line for line in rest]
+        lines += _lay_out_numbers(experiment, width) if numbers else []
+    if numbers and len(index) > len(shown):
+        lines.append(f"{len(index) - len(shown):,} more are not shown. For all, add --out FILE.")
     typer.echo("\n".join(lines).rstrip(), err=not numbers)
 
 
@@ -136,10 +143,42 @@ def _format_effective(count: float | None) -> str:
     return BLANK if count is None else format(count, ",.2f" if count < 100 else ",.0f")
 
 
-def _variant_columns(group: ResultGroup) -> Iterator[_Column]:
-    for name in ("metric", "variant"):
-        yield _Column(name, [format_label(row[name]) for row in group.rows], False)
-    cells = [format_variant(r, rows[0], is_rate=False) for rows in group.by_metric for r in rows]
-    extras = [name for name in ("shrunk_lift", "weight") if name in group.rows[0]]
-    for name in (*_VARIANT_COLUMNS, *extras):
-        yield _Column(_SHORT_HEADINGS.get(name, name), [each[name] for each in cells], True)
+def _lay_out_numbers(experiment: Experiment, width: int) -> Iterator[str]:
+    """Lay out the overall rows with their notes, and a shorter table for each breakdown."""
+    rows = experiment.overall
+    further = [name for name in _FURTHER_COLUMNS if any(r.get(name) is not None for r in rows)]
+    table = _tabulate_variants(rows, "variant", [*_VARIANT_COLUMNS, *further])
+    if max(map(cell_len, table.splitlines()[1:])) > shutil.get_terminal_size().columns:
+        halves = (_tabulate_variants(rows, "variant", each) for each in (_VARIANT_COLUMNS, further))
+        table = "\n\n".join(halves)
+    yield from ("", table, *_wrap_notes(rows, width))
+    for name, rows in experiment.breakdowns.items():
+        yield ""
+        yield _tabulate_variants(rows[:_MOST_SEGMENT_ROWS], f"{name}: variant", _VARIANT_COLUMNS)
+        yield from _wrap_notes(rows[:_MOST_SEGMENT_ROWS], width)
+        if (more := len(rows) - _MOST_SEGMENT_ROWS) > 0:
+            yield f"{more:,} more rows are not shown. For all, add --out FILE."
+    yield ""
+
+
+def _wrap_notes(rows: Sequence[ResultRow], width: int) -> Iterator[str]:
+    for metric, own in group_rows(rows, "metric").items():
+        for note in collect_remarks(own, "note"):
+            text = escape_controls(f"{metric}: {note}")
+            yield from textwrap.wrap(text, width, subsequent_indent="  ")
+
+
+def _tabulate_variants(rows: Sequence[ResultRow], heading: str, names: Iterable[str]) -> str:
+    """Lay out some columns of some rows, metric by metric. `heading` is that of the rows' names."""
+    by_metric = group_rows(rows, "metric").values()
+    rows = [row for own in by_metric for row in own]
+    cells = [each for own in by_metric for each in format_variants(own)]
+    metrics = [f"{row['metric']} ({row['role']})".removesuffix(" (goal)") for row in rows]
+    columns = [
+        _Column("metric", list(map(format_label, metrics)), False),
+        _Column(heading, list(map(name_row, rows)), False),
+    ]
+    for name in names:
+        column = [each[name] for each in cells]
+        columns.append(_Column(_SHORT_HEADINGS.get(name, name), column, name != "verdict"))
+    return _align(columns)

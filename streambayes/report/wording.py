@@ -1,17 +1,12 @@
-"""Says in sentences what the results of experiments and of replays come to.
+"""Puts the rows of experiments and of replays into words.
 
-The terminal, the pages and the dashboard all take their sentences from here.
+The terminal, the pages and the dashboard all take their cells and sentences from here.
 """
 
 import math
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from itertools import groupby
-from typing import Any, NamedTuple
-
-import pyarrow as pa
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 from streambayes.report.formats import (
     BLANK,
@@ -19,115 +14,87 @@ from streambayes.report.formats import (
     format_label,
     format_lift,
     format_lift_interval,
+    format_names,
     format_number,
+    format_p_value,
     format_probability,
 )
 
 ResultRow = dict[str, Any]
 """One row of a table of results, by the names of its columns."""
 
-VERDICT_ORDER = ("better", "worse", "equivalent", "invalid", "continue")
-"""The order in which verdicts are told, from the most urgent to the least."""
-_CLAIMS = {
-    "better": "is better than",
-    "worse": "is worse than",
-    "equivalent": "is equivalent to",
-    "continue": "cannot yet be told from",
-}
+OVERALL = "overall"
+"""The `breakdown` of the rows that are over all segments."""
 _CLEAR_GAP = 2.0
 """A candidate is beaten once its gap to the best is more than this many standard errors."""
 
 
-class Finding(NamedTuple):
-    """A verdict, a sentence that states it, and the reason for it."""
+def format_variants(rows: Sequence[ResultRow]) -> Iterator[dict[str, str]]:
+    """Format the rows of one metric by column.
 
-    verdict: str
-    sentence: str
-    reason: str
-
-
-@dataclass(frozen=True)
-class ResultGroup:
-    """The rows of one experiment or segment, from a table of results or of history."""
-
-    title: str
-    rows: list[ResultRow]
-
-    @cached_property
-    def by_metric(self) -> list[list[ResultRow]]:
-        """The rows of each metric, with the control first."""
-        return [list(rows) for _, rows in groupby(self.rows, lambda row: row["metric"])]
-
-    @cached_property
-    def findings(self) -> list[Finding]:
-        """A finding for each comparison, the most urgent first. There is at least one."""
-        first = self.rows[0]
-        if first["verdict"] == "invalid":
-            return [Finding("invalid", "These results cannot be trusted.", first["reason"])]
-        findings = [
-            Finding(row["verdict"], _state_verdict(row, control), row["reason"])
-            for control, *variants in self.by_metric
-            for row in variants
-        ]
-        findings.sort(key=lambda finding: VERDICT_ORDER.index(finding.verdict))
-        return findings or [
-            Finding("continue", "There is nothing to compare yet.", first["reason"])
-        ]
-
-    @property
-    def verdict(self) -> str:
-        """The most urgent verdict."""
-        return self.findings[0].verdict
-
-    @property
-    def headline(self) -> str:
-        """The most urgent finding and a count of the others, for one line of a list."""
-        (verdict, sentence, reason), *others = self.findings
-        more = f" Others: {_count_verdicts(others)}." * bool(others)
-        return reason if verdict == "invalid" else sentence + more
-
-
-def split_groups(table: pa.Table) -> Iterator[ResultGroup]:
-    """Split a table of results, or of history, into its experiments or segments."""
-    names = table.column_names
-    keys = names[names.index("experiment") : names.index("metric")]
-    for key, rows in groupby(table.to_pylist(), lambda row: [row[name] for name in keys]):
-        words = [] if key[0] is None else [format_label(key[0])]
-        words += [f"{name} {format_label(v)}" for name, v in zip(keys[1:], key[1:], strict=True)]
-        yield ResultGroup(", ".join(words), list(rows))
-
-
-def sort_groups(table: pa.Table) -> list[ResultGroup]:
-    """List the experiments or segments of a table of results, the most urgent first."""
-    return sorted(split_groups(table), key=lambda group: VERDICT_ORDER.index(group.verdict))
-
-
-def summarise_groups(groups: Sequence[ResultGroup]) -> str:
-    """Say how many experiments or segments there are, and how many verdicts of each kind."""
-    verdicts = _count_verdicts([finding for group in groups for finding in group.findings])
-    return f"{len(groups):,} experiments or segments. Verdicts: {verdicts}."
-
-
-def format_variant(row: ResultRow, control: ResultRow, *, is_rate: bool) -> dict[str, str]:
-    """Format a variant's numbers by column, as precisely as the control's interval warrants."""
-    width = None if control["lower"] is None else control["upper"] - control["lower"]
+    Means get about three digits, and as many more as the narrowest interval warrants.
+    """
+    is_rate = all(row.get("is_rate") for row in rows if row["mean"] is not None)
+    factor, unit = (100, "%") if is_rate else (1, "")
+    widths = [r["upper"] - r["lower"] for r in rows if None not in (r["lower"], r["upper"])]
+    sizes = [abs(row["mean"]) for row in rows if row["mean"]] or [0]
+    size = max(min(sizes), max(sizes) / 10)
+    spread = factor * min(filter(None, [*widths, size / 10]), default=0)
 
     def format_amount(value: float | None) -> str:
-        if is_rate and value is not None:
-            return f"{format_number(100 * value, width and 100 * width)}%"
-        return format_number(value, width)
+        return BLANK if value is None else format_number(factor * value, spread) + unit
 
-    return {
-        "n": f"{row['n']:,}",
-        "mean": format_amount(row["mean"]),
-        "p_best": format_probability(row["p_best"]),
-        "expected_loss": format_amount(row["expected_loss"]),
-        "lift": format_lift(row["lift"]),
-        "lift_interval": format_lift_interval(row["lift_lower"], row["lift_upper"]),
-        "e_value": format_e_value(row["e_value"]),
-        "shrunk_lift": format_lift(row.get("shrunk_lift")),
-        "weight": f"{row.get('weight', 0):.0%}",
-    }
+    for row in rows:
+        ends = row["lower"], row["upper"]
+        yield {
+            "n": f"{row['n']:,}",
+            "mean": format_amount(row["mean"]),
+            "interval": BLANK if ends == (None, None) else " to ".join(map(format_amount, ends)),
+            "lift": format_lift(row["lift"]),
+            "lift_interval": format_lift_interval(row["lift_lower"], row["lift_upper"]),
+            "verdict": _name_verdict(row),
+            "e_value": format_e_value(row["e_value"]),
+            "p_value": format_p_value(row.get("p_value")),
+            "p_best": format_probability(row["p_best"]),
+            "expected_loss": format_amount(row["expected_loss"]),
+            "shrunk_lift": format_lift(row.get("shrunk_lift")),
+            "weight": BLANK if row.get("weight") is None else f"{row['weight']:.0%}",
+        }
+
+
+def name_row(row: ResultRow) -> str:
+    """Name a row by its variant, after its segment if it has one."""
+    variant, breakdown, names = format_label(row["variant"]), row.get("breakdown"), list(row)
+    if breakdown in (None, OVERALL):
+        return variant
+    columns = names[names.index("experiment") + 1 : names.index("breakdown")]
+    values = [row[name] for name in columns]
+    if breakdown in columns:
+        values = [row[breakdown]]
+    elif breakdown != ", ".join(columns):  # The column was renamed, as its name was taken.
+        values = [value for value in values if value is not None] or [None]
+    return f"{', '.join(map(format_label, values))}: {variant}"
+
+
+def collect_remarks(rows: Sequence[ResultRow], column: str) -> list[str]:
+    """List the distinct texts of a column. One that only some rows have starts with their names.
+
+    The control's text has no name, since its row carries what concerns the whole experiment.
+    """
+    remarks = []
+    for text, own in group_rows((row for row in rows if row[column]), column).items():
+        is_control = not own[0]["verdict"] and own[0].get("breakdown", OVERALL) == OVERALL
+        names = format_names(list(map(name_row, own)))
+        remarks.append(text if is_control or len(own) == len(rows) else f"{names}: {text}")
+    return remarks
+
+
+def group_rows(rows: Iterable[ResultRow], column: str) -> dict[Any, list[ResultRow]]:
+    """Group rows by their value in a column, in the order in which those first come."""
+    groups = defaultdict(list)
+    for row in rows:
+        groups[row[column]].append(row)
+    return groups
 
 
 def describe_failures(leaderboard: Sequence[ResultRow]) -> list[str]:
@@ -165,15 +132,15 @@ def describe_outcome(leaderboard: Sequence[ResultRow]) -> str:
     return f"{best['model']} is ahead, but within two standard errors of {named}."
 
 
-def _count_verdicts(findings: Sequence[Finding]) -> str:
-    counts = Counter(finding.verdict for finding in findings)
-    return ", ".join(f"{counts[word]:,} {word}" for word in VERDICT_ORDER if counts[word])
-
-
-def _state_verdict(row: ResultRow, control: ResultRow) -> str:
-    claim = "is vetoed against" if row["reason"].startswith("Vetoed") else _CLAIMS[row["verdict"]]
-    names = map(format_label, (row["variant"], claim, control["variant"], "on", row["metric"]))
-    interval = format_lift_interval(row["lift_lower"], row["lift_upper"])
-    if interval == BLANK or row["lift"] is None:
-        return f"{' '.join(names)}."
-    return f"{' '.join(names)}: {format_lift(row['lift'])} ({interval})."
+def _name_verdict(row: ResultRow) -> str:
+    """Name a row's verdict so that it agrees with its numbers. Only a goal can be "better"."""
+    verdict: str = row["verdict"] or BLANK
+    if verdict in ("better", "worse") and "now contradict" in row["reason"]:
+        return "contradicted"
+    if row["reason"].startswith("Vetoed"):
+        return "vetoed"
+    if verdict == "better" and row["role"] != "goal":
+        return "higher" if (row["difference"] or 0) > 0 else "lower"
+    if verdict in ("continue", "inconclusive") and row["role"] == "guardrail":
+        return "no harm shown"
+    return "not clear yet" if verdict == "continue" else verdict

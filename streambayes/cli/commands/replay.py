@@ -102,6 +102,7 @@ def _build_ranking_job(
     )
     levels = find_levels(sought, files, inputs.read_options(shared))
     replay = Replay(models, levels=levels, **_pick(values, _SCORING), **common)
+    replay.source = inputs.describe_source(shared)
     return RankingJob(replay, options, outputs, _pick(values, _KEPT_BY_WINNER))
 
 

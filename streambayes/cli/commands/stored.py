@@ -31,6 +31,7 @@ from streambayes.io.checkpoint.folder import StateReader, list_journals, merge_l
 from streambayes.io.checkpoint.positions import SourcePositions
 from streambayes.io.columns import names
 from streambayes.options import options_of
+from streambayes.report.pages.document import DataSource
 from streambayes.report.terminal import print_verdicts
 
 Restored = Engine | Experiments
@@ -185,7 +186,10 @@ def _write_verdicts(experiments: Experiments, options: StoredOptions) -> None:
             raise UsageError(f"{flag(name)} is for a model, and this state holds experiments.")
     results = experiments.look()
     with ExitStack() as files:
-        write_documents(results, options, Writers(files, files))
+        source = DataSource(
+            [f"the state in {each}" for each in options.folders or [options.folder]]
+        )
+        write_documents(results, options, Writers(files, files), source)
     with ExitStack() as files:
         Writers(files, files).open(options.out, show=print_verdicts)(results.snapshot())
 

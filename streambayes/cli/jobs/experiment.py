@@ -18,7 +18,7 @@ from streambayes.cli.jobs.prescan import can_reread, make_time_reader, resolve_d
 from streambayes.cli.jobs.writers import ResultWriter, Writers
 from streambayes.cli.options import values
 from streambayes.cli.options.experiments import ExperimentOptions
-from streambayes.cli.runtime.inputs import read_options
+from streambayes.cli.runtime.inputs import describe_source, read_options
 from streambayes.engine import BadRow, BadRowError, Counts
 from streambayes.errors import DataError, UsageError
 from streambayes.experiments.results.reasons import describe_crossovers
@@ -26,6 +26,7 @@ from streambayes.experiments.results.results import ExperimentResults
 from streambayes.io.read.chunks import Chunk
 from streambayes.io.read.projection import holds_exposures
 from streambayes.io.write.atomic import require_writable
+from streambayes.report.pages.document import DataSource
 from streambayes.report.terminal import print_verdicts
 from streambayes.server.outputs import Output, Trigger
 
@@ -67,6 +68,9 @@ class ExperimentJob(OperatorJob):
         # Files of exposures are read first, and without a state no more can come.
         self._closes_enrolment = design.exposures and not (is_endless or setting.shared.state)
         self._read_times = make_time_reader(self.options, self.key_columns)
+        self._source = describe_source(
+            setting.shared, options.exposures or (), is_served=setting.is_served
+        )
 
     def __str__(self) -> str:
         return describe_experiments(self.operator.design)
@@ -103,7 +107,7 @@ class ExperimentJob(OperatorJob):
                 f"No row can be used, so none has the control, {options.control!r}: "
                 f"{results.counts}."
             )
-        write_documents(results, options, self._writers)
+        write_documents(results, options, self._writers, self._source)
         if self._is_served:
             return JobResult(None if self.is_streaming or options.out is None else table)
         segments = zip(options.by, table.columns[1:], strict=False)
@@ -139,11 +143,11 @@ class ExperimentJob(OperatorJob):
 
 
 def write_documents(
-    results: ExperimentResults, options: ExperimentOptions, writers: Writers
+    results: ExperimentResults, options: ExperimentOptions, writers: Writers, source: DataSource
 ) -> None:
     """Write the files of `--report` and `--learn-prior`."""
     if options.report:
-        writers.write_text(options.report, results.report())
+        writers.write_text(options.report, results.report(source))
     if options.learn_prior:
         priors = {name: asdict(prior) for name, prior in results.learn_prior().items()}
         writers.write_text(options.learn_prior, json.dumps(priors, indent=2) + "\n")

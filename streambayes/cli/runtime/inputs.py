@@ -13,6 +13,7 @@ from functools import lru_cache
 from pathlib import PurePath
 
 from streambayes.cli.options.run import ModelOptions, ReadingOptions, SharedOptions
+from streambayes.cli.options.values import given_values
 from streambayes.errors import UsageError
 from streambayes.io.follow.sources import is_source_url
 from streambayes.io.read.chunks import Chunk
@@ -20,6 +21,8 @@ from streambayes.io.read.options import ReadOptions
 from streambayes.io.read.paths import expand_paths, is_data_name
 from streambayes.io.read.projection import mark_exposures
 from streambayes.io.write.atomic import is_device
+from streambayes.options import options_of
+from streambayes.report.pages.document import DataSource
 
 
 def read_options(options: ReadingOptions) -> ReadOptions:
@@ -33,6 +36,18 @@ def read_options(options: ReadingOptions) -> ReadOptions:
         tuple(options.missing_words),
         options.keep_totals,
     )
+
+
+def describe_source(
+    options: SharedOptions, exposures: Sequence[str] = (), *, is_served: bool = False
+) -> DataSource:
+    """Say for a report what a command reads, and how, but for Kafka's settings: they are secret."""
+    paths = [*exposures, *(options.files or ([] if is_served else ["-"]))]
+    names = ["standard input" if path == "-" else path for path in paths]
+    names += ["events sent to the server"] * is_served
+    names += [f"the state in {options.state}"] * bool(options.state)
+    reading = given_values(options, options_of(ReadingOptions))
+    return DataSource(names, reading | ({"exposures": exposures} if exposures else {}))
 
 
 def paths_or_pipe(paths: Sequence[str] | None) -> list[str]:

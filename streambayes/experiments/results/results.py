@@ -15,6 +15,7 @@ from streambayes.experiments.decisions import validity
 from streambayes.experiments.decisions.looks import LookBatch
 from streambayes.experiments.design.design import Design
 from streambayes.experiments.design.lift_prior import LiftPrior
+from streambayes.experiments.results.decisions import name_units
 from streambayes.experiments.results.reasons import explain_invalid
 from streambayes.experiments.results.tables import build_history, build_snapshot
 from streambayes.experiments.state import ExperimentState
@@ -23,12 +24,14 @@ from streambayes.experiments.totals.columns import CROSSED
 from streambayes.io.arrays import Positions
 from streambayes.io.checkpoint.format import StoredState
 from streambayes.io.counts import Counts
+from streambayes.report.pages.document import DataSource
 from streambayes.report.pages.experiments import (
     ExperimentReport,
-    make_group_page,
+    make_experiment_page,
     render_experiments,
 )
 from streambayes.report.pages.markup import HtmlNode
+from streambayes.report.pages.section import Labels
 
 
 @dataclass(frozen=True)
@@ -79,17 +82,19 @@ class ExperimentResults:
             for metric, test in zip(self.design.metrics, looks.tests, strict=True)
         }
 
-    def report(self) -> str:
-        """Return the page of `--report`."""
-        return render_experiments(self._gather_report(*self._last_look), self.counts)
+    def report(self, source: DataSource | None = None) -> str:
+        """Return the page of `--report`, which says that the rows came from `source`."""
+        report = self._gather_report(*self._last_look)
+        return render_experiments(report, self.counts, source or DataSource())
 
     def section(self, group: int) -> list[HtmlNode]:
-        """Return the page's part on one experiment or segment, if there is one of that number."""
+        """Return the page's part on the experiment that has this group. Empty if none has."""
         state = self.state if self.design.live else self._last_look[0]
         layout = state.arms.layout
-        experiment = layout.experiment[1:][layout.group[1:] == group][:1]
+        if not len(experiment := layout.experiment[1:][layout.group[1:] == group][:1]):
+            return []
         looks = state.current_look(experiment, final=not self.design.live)
-        return make_group_page(self._gather_report(state, looks), group)
+        return list(make_experiment_page(self._gather_report(state, looks)))
 
     def stored(self) -> StoredState:
         """Return the experiments as a part of a checkpoint."""
@@ -116,18 +121,19 @@ class ExperimentResults:
         return state, looks
 
     def _gather_report(self, state: ExperimentState, looks: LookBatch) -> ExperimentReport:
-        notes = []
-        for metric in self.design.metrics:
-            words = ["a guardrail"] * (metric.role == "guardrail") + ["lower is better"] * (
-                metric.sign < 0
-            )
-            words += [f"adjusted for {metric.covariate.column}"] if metric.covariate else []
-            notes.append(", ".join(words))
-        tables = (
+        design, notes = self.design, {}
+        for metric in design.metrics:
+            words = [metric.role, *["lower is better"] * (metric.sign < 0)]
+            if covariate := metric.covariate:
+                earlier = " before the exposure" * covariate.is_before
+                words.append(f"adjusted for {covariate.column}{earlier}")
+            notes[metric.name] = ", ".join(words)
+        return ExperimentReport(
             build_snapshot(state, looks, self.clock, shapes=True),
             build_history(state, looks, self.clock),
+            Labels(name_units(design), notes),
+            design.arguments() | {"alpha": design.alpha, "level": design.level},
         )
-        return ExperimentReport(*tables, notes, self.design.alpha, self.design.fdr)
 
 
 def _check_variant_options(state: ExperimentState, looks: LookBatch) -> None:

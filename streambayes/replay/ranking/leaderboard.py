@@ -1,6 +1,7 @@
 """Builds the results of a backtest: the leaderboard, the same by key, and the data of its page."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +14,7 @@ from streambayes.io.arrays import from_numpy, from_texts
 from streambayes.io.columns.numbers import Floats
 from streambayes.replay.ranking.backtest import Backtest
 from streambayes.replay.ranking.score_totals import MEASURES
-from streambayes.report.formats import format_duration
+from streambayes.report.formats import format_duration, format_setting
 from streambayes.report.pages.replay import ReplayReport, ScoreBreakdown
 
 _RESERVED_NAMES = ("model", "log_score", "mean_log_score", "gap", *MEASURES, "reason")
@@ -98,6 +99,7 @@ def gather_report(backtest: Backtest) -> ReplayReport:
         clock=backtest.clock,
         time_name=backtest.candidates[0].spec.time.column or "row",
         calibration=backtest.totals.calibration[ranking],
+        options=_list_options(backtest),
     )
 
 
@@ -122,6 +124,25 @@ def _describe_method(backtest: Backtest) -> str:
     if backtest.intervals:
         text += f" Intervals are at {100 * backtest.intervals.level:g}%."
     return text
+
+
+def _list_options(backtest: Backtest) -> dict[str, Any]:
+    """List the options that all candidates share, then the replay's, then each candidate's own."""
+    candidates = backtest.candidates
+    options = {
+        name: value
+        for name, value in candidates[0].arguments.items()
+        if len({format_setting(each.arguments.get(name)) for each in candidates}) == 1
+    }
+    owns = [{n: v for n, v in each.arguments.items() if n not in options} for each in candidates]
+    options["delay"] = format_duration(backtest.delay)
+    options |= (
+        {"level": backtest.intervals.level} if backtest.intervals else {"log_score_only": True}
+    )
+    options |= {"alert": backtest.alert} if backtest.alert else {}
+    for number, (candidate, own) in enumerate(zip(candidates, owns, strict=True), 1):
+        options[f"candidate {number}"] = f"{candidate.name}: {format_setting(own)}".rstrip(": ")
+    return options
 
 
 def _explain_infinities(numbers: Mapping[str, Floats]) -> pa.Array:

@@ -21,6 +21,7 @@ from streambayes.replay.ranking import leaderboard
 from streambayes.replay.ranking.backtest import Backtest
 from streambayes.replay.ranking.candidates import ModelChoice, expand_candidates
 from streambayes.replay.ranking.winner import format_config
+from streambayes.report.pages.document import DataSource
 from streambayes.report.pages.replay import render_replay
 
 
@@ -70,6 +71,8 @@ class Replay:
         self.backtest = Backtest(candidates, wait, intervals, alert)
         self.skipped: list[str] = []
         """Where each bad row was, and why, under `skip_bad`."""
+        self.source = DataSource()
+        """Where the report says that the log came from."""
 
     def run(
         self,
@@ -92,9 +95,10 @@ class Replay:
         if self._has_run:
             raise UsageError("A replay runs once. Give it the whole log, or make another.")
         self._has_run, self.backtest = True, (backtest := self._with_levels_of(data))
+        if is_path := isinstance(data, str | os.PathLike):
+            self.source = DataSource([os.fspath(data)])
         with ExitStack() as stack:
             if isinstance(scores, str | os.PathLike):
-                is_path = isinstance(data, str | os.PathLike)
                 if is_path and os.path.realpath(data) == os.path.realpath(scores):
                     raise UsageError(f"Cannot write {scores}: it is also the input.")
                 scores = stack.enter_context(open_sink(os.fspath(scores))).write
@@ -137,7 +141,7 @@ class Replay:
 
     def report(self) -> str:
         """Return the results as a page of HTML that needs no other file."""
-        return render_replay(leaderboard.gather_report(self.backtest), self.counts)
+        return render_replay(leaderboard.gather_report(self.backtest), self.counts, self.source)
 
     def _with_levels_of(self, data: Any) -> Backtest:
         """Build the backtest anew if the data's types declare the levels of some features."""

@@ -1,28 +1,25 @@
-"""The page of `ab --report`, whose sections the dashboard shows too."""
+"""The page of `ab --report`, and the same of one experiment for the dashboard."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from streambayes.io.arrays import from_texts
 from streambayes.io.counts import Counts
-from streambayes.report import wording
+from streambayes.report.decisions import OUTCOMES, Experiment, ExperimentIndex
 from streambayes.report.formats import format_label
-from streambayes.report.pages import charts, markup
-from streambayes.report.pages.markup import HtmlNode, TableCell, tag
-from streambayes.report.wording import ResultGroup, ResultRow
+from streambayes.report.pages import markup
+from streambayes.report.pages.document import DataSource, read_asset, render_page
+from streambayes.report.pages.markup import HtmlNode, tag
+from streambayes.report.pages.section import Labels, make_badge, make_section
+from streambayes.report.wording import OVERALL, ResultRow, group_rows
 
-MOST_DRAWN, MOST_LISTED = 50, 2000
-_HEADINGS = {
-    "n": "Units",
-    "mean": "Average",
-    "lift": "Lift",
-    "lift_interval": "Range of the lift",
-    "p_best": "Chance of being best",
-    "expected_loss": "Expected loss if chosen",
-}
-_OPTIONAL_HEADINGS = {"shrunk_lift": "Lift, given past tests", "weight": "Next share of traffic"}
+_MOST_DRAWN = 50
+"""So many experiments of each outcome get charts, which take more room than all their numbers."""
+_FEWEST_SEARCHED = 10
 
 
 @dataclass(frozen=True)
@@ -30,117 +27,116 @@ class ExperimentReport:
     """What a page shows of some experiments.
 
     Args:
-        results: Their snapshot, with the columns that are needed to draw each posterior.
+        results: Their snapshot, with the column `is_rate`.
         history: Their lifts at earlier looks.
-        metric_notes: What to say beside each metric's name, such as "a guardrail".
-        alpha: The error rate.
-        fdr: Whether `alpha` is the false discovery rate over all experiments.
+        labels: The words for their units and metrics.
+        options: The arguments of their design, always with `alpha` and `level`.
     """
 
     results: pa.Table
     history: pa.Table
-    metric_notes: Sequence[str]
-    alpha: float
-    fdr: bool
+    labels: Labels
+    options: Mapping[str, Any]
 
 
-def render_experiments(report: ExperimentReport, counts: Counts) -> str:
-    """Render the whole page. Of many experiments, those with a verdict come first."""
-    groups = wording.sort_groups(report.results)
-    parts = _make_overview(groups) if len(groups) != 1 else []
-    for place, section in enumerate(_make_sections(report, groups[:MOST_DRAWN])):
-        parts.append(tag("section", "", *section, id=f"e{place}"))
-    return markup.render_page("Experiment results", [*parts, *_make_guide(report)], counts)
+def render_experiments(report: ExperimentReport, counts: Counts, source: DataSource) -> str:
+    """Render the whole page. Of several experiments, each is a line that opens, by urgency."""
+    index = ExperimentIndex(report.results)
+    parts = _list_experiments(report, index) if len(index) > 1 else make_experiment_page(report)
+    script = read_asset("search.js") * (len(index) >= _FEWEST_SEARCHED)
+    return render_page("Experiment results", parts, source, counts, report.options, script)
 
 
-def make_group_page(report: ExperimentReport, number: int) -> list[HtmlNode]:
-    """Make the section of one experiment or segment, with the guide. Empty if there is none."""
-    groups = [g for g in wording.split_groups(report.results) if g.rows[0]["group"] == number]
-    return [*next(_make_sections(report, groups)), *_make_guide(report)] if groups else []
+def make_experiment_page(report: ExperimentReport) -> Iterator[HtmlNode]:
+    """Make the parts of a page on a report's only experiment."""
+    if not len(report.results):
+        yield tag("p", "", "No rows have been used.")
+        return
+    experiment = ExperimentIndex(report.results).read(0)
+    yield from [tag("h2", "", experiment.title)] * bool(experiment.title)
+    history = _read_histories(report.history, [experiment]).get(experiment.name)
+    yield from make_section(experiment, report.labels, history)
+    yield from _make_guide(report)
 
 
-def _make_overview(groups: Sequence[ResultGroup]) -> list[HtmlNode]:
-    if not groups:
-        return [tag("p", "", "No rows have been used.")]
-    lines: list[list[TableCell]] = []
-    for place, group in enumerate(groups[:MOST_LISTED]):
-        name = group.title or format_label(None)
-        link = tag("a", "", name, href=f"#e{place}") if place < MOST_DRAWN else name
-        lines.append([link, _make_badge(group.verdict), group.headline])
-    summary = wording.summarise_groups(groups)
-    summary += f" The first {MOST_LISTED:,} are listed." * (len(groups) > MOST_LISTED)
-    summary += f" The first {MOST_DRAWN} are drawn below." * (len(groups) > MOST_DRAWN)
-    table = markup.make_table("overview", ["Experiment", "Verdict", "Finding"], lines)
-    return [tag("p", "", summary), table]
+def _list_experiments(report: ExperimentReport, index: ExperimentIndex) -> Iterator[HtmlNode]:
+    drawn = {place for each in OUTCOMES for place in index.find(outcome=each)[:_MOST_DRAWN]}
+    histories = _read_histories(report.history, map(index.read, drawn))
+    yield tag("p", "lead", index.summarise())
+    charts = f" The first {_MOST_DRAWN} of each decision have charts too."
+    yield tag("p", "quiet hint", "Open one for its numbers." + charts * (len(drawn) < len(index)))
+    if len(index) >= _FEWEST_SEARCHED:
+        yield _make_search(index.count(index.find()))
+    for experiment in map(index.read, index.find()):
+        title = tag("h2", "", experiment.title or format_label(None))
+        summary = *map(make_badge, experiment.outcomes), title, tag("span", "", experiment.headline)
+        section = make_section(experiment, report.labels, histories.get(experiment.name))
+        entry = markup.make_disclosure(summary, section)
+        yield tag("section", "entry", *entry, data_outcomes=" ".join(experiment.outcomes))
+    yield from _make_guide(report)
 
 
-def _make_sections(
-    report: ExperimentReport, groups: Sequence[ResultGroup]
-) -> Iterator[list[HtmlNode]]:
-    """Make a section for each group: its verdicts, and then each metric's numbers and charts."""
-    experiments = report.history["experiment"]
-    wanted = pa.array(list({group.rows[0]["experiment"] for group in groups}), experiments.type)
-    history = wording.split_groups(report.history.filter(pc.is_in(experiments, wanted)))
-    histories = {group.title: group.rows for group in history}
-    for group in groups:
-        parts = [tag("h2", "", group.title)] if group.title else []
-        for verdict, sentence, reason in group.findings:
-            words = tag("div", "", tag("b", "", sentence), tag("div", "quiet", reason))
-            parts.append(tag("div", "finding", _make_badge(verdict), words))
-        control = group.rows[0]
-        if not control["verdict"] and (note := control["reason"].partition(". ")[2]):
-            parts.append(tag("p", "quiet", note))
-        for rows, note in zip(group.by_metric, report.metric_notes, strict=True):
-            parts.append(tag("h3", "", f"{rows[0]['metric']} ", tag("small", "", note)))
-            parts += _make_numbers(rows), _make_charts(rows, histories.get(group.title, []))
-        yield parts
+def _read_histories(
+    history: pa.Table, experiments: Iterable[Experiment]
+) -> dict[Any, list[ResultRow]]:
+    """Read the overall rows of some experiments at earlier looks, by the experiment's name."""
+    if "breakdown" in history.column_names:
+        history = history.filter(pc.is_in(history["breakdown"], from_texts([OVERALL])))
+    names, column = [each.name for each in experiments], history["experiment"]
+    looks = history.filter(pc.is_in(column, pa.array(names, column.type))).to_pylist()
+    return {name: [] for name in names} | group_rows(looks, "experiment")
 
 
-def _make_badge(verdict: str) -> HtmlNode:
-    return tag("span", f"verdict {verdict}", verdict.capitalize())
-
-
-def _make_numbers(rows: Sequence[ResultRow]) -> HtmlNode:
-    headings = _HEADINGS | {n: text for n, text in _OPTIONAL_HEADINGS.items() if n in rows[0]}
-    lines: list[list[TableCell]] = []
-    for place, row in enumerate(rows):
-        role = None if place else tag("span", "quiet", " (control)")
-        name = markup.make_legend(charts.colour_variant(place), format_label(row["variant"]), role)
-        cells = wording.format_variant(row, rows[0], is_rate=row["is_rate"])
-        lines.append([name, *(cells[column] for column in headings)])
-    return markup.make_table("numbers", ["Variant", *headings.values()], lines)
-
-
-def _make_charts(rows: Sequence[ResultRow], history: Sequence[ResultRow]) -> HtmlNode:
-    looks: dict[str, list[ResultRow]] = {row["variant"]: [] for row in rows}
-    for look in history:
-        if look["metric"] == rows[0]["metric"]:
-            looks[look["variant"]].append(look)
-    caption = (
-        "The lift over time. The band is its range."
-        if any(len(each) > 1 for each in looks.values())
-        else "The lift and its range. More looks, as with --time, draw it over time."
+def _make_search(counts: Mapping[str, int]) -> HtmlNode:
+    """Make the controls of `search.js`, which stay hidden unless it runs."""
+    words = "Search experiments"
+    choices = {"": "All decisions"} | {o: f"{o.capitalize()} ({n:,})" for o, n in counts.items()}
+    options = (tag("option", "", text, value=outcome) for outcome, text in choices.items())
+    return tag(
+        "div",
+        "",
+        tag("input", type="search", placeholder=words, aria_label=words),
+        tag("select", "", *options, aria_label="Decision"),
+        tag("output", "quiet"),
+        role="search",
+        hidden="",
     )
-    posteriors, lifts = charts.draw_posteriors(rows), charts.draw_lifts(looks.values())
-    return markup.make_figures({"Where each true average may lie.": posteriors, caption: lifts})
 
 
 def _make_guide(report: ExperimentReport) -> list[HtmlNode]:
-    rate = f"{100 * report.alpha:g}%"
+    options = report.options
+    rate, coverage = f"{100 * options['alpha']:g}%", f"{100 * (1 - options['alpha']):g}%"
     promise = (
         f"Of the experiments with a winner or a loser, at most {rate} are expected to be false."
-        if report.fdr
-        else f"Where nothing differs, at most {rate} of experiments ever get a winner or a loser."
+        if options.get("fdr")
+        else f"Where nothing differs, at most {rate} of experiments get a winner or a loser."
     )
+    looking = "It holds however often anyone has looked, so act as soon as there is one."
+    if options.get("final"):
+        looking = (
+            "This is the one analysis of a finished test. It holds only if the test's end was not "
+            "chosen by looking at its results."
+        )
+    elif planned := options.get("max_units"):
+        looking += f" The test ends at {planned:,} {report.labels.units}."
     terms = {
-        "Verdict": "Act on this, and stop as soon as there is one. It holds however often anyone "
-        f"has looked. {promise} “Continue” means no answer yet, not that there is no effect.",
-        "e-value": "The strength of the evidence for a difference. At 20, the data are twenty "
-        "times as likely with a difference as without one.",
-        "Lift": "The change from the control, as a share of the control's average. Its range holds "
-        f"the true lift at every look in {100 * (1 - report.alpha):g}% of experiments. The lift "
-        "of a test that was stopped on a win tends to be too large, so plan on the range.",
-        "Chance of being best, expected loss": "What the data suggest, if you must choose today. "
-        "They are no rule for stopping: by luck alone, the chance often passes 95% at some point.",
+        "Decision": "What to do with a variant, from its goals, its guardrails and the test's "
+        f"validity together. {looking} {promise} “Continue” means no answer yet, not that there is "
+        "no effect. “Harmful” is a variant rejected for hurting a goal or a guardrail.",
+        "Goal, secondary, guardrail": "Only a goal can make a winner. A guardrail can only stop "
+        "one, and “no harm shown” does not rule harm out. A goal is “vetoed” if it gained where a "
+        "guardrail was harmed, and “contradicted” if later data lean against its verdict. "
+        "Secondary metrics and segments are for understanding, and decide nothing.",
+        "Value": "A variant's average or rate, or the percentile that the metric names.",
+        "Lift": "The change from the control, as a share of the control's value. Its range holds "
+        f"the true lift in {coverage} of experiments. A winner's lift tends to be too large, so "
+        "plan on the range.",
+        "e-value, p-value": "The strength of the evidence for a difference. At an e-value of 20, "
+        "the data are twenty times as likely with a difference as without one. A test with a "
+        "planned end has a p-value too, where smaller is stronger.",
+        "Range of the value, chance of being best, expected loss": "What the data suggest at "
+        f"this one look, if you must choose today. The range is a {100 * options['level']:g}% "
+        "credible interval. They are no rule for stopping: by luck alone, the chance often passes "
+        "95% at some point.",
     }
-    return markup.make_glossary(terms)
+    return [tag("h2", "", "How to read this"), markup.make_terms(terms)]

@@ -5,20 +5,16 @@ A string in the tree is always text, so names from the data can never become mar
 
 from collections.abc import Iterable, Mapping, Sequence
 from html import escape
-from importlib.resources import files
 from itertools import chain
 from typing import Any
-
-from streambayes.engine import Counts
 
 HtmlNode = list[Any]
 """A tag's name, its attributes, and then its children."""
 TableCell = HtmlNode | str
 
-_HEAD = """<!doctype html><html lang="en"><meta charset="utf-8">
-<meta name="viewport" content="width=device-width,initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-"""
+_UNCLOSED = {"input", "tr", "th", "td"}
+"""HTML needs no end tag for these, which in a page of many tables would be a tenth of its size."""
+_FEW_COLUMNS = 7
 
 
 def tag(
@@ -39,44 +35,48 @@ def render_html(node: HtmlNode | str) -> str:
         return escape(node)
     name, attributes, *children = node
     written = "".join(f' {key}="{escape(value)}"' for key, value in attributes.items())
-    return f"<{name}{written}>{''.join(map(render_html, children))}</{name}>"
+    end = "" if name in _UNCLOSED else f"</{name}>"
+    return f"<{name}{written}>{''.join(map(render_html, children))}{end}"
 
 
-def render_page(title: str, parts: Sequence[HtmlNode], counts: Counts, classes: str = "") -> str:
-    """Render a whole page: the title, the parts, and what became of the rows."""
-    footer = tag("p", "quiet", f"Rows: {counts}. Made by streambayes.")
-    main = tag("main", "results", tag("h1", "", title), *parts, footer)
-    body = render_html(tag("body", f"report {classes}".strip(), main))
-    return f"{_HEAD}<title>{escape(title)}</title><style>{read_style()}</style>{body}</html>\n"
+def make_table(headings: Sequence[str], lines: Iterable[Iterable[TableCell]]) -> HtmlNode:
+    """Make a table whose first column names its rows. Where it cannot fit, each row wraps.
 
-
-def read_style() -> str:
-    """Read the style sheet, which the dashboard uses too."""
-    return files(__package__).joinpath("page.css").read_text("utf-8")
-
-
-def make_table(
-    classes: str, headings: Iterable[str], lines: Iterable[Iterable[TableCell]]
-) -> HtmlNode:
-    """Make a table. It scrolls if it must, so it takes the keyboard's focus."""
+    The cells of a wide table carry their headings, to show when a row takes several lines.
+    """
+    is_wide = len(headings) > _FEW_COLUMNS
+    labels = [{"data_heading": heading} if is_wide else {} for heading in headings]
     head = tag("tr", "", *(tag("th", "", heading) for heading in headings))
-    body = (tag("tr", "", *(tag("td", "", cell) for cell in cells)) for cells in lines)
+    body = (
+        tag("tr", "", *(tag("td", "", cell, **labels[i]) for i, cell in enumerate(cells)))
+        for cells in lines
+    )
     table = tag("table", "", tag("thead", "", head), tag("tbody", "", *body))
-    return tag("div", classes, table, tabindex=0)
+    return tag("div", "numbers" + " wide" * is_wide, table)
 
 
-def make_figures(charts: Mapping[str, HtmlNode | None]) -> HtmlNode:
-    """Make a row of charts, which are given by their captions. A missing one is left out."""
-    figures = (tag("figure", "", svg, tag("figcaption", "", t)) for t, svg in charts.items() if svg)
-    return tag("div", "figures", *figures)
+def make_disclosure(summary: Iterable[TableCell], parts: Iterable[HtmlNode]) -> list[HtmlNode]:
+    """Make a line that opens to show some parts.
+
+    They follow the `<details>`, and the style sheet hides them, since not every browser can
+    print what is inside a closed one.
+    """
+    return [tag("details", "", tag("summary", "", *summary)), tag("div", "", *parts)]
 
 
-def make_legend(colour: str, *label: HtmlNode | str | None) -> HtmlNode:
-    """Make a label that starts with a dot in the colour of its line."""
-    return tag("span", "", tag("i", f"swatch {colour}"), *label)
+def make_figure(chart: HtmlNode, caption: str, legend: Iterable[tuple[str, str]] = ()) -> HtmlNode:
+    """Make a chart's figure. `legend` has the colour and the name of each line."""
+    names = [make_swatch(colour, name) for colour, name in legend]
+    key = tag("div", "legend", *names) if names else None
+    return tag("figure", "", chart, key, tag("figcaption", "", caption))
 
 
-def make_glossary(terms: Mapping[str, str]) -> list[HtmlNode]:
-    """Make the section that explains a page's terms."""
+def make_swatch(colour: str, name: str) -> HtmlNode:
+    """Make a name that starts with a dot in the colour of its line."""
+    return tag("span", "", tag("i", f"swatch {colour}"), name)
+
+
+def make_terms(terms: Mapping[str, str], classes: str = "") -> HtmlNode:
+    """Make a list of terms, each with its meaning."""
     pairs = ((tag("dt", "", term), tag("dd", "", meaning)) for term, meaning in terms.items())
-    return [tag("h2", "", "How to read this"), tag("dl", "", *chain.from_iterable(pairs))]
+    return tag("dl", classes, *chain.from_iterable(pairs))

@@ -1,8 +1,8 @@
 """The page of `replay --report`: the leaderboard, its charts, and the worst keys and moments."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -12,10 +12,16 @@ from streambayes.engine.time.clock import Clock
 from streambayes.io.columns.numbers import Floats
 from streambayes.report.formats import BLANK, format_key_labels, format_measure
 from streambayes.report.pages import charts, markup
+from streambayes.report.pages.charts import Line
+from streambayes.report.pages.document import DataSource, render_page
 from streambayes.report.pages.markup import HtmlNode, TableCell, tag
 from streambayes.report.wording import ResultRow, describe_failures, describe_outcome
 
 _MOST_WORST = 10
+_ZOOM = 6
+"""Lines that stay this many times closer to the baseline than another get a chart of their own."""
+_CALIBRATED = 0.2
+"""A chart of calibration shows at least this much on each side of 1, so that noise looks small."""
 _HEADINGS = {
     "log_score": "Log score",
     "mean_log_score": "Per event",
@@ -62,6 +68,7 @@ class ReplayReport:
         clock: How to write those times.
         time_name: The name of their axis.
         calibration: How many outcomes fell below each of some evenly spaced quantiles.
+        options: The options that all candidates share, and then each candidate's own.
     """
 
     leaderboard: list[ResultRow]
@@ -73,12 +80,13 @@ class ReplayReport:
     clock: Clock
     time_name: str
     calibration: Floats
+    options: Mapping[str, Any]
 
 
-def render_replay(report: ReplayReport, counts: Counts) -> str:
+def render_replay(report: ReplayReport, counts: Counts, source: DataSource) -> str:
     """Render the whole page."""
     rows = report.leaderboard
-    parts = [tag("p", "", tag("b", "", describe_outcome(rows))), tag("p", "quiet", report.method)]
+    parts = [tag("p", "lead", describe_outcome(rows)), tag("p", "quiet", report.method)]
     parts += tag("h2", "", "The leaderboard"), _make_board(rows[: len(report.calibration)])
     if failures := describe_failures(rows):
         parts.append(tag("ul", "", *(tag("li", "", line) for line in failures)))
@@ -86,7 +94,8 @@ def render_replay(report: ReplayReport, counts: Counts) -> str:
         parts += _make_charts(report)
         parts += _list_worst_keys(report) if report.keys.num_columns else []
         parts += _list_worst_moments(report)
-    return markup.render_page("Replay", [*parts, *markup.make_glossary(_GUIDE)], counts, "replay")
+    parts += tag("h2", "", "How to read this"), markup.make_terms(_GUIDE)
+    return render_page("Replay", parts, source, counts, report.options)
 
 
 def _colour(rank: int) -> str:
@@ -97,34 +106,69 @@ def _make_board(rows: Sequence[ResultRow]) -> HtmlNode:
     names = [name for name in _HEADINGS if any(row[name] is not None for row in rows)]
     lines: list[list[TableCell]] = []
     for rank, row in enumerate(rows):
-        legend = markup.make_legend(_colour(rank), row["model"])
+        legend = markup.make_swatch(_colour(rank), row["model"])
         lines.append([legend, *(format_measure(name, row[name]) for name in names)])
-    return markup.make_table("numbers board", ["Candidate", *(_HEADINGS[n] for n in names)], lines)
+    return markup.make_table(["Candidate", *(_HEADINGS[n] for n in names)], lines)
 
 
 def _make_charts(report: ReplayReport) -> list[HtmlNode]:
-    """Draw the first few candidates, in reverse, so that the best one's line lies on top."""
-    sums, figures = report.by_period.log_scores, {}
-    drawn = range(min(len(sums), charts.COLOURS))[::-1]
-    if len(sums) > 1:
-        with np.errstate(invalid="ignore"):
-            gaps = [(_colour(rank), np.cumsum(sums[rank] - sums[0])) for rank in drawn]
-        text = "The log score so far, less the best's. A line falls where its candidate did worse."
-        figures[text] = charts.draw_gaps(report.period_ends, gaps, report.clock, report.time_name)
-    shares = [
-        (_colour(rank), np.diff(below) / below[-1] * (len(below) - 1))
-        for rank in drawn
-        if (below := report.calibration[rank])[-1]
-    ]
-    if shares:
-        text = (
-            "Calibration: outcomes seen over outcomes expected. Flat at 1 is right. High ends mean "
-            "intervals that are too narrow, and a hump ones that are too wide."
-        )
-        figures[text] = charts.draw_calibration(shares)
-    more = f"The first {len(drawn)} candidates are drawn." * (len(sums) > len(drawn))
+    finished = len(report.calibration)
+    drawn = [(_colour(rank), row["model"]) for rank, row in enumerate(report.leaderboard)]
+    drawn = drawn[: min(finished, charts.COLOURS)]
+    figures = [*_draw_gaps(report, drawn), *_draw_calibration(report, drawn)]
+    more = f"The first {len(drawn)} candidates are drawn." * (finished > len(drawn))
     heading = tag("h2", "", "Where the gaps arose, and calibration")
-    return [heading, markup.make_figures(figures), tag("p", "quiet", more)] if figures else []
+    return [heading, tag("div", "figures", *figures), tag("p", "quiet", more)] if figures else []
+
+
+def _draw_gaps(report: ReplayReport, drawn: Sequence[tuple[str, str]]) -> Iterator[HtmlNode]:
+    """Draw running gaps in log score. A line ends where an outcome was called impossible."""
+    sums, zone = report.by_period.log_scores, report.clock.zone if report.clock.dated else None
+    with np.errstate(invalid="ignore"):
+        gaps = np.cumsum(sums[: len(drawn)] - sums[0], axis=1)
+    lines = [Line(*key, report.period_ends, gap) for key, gap in zip(drawn, gaps, strict=True)]
+    caption = "The log score so far, less the best's. A line falls where its candidate did worse."
+    for some, span in _zoom_in(lines, 0, 0) if len(lines) > 1 else ():
+        yield charts.draw_lines(some, caption, report.time_name, span, zone=zone)
+        caption = "The same, closer up, without the candidates that fall far behind."
+
+
+def _draw_calibration(report: ReplayReport, drawn: Sequence[tuple[str, str]]) -> Iterator[HtmlNode]:
+    """Draw the outcomes in each equal slice of the predictive, over those to be expected."""
+    slices = report.calibration.shape[1] - 1
+    steps = np.linspace(0, 1, slices + 1).repeat(2)[1:-1]
+    lines = [
+        Line(*key, steps, (np.diff(below) / below[-1] * slices).repeat(2))
+        for key, below in zip(drawn, report.calibration, strict=False)
+        if below[-1]
+    ]
+    caption = (
+        "Calibration: outcomes seen over outcomes expected. Flat at 1 is right. High ends mean "
+        "intervals that are too narrow, and a hump ones that are too wide."
+    )
+    title = "where the outcome fell in its predictive"
+    for some, span in _zoom_in(lines, 1, _CALIBRATED):
+        yield charts.draw_lines(some, caption, title, span, styles=("%", ""), baseline=1)
+        caption = "The same, closer up, without the candidates that are far from flat."
+
+
+def _zoom_in(
+    lines: Sequence[Line], baseline: float, least: float
+) -> Iterator[tuple[Sequence[Line], tuple[float, float]]]:
+    """Yield all the lines, and again and again those that the others would flatten.
+
+    Each set comes with the span of its axis, which reaches `least` to either side of the baseline.
+    """
+    heights = [np.r_[baseline - least, baseline + least, ln.y[np.isfinite(ln.y)]] for ln in lines]
+    reach = np.array([np.abs(each - baseline).max() for each in heights])
+    places = np.arange(len(lines))
+    while len(places):
+        shown = np.concatenate([heights[place] for place in places])
+        span = charts.pad_range(shown.min(), shown.max(), 0.04)
+        yield [lines[place] for place in places.tolist()], span
+        places = np.flatnonzero(reach < reach[places].max() / _ZOOM)
+        if not reach[places].any():
+            return
 
 
 def _list_worst_keys(report: ReplayReport) -> list[HtmlNode]:
@@ -163,11 +207,11 @@ def _list_worst(
     for place in np.argsort(-shortfall, kind="stable")[:listed].tolist():
         scores, rank = by.log_scores[:, place].tolist(), int(by.log_scores[:, place].argmax())
         per_event = format_measure("mean_log_score", scores[0] / counts[place])
-        leader = markup.make_legend(_colour(rank), report.leaderboard[rank]["model"])
+        leader = markup.make_swatch(_colour(rank), report.leaderboard[rank]["model"])
         lead = format_measure("gap", scores[rank] - scores[0]) if rank else BLANK
         lines.append([label(place), f"{counts[place]:,.0f}", per_event, leader, lead])
     average = format_measure("mean_log_score", report.leaderboard[0]["mean_log_score"])
     note = f"Where the best candidate lost most against its average of {average} an event."
     headings = [heading, "Events", "Its log score per event", "The best there", "Ahead by"]
-    table = markup.make_table("numbers board", headings, lines)
+    table = markup.make_table(headings, lines)
     return [tag("h2", "", title), tag("p", "quiet", note), table]

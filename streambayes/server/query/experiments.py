@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -13,11 +12,10 @@ from streambayes.errors import UsageError, unknown_name
 from streambayes.experiments.experiments import Experiments
 from streambayes.experiments.results.results import ExperimentResults
 from streambayes.experiments.results.tables import PLOT_COLUMNS
-from streambayes.io.arrays import Positions, as_text, from_texts, is_true, view_values
+from streambayes.io.arrays import as_text, from_texts
 from streambayes.io.columns import key_text
 from streambayes.io.columns.names import require_column
-from streambayes.report import wording
-from streambayes.report.wording import VERDICT_ORDER
+from streambayes.report.decisions import OUTCOMES, ExperimentIndex
 from streambayes.server.ingest.coordinator import IngestCoordinator
 from streambayes.server.query.throttle import ReadThrottle
 
@@ -46,42 +44,37 @@ class ExperimentView:
     def rows(self, wanted: Mapping[str, Sequence[str]]) -> pa.Table:
         """Return the rows that have one of the `wanted` values, as text, in each named column."""
         table = self.table.drop_columns(list(PLOT_COLUMNS))
-        names = [*table.column_names[: table.column_names.index("n")], "verdict"]
+        names = [
+            *table.column_names[: table.column_names.index("n")],
+            "role",
+            "verdict",
+            "decision",
+        ]
         for name, values in wanted.items():
             texts = _texts(table[require_column(name[:200], names, "filter")])
             table = table.filter(pc.is_in(texts, from_texts(values)))
         return table
 
-    def list_groups(self, search: str, verdict: str, offset: int, limit: int) -> dict[str, Any]:
-        """Return a page of the dashboard's list of experiments, those with a verdict first."""
-        if verdict and verdict not in VERDICT_ORDER:
-            raise unknown_name("verdict", verdict[:60], VERDICT_ORDER)
-        table, (starts, has_verdict) = self.table, self._groups
-        matches = np.ones(len(has_verdict), bool)
-        keys = table.select(range(table.column_names.index("metric"))).take(starts[:-1])
-        for word in search.split()[:20]:
-            found = (pc.match_substring(_texts(k), word, ignore_case=True) for k in keys.columns)
-            matches &= np.any(list(map(is_true, found)), axis=0)
-        counts = dict(zip(VERDICT_ORDER, has_verdict[matches].sum(axis=0).tolist(), strict=True))
-        chosen = np.flatnonzero(
-            matches & has_verdict[:, VERDICT_ORDER.index(verdict)] if verdict else matches
-        )
-        chosen = chosen[np.argsort(has_verdict[chosen].argmax(axis=1), kind="stable")]
-        lines = []
-        for place in chosen[offset : offset + limit].tolist():
-            (group,) = wording.split_groups(table[starts[place] : starts[place + 1]])
-            about = {"title": group.title, "verdict": group.verdict, "gist": group.headline}
-            lines.append({"key": str(group.rows[0]["group"]), **about})
-        return {"total": len(chosen), "counts": counts, "rows": lines}
+    def list_page(self, search: str, outcome: str, offset: int, limit: int) -> dict[str, Any]:
+        """Return a page of the dashboard's list of experiments, the most urgent first."""
+        if outcome and outcome not in OUTCOMES:
+            raise unknown_name("decision", outcome[:60], OUTCOMES)
+        index, words = self._index, search.split()[:20]
+        chosen = index.find(words, outcome)
+        lines = [
+            {
+                "key": str(each.rows[0]["group"]),
+                "title": each.title,
+                "outcomes": each.outcomes,
+                "headline": each.headline,
+            }
+            for each in map(index.read, chosen[offset : offset + limit])
+        ]
+        return {"total": len(chosen), "counts": index.count(index.find(words)), "rows": lines}
 
     @cached_property
-    def _groups(self) -> tuple[Positions, Any]:
-        """Where each group's rows start, and whether it has each verdict."""
-        groups = view_values(self.table["group"].combine_chunks(), np.int32)
-        starts = np.flatnonzero(np.diff(groups, prepend=-1))
-        verdicts = self.table["verdict"].combine_chunks()
-        each = [is_true(pc.is_in(verdicts, from_texts([word]))) for word in VERDICT_ORDER]
-        return np.append(starts, len(groups)), np.logical_or.reduceat(np.transpose(each), starts)
+    def _index(self) -> ExperimentIndex:
+        return ExperimentIndex(self.table)
 
 
 class ExperimentViewCache:

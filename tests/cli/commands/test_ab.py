@@ -47,14 +47,14 @@ def test_a_file_is_sorted_by_its_time_and_a_verdict_then_stays(command):
         assert set(outcome.column("verdict")) == {"", "better"}
 
 
-def test_the_terminal_gets_the_verdict_first_and_only_once(command, monkeypatch):
+def test_the_terminal_gets_the_decision_first_and_only_once(command, monkeypatch):
     monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
     out = command(
         f"{AB} --trials n --time day --every 2", DAYS + MORE.replace(",b,", ",\x1b[2Jb,")
     ).out
     out = re.sub(r"\x1b\[\d+m", "", out)
-    assert out.startswith("BETTER      \\x1b[2Jb is better than a on x: +0.0%")
-    assert (out.count("BETTER"), out.count("p_best"), out.count("\x1b")) == (1, 1, 0)
+    assert out.startswith("INCONCLUSIVE  Do not ship \\x1b[2Jb on its earlier win")
+    assert (out.count("INCONCLUSIVE"), out.count("p_best"), out.count("\x1b")) == (1, 1, 0)
 
 
 @pytest.mark.parametrize(
@@ -96,7 +96,8 @@ def test_a_state_counts_nothing_twice_and_keeps_a_verdict(command):
         assert (outcome.column("n")[-1], outcome.column("verdict")[-1]) == (n, "better")
     shown = command("show state --weights --report page.html")
     assert (shown.column("verdict"), shown.column("weight")) == (["", "better"], ["0.5", "0.5"])
-    assert "b is better than a" in Path("page.html").read_text()
+    page = Path("page.html").read_text()
+    assert ("on its earlier win" in page, "from the state in state." in page) == (True, True)
     assert "nothing for --margin, not 0.1" in command(f"{line} --margin 0.1").err
     assert (
         "holds experiments" in command("run events.csv --model normal --value x --state state").err
@@ -150,7 +151,16 @@ def test_a_report_needs_no_other_file_and_the_users_text_stays_text(command):
     assert command(f"{line} --experiment test --time t --report page.html").status == 0
     Tags().feed(Path("page.html").read_text())
     assert (tags.count("svg"), {"script", "img", "link"} & set(tags)) == (12, set())
-    assert links == ["#e0", "#e1", "#e2"]
+    assert links == []
+
+
+def test_a_report_names_its_files_and_all_its_options(command):
+    Path("seen.csv").write_text("user;arm\n1;a\n2;b\n")
+    line = f"{AB} --exposures seen.csv --unit user --cap x=9 --delimiter ';' --report page.html"
+    assert command(line, "user;x\n1;2\n").status == 0
+    facts = dict(re.findall("<dt>(.*?)</dt><dd>(.*?)</dd>", Path("page.html").read_text()))
+    names = "Source", "exposures", "cap", "delimiter", "alpha"
+    assert list(map(facts.get, names)) == ["seen.csv, events.csv", "seen.csv", "x=9", ";", "0.05"]
 
 
 def test_a_plan_needs_more_units_for_more_power_and_a_lopsided_split(command):

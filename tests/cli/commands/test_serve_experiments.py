@@ -37,7 +37,10 @@ def test_a_verdict_that_nobody_read_outlives_a_crash(tmp_path, command):
         post(server, 100, 0, 0)
         assert result(server) == (400, "better", False)
         assert server.stop() == 0
-    assert "b is better than a" in (tmp_path / "page.html").read_text()
+    assert (
+        "from events sent to the server and the state in state."
+        in (tmp_path / "page.html").read_text()
+    )
     outcome = command(f"ab events.csv {DESIGN} --state state", "user,arm,x\na0,b,true\n")
     assert (outcome.column("n"), outcome.column("verdict")) == (["399", "400"], ["", "better"])
 

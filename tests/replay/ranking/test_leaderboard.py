@@ -202,7 +202,7 @@ def test_the_report_keeps_keys_as_text_and_fetches_nothing(rows):
     log = log_of(rows, keys=1 + rows // 300)
     log = {"k": [f"<script>{k}</script>" for k in log["k"]], "x": np.abs(log["x"])}
     page = Page(sb.Replay(["normal", "lognormal"], value="x", by="k").run(log).report())
-    assert page.tags.count("svg") == 2
+    assert page.tags.count("svg") >= 2
     assert not {"script", "link", "img"} & set(page.tags)
     assert "</script>" in page.text
     assert "The worst moments" in page.text

@@ -6,7 +6,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from streambayes.errors import UsageError
-from streambayes.report.pages.markup import read_style
+from streambayes.report.pages.document import read_asset
 from streambayes.server.context import ServerContext
 from streambayes.server.query.experiments import ExperimentView, ExperimentViewCache
 from streambayes.server.query.request import Query
@@ -30,7 +30,7 @@ class ExperimentRoutes:
     def __init__(self, context: ServerContext, executor: QueryExecutor) -> None:
         self._throttle, self._executor = context.views.throttle, executor
         self._views = ExperimentViewCache(context.coordinator, self._throttle)
-        self.style = Response(read_style(), media_type="text/css")
+        self.style = Response(read_asset("page.css"), media_type="text/css")
 
     async def get(self, request: Request) -> StreamedResponse:
         """Stream the rows of results that the query asks for."""
@@ -38,7 +38,7 @@ class ExperimentRoutes:
         if query != Query(query.model, query.keys, offset=query.offset, limit=query.limit):
             raise UsageError(
                 "/experiments takes model, format, offset and limit, and filters by experiment, "
-                "metric, variant, verdict and the columns of --by."
+                "metric, role, variant, verdict, decision, breakdown and the columns of --by."
             )
 
         async def produce(writer: ResponseWriter) -> None:
@@ -56,9 +56,9 @@ class ExperimentRoutes:
 
     async def listing(self, request: Request) -> Response:
         """Reply with a page of the dashboard's list of experiments."""
-        query, verdict = parse_query(request), request.query_params.get("verdict", "")
-        asked = query.search or "", verdict, query.offset, min(query.limit or 50, _MAX_LISTED)
-        page = await self._executor.run(lambda: self._view(request).list_groups(*asked))
+        query, outcome = parse_query(request), request.query_params.get("decision", "")
+        asked = query.search or "", outcome, query.offset, min(query.limit or 50, _MAX_LISTED)
+        page = await self._executor.run(lambda: self._view(request).list_page(*asked))
         return json_response(page)
 
     async def detail(self, request: Request) -> Response:

@@ -1,4 +1,4 @@
-// The view of A/B tests: a list by verdict, and one experiment as the server has worded and drawn it.
+// The view of A/B tests: a list by decision, and one experiment as the server has worded and drawn it.
 
 import { Source } from "./api.js";
 import { byId, element, setNote, setOptions, setText, shape } from "./dom.js";
@@ -22,8 +22,8 @@ const capital = (word) => word[0].toUpperCase() + word.slice(1);
 export function refresh(latest = version) {
   version = latest;
   if (search.value !== state.search) search.value = state.search;
-  const { model, verdict } = state;
-  const asked = { model, search: state.search, verdict, offset: offset(), limit: PAGE };
+  const { model, decision } = state;
+  const asked = { model, search: state.search, decision, offset: offset(), limit: PAGE };
   if (listing.ask(asked, version)) reply = null;
   showChosen();
 }
@@ -44,7 +44,7 @@ function showList(answer, asked) {
   const { rows, total, counts } = reply;
   if (!rows.length && asked.offset) return change({ from: null });
   const choices = Object.entries(counts).map(([word, n]) => [word, `${capital(word)} (${whole(n)})`]);
-  setOptions(byId("test-verdict"), [["", "All verdicts"], ...choices], state.verdict);
+  setOptions(byId("test-decision"), [["", "All decisions"], ...choices], state.decision);
   const end = asked.offset + rows.length;
   setText(byId("test-range"), total ? `${whole(asked.offset + 1)}–${whole(end)} of ${whole(total)}` : "");
   byId("test-previous").setAttribute("aria-disabled", !asked.offset);
@@ -56,10 +56,10 @@ function showList(answer, asked) {
   showChosen();
 }
 
-function line({ key, title, verdict, gist }) {
-  const name = element("b", "", title || "The experiment");
-  const badge = element("span", `verdict ${verdict}`, capital(verdict));
-  const button = element("button", "", badge, name, element("span", "quiet", gist));
+function line({ key, title, outcomes, headline }) {
+  const badges = outcomes.map((outcome) => element("b", `badge ${outcome}`, capital(outcome)));
+  const name = element("strong", "", title || "The experiment");
+  const button = element("button", "", ...badges, name, element("span", "quiet", headline));
   button.value = key;
   return element("li", "", button);
 }
@@ -75,10 +75,11 @@ function built(node, isDrawing = false) {
   return made;
 }
 
-/** Parts that are the same stay, so that a selection or the focus is not disturbed. */
+/** Parts that are the same stay, so that a selection or the focus is not disturbed. What is open stays so. */
 function showOne({ nodes }) {
   const shown = [...detail.children];
   nodes.map((node) => built(node)).forEach((part, place) => {
+    if (shown[place]?.open && part.matches("details")) part.open = true;
     if (!shown[place]) detail.append(part);
     else if (!shown[place].isEqualNode(part)) shown[place].replaceWith(part);
   });
@@ -112,6 +113,6 @@ addEventListener("keydown", (event) => {
 });
 
 search.addEventListener("input", () => change({ search: search.value, from: null, key: null }));
-byId("test-verdict").addEventListener("change", ({ target }) => change({ verdict: target.value, from: null, key: null }));
+byId("test-decision").addEventListener("change", ({ target }) => change({ decision: target.value, from: null, key: null }));
 byId("test-previous").addEventListener("click", ({ target }) => turn(target, -1));
 byId("test-next").addEventListener("click", ({ target }) => turn(target, 1));

@@ -96,7 +96,7 @@ byId("sign-in").addEventListener("submit", (event) => {
 });
 
 byId("model").addEventListener("change", ({ target }) => {
-  change({ model: target.value, search: null, parameter: null, sort: null, verdict: null, from: null, key: null }, { step: true });
+  change({ model: target.value, search: null, parameter: null, sort: null, decision: null, from: null, key: null }, { step: true });
 });
 
 byId("pause").addEventListener("click", ({ target }) => {

@@ -136,7 +136,8 @@ def decide(folder: Path, *more: str) -> None:
     """The command, in this process, so that neither side pays for starting Python."""
     arguments = f"""
         ab {folder}/events.parquet --exposures {folder}/exposures.parquet --unit user --variant arm
-        --control old --time ts --within 7d --metric revenue --secondary views --out {folder}/out.csv
+        --control old --time ts --within 7d --metric revenue --secondary views
+        --out {folder}/out.csv
     """
     with contextlib.redirect_stderr(io.StringIO()):
         app([*arguments.split(), *more], standalone_mode=False)

@@ -6,6 +6,7 @@ from gbstats.models.statistics import SampleMeanStatistic
 
 import streambayes as sb
 from benchmarks.ab.scenarios import LOG_NEEDED, Scenario, arrivals, conversions, revenue
+from benchmarks.timing import show
 from streambayes.experiments.statistics.lift_test import LiftTest
 
 RUNS, LOOKS, AT_ONCE = 1000, 1000, 20
@@ -61,5 +62,46 @@ def main() -> None:
         print(f"| {name} | {' | '.join(cells)} |", flush=True)
 
 
+def units_for_power(drawn: np.ndarray, **options) -> float:
+    """The units by which 80% of runs have their verdict, through `sb.Experiments` itself."""
+    n, x = drawn[:, :2].swapaxes(0, 1)
+    arm, run, look = np.indices(n.shape).reshape(3, -1)
+    rows = {"arm": arm, "run": run, "look": look, "n": n.ravel(), "x": x.ravel()}
+    design = {"variant": "arm", "control": 0, "metric": "x", "trials": "n", "incremental": True}
+    found = sb.replay_verdicts(rows, experiment="run", time="look", **design, **options)
+    is_found = found["verdict"].to_numpy() == "better"
+    units = np.where(is_found, found["units"].fill_null(0).to_numpy(), np.inf)
+    return float(np.quantile(units, 0.8, method="inverted_cdf"))
+
+
+def power_at(size: int, draw, lift: float) -> float:
+    """The share of tests of this planned size that find the lift, with 200 even looks."""
+    rng = np.random.default_rng(0)
+    n = rng.multinomial(-(-size // 200), [0.5, 0.5], (4 * RUNS, 200))
+    x = np.stack([draw(rng, n[..., arm], lift * arm)[0] for arm in (0, 1)], axis=-1)
+    run, look, arm = np.indices(n.shape).reshape(3, -1)
+    design = {"variant": "arm", "control": 0, "metric": "x", "trials": "n", "incremental": True}
+    ab = sb.Experiments(experiment="run", time="look", max_units=size, **design)
+    ab.update({"arm": arm, "run": run, "look": look, "n": n.ravel(), "x": x.ravel()})
+    return ab.snapshot()["verdict"].to_pylist().count("better") / len(n)
+
+
+def other_plans() -> None:
+    """What it costs to leave the shares free, and what a planned size gains."""
+    for name, draw, effect in CASES[:2] + CASES[3:4]:
+        (planned,) = sb.plan(**effect, power=0.8).to_pylist()
+        scenario = Scenario(name, draw, 2 * planned["units"])
+        drawn = scenario.batches(np.random.default_rng(0), RUNS, LOOKS, effect["lift"])
+        free, stated = (units_for_power(drawn, split=split) for split in ("any", None))
+        show(
+            f"{name}: units with --split any, over those of an even split", free / stated, most=1.03
+        )
+        sizes = np.round(planned["fixed_horizon"] * np.array([1.0, 1.1, 1.2]))
+        powers = [power_at(int(size), draw, effect["lift"]) for size in sizes]
+        needed = np.interp(0.8, powers, sizes, right=np.inf) / planned["fixed_horizon"]
+        show(f"{name}: --max-units for 80% power, over a fixed horizon", needed, most=1.2)
+
+
 if __name__ == "__main__":
     main()
+    other_plans()

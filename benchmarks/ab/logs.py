@@ -77,7 +77,7 @@ def thompson(rng, runs, looks, lift, units=20):
 
 
 def capped(rng, runs, looks, lift, units=10_000, share=0.2):
-    """A fifth of the users buy, for log-normal amounts. A lift adds buyers, and so the cap keeps it."""
+    """A fifth of the users buy, for log-normal amounts. A lift adds buyers, so a cap keeps it."""
     arm = rng.random((units, runs)) < 0.5
     x = rng.lognormal(3, 1.5, arm.shape) * (rng.random(arm.shape) < share * (1 + lift * arm))
     return watch({"arm": arm, "x": x}, looks, row_per_unit=True, cap="x=p99"), lift

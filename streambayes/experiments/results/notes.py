@@ -43,9 +43,14 @@ def write_notes(
                 f"of the {arms.nonzero[entry]:,.0f} with a value made all of it. "
                 f"A {'lower ' * bool(metric.cap)}--cap would sharpen the test."
             )
-    found = np.flatnonzero(differs == 1)
-    for entry, view in dict.fromkeys(zip(looks.overall[found], looks.view[found], strict=True)):
-        notes[entry].append(f"The effect differs by {' and '.join(design.breakdowns[view])}.")
+    views: dict[int, dict[int, None]] = defaultdict(dict)
+    for entry in np.flatnonzero(differs == 1).tolist():
+        views[looks.overall[entry]][looks.view[entry]] = None
+    for entry, found in views.items():
+        # The view by all columns adds nothing once one of them alone differs.
+        columns = [design.breakdowns[view] for view in found]
+        names = [each[0] for each in columns if len(each) == 1] or [" and ".join(columns[0])]
+        notes[entry].append(f"The effect differs by {', and by '.join(names)}.")
     return [" ".join(notes.get(entry, ())) or None for entry in range(len(looks))]
 
 

@@ -33,8 +33,8 @@ from streambayes.io.arrays import Mask, Positions, as_text, from_numpy, from_tex
 from streambayes.io.columns import key_text
 from streambayes.io.columns.numbers import Floats
 
-PLOT_COLUMNS = ("is_rate", "scale", "group")
-"""What is needed to draw each posterior, and the number of its experiment or segment."""
+PLOT_COLUMNS = ("is_rate", "group")
+"""Whether a row's metric is a rate, and the number of its experiment or segment."""
 _ARM_COLUMNS = ("n", "mean", "lower", "upper", "p_best", "expected_loss")
 _COMPARISON_COLUMNS = ("difference", "lift", "lift_lower", "lift_upper", "e_value")
 _SHRUNK_COLUMNS = ("shrunk_lift", "shrunk_lower", "shrunk_upper")
@@ -74,11 +74,7 @@ def build_snapshot(
         add_numbers([_shrink_lifts(looks, metric) for metric in metrics])
     if shapes:
         group = state.arms.layout.group[looks.arm]
-        with np.errstate(divide="ignore", invalid="ignore"):
-            parts = [
-                (s.arms.binary, np.sqrt(s.arms.mean_variance), group) for s in looks.statistics
-            ]
-        add_numbers([dict(zip(PLOT_COLUMNS, each, strict=True)) for each in parts])
+        add_numbers([{"is_rate": each.arms.binary, "group": group} for each in looks.statistics])
     if design.weights:
         harmful = np.any([np.zeros(len(looks)), *reasons.find_harms(state, looks).values()], axis=0)
         is_invalid = np.isin(looks.controls, list(invalid))[looks.group]

@@ -55,7 +55,7 @@ def write_quantiles(
 ) -> None:
     """Estimate a quantile in each arm of some experiments, from values with their unit and cell."""
     estimates[layout.arms.arms_of(experiments)] = QuantileEstimate()
-    arms, order = layout.arms, np.lexsort((units, values))
+    arms, order = layout.arms, np.argsort(values)
     values, units, cells = values[order], units[order], cells[order]
     used, sizes = np.unique(cells[np.unique(units, return_index=True)[1]], return_counts=True)
     places = np.searchsorted(used, cells)

@@ -57,6 +57,16 @@ class UnitIndex:
             return self._units_by_name.expand(latest)
         return latest[places := np.flatnonzero(latest)], places
 
+    def join(self, names: Ids, scopes: Ids) -> tuple[Ids, Positions]:
+        """List the units that some events belong to, and the event of each, in their order."""
+        if not self.has_several:
+            return self.expand(names)
+        scoped = np.flatnonzero(scopes >= 0)
+        own = self._enrolments.find(pack_pairs(scopes[scoped], names[scoped]))
+        units, events = self.expand(self.latest(names) * (scopes < 0))
+        order = np.argsort(events := np.append(events, scoped), kind="stable")
+        return np.append(units, own)[order], events[order]
+
     def experiments(self, units: Ids) -> Ids:
         """Return the experiment of each unit, if there are several."""
         return unpack_pairs(self._enrolments.words(units))[0]

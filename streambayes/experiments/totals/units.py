@@ -22,7 +22,6 @@ from streambayes.experiments.totals.undo_table import UndoTable
 from streambayes.experiments.totals.unit_index import UnitIndex, require_room
 from streambayes.experiments.totals.unit_loops import (
     CELL,
-    EVERY_EXPERIMENT,
     LEFT_OUT,
     SINCE,
     VALUES,
@@ -204,7 +203,7 @@ class UnitStore:
         units, has_new_caps = np.flatnonzero(cells).astype(np.int32), False
         for place, metric in enumerate(design.metrics):
             if metric.quantile:
-                values, whose = self._join_samples(place, cells, layout)
+                values, whose = self._join_samples(place, cells)
                 own = quantiles.select_metric(design, estimates, place)
                 quantiles.write_quantiles(
                     metric.quantile, values, whose, cells[whose], layout, own, experiments
@@ -352,17 +351,16 @@ class UnitStore:
         self._log = log.select(kept)
         self._retention = replace(retention, dropped_at=self._log.size)
 
-    def _join_samples(self, metric: int, cells: Ids, layout: CellLayout) -> tuple[Floats, Ids]:
+    def _join_samples(self, metric: int, cells: Ids) -> tuple[Floats, Ids]:
         """Return the values that count for the units which have a cell, and the unit of each."""
         log = self._samples[metric]
-        latest = self._index.latest(log.lists.owners)
-        units, rows = self._index.expand(latest * (latest < len(cells)))
-        is_wanted = cells[units] > 0
-        units, (values, times, scopes) = units[is_wanted], log.events.values[rows[is_wanted]].T
-        age = times - self._units.values[units, SINCE]
+        values, times, scopes = log.events.values.T
+        units, rows = self._index.join(log.lists.owners, scopes.astype(np.int32))
+        is_wanted = np.append(cells, 0).take(units, mode="clip") > 0
+        units, rows = units[is_wanted], rows[is_wanted]
+        age = times[rows] - self._units.values[units, SINCE]
         counts = (age >= 0) & (age < (self._design.timing["within"] or np.inf))
-        counts &= (scopes == EVERY_EXPERIMENT) | (scopes == layout.experiment[cells[units]])
-        return values[counts], units[counts]
+        return values[rows[counts]], units[counts]
 
 
 def _locate_metrics(design: Design) -> Positions:

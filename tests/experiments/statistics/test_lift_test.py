@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 import streambayes as sb
-from benchmarks.ab import scenarios
+from benchmarks.ab import logs, scenarios
 from streambayes.experiments.decisions.validity import log_mismatch
 from tests.experiments.helpers import counted, make_experiments, rows_of, samples
 from tests.reference import experiments as reference
@@ -79,12 +79,12 @@ def test_the_textbook_mismatch():
     )
 
 
-@pytest.mark.parametrize("scenario", [*scenarios.SUMMED, scenarios.Events()], ids=lambda s: s.name)
+@pytest.mark.parametrize("scenario", [*scenarios.SUMMED, logs.LOGGED[0]], ids=lambda s: s.name)
 def test_few_of_the_tests_without_an_effect_ever_get_a_verdict(scenario):
     assert scenario.false_verdicts(np.random.default_rng(0), 400, 200) <= 20
 
 
-@pytest.mark.parametrize("scenario", [*scenarios.SUMMED, scenarios.Events()], ids=lambda s: s.name)
+@pytest.mark.parametrize("scenario", [*scenarios.SUMMED, logs.LOGGED[0]], ids=lambda s: s.name)
 def test_the_interval_holds_the_lift_at_every_look(scenario):
     assert scenario.misses(np.random.default_rng(0), 300, 100, 0.2) <= 15
 
@@ -105,10 +105,9 @@ def test_ratios_and_covariates_keep_the_intervals_promise():
         assert missed.experiment.nunique() <= 15
 
 
-def test_following_the_weights_keeps_the_error_rate_even_if_the_base_rate_drifts():
-    rng, paths = np.random.default_rng(0), (np.full(30, 0.1), np.linspace(0.1, 0.4, 30))
-    steady, drifting = (scenarios.thompson_false_verdicts(rng, 200, rates) for rates in paths)
-    assert max(steady, drifting) <= 10
+@pytest.mark.parametrize("scenario", logs.LOGGED[1:-2], ids=lambda s: s.name)
+def test_ramps_caps_quantiles_and_open_windows_keep_the_error_rate(scenario):
+    assert scenario.false_verdicts(np.random.default_rng(0), 60, 40) <= 3
 
 
 def test_the_simulation_sees_what_the_monitor_sees_and_finds_a_true_effect():

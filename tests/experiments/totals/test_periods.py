@@ -87,7 +87,15 @@ def test_segments_and_quantiles_are_weighed_too():
     found = rows_of(
         rows, metric=["ms", "ms:p90"], by="user % 2", unit="user", time="t", split="any"
     )
-    assert all(-0.1 < row["lift_lower"] < 0 < row["lift_upper"] < 0.1 for row in found[1::2])
+    user, t, arm, _, ms = (column.to_numpy() for column in rows.columns)
+    share, expected = np.take([0.05, 0.25, 0.5], (t // 10).astype(int)), []
+    weights = np.where(arm == "b", 1 - share, share)
+    for segment in (user >= 0, user % 2 == 0, user % 2 == 1):
+        sides = [segment & (arm == name) for name in "ab"]
+        means = [np.average(ms[side], weights=weights[side]) for side in sides]
+        p90 = [np.quantile(ms[s], 0.9, weights=weights[s], method="inverted_cdf") for s in sides]
+        expected += [means[1] / means[0] - 1, p90[1] / p90[0] - 1]
+    assert [row["lift"] for row in found[1::2]] == pytest.approx(expected, abs=0.007)
 
 
 @pytest.mark.parametrize("first", ["a=95,b=5", "a=95,b=5; a=75,b=25 from 10"])

@@ -53,8 +53,8 @@ class ExperimentState:
     """Adds validated rows to their arms, and decides at each look among them. Not thread-safe.
 
     The numbers are in `tables`, under the names that they have in a checkpoint. `totals` has a row
-    for each cell. `mismatches`, `verdicts`, `quantiles` and `rounds` have one for each arm, and
-    `strengths`, `marks`, `caps` and `periods` one for each experiment.
+    for each cell. `mismatches`, `shares`, `verdicts`, `quantiles` and `rounds` have one for each
+    arm, and `strengths`, `marks`, `caps` and `periods` one for each experiment.
     """
 
     def __init__(self, design: Design, observer: LookObserver | None = None) -> None:
@@ -66,6 +66,7 @@ class ExperimentState:
         columns = {
             "totals": (summaries if design.summary else units).list_columns(design),
             "mismatches": dict.fromkeys(validity.COLUMNS, 0.0),
+            "shares": validity.SHARE_COLUMNS,
             "verdicts": verdicts.list_columns(design),
             "quantiles": quantiles.list_columns(design),
             "rounds": {"round": 0.0},
@@ -154,8 +155,10 @@ class ExperimentState:
         if not len(looks):
             return
         validity.record_mismatches(self.tables["mismatches"], looks)
+        validity.record_shares(self.tables["shares"], looks)
         invalid = validity.is_misnamed(looks)
         if self.design.fdr:
+            invalid |= validity.has_changed_shares(self.tables["shares"], looks)
             invalid |= self.mismatches(looks).is_found[looks.group]
         reached = self.verdicts.update(looks, invalid[looks.treated])
         if self._observer:
@@ -224,7 +227,7 @@ class ExperimentState:
     def _grow_tables(self) -> None:
         self.cells.follow(layout := self.arms.layout)
         self.tables["totals"].grow(len(self.cells.layout.arm))
-        for name in ("mismatches", "verdicts", "quantiles", "rounds"):
+        for name in ("mismatches", "shares", "verdicts", "quantiles", "rounds"):
             self.tables[name].grow(len(layout.label))
         for name in ("strengths", "marks", "caps", "periods"):
             self.tables[name].grow(len(layout.starts) - 1)

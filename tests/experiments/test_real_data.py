@@ -47,7 +47,7 @@ def test_asos_has_more_findings_than_growthbooks_default_gives(reference_data):
     )
     verdicts = found["verdict"].drop_null().to_pylist()
     assert len(verdicts) == 396
-    assert verdicts.count("better") + verdicts.count("worse") >= 78
+    assert verdicts.count("better") + verdicts.count("worse") >= 83
 
 
 @pytest.mark.parametrize("time", [None, "timestamp"])

@@ -9,7 +9,7 @@ import scipy
 from streambayes.engine.keys.hashing import Ids
 from streambayes.experiments.decisions.looks import LookBatch
 from streambayes.experiments.statistics.arms import any_in_group
-from streambayes.experiments.totals.columns import ROWS
+from streambayes.experiments.totals.columns import ROWS, UNITS
 from streambayes.experiments.totals.undo_table import UndoTable
 from streambayes.io.arrays import Mask, Positions
 from streambayes.io.columns.numbers import Floats
@@ -20,6 +20,10 @@ COLUMNS = [f"{scope}_{name}" for scope in ("experiment", "segment") for name in 
 _EXPERIMENT, _SEGMENT = 0, len(_FIELDS)
 _CONCENTRATION = 100.0
 _LOG_NEEDED = math.log(1000)
+SHARE_COLUMNS = {"at_least": 0.0, "at_most": 1.0}
+"""The bounds that a variant's share, beside its control, has been within at some look."""
+_SHARE_ERRORS, _SHARE_CHANGE = 5.0, 0.01
+"""Shares have changed if two looks differ by so many standard errors, and this much more."""
 _STRAGGLERS = 0.01
 """A variant without a share in a phase may have this share of its units, as clocks differ."""
 
@@ -84,6 +88,26 @@ def record_mismatches(table: UndoTable, looks: LookBatch) -> None:
             own_needed = needed[families] + np.log(np.bincount(families)[families] * len(phases))
             variants = units[entries], weights[entries], owners, looks.label[entries]
             _record(table, column, looks.arm[looks.controls[groups]], phase, own_needed, *variants)
+
+
+def record_shares(table: UndoTable, looks: LookBatch) -> None:
+    """Follow the shares of running totals, which cannot be compared once those have changed."""
+    design = looks.design
+    if not (design.cumulative and design.is_split_free):
+        return
+    own, other = (looks.totals[entries, UNITS] for entries in (looks.treated, looks.control_of))
+    known = (own + other > 0) & ~looks.is_out_of_step[0]
+    arms, own, both = looks.arm[looks.treated[known]], own[known], (own + other)[known]
+    error = _SHARE_ERRORS / (2 * np.sqrt(both))
+    table.save(arms)
+    np.maximum.at(table.values[:, 0], arms, own / both - error)
+    np.minimum.at(table.values[:, 1], arms, own / both + error)
+
+
+def has_changed_shares(table: UndoTable, looks: LookBatch) -> Mask:
+    """Say for each entry whether `record_shares` has seen a change in its experiment."""
+    at_least, at_most = table.values[looks.arm].T
+    return any_in_group(at_least - at_most > _SHARE_CHANGE, looks.family)
 
 
 def read_mismatches(table: UndoTable, looks: LookBatch) -> SampleRatioMismatches:

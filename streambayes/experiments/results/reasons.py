@@ -17,6 +17,10 @@ from streambayes.io.arrays import Mask
 from streambayes.io.write.escaping import escape_controls
 
 _TOO_FEW_UNITS = f"Too little data: each variant needs {rates.FEWEST_UNITS} units."
+_RAMPED_TOTALS = (
+    "The variants' shares have changed, and running totals do not say when their units came. Give "
+    "the totals of each day's new units, without --cumulative."
+)
 _TOO_FEW_VALUES = (
     f"Too little data: each variant needs {means.FEWEST_NONZERO} units with a value other than 0, "
     "and some spread."
@@ -38,7 +42,10 @@ def explain_invalid(state: ExperimentState, looks: LookBatch) -> dict[int, str]:
     unplanned = np.maximum.reduceat(
         looks.label * ~(looks.is_planned | looks.is_stray), looks.family_starts
     )
-    for group in np.flatnonzero(misnamed | (no_control & looks.final) | mismatches.is_found):
+    ramped = validity.has_changed_shares(state.tables["shares"], looks)[looks.controls]
+    for group in np.flatnonzero(
+        misnamed | ramped | (no_control & looks.final) | mismatches.is_found
+    ):
         family = looks.family[looks.controls[group]]
         if pair := clashes.get(family):
             reason = _explain_clash(names[pair[0]], names[pair[1]])
@@ -46,6 +53,8 @@ def explain_invalid(state: ExperimentState, looks: LookBatch) -> dict[int, str]:
             reason = (
                 f"The variant {_quote(names[unplanned[family]])} is not among those of --split."
             )
+        elif ramped[group]:
+            reason = _RAMPED_TOTALS
         elif no_control[group] and not (mismatches.log_e[group] and design.planned):
             reason = _explain_no_control(design)
         else:

@@ -39,6 +39,17 @@ def test_a_ramp_under_a_rising_rate_gives_the_true_lift(split, kind):
         assert (variant["decision"], control["n"] + variant["n"]) == (decision, 90_000)
 
 
+@pytest.mark.parametrize(
+    ("shares", "decision"), [((0.05, 0.25, 0.5), "invalid"), ((0.1,) * 3, "continue")]
+)
+def test_running_totals_are_not_compared_across_a_ramp(shares, decision):
+    days = by_day(ramp(0, shares=shares)).sort_by("t").to_pandas()
+    days[["n", "x"]] = days.groupby("arm")[["n", "x"]].cumsum()
+    assert (
+        rows_of(days, trials="n", cumulative=True, time="t", split="any")[1]["decision"] == decision
+    )
+
+
 def test_phases_are_weighed_as_cochran_weighs_strata():
     n, x = np.array([[9000, 1000], [4000, 4000]]), np.array([[900, 130], [1200, 1300]])
     data = {"arm": list("abab"), "t": [0, 0, 1, 1], "n": n.ravel(), "x": x.ravel()}

@@ -45,8 +45,9 @@ the time of its first exposure; and whether it is archived."""
 _UNSEEN, _UNREPORTED, _STAGE, _REFRESHED, STARTED, ARCHIVED = range(len(_MARKS))
 _CELLS_AT_ONCE = 20_000
 """Looks wait to be decided together, since a small one costs nearly as much as one of this size."""
-_REFRESH_GROWTH, _CHEAP_REFRESH = 1.1, 50_000
-"""Quantiles are computed anew after 10% more rows or, live, at each look while values are few."""
+_REFRESH_GROWTH, _LIVE_REFRESH_GROWTH, _CHEAP_REFRESH = 1.25, 1.1, 50_000
+"""Quantiles are computed anew once the rows have grown by one of these factors or, live, at each
+look while there are so few values."""
 
 
 class ExperimentState:
@@ -356,7 +357,9 @@ class ExperimentState:
         if not len(experiments):
             return None
         if self.design.needs_every_unit:
-            self._refresh(experiments, _REFRESH_GROWTH)
+            self._refresh(
+                experiments, _LIVE_REFRESH_GROWTH if self.design.live else _REFRESH_GROWTH
+            )
         if self.design.fdr:
             experiments = np.union1d(experiments, self.verdicts.fdr_candidates())
         marks.save(experiments)

@@ -20,6 +20,8 @@ def test_cookie_cats(reference_data):
     assert counts == [(8502, 44_700), (8279, 45_489)]
     assert rows[0]["p_best"] == pytest.approx(0.99922266, abs=1e-8)
     assert (rows[3]["verdict"], rows[3]["e_value"] < 1) == ("continue", True)
+    final = result(data, metric="retention_7", final=True, **options).to_pylist()[1]
+    assert (final["verdict"], final["decision"]) == ("worse", "reject")
 
 
 def test_upworthys_mismatches_lie_in_the_window_that_its_authors_warn_of(reference_data):

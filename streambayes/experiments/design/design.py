@@ -257,7 +257,7 @@ class Design:
     @property
     def is_split_free(self) -> bool:
         """Whether the shares may change at any time, as they do when traffic follows weights."""
-        return self.split == "any" or (self.split is None and self.weights and self.is_ordered)
+        return self.split == "any" or (self.split is None and self.weights and self.keeps_verdicts)
 
     def resolve_variant(self, text: str) -> str:
         """Return the variant that a text names. A split takes in other spellings of its own."""
@@ -355,7 +355,7 @@ class Design:
     def _write_split(self) -> Any:
         if len(self.phases) > 1:
             return list(map(write_phase, self.phases))
-        return self.phases[0].shares if self.phases else self.split if self.split == "any" else None
+        return self.phases[0].shares if self.phases else self.split
 
 
 def _show_split(design: Design) -> str:

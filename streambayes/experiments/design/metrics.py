@@ -144,7 +144,7 @@ def build_metrics(
             _add_covariate(each, covariates.get(each.name, covariates.get(None)), has_before),
             cap=caps.get(place),
             variance=MetricInput(variance[place], "sum") if variance else None,
-            sign=-1 if place in falling else 1,
+            sign=-1 if place in falling or _guards_upper_tail(each) else 1,
             prior=priors.get(each.name),
         )
         for place, each in enumerate(metrics)
@@ -163,6 +163,11 @@ def bracket_quotients(covariates: Iterable[str], metrics: Sequence[str]) -> list
         is_ratio = _split_ratio(value) and (name in ratios if name else ratios)
         written.append(f"{text.removesuffix(value)}({value})" if is_ratio else text)
     return written
+
+
+def _guards_upper_tail(metric: Metric) -> bool:
+    """Whether it is a guardrail such as `latency:p90`, which keeps a tail from rising."""
+    return metric.role == "guardrail" and (metric.quantile or 0) > 0.5
 
 
 def _split_ratio(text: str) -> tuple[str, str] | None:

@@ -63,6 +63,18 @@ def test_a_win_that_the_data_now_contradict_does_not_ship(later, decision):
     assert "now contradict" in row["reason"]
 
 
+def test_a_guardrail_on_an_upper_percentile_must_not_rise():
+    rng = np.random.default_rng(0)
+    data = {
+        "arm": ["a", "b"] * 3000,
+        "x": rng.normal([10, 11] * 3000),
+        "ms": rng.lognormal(5, 0.3, 6000),
+    }
+    for factor, decision in ((1.2, "reject"), (0.8, "ship")):
+        rows = data | {"ms": data["ms"] * ([1, factor] * 3000)}
+        assert rows_of(rows, row_per_unit=True, guardrail="ms:p90")[1]["decision"] == decision
+
+
 def test_secondary_metrics_take_no_power_from_the_goal():
     alone = counted((100, 1000), (155, 1000))[1]
     rows = counted((100, 1000), (155, 1000), secondary=["x + 0", "x * 1"])

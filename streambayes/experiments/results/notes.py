@@ -9,7 +9,6 @@ from streambayes.experiments.results.decisions import name_units
 from streambayes.experiments.state import ARCHIVED, ExperimentState
 from streambayes.experiments.totals.columns import WAITING
 from streambayes.io.columns.numbers import Floats
-from streambayes.report.formats import format_number
 
 _UNEVEN = 0.08
 """A metric is uneven if its total is as uncertain as one of this share of its units, all alike.
@@ -32,9 +31,9 @@ def write_notes(
             notes[entry].append("The experiment is archived, and takes no more rows.")
     caps = state.tables["caps"].values[looks.experiment[looks.family_starts], place]
     for entry, cap in zip(looks.family_starts.tolist(), caps.tolist(), strict=True):
-        notes[entry] += [f"No {noun[:-1]} counts for more than {format_number(cap, None)}."] * (
-            cap < np.inf
-        )
+        if cap < np.inf:
+            shown = np.format_float_positional(cap, 4, fractional=False, trim="-")
+            notes[entry].append(f"No {noun[:-1]} counts for more than {shown}.")
     if len(metric.terms) == 1 + bool(metric.covariate) and not (design.summary or metric.quantile):
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
             equals = arms.n / (

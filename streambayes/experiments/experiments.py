@@ -19,7 +19,7 @@ from streambayes.errors import UsageError
 from streambayes.experiments.design.design import Design
 from streambayes.experiments.design.lift_prior import LiftPrior
 from streambayes.experiments.design.metrics import bracket_quotients
-from streambayes.experiments.design.split import TrafficSplit
+from streambayes.experiments.design.split import TrafficSplit, write_split
 from streambayes.experiments.results.results import ExperimentResults
 from streambayes.experiments.results.tables import find_experiments
 from streambayes.experiments.state import ExperimentState
@@ -103,6 +103,7 @@ class Experiments(Savable):
             Projection(self._validator.columns),
         )
         self._checks_columns = self.design.joins_tables and not self.design.live
+        self._replaced_splits: list[str] = []
         if self.design.exposures and exposures is not True:
             self.update(exposures, exposures=True)
             if not self.design.live:
@@ -208,6 +209,10 @@ class Experiments(Savable):
             stored = self._freeze().stored()
             other = self.like(stored, split=split)
             other.restore(stored)
+            if (dated := self._validator.selector.time_parser.learned[0]) is not None:
+                other.design.require_phases_fit(dated)
+            if (old := write_split(self.design.split)) not in self._replaced_splits:
+                self._replaced_splits = [*self._replaced_splits, old]
             self.design, self._validator, self._state = other.design, other._validator, other._state
 
     def archive(self, *names: Any) -> None:
@@ -310,6 +315,7 @@ class Experiments(Savable):
             self._validator.restore(manifest)
             self._validator.seen_ids.restore(stored.tables)
             self._checks_columns = False
+            self._replaced_splits = list(manifest.get("replaced_splits", ()))
             self._counts = Counts(**manifest["counts"])
             if self.design.live:
                 # Adding --incremental frees the verdicts that waited for it, even without new rows.
@@ -354,6 +360,7 @@ class Experiments(Savable):
             "kind": KIND,
             "arguments": self.design.arguments(),
             "counts": asdict(self._counts),
+            "replaced_splits": self._replaced_splits,
             **self._state.manifest(),
             **self._validator.manifest(),
         }
@@ -382,6 +389,18 @@ class Experiments(Savable):
         times = make_sort_key(design.time, design.timing.options, design.where, design.key_columns)
         order = np.argsort(times(whole), kind="stable")
         return whole.take(from_numpy(order)), order
+
+
+def choose_experiments(operators: Sequence[object], number: object, option: str) -> Experiments:
+    """Return the experiments of this `number` among some models, or else the only ones there."""
+    found = {n: each for n, each in enumerate(operators) if isinstance(each, Experiments)}
+    if not found:
+        raise UsageError("There are only models here, and no experiments.")
+    if number is None and len(found) == 1:
+        (number,) = found
+    if type(number) is not int or number not in found:
+        raise UsageError(f"Choose the experiments with {option}: {' or '.join(map(str, found))}.")
+    return found[number]
 
 
 def _stored_arguments(stored: StoredState) -> Mapping[str, Any]:

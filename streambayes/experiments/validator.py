@@ -208,6 +208,7 @@ class RowValidator:
                     f"{column} holds both numbers and words for true and false. Give "
                     f"{column}:any or {column}:sum."
                 )
+        self.selector.time_parser.merge(*manifest["times"])
         self.selector.units.merge(manifest["units"])
 
     def _sort_rows(self, batch: pa.RecordBatch, selected: SelectedColumns) -> tuple[Mask, ...]:
@@ -249,8 +250,7 @@ class RowValidator:
         if times is None or times.dated is None:
             return []
         design.timing.require_fit(times.dated)
-        if any(start.dated != times.dated for start in design.phase_starts):
-            raise UsageError(f"In --split, write each phase's start as {design.time} is written.")
+        design.require_phases_fit(times.dated)
         if not times.dated:
             if design.period.seconds:
                 raise UsageError(

@@ -346,6 +346,11 @@ class Design:
                 "row; or give --split any, after which the shares may change freely."
             )
 
+    def require_phases_fit(self, dated: bool) -> None:
+        """Raise unless the phases start at timestamps, or at plain numbers, as the rows' times."""
+        if any(start.dated != dated for start in self.phase_starts):
+            raise UsageError(f"In --split, write each phase's start as {self.time} is written.")
+
     def _list_phases(self) -> list[tuple[float, dict[str, float]]]:
         """List each phase's start and its shares, rounded so that they can be compared."""
         starts = [-math.inf, *(float(start.values[0]) for start in self.phase_starts)]

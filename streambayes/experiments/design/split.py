@@ -53,6 +53,15 @@ def write_phase(phase: Phase) -> str:
     return shares if phase.start is None else f"{shares} from {phase.start}"
 
 
+def write_split(split: TrafficSplit) -> str:
+    """Write a split in one spelling, which `parse_phases` reads.
+
+    >>> write_split({"old": 90, "new": 10}), write_split(None)
+    ('old=0.9,new=0.1', 'even')
+    """
+    return "; ".join(map(write_phase, parse_phases(split))) or str(split or "even")
+
+
 def parse_shares(split: TrafficSplit) -> dict[str, float]:
     """Return the share of each variant that gets units. One with a share of 0 is left out.
 

@@ -15,7 +15,7 @@ from streambayes.engine.keys.ordering import sort_order
 from streambayes.engine.results.blocks import with_nulls
 from streambayes.engine.results.columns import avoid_clashes
 from streambayes.engine.time.clock import Clock
-from streambayes.errors import unknown_name
+from streambayes.errors import UsageError, unknown_name
 from streambayes.experiments.decisions import history
 from streambayes.experiments.decisions.looks import LookBatch
 from streambayes.experiments.design.split import label_variant
@@ -145,6 +145,12 @@ def sort_rows(
 def find_experiments(state: ExperimentState, names: Sequence[Any]) -> Positions:
     """Find experiments by their names in a result. Without `experiment` there is one, unnamed."""
     numbers = np.unique(state.arms.layout.experiment[1:])
+    if state.design.experiment and not names:
+        raise UsageError("Name the experiments, as the result's column experiment does.")
+    if names and not state.design.experiment:
+        raise UsageError("Without --experiment there is one experiment, so give no name.")
+    if not len(numbers):
+        raise UsageError("No experiment has had a row yet.")
     if not state.design.experiment:
         return numbers.astype(np.int64)
     keys = join_keys(state.arms.experiment_keys(numbers), len(numbers))

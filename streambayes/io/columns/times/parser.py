@@ -8,7 +8,7 @@ from functools import cached_property, partial
 import numpy as np
 import pyarrow as pa
 
-from streambayes.errors import UsageError
+from streambayes.errors import DataError, UsageError
 from streambayes.io import arrays
 from streambayes.io.arrays import Mask
 from streambayes.io.columns.column import Column, InvalidCells, restrict_to_rows
@@ -122,6 +122,15 @@ class TimeParser:
     def restore(self, dated: bool | None, order: int) -> None:
         """Take on what an earlier parser had `learned`."""
         self._dated, self._order = dated, order
+
+    def merge(self, dated: bool | None, order: int) -> None:
+        """Add what a parser of other rows has `learned`, and raise if the two disagree."""
+        if {self._dated, dated} == {True, False} or self._order * order < 0:
+            raise DataError(
+                "The times are written in two ways, as dates and plain numbers, or day-first and "
+                "month-first. Give --time-format."
+            )
+        self.restore(self._dated if dated is None else dated, self._order or order)
 
     def savepoint(self) -> Callable[[], None]:
         """Return a function that forgets whatever later rows show."""

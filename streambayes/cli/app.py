@@ -19,6 +19,7 @@ from streambayes.cli.options.network import NOT_SERVED, SERVE_OPTIONS, SendOptio
 from streambayes.cli.options.replay import NOT_REPLAYED, REPLAY_OPTIONS
 from streambayes.cli.options.run import RUN_OPTIONS
 from streambayes.cli.options.stored import (
+    ARCHIVE_OPTIONS,
     MERGE_OPTIONS,
     REPAIR_OPTIONS,
     SHOW_OPTIONS,
@@ -172,6 +173,18 @@ def repair(given: Values) -> None:
     from streambayes.cli.commands.stored import repair
 
     repair(parse_options(StoredOptions, given))
+
+
+@add_command(app, ARCHIVE_OPTIONS)
+def archive(given: Values) -> None:
+    """End experiments in a stored state, which keeps their results and frees their units.
+
+    For example: streambayes archive ./state checkout-button
+    """
+    jax_settings.configure_jax()
+    from streambayes.cli.commands.stored import archive
+
+    archive(parse_options(StoredOptions, given))
 
 
 @app.command()

@@ -1,4 +1,4 @@
-"""The commands that work on state folders alone: `show`, `merge` and `repair`."""
+"""The commands that work on state folders alone: `show`, `merge`, `repair` and `archive`."""
 
 import os
 import sys
@@ -26,7 +26,7 @@ from streambayes.engine import Engine
 from streambayes.engine.arguments import needs_user_code
 from streambayes.engine.recovery import recover, require_state
 from streambayes.errors import UsageError, flag
-from streambayes.experiments.experiments import KIND, Experiments
+from streambayes.experiments.experiments import KIND, Experiments, choose_experiments
 from streambayes.io.checkpoint.folder import StateReader, list_journals, merge_logs, read_state
 from streambayes.io.checkpoint.positions import SourcePositions
 from streambayes.io.columns import names
@@ -86,6 +86,23 @@ def repair(options: StoredOptions) -> None:
                 path.with_name(f"damaged-{path.name}").hardlink_to(path)
         state.save(engines)
         print_message(f"{folder} is sound, and holds {engines[0].counts}")
+
+
+def archive(options: StoredOptions) -> None:
+    """End some experiments of a state that is not in use, and store it without their units."""
+    folder = options.folder
+    with read_state(folder) as contents:
+        require_state(contents, folder)
+    with open_state(folder) as state:
+        assert state
+        engines = _build_engines(require_state(state.contents, folder), options)
+        experiments = choose_experiments(engines, options.number, "--number")
+        state.resume(engines)
+        experiments.archive(*options.names)
+        state.save(engines)
+        what = ", ".join(options.names) or "the experiment"
+        size = state.folder.checkpoint_bytes
+        print_message(f"Archived {what}. The checkpoint in {folder} now has {size:,} bytes.")
 
 
 def _load(folder: str, options: StoredOptions) -> tuple[list[Restored], SourcePositions]:

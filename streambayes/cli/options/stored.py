@@ -1,4 +1,4 @@
-"""The options of the commands that work on stored states: `show`, `merge` and `repair`."""
+"""The options of the commands that work on stored states: `show`, `merge`, `repair`, `archive`."""
 
 from collections.abc import Sequence
 from dataclasses import MISSING, dataclass
@@ -13,10 +13,13 @@ _option = section(None)
 
 @dataclass(frozen=True, kw_only=True)
 class StoredOptions(ExperimentOptions):
-    """The options of all three commands. Each takes some of them."""
+    """The options of all four commands. Each takes some of them."""
 
     folder: str = _option("DIR", "A folder of --state.", positional=True, default="")
     folders: Sequence[str] = _option("DIR…", "Folders of --state.", positional=True, default=())
+    names: Sequence[str] = _option(
+        "[EXPERIMENT]…", "Those to end, if the state has --experiment.", positional=True, default=()
+    )
     state: str | None = _option("DIR", "Store the result there, instead of giving it.")
     number: int | None = _option("N", "Which of several models to give, from 0.")
 
@@ -40,3 +43,8 @@ _SHOWING = _OWN_CODE | select(_ALL, "number", "pool", "pool_by") | options_of(Re
 REPAIR_OPTIONS = reword(_ALL["folder"], default=MISSING) | _OWN_CODE
 SHOW_OPTIONS = REPAIR_OPTIONS | _SHOWING | select(_ALL, "learn_prior", "weights", "report")
 MERGE_OPTIONS = reword(_ALL["folders"], default=MISSING) | select(_ALL, "state") | _SHOWING
+ARCHIVE_OPTIONS = {
+    **REPAIR_OPTIONS,
+    **select(_ALL, "names"),
+    **reword(_ALL["number"], help="Which of several sets of experiments, by its model's number."),
+}

@@ -6,12 +6,14 @@ from dataclasses import replace
 from typing import Any
 
 from streambayes.cli.messages import print_message
+from streambayes.cli.options.experiments import ExperimentOptions
 from streambayes.cli.options.run import ModelOptions
 from streambayes.engine.arguments import decode_arguments
 from streambayes.engine.operators import Operator
 from streambayes.engine.recovery import checkpoint_of, recover
 from streambayes.errors import UsageError
 from streambayes.io.checkpoint.folder import StateFolder, StateReader, lock_state_folder
+from streambayes.io.checkpoint.format import StoredState
 from streambayes.io.checkpoint.positions import SourcePositions
 from streambayes.io.follow.cursors import PATH_PREFIX
 from streambayes.io.write.atomic import translate_write_errors
@@ -34,7 +36,8 @@ class StateStore:
         stored: list[Mapping[str, Any]] = [
             p.manifest.get("arguments", {}) if p.manifest["counts"]["used"] else {} for p in parts
         ]
-        return [*map(_complete_options, models, stored), *models[len(stored) :]]
+        completed = map(_complete_options, models, stored)
+        return [*map(self._keep_changed_split, completed, parts), *models[len(stored) :]]
 
     def resume(self, operators: Sequence[Operator]) -> None:
         """Restore the operators and the positions, replaying any journal."""
@@ -56,6 +59,23 @@ class StateStore:
         """Write a checkpoint, which then is all that the folder holds."""
         with translate_write_errors(f"the state in {self.folder.path}"):
             self.folder.write(checkpoint_of([each.freeze() for each in operators], self.positions))
+
+    def _keep_changed_split(self, options: ModelOptions, part: StoredState) -> ModelOptions:
+        """Let a split that was changed in the state outlast a restart with the old options."""
+        replaced = part.manifest.get("replaced_splits")
+        if not (replaced and isinstance(options, ExperimentOptions)):
+            return options
+        from streambayes.experiments.design.split import write_split
+
+        stored = part.manifest["arguments"].get("split")
+        given, current = write_split(options.split), write_split(stored)
+        if given == current or given not in replaced:
+            return options
+        print_message(
+            f"The split in {self.folder.path} was changed from {given!r} to {current!r}, and "
+            "stays so. Give that as --split to be rid of this note."
+        )
+        return replace(options, split=stored)
 
 
 def _is_false_start(contents: StateReader, operators: Sequence[Operator]) -> bool:

@@ -59,8 +59,8 @@ class Checkpointer:
     """Journals each batch, writes checkpoints, and resolves the futures that producers wait for.
 
     One thread syncs the journal and another writes checkpoints, so no batch waits for the disk
-    while it holds the state's lock. `record`, `durable` and `cancel` are called under that lock.
-    The first checkpoint is on disk when the constructor returns.
+    while it holds the state's lock. `record`, `record_gap`, `durable` and `cancel` are called under
+    that lock. The first checkpoint is on disk when the constructor returns.
 
     Args:
         folder: The state folder, which this process has locked.
@@ -121,14 +121,20 @@ class Checkpointer:
 
     def record(self, entry: JournalEntry, *, awaited: bool) -> None:
         """Journal a batch, or leave it to a checkpoint. If this raises, undo the batch."""
-        skips = self._schedule.skips_journal(entry, awaited=awaited) or self._has_gap
-        if not skips:
-            self._journal.append(entry)
+        if self._schedule.skips_journal(entry, awaited=awaited) or self._has_gap:
+            self.record_gap()
+            return
+        self._journal.append(entry)
         with self._lock:
-            if self._unsaved_since is None or (skips and not self._has_gap):
+            if self._unsaved_since is None:
                 self._unsaved_since = time.monotonic()
-            if skips:
-                self._advance(_AFTER_SKIP)
+
+    def record_gap(self) -> None:
+        """Leave a change of the state, and all batches after it, to the next checkpoint."""
+        with self._lock:
+            if self._unsaved_since is None or not self._has_gap:
+                self._unsaved_since = time.monotonic()
+            self._advance(_AFTER_SKIP)
 
     def durable(self) -> Future[None]:
         """Return a future that is done when all batches recorded so far are on disk."""

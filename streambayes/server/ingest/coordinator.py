@@ -147,6 +147,20 @@ class IngestCoordinator:
             if self.checkpointer:
                 self.checkpointer.record(entry, awaited=False)
 
+    def alter(self, change: Callable[[], None]) -> Future[None]:
+        """Change an operator between two batches. The future is done once that is on disk.
+
+        `change` does all or nothing. The journal holds only rows, so a checkpoint keeps the change,
+        and no later batch is acknowledged before that checkpoint.
+        """
+        with self._admitted(wait=False):
+            change()
+            if self.checkpointer:
+                self.checkpointer.record_gap()
+            self.version += 1
+            self.vitals = [operator.vitals for operator in self.operators]
+            return self._durable()
+
     def expect_sources(self, sources: Sequence[str], *, endless: bool = True) -> None:
         """Hold the watermarks until each of these sources has said whether it has a backlog."""
         with self.state.lock:

@@ -16,6 +16,7 @@ from streambayes.server.context import ServerContext
 from streambayes.server.query.feed import OutputFeed
 from streambayes.server.transport.http import guard
 from streambayes.server.transport.http.changes import ChangeRoutes
+from streambayes.server.transport.http.controls import ControlRoutes
 from streambayes.server.transport.http.dashboard import DashboardRoutes
 from streambayes.server.transport.http.events import EventRoutes
 from streambayes.server.transport.http.executor import QueryExecutor
@@ -39,10 +40,12 @@ class App:
         self.changes = ChangeRoutes(context, self._executor)
         self._dashboard = DashboardRoutes(context, self._executor)
         self._status = StatusRoutes(context, self.changes)
-        snapshots = SnapshotRoutes(context, self._executor)
+        snapshots, controls = SnapshotRoutes(context, self._executor), ControlRoutes(context)
         experiments = ExperimentRoutes(context, self._executor)
         routes = [
             Route("/events", self._events.post, methods=["POST"]),
+            Route("/experiments/archive", controls.archive, methods=["POST"]),
+            Route("/experiments/split", controls.split, methods=["POST"]),
             Route("/producers/{name:path}", self._events.producer),
             Route("/snapshot", snapshots.get),
             Route("/prior", snapshots.prior),
@@ -96,8 +99,9 @@ class App:
             return error
         if isinstance(error, HTTPException):
             reason = (
-                f"{error.detail}. There are POST /events, and GET /snapshot, /changes, "
-                "/experiments, /producers/NAME, /status, /healthz and /metrics."
+                f"{error.detail}. There are POST /events, /experiments/archive and "
+                "/experiments/split, and GET /snapshot, /changes, /experiments, /producers/NAME, "
+                "/status, /healthz and /metrics."
             )
             return HttpError(error.status_code, reason, error.headers)
         what = f"{request.method} {request.scope['path'][:100]!r}"

@@ -15,6 +15,7 @@ from streambayes.experiments.design.design import Design
 from streambayes.experiments.experiments import Experiments
 from streambayes.experiments.validator import RowValidator
 from streambayes.io.arrays import from_numpy, from_texts
+from streambayes.io.read.projection import Projection, mark_exposures
 from streambayes.models.core.model import Model
 from streambayes.spark.inputs import InputColumns, check_arguments, read_query_time, rebatch
 from streambayes.spark.job import pickle_arguments, unpickle_arguments
@@ -33,7 +34,8 @@ def rejects(df: "DataFrame", model: str | Model | None = None, **arguments: Any)
     Args:
         df: The events.
         model: The model, as for `posteriors`, or None for the rows that `experiments` rejects.
-        **arguments: The other arguments of that function, except `observation`.
+        **arguments: The other arguments of that function, except `observation`. To list the bad
+            rows of `exposures`, give that same DataFrame as `df` too.
 
     Returns:
         A lazy DataFrame with all the columns of `df`, followed by each row's `reason`.
@@ -47,11 +49,17 @@ def rejects(df: "DataFrame", model: str | Model | None = None, **arguments: Any)
 
     check_arguments(df, arguments)
     arguments = {name: value for name, value in arguments.items() if name not in _IGNORED_ARGUMENTS}
+    if model is None and (exposures := arguments.pop("exposures", None)) is not None:
+        check_arguments(exposures, {})
+        arguments["exposures"], is_exposures = True, exposures is df
+    else:
+        is_exposures = False
     operator = Experiments(**arguments) if model is None else Engine(model, **arguments)
-    inputs = InputColumns.from_frame(df, operator.columns, None)
+    columns = Projection(operator.columns).present if "exposures" in arguments else operator.columns
+    inputs = InputColumns.from_frame(df, columns, None)
     operator.update(inputs.empty_batch())
     if isinstance(operator, Experiments):
-        make_finder = partial(_make_experiments_finder, operator.design.arguments())
+        make_finder = partial(_make_experiments_finder, operator.design.arguments(), is_exposures)
     else:
         make_finder = partial(_make_model_finder, pickle_arguments(model, arguments))
     rows = inputs.select(df, "*", with_now=True)
@@ -81,6 +89,12 @@ def _make_model_finder(pickled_arguments: bytes) -> BadRowFinder:
     return lambda rows, now: validator.validate(rows, 0, clock, now).bad_rows
 
 
-def _make_experiments_finder(options: dict[str, Any]) -> BadRowFinder:
+def _make_experiments_finder(options: dict[str, Any], is_exposures: bool) -> BadRowFinder:
     validator = RowValidator(Design(**options))
-    return lambda rows, now: validator.validate(rows, 0, now, live=True).bad_rows
+    projection = Projection(validator.columns)
+
+    def find_bad_rows(rows: pa.RecordBatch, now: float | None) -> Iterable[BadRow]:
+        rows = projection.add_absent(mark_exposures(rows) if is_exposures else rows)
+        return validator.validate(rows, 0, now, live=True).bad_rows
+
+    return find_bad_rows

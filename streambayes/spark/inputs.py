@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from streambayes.errors import UsageError
 from streambayes.io.arrays import from_numpy
-from streambayes.io.columns.names import require_column
+from streambayes.io.columns.names import find_column, require_column
 from streambayes.io.columns.selector import ColumnSelector
 from streambayes.io.columns.times import wall_clock
 
@@ -64,11 +64,14 @@ class InputColumns:
         df: "DataFrame",
         needed: Callable[[Sequence[str]], list[str]],
         order: str | Sequence[str] | None,
+        *,
+        may_lack_order: bool = False,
     ) -> Self:
         """Choose the columns to read. `needed` picks them from the DataFrame's names."""
         columns = _list_columns(df)
         known = [column.name for column in columns]
         given = [order] if isinstance(order, str) else order or ()
+        given = [name for name in given if not may_lack_order or find_column(name, known)]
         sorting = [require_column(name, known) for name in given]
         # A batch without columns would have no length.
         names = list(dict.fromkeys([*needed(known), *sorting])) or known[:1]

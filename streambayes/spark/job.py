@@ -38,14 +38,18 @@ class RowFeeder:
     inputs: InputColumns
     skip_bad: bool
 
+    def split(self, batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
+        """Yield the rows of each table that a batch from Spark holds, under their own names."""
+        yield self.inputs.restore_names(batch)
+
     def feed(self, operator: Operator, batch: pa.RecordBatch) -> None:
         """Apply one batch. Unless `skip_bad` is set, a bad row raises DataError."""
-        rows = self.inputs.restore_names(batch)
-        try:
-            with operator.transaction() as add:
-                add(rows, skip_bad=self.skip_bad, now=read_query_time(batch))
-        except BadRowError as error:
-            raise bad_row_error(rows, error.row, advise=error.can_be_set_aside) from None
+        for rows in self.split(batch):
+            try:
+                with operator.transaction() as add:
+                    add(rows, skip_bad=self.skip_bad, now=read_query_time(batch))
+            except BadRowError as error:
+                raise bad_row_error(rows, error.row, advise=error.can_be_set_aside) from None
 
     def feed_in_runs(
         self,

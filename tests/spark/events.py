@@ -44,6 +44,29 @@ def visits(count=3000, seed=0):
     return pa.table(columns)
 
 
+def logs(count=600, seed=0):
+    """Exposures, and events with other columns. The last windows are open, and some ids repeat."""
+    random = np.random.default_rng(seed)
+    user, test = random.integers(0, count, count), random.integers(0, 2, count)
+    arm = (user + test + (random.random(count) < 0.02)) % 2
+    exposures = {
+        "user": pa.array(user, pa.int32()),
+        "test": pa.array(test, pa.int16()),
+        "arm": np.array(["old", "new"])[arm],
+        "country": random.choice(["NO", "NA", "SE"], count),
+        "day": random.integers(5, 30, count),
+    }
+    count *= 8
+    events = {
+        "day": np.append(33, random.integers(0, 30, count - 1)),
+        "user": random.integers(0, count // 7, count),
+        "order": random.integers(0, 5 * count, count),
+        "spent": pa.array(random.exponential(9, count), mask=random.random(count) < 0.02),
+        "pages": random.integers(1, 5, count),
+    }
+    return pa.table(exposures), pa.table(events)
+
+
 def on_one_machine(table, model, order=None, skip_bad=False, **arguments):
     engine = sb.Engine(model, **arguments)
     if sorting := [name for name in (arguments.get("time"), order) if name in table.column_names]:

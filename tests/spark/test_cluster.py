@@ -18,6 +18,7 @@ from streambayes.distributions.normal import Normal
 from streambayes.pytree import Pytree
 from streambayes.spark import experiments, posteriors, rejects
 from tests import test_docs
+from tests.spark import test_ab
 from tests.spark.by_hand import counts_of
 from tests.spark.events import (
     assert_same,
@@ -152,6 +153,50 @@ def test_experiments_with_a_time_have_the_looks_of_one_machine(frame):
     (expected := sb.Experiments(**BASE, time="day", experiment="test")).update(visits())
     actual = experiments(frame(visits()), **BASE, time="day", experiment="test").toArrow()
     assert_same(actual, expected.snapshot())
+
+
+@pytest.mark.parametrize(
+    ("case", "is_stacked"),
+    [
+        ("schedule", False),
+        *(pytest.param(c, False, marks=RARE) for c in ("looks", "filter", "no time", "ids")),
+        *(pytest.param(c, True, marks=RARE) for c in ("windows", "quantile", "ids")),
+    ],
+)
+def test_exposures_join_events_on_the_cluster(frame, observation, case, is_stacked):
+    options = test_ab.JOINED | (test_ab.SPREAD | test_ab.IN_ONE_TASK)[case]
+    expected = test_ab.joined_on_one_machine(options, is_stacked=is_stacked)
+    df = frame(test_ab.STACKED if is_stacked else test_ab.EVENTS)
+    exposures = None if is_stacked else frame(test_ab.EXPOSURES)
+    result = experiments(df, exposures=exposures, **options, observation=observation)
+    assert result.dtypes[0] == ("experiment", "smallint")
+    assert_same(result.toArrow(), expected.snapshot())
+    assert observation.get == counts_of(expected)
+
+
+@pytest.mark.slow
+@pytest.mark.exhaustive
+def test_units_of_two_types_are_joined_and_each_table_has_its_rejects(frame):
+    expected = test_ab.joined_on_one_machine(test_ab.JOINED, is_stacked=False).snapshot()
+    df, exposures = frame(test_ab.EVENTS), frame(test_ab.EXPOSURES)
+    options = test_ab.JOINED | {"exposures": exposures}
+    as_text = df.withColumn("user", df.user.cast("string"))
+    assert_same(experiments(as_text, **options, order="order").toArrow(), expected)
+    options |= {"experiment": None, "split": "old,newer", "metric": "spent * 1e200"}
+    assert rejects(exposures, **options).count() == exposures.where("arm = 'new'").count()
+    assert rejects(df, **options).count() == df.where("spent > 0").count()
+
+
+def test_columns_that_neither_table_has_are_refused(frame):
+    df, options = frame(test_ab.EVENTS), test_ab.JOINED | {"exposures": frame(test_ab.EXPOSURES)}
+    for changed, reason in [
+        ({"metric": "spend"}, "spent"),
+        ({"order": "ordre"}, "order"),
+        ({"unit": "country"}, "country"),
+        ({"exposures": test_ab.EXPOSURES}, "Expected a Spark DataFrame"),
+    ]:
+        with pytest.raises(sb.UsageError, match=reason):
+            experiments(df, **options | changed)
 
 
 def test_a_stream_goes_on_from_the_checkpoint_of_an_earlier_release(spark, tmp_path):

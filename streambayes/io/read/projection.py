@@ -68,6 +68,10 @@ class Projection:
         """Return the needed columns, spelled as in `names` or, if absent there, as the user did."""
         return list(self._resolve(tuple(names))[0])
 
+    def present(self, names: Sequence[str]) -> list[str]:
+        """Return the needed columns that are among `names`."""
+        return [name for name in self.needed_names(names) if name in names]
+
     def satisfies_any(self, names: Sequence[str]) -> bool:
         """Whether at least one model finds all the columns that it requires among `names`."""
         if not self.absent(names):

@@ -102,13 +102,16 @@ class RowValidator:
         self.seen_ids = SeenIds(design.id or "", is_live=design.live)
 
     def columns(self, names: Sequence[str]) -> list[str]:
-        """Say which of a source's columns are read. Of joined tables, each needs only the unit."""
-        if self._design.joins_tables:
+        """Say which of a source's columns are read. Of joined tables, each needs only the unit.
+
+        So it is for a live stream, in which exposures and events may be batches of their own.
+        """
+        if is_joined := self._design.joins_tables or bool(self._design.unit and self._design.live):
             ColumnSelector(keys=[self._design.unit or ""], numbers=()).columns(names)
         try:
             return self.selector.columns(names)
         except UnknownColumnError as error:
-            error.is_optional = self._design.joins_tables
+            error.is_optional = is_joined
             raise
 
     def validate(

@@ -54,6 +54,8 @@ class Syntax(Enum):
     """Text by name, repeatable: `security.protocol=SSL`."""
     SHARES = auto()
     """The shares of an experiment's variants: `old=90,new=10`, or `any`."""
+    BY_METRIC = auto()
+    """Text by metric, repeatable: `revenue=p99.9`."""
     LIFT_PRIOR = auto()
     """Assignments, or the name of a JSON file."""
     PAGE = auto()

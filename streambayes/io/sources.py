@@ -288,6 +288,9 @@ class SchemaSurvey:
         self._survey()
         is_sibling = not projection.unseen and projection.is_related(names)
         if not is_sibling and (self._all_input or not projection.satisfies_any(names)):
+            # The error must not name a column that another file has.
+            if next(iter(projection.absent(names)), None) not in projection.unseen:
+                projection.require_seen()
             return False
         projection.report_absent(source, names)
         return True

@@ -37,12 +37,14 @@ def serve(options: SharedOptions, server: ServerOptions, models: Sequence[ModelO
     for name, instead in NOT_SERVED.items():
         if any(getattr(each, name, None) is not None for each in models):
             raise UsageError(f"A server takes no {flag(name)}. Use {instead}.")
-    paths = options.files or (["-"] if not server.listen and _is_piped() else [])
-    paths = [*inputs.list_exposures(models), *paths]
-    files = inputs.expand_inputs(paths, follow=options.follow) if paths or options.follow else []
+    events = options.files or (["-"] if not server.listen and _is_piped() else [])
+    needs_files = events or (options.follow and not inputs.list_exposures(models))
+    files = inputs.expand_inputs(events, follow=options.follow) if needs_files else []
+    paths, files = inputs.add_exposures(events, files, models, follow=options.follow)
     inputs.check_outputs(paths, files, options, models)
     access, limits = _load_access(server), _choose_limits(server)
-    addresses = _choose_addresses(server, paths, writes=options.every or any(m.out for m in models))
+    writes = options.every or any(m.out for m in models)
+    addresses = _choose_addresses(server, events, writes=writes)
     check_addresses(addresses, access)
     has_http = any(address.scheme == "http" for address in addresses)
     setting = JobSetting(options, is_served=True, has_http=has_http)

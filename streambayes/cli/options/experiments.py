@@ -60,10 +60,16 @@ class DesignOptions:
     )
     lower_is_better: Sequence[str] | None = _metric("METRIC", "A metric that should fall.")
     covariate: Sequence[str] | None = _metric(
-        "[METRIC=]EXPR", "A value from before the experiment, to reduce variance."
+        "[METRIC=]EXPR",
+        "A value from before the experiment, to reduce variance.",
+        Syntax.BY_METRIC,
+        repeatable=True,
     )
     cap: Sequence[str] | None = _metric(
-        "METRIC=X", "The most that a unit counts for: a number, or a percentile as p99.9."
+        "METRIC=X",
+        "The most that a unit counts for: a number, or a percentile as p99.9.",
+        Syntax.BY_METRIC,
+        repeatable=True,
     )
 
     alpha: float | None = _result("P", "The error rate of an experiment.", shown_default="0.05")

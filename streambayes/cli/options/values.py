@@ -285,6 +285,7 @@ PARSERS = {
     Syntax.LEVELS: Parser(_parse_levels, (dict,)),
     Syntax.PROPERTIES: Parser(_parse_properties, (dict,)),
     Syntax.SHARES: Parser(toml_types=(list, dict)),  # Python takes the same text.
+    Syntax.BY_METRIC: Parser(toml_types=(dict,)),
     Syntax.LIFT_PRIOR: Parser(_parse_lift_prior, (dict,)),
     Syntax.PAGE: Parser(_parse_page),
 }

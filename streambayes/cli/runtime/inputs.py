@@ -6,11 +6,11 @@ This runs before JAX is imported, so that a wrong path is reported at once.
 import glob
 import os
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from fnmatch import fnmatch
 from functools import lru_cache
-from pathlib import PurePath
+from pathlib import Path, PurePath
 
 from streambayes.cli.options.run import ModelOptions, ReadingOptions, SharedOptions
 from streambayes.cli.options.values import given_values
@@ -18,7 +18,7 @@ from streambayes.errors import UsageError
 from streambayes.io.follow.sources import is_source_url
 from streambayes.io.read.chunks import Chunk
 from streambayes.io.read.options import ReadOptions
-from streambayes.io.read.paths import expand_paths, is_data_name
+from streambayes.io.read.paths import expand_paths, is_data_name, list_files
 from streambayes.io.read.projection import mark_exposures
 from streambayes.io.write.atomic import is_device
 from streambayes.options import options_of
@@ -59,15 +59,26 @@ def resolve_inputs(
     options: SharedOptions, models: Sequence[ModelOptions]
 ) -> tuple[list[str], list[str]]:
     """Check a run's inputs and outputs. Returns its paths, and the files that they stand for."""
-    paths, exposures = paths_or_pipe(options.files), list_exposures(models)
+    paths = paths_or_pipe(options.files)
     files = expand_inputs(paths, follow=options.follow)
-    for file in (file for file in files if _find_source_of(file, exposures)):
-        raise UsageError(f"{file} is also in --exposures. Give as input only the files of events.")
-    if exposures:
-        paths, files = exposures + paths, expand_inputs(exposures, follow=options.follow) + files
+    paths, files = add_exposures(paths, files, models, follow=options.follow)
     _check_standard_output(options, models)
     check_outputs(paths, files, options, models)
     return paths, files
+
+
+def add_exposures(
+    paths: Sequence[str], files: Sequence[str], models: Sequence[ModelOptions], *, follow: bool
+) -> tuple[list[str], list[str]]:
+    """Put the paths of `--exposures` before those of the events, and likewise their files."""
+    if not (exposures := list_exposures(models)):
+        return list(paths), list(files)
+    own = expand_inputs(exposures, follow=follow)
+    local = (path for path in files if not is_source_url(path))
+    listed = (file for path in local for file in list_files(path, lambda _: None))
+    for file in filter(_match_files_of(exposures), listed):
+        raise UsageError(f"{file} is also in --exposures. Give as input only the files of events.")
+    return [*exposures, *paths], [*own, *files]
 
 
 def list_exposures(models: Sequence[ModelOptions]) -> list[str]:
@@ -89,19 +100,28 @@ def list_exposures(models: Sequence[ModelOptions]) -> list[str]:
 
 def mark_exposure_chunks(chunks: Iterator[Chunk], paths: Sequence[str]) -> Iterator[Chunk]:
     """Mark the chunks that come from these paths, or from a file that was rotated from one."""
-    spellings = [*paths, *map(glob.escape, paths)]
-    patterns = [*spellings, *(f"{path}[.-][0-9]*" for path in spellings)]
-
-    @lru_cache
-    def is_named(source: str) -> bool:
-        return source in paths or _find_source_of(source, patterns) is not None
+    is_named = _match_files_of(paths)
 
     def mark(chunk: Chunk) -> Chunk:
-        return (
-            replace(chunk, batch=mark_exposures(chunk.batch)) if is_named(chunk.source) else chunk
-        )
+        # The split of a log's every generation is the log's own path.
+        is_marked = is_named(chunk.split_id or chunk.source)
+        return replace(chunk, batch=mark_exposures(chunk.batch)) if is_marked else chunk
 
     return map(mark, chunks)
+
+
+def _match_files_of(paths: Sequence[str]) -> Callable[[str], bool]:
+    """Return a test of whether some paths take in a file, or the archive that it is a member of."""
+    listed = {Path(file).resolve() for path in paths for file in list_files(path, lambda _: None)}
+    paths = [*map(os.path.expanduser, paths)]
+    patterns = [*paths, *map(glob.escape, paths)]
+
+    @lru_cache
+    def matches(file: str) -> bool:
+        is_listed = not listed.isdisjoint([real := Path(file).resolve(), *real.parents])
+        return is_listed or _find_source_of(file, patterns) is not None
+
+    return matches
 
 
 def expand_inputs(paths: Sequence[str], *, follow: bool) -> list[str]:

@@ -214,6 +214,7 @@ class Experiments(Savable):
             if (old := write_split(self.design.split)) not in self._replaced_splits:
                 self._replaced_splits = [*self._replaced_splits, old]
             self.design, self._validator, self._state = other.design, other._validator, other._state
+            self._projection = other._projection
 
     def archive(self, *names: Any) -> None:
         """End some experiments and free their units. Results stay, and later rows are filtered.

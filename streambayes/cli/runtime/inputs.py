@@ -118,7 +118,8 @@ def _match_files_of(paths: Sequence[str]) -> Callable[[str], bool]:
 
     @lru_cache
     def matches(file: str) -> bool:
-        is_listed = not listed.isdisjoint([real := Path(file).resolve(), *real.parents])
+        real = Path(file).resolve()
+        is_listed = not listed.isdisjoint([real, *real.parents])
         return is_listed or _find_source_of(file, patterns) is not None
 
     return matches

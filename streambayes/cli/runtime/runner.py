@@ -79,7 +79,9 @@ class JobRunner:
         self._is_open_ended = setting.is_endless or any(c.used for c in self._resumed_counts)
         self.progress, self.stop = ProgressBar(), threading.Event()
         state = LiveState(operators, store.positions if store else SourcePositions())
-        is_live = is_live or self._is_open_ended
+        # Files of exposures always lack the events' columns, which is not worth a note.
+        is_joined = bool(list_exposures([job.options for job in jobs]))
+        is_live = is_live or (self._is_open_ended and not is_joined)
         columns = Projection(*(j.operator.columns for j in jobs), report=self.log, is_live=is_live)
         self.coordinator = IngestCoordinator(state, columns, self.log, rejects)
 

@@ -1,12 +1,15 @@
 """A column that is being parsed, and the record of its cells that cannot be."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
 
-from streambayes.io.arrays import Mask, Positions, as_text, decode_array, from_numpy
+from streambayes.io.arrays import Mask, Positions, as_text, decode_array, from_numpy, is_valid
 from streambayes.io.columns.notation import DEFAULT_NOTATION, NumberNotation
+
+_OPTIONAL = b"streambayes.optional"
 
 
 @dataclass(frozen=True)
@@ -63,3 +66,19 @@ def restrict_to_rows(invalid: list[InvalidCells], kept: Mask) -> list[InvalidCel
         for f in invalid
         if (inside := kept[f.rows]).any()
     ]
+
+
+def make_optional_field(name: str, kind: pa.DataType) -> pa.Field:
+    """Make a field whose nulls are rows that do not have it, as in JSON."""
+    return pa.field(name, kind, metadata={_OPTIONAL: b"true"})
+
+
+def find_rows_without(batch: pa.RecordBatch, names: Sequence[str]) -> Mask:
+    """Find the rows that have none of these columns. An empty cell of a table is not such a row."""
+    lacking = np.full(len(batch), bool(names))
+    for each in map(batch.schema.field, names):
+        if _OPTIONAL in (each.metadata or {}):
+            lacking &= ~is_valid(batch.column(each.name))
+        elif each.type != pa.null():
+            lacking[:] = False
+    return lacking

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from streambayes.errors import unknown_name
 from streambayes.io.arrays import Mask, Positions, decode_array, from_numpy, null_unless
-from streambayes.io.columns.column import Column, InvalidCells, restrict_to_rows
+from streambayes.io.columns.column import Column, InvalidCells, find_rows_without, restrict_to_rows
 from streambayes.io.columns.mixed_schemas import MAX_SCHEMAS, split_by_schema
 from streambayes.io.columns.names import find_column
 from streambayes.io.columns.notation import NumberNotation
@@ -87,8 +87,8 @@ class ColumnSelector:
 
     Each key, number, label, time or filter is a column or, if none has that name, a SQL expression.
     `time_parser` and `units` hold what earlier batches have shown of how times and numbers are
-    written. With `filters_own_table`, each condition of the filter passes over a table that lacks
-    all its columns, as the filter of a join does.
+    written. With `filters_own_table`, each condition of the filter passes over a table, or a row
+    of JSON, that lacks all its columns, as the filter of a join does.
 
     >>> batch = pa.record_batch({"Delay": ["20", "NA", "3"], "carrier": ["UA", "UA", "AA"]})
     >>> ColumnSelector(keys=["carrier"], numbers=["delay > 15"]).apply(batch).numbers
@@ -169,13 +169,14 @@ class ColumnSelector:
         kept: Mask | None = None
         invalid: list[InvalidCells] = []
         for condition in conditions:
-            types = {batch.schema.field(name).type for name in condition.columns}
-            if self._filters_own_table and types == {pa.null()}:
+            exempt = self._filters_own_table and find_rows_without(batch, condition.columns)
+            if np.all(exempt):
                 continue
             with self.units.learning_from(kept):
                 passed = (
                     np.abs(parse_numbers(column := condition.evaluate(batch, "number", []))) > 0
                 )
+            passed |= exempt
             for bad in column.invalid:
                 passed[bad.rows] = True
             kept = passed if kept is None else kept & passed

@@ -120,7 +120,20 @@ def test_several_runs_with_a_state(command):
         write_logs("csv", part, number)
         done = command(f"ab 'orders*' 'views*' --exposures 'exposures*' {WINDOWS} --state state")
         assert done.status == 0, done.err
+        assert "misspelt" not in done.err
     assert sums_in_state() == sums_by_sql(WINDOWS)
+
+
+def test_a_condition_passes_over_rows_of_json_that_lack_its_fields(command):
+    write_logs("csv")
+    events = [*LOGS["orders"].to_pylist(), *LOGS["views"].to_pylist()]
+    Path("events.jsonl").write_text(as_json(events))
+    Path("exposures.jsonl").write_text(as_json(LOGS["exposures"].to_pylist()))
+    line = f"ab {WINDOWS} --where \"test = 'a' and amount > 5\""
+    expected = command(f"{line} orders.csv views.csv --exposures exposures.csv")
+    assert "1,884 used + 0 missing + 216 filtered" in expected.err
+    actual = command(f"{line} events.jsonl --exposures exposures.jsonl")
+    assert (actual.out, actual.err) == (expected.out, expected.err)
 
 
 def test_exposures_are_known_by_any_kind_of_path(command):

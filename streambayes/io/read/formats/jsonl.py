@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 from streambayes.errors import DataError, LimitError, StreambayesError, UsageError
 from streambayes.io import arrays, limits
 from streambayes.io.arrays import Mask
+from streambayes.io.columns.column import make_optional_field
 from streambayes.io.columns.names import find_column, fold_name
 from streambayes.io.columns.numbers import matches
 from streambayes.io.columns.sql import database
@@ -198,7 +199,8 @@ class JsonLinesParser:
             if name in keys or options.decimal == ",":
                 mark = "." if name in keys else ","
                 columns[index] = _respell_fractions(columns[index], lines, paths, mark)
-        batch = pa.RecordBatch.from_arrays(columns, list(fields))
+        schema = pa.schema(map(make_optional_field, fields, (column.type for column in columns)))
+        batch = pa.RecordBatch.from_arrays(columns, schema=schema)
         whole = lines if request.whole_rows else None
         return Chunk(self._source, batch, broken, rows=rows[is_valid], lines=whole)
 

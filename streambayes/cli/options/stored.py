@@ -18,7 +18,7 @@ class StoredOptions(ExperimentOptions):
     folder: str = _option("DIR", "A folder of --state.", positional=True, default="")
     folders: Sequence[str] = _option("DIR…", "Folders of --state.", positional=True, default=())
     names: Sequence[str] = _option(
-        "[EXPERIMENT]…", "Those to end, if the state has --experiment.", positional=True, default=()
+        "EXPERIMENT…", "Those to end, if the state has --experiment.", positional=True, default=()
     )
     state: str | None = _option("DIR", "Store the result there, instead of giving it.")
     number: int | None = _option("N", "Which of several models to give, from 0.")

@@ -2,9 +2,11 @@
 
 import json
 import signal
+import tracemalloc
 from pathlib import Path
 from urllib.error import HTTPError
 
+import numpy as np
 import pytest
 
 import streambayes as sb
@@ -130,6 +132,23 @@ def test_the_command_keeps_the_results_and_shrinks_the_checkpoint(command):
     assert "0 read" in after.err
     assert [after.column(c) for c in ("n", "lift")] == [before.column(c) for c in ("n", "lift")]
     assert after.column("decision") == ["", "inconclusive", "", "continue"]
+
+
+def test_archiving_frees_the_memory_of_the_units():
+    users = np.arange(100_000)
+    rows = {"test": users < 1000, "user": users, "arm": users % 2, "x": users % 7}
+    design = {"variant": "arm", "control": 0, "metric": "x", "unit": "user", "experiment": "test"}
+    # Whatever is compiled stays in memory.
+    (warm := sb.Experiments(**design)).update(rows)
+    warm.archive(False)
+    tracemalloc.start()
+    try:
+        (experiments := sb.Experiments(**design)).update(rows)
+        full = tracemalloc.get_traced_memory()[0]
+        experiments.archive(False)
+        assert tracemalloc.get_traced_memory()[0] < full / 4
+    finally:
+        tracemalloc.stop()
 
 
 def test_the_command_needs_a_state_of_experiments(command):

@@ -24,6 +24,7 @@ OPTIONS = {
 }
 REWORDED = {
     "ab": "by every level trials",
+    "archive": "model number segment",
     "merge": "model segment state",
     "plan": "split",
     "repair": "model segment",

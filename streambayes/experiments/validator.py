@@ -102,13 +102,16 @@ class RowValidator:
         self.seen_ids = SeenIds(design.id or "", is_live=design.live)
 
     def columns(self, names: Sequence[str]) -> list[str]:
-        """Say which of a source's columns are read. Of joined tables, each needs only the unit."""
-        if self._design.joins_tables:
+        """Say which of a source's columns are read. Of joined tables, each needs only the unit.
+
+        So it is for a live stream, in which exposures and events may be batches of their own.
+        """
+        if is_joined := self._design.joins_tables or bool(self._design.unit and self._design.live):
             ColumnSelector(keys=[self._design.unit or ""], numbers=()).columns(names)
         try:
             return self.selector.columns(names)
         except UnknownColumnError as error:
-            error.is_optional = self._design.joins_tables
+            error.is_optional = is_joined
             raise
 
     def validate(
@@ -208,6 +211,7 @@ class RowValidator:
                     f"{column} holds both numbers and words for true and false. Give "
                     f"{column}:any or {column}:sum."
                 )
+        self.selector.time_parser.merge(*manifest["times"])
         self.selector.units.merge(manifest["units"])
 
     def _sort_rows(self, batch: pa.RecordBatch, selected: SelectedColumns) -> tuple[Mask, ...]:
@@ -249,8 +253,7 @@ class RowValidator:
         if times is None or times.dated is None:
             return []
         design.timing.require_fit(times.dated)
-        if any(start.dated != times.dated for start in design.phase_starts):
-            raise UsageError(f"In --split, write each phase's start as {design.time} is written.")
+        design.require_phases_fit(times.dated)
         if not times.dated:
             if design.period.seconds:
                 raise UsageError(

@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 from datetime import date
 from typing import Any, Self
@@ -34,7 +34,7 @@ from streambayes.engine.time.spec import Span
 from streambayes.engine.validate.bad_rows import BadRow
 from streambayes.engine.validate.categoricals import declared_levels
 from streambayes.engine.validate.labels import count_open
-from streambayes.errors import StreambayesError, UsageError
+from streambayes.errors import UsageError
 from streambayes.io.batches import iter_batches
 from streambayes.io.checkpoint.format import StoredState
 from streambayes.io.columns.numbers import Floats
@@ -473,12 +473,8 @@ class Engine(Savable):
         Args:
             batch: Rows that have not been added yet.
         """
-        # A batch that raises here is refused, with the same error, when it is added.
-        with self._lock, ExitStack() as forgetting, suppress(StreambayesError):
-            forgetting.callback(self.pipeline.validator.savepoint())
-            if times := self.pipeline.validator.selector.apply(batch).times:
-                return times.values
-        return np.full(len(batch), np.nan)
+        with self._lock:
+            return self.pipeline.validator.selector.peek_times(batch)
 
     def release(self, hold: float | None = None) -> None:
         """Let the watermark catch up with the latest event.

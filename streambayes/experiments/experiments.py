@@ -27,6 +27,7 @@ from streambayes.experiments.validator import RowValidator
 from streambayes.io.arrays import Positions, decode_array, from_numpy
 from streambayes.io.batches import iter_batches
 from streambayes.io.checkpoint.format import StoredState
+from streambayes.io.columns.numbers import Floats
 from streambayes.io.counts import Counts
 from streambayes.io.forks import ProcessLock
 from streambayes.io.read.projection import Projection, mark_exposures
@@ -287,6 +288,31 @@ class Experiments(Savable):
                 undo()
                 raise
 
+    @property
+    def has_watermark(self) -> bool:
+        """Whether windows close as events come, so that a source's backlog must hold them open."""
+        return self.design.live and self.design.within is not None
+
+    def event_times(self, batch: pa.RecordBatch) -> Floats:
+        """Return the times of some rows, with NaN for those that have none. Nothing is learned.
+
+        Args:
+            batch: Rows that have not been added yet.
+        """
+        with self._lock:
+            return self._validator.selector.peek_times(batch)
+
+    def release(self, hold: float | None = None) -> None:
+        """Close the windows that a backlog had held open, and take a look.
+
+        Args:
+            hold: A time past which no window may close yet.
+        """
+        with self.transaction():
+            if self.has_watermark:
+                self._state.schedule = self._state.schedule.held_at(hold)
+                self._state.look()
+
     def account(self, counts: Counts) -> None:
         """Count rows that were in no batch, such as lines that could not be parsed.
 
@@ -334,7 +360,8 @@ class Experiments(Savable):
         hold: float | None = None,
         exposures: bool = False,
     ) -> list[BadRow]:
-        """Add batches inside a transaction. Experiments have no watermark to `hold`."""
+        """Add batches inside a transaction."""
+        self._state.schedule = self._state.schedule.held_at(hold)
         rejected: list[BadRow] = []
         # A batch with a time of arrival is a server's. Whoever replays it gives it the same look.
         offset, live = 0, self.design.live or now is not None
@@ -376,7 +403,9 @@ class Experiments(Savable):
         return self._projection.add_absent(batch)
 
     def _clock(self) -> Clock:
-        return self._validator.clock_at(self._state.schedule.clock)
+        schedule = self._state.schedule
+        clock = self._validator.clock_at(schedule.clock)
+        return replace(clock, watermark=schedule.watermark(clock.latest))
 
     def _sort_by_time(self, data: Any) -> tuple[pa.RecordBatch, Positions]:
         """Sort the rows stably, with those that lack a time last. Also say where each row was."""

@@ -315,7 +315,7 @@ class ExperimentState:
         design, store = self.design, self.units
         if not (store and design.units_wait):
             return
-        closed, cells, times = store.take_closed(clock)
+        closed, cells, times = store.take_closed(self.schedule.watermark(clock))
         if not len(closed):
             return
         if periods.has_free_periods(design):

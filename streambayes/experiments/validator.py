@@ -182,7 +182,7 @@ class RowValidator:
         """Return a clock for the kind of times that have been read, set to the latest one."""
         dated = self.selector.time_parser.learned[0]
         clock = replace(self._design.timing.first_clock(), dated=dated)
-        return clock if latest is None else replace(clock, latest=latest)
+        return clock if latest is None else clock.after(latest)
 
     def savepoint(self) -> Undo:
         """Return a function that forgets all that is learned from now on."""

@@ -93,7 +93,7 @@ class ExperimentJob(OperatorJob):
         for start, stop in self._split_at_periods(chunk.batch):
             try:
                 with self.operator.transaction() as add:
-                    found = add(chunk.batch[start:stop], skip_bad=skip_bad, now=None)
+                    found = add(chunk.batch[start:stop], skip_bad=skip_bad, now=None, hold=hold)
             except BadRowError as error:
                 raise type(error)(replace(error.row, position=error.row.position + start)) from None
             bad_rows += [replace(row, position=row.position + start) for row in found]

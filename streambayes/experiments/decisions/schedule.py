@@ -1,5 +1,6 @@
 """Says when the looks are. That depends on the rows alone, never on where batches were cut."""
 
+import sys
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -28,11 +29,21 @@ class LookSchedule:
     """How many rows must have been taken before the next look by time."""
     clock: float | None = None
     """The latest time."""
+    hold: float | None = None
+    """The time past which no window may close, since a source still has earlier events."""
 
     @property
     def now(self) -> float:
         """The latest time, or NaN."""
         return np.nan if self.clock is None else self.clock
+
+    def held_at(self, hold: float | None) -> Self:
+        """Return the schedule under another hold. A checkpoint takes only a finite one."""
+        return replace(self, hold=None if hold is None else max(hold, -sys.float_info.max))
+
+    def watermark(self, time: float) -> float:
+        """Return the time by which windows have closed, when the clock shows this one."""
+        return time if self.hold is None else min(time, self.hold)
 
     def advance(self, rows: ValidRows, design: Design) -> tuple[Self, list[Stop]]:
         """Return the schedule after these rows, and the looks among them."""
@@ -73,5 +84,7 @@ class LookSchedule:
                 cuts = cuts[chosen]
         moments = np.full(len(cuts), np.nan) if clocks is None else clocks[cuts]
         clock = float(clocks[-1]) if clocks is not None and count else self.clock
-        schedule = type(self)(self.read + read, self.taken + count, due, clock)
+        schedule = replace(
+            self, read=self.read + read, taken=self.taken + count, due=due, clock=clock
+        )
         return schedule, list(zip(cuts.tolist(), moments.tolist(), strict=True))

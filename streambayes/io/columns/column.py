@@ -73,6 +73,13 @@ def make_optional_field(name: str, kind: pa.DataType) -> pa.Field:
     return pa.field(name, kind, metadata={_OPTIONAL: b"true"})
 
 
+def require_if_filled(field: pa.Field, column: pa.Array) -> pa.Field:
+    """Make an optional field a plain one, whose nulls are empty cells, if it has any value."""
+    if column.null_count == len(column):
+        return field
+    return field.with_metadata({k: v for k, v in (field.metadata or {}).items() if k != _OPTIONAL})
+
+
 def find_rows_without(batch: pa.RecordBatch, names: Sequence[str]) -> Mask:
     """Find the rows that have none of these columns. An empty cell of a table is not such a row."""
     lacking = np.full(len(batch), bool(names))

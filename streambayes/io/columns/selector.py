@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -10,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from streambayes.errors import unknown_name
+from streambayes.errors import StreambayesError, unknown_name
 from streambayes.io.arrays import Mask, Positions, decode_array, from_numpy, null_unless
 from streambayes.io.columns.column import Column, InvalidCells, find_rows_without, restrict_to_rows
 from streambayes.io.columns.mixed_schemas import MAX_SCHEMAS, split_by_schema
@@ -130,6 +131,15 @@ class ColumnSelector:
         """Return the time as it is written or computed, unparsed, for `detect_date_order`."""
         (entry,) = self._plan(batch.schema.names).times
         return entry.evaluate(batch, "text", []).cells
+
+    def peek_times(self, batch: pa.RecordBatch) -> Floats:
+        """Return a batch's times, with NaN for those that it lacks, and learn nothing from it."""
+        # A batch that raises here is refused, with the same error, when it is added.
+        with ExitStack() as forgetting, suppress(StreambayesError):
+            forgetting.callback(self.savepoint())
+            if times := self.apply(batch).times:
+                return times.values
+        return np.full(len(batch), np.nan)
 
     def savepoint(self) -> Callable[[], None]:
         """Return a function that forgets what later batches show of times and units."""

@@ -11,6 +11,7 @@ from functools import lru_cache
 import pyarrow as pa
 
 from streambayes.errors import UnknownColumnError, UsageError
+from streambayes.io.columns.column import require_if_filled
 from streambayes.io.columns.names import fold_name
 
 ColumnLookup = Callable[[Sequence[str]], list[str]]
@@ -202,8 +203,14 @@ def mark_sparse(batch: pa.RecordBatch) -> pa.RecordBatch:
 
 
 def mark_exposures(batch: pa.RecordBatch) -> pa.RecordBatch:
-    """Mark a batch as one of `--exposures`. The mark is on every field, to outlast a projection."""
-    fields = (f.with_metadata({**(f.metadata or {}), _EXPOSURES: b"true"}) for f in batch.schema)
+    """Mark a batch as one of `--exposures`. The mark is on every field, to outlast a projection.
+
+    Exposures are one table even in JSON, so a field that some of them have is a column of all.
+    """
+    fields = [
+        field.with_metadata({**(field.metadata or {}), _EXPOSURES: b"true"})
+        for field in map(require_if_filled, batch.schema, batch.columns)
+    ]
     return pa.RecordBatch.from_arrays(batch.columns, schema=pa.schema(fields))
 
 

@@ -136,6 +136,32 @@ def test_a_condition_passes_over_rows_of_json_that_lack_its_fields(command):
     assert (actual.out, actual.err) == (expected.out, expected.err)
 
 
+def test_an_exposure_in_json_that_lacks_a_field_fails_a_condition_on_it(command):
+    rows = [{"u": 1, "arm": "a", "country": "NO"}, {"u": 2, "arm": "a"}]
+    Path("exposures.jsonl").write_text(as_json(rows))
+    Path("events.jsonl").write_text(as_json([{"u": 1, "x": 3}, {"u": 2, "x": 5}]))
+    line = (
+        "ab events.jsonl --exposures exposures.jsonl --unit u --variant arm --control a --metric x"
+    )
+    assert "1 filtered" in command(f"{line} --where \"country = 'NO'\"").err
+
+
+def test_a_backlog_of_files_holds_the_windows_open(tmp_path):
+    """The variant's users buy sooner, in a file that is read first, and no more often."""
+    users = np.arange(4000)
+    exposures = pa.table({"u": users, "arm": users % 2, "t": users / 100})
+    orders = pa.table({"u": users, "t": users / 100 + np.where(users % 2, 1, 6), "x": users % 3})
+    files = {"exposures": exposures, "a": orders[1::2], "b": orders[::2]}
+    for name, table in files.items():
+        pyarrow.csv.write_csv(table, tmp_path / f"{name}.csv")
+    line = "ab a.csv b.csv --exposures exposures.csv --unit u --variant arm --control 0 --metric x"
+    with Command(f"{line} --time t --within 7 --follow --state state", tmp_path) as run:
+        wait_for_rows(tmp_path / "state", 8000)
+        assert run.stop() == 0
+    row = sb.Experiments.load(tmp_path / "state").snapshot().to_pylist()[1]
+    assert (row["verdict"], row["n"]) == ("continue", 1949)
+
+
 def test_exposures_are_known_by_any_kind_of_path(command):
     write_logs("csv")
     line = f"ab orders.csv views.csv {WINDOWS} --exposures"

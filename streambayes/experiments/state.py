@@ -32,17 +32,15 @@ LookObserver = Callable[["ExperimentState", LookBatch, Mapping[int, Positions]],
 """Is given some looks once they are decided and, by metric, the comparisons with a new verdict."""
 
 _MARKS = {
-    "unseen": 0.0,
-    "unreported": 0.0,
-    "stage": -1.0,
-    "refreshed": 0.0,
-    "started": np.inf,
+    "unseen": 0.0,  # Whether an experiment has had rows since its last look.
+    "unreported": 0.0,  # The same, since its last snapshot of changes.
+    "stage": -1.0,  # How far it had come at its last entry in the history.
+    "refreshed": 0.0,  # The same, when its quantiles were last computed.
+    "ended": 0.0,  # Whether it had reached `max_units` then.
+    "started": np.inf,  # The time of its first exposure.
     "archived": 0.0,
 }
-"""Whether an experiment has had rows since its last look, and since its last snapshot of changes;
-how far it had come at its last entry in the history, and when its quantiles were last computed;
-the time of its first exposure; and whether it is archived."""
-_UNSEEN, _UNREPORTED, _STAGE, _REFRESHED, STARTED, ARCHIVED = range(len(_MARKS))
+_UNSEEN, _UNREPORTED, _STAGE, _REFRESHED, _ENDED, STARTED, ARCHIVED = range(len(_MARKS))
 _CELLS_AT_ONCE = 20_000
 """Looks wait to be decided together, since a small one costs nearly as much as one of this size."""
 _REFRESH_GROWTH, _LIVE_REFRESH_GROWTH, _CHEAP_REFRESH = 1.25, 1.1, 50_000
@@ -339,7 +337,8 @@ class ExperimentState:
             for column in self.tables["totals"].values[cells, ROWS : UNITS + 1].T
         )
         progress, last = count if design.units_wait else rows, marks.values[experiments, _REFRESHED]
-        is_due = (progress >= growth * last) | (count >= (design.max_units or np.inf))
+        has_ended = count >= (design.max_units or np.inf)
+        is_due = (progress >= growth * last) | (has_ended > marks.values[experiments, _ENDED])
         is_due &= (marks.values[experiments, _UNSEEN] > 0) | (progress != last)
         due = experiments[is_due & (marks.values[experiments, ARCHIVED] == 0)]
         if self.units and len(due):
@@ -347,6 +346,7 @@ class ExperimentState:
             self.tables["caps"].save(due)
             self.tables["quantiles"].save(layout.arms.arms_of(due))
             marks.values[experiments[is_due], _REFRESHED] = progress[is_due]
+            marks.values[experiments[is_due], _ENDED] = has_ended[is_due]
             marks.values[due, _UNSEEN] = 1
             self.units.refresh(due, self._cell_tables(), self.tables["quantiles"].values)
 

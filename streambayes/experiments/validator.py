@@ -16,6 +16,7 @@ from streambayes.engine.validate.duplicates import SeenIds
 from streambayes.errors import DataError, UnknownColumnError, UsageError
 from streambayes.experiments.design.design import Design
 from streambayes.experiments.design.metrics import Aggregation
+from streambayes.experiments.join_checks import JoinChecks
 from streambayes.io import arrays
 from streambayes.io.arrays import Mask, Positions, as_text, from_numpy, text_scalar
 from streambayes.io.columns import key_text
@@ -96,9 +97,11 @@ class RowValidator:
             where=design.where,
             time=design.time,
             time_options=design.timing.options,
+            is_joined=design.joins_tables,
             filters_own_table=design.exposures,
         )
         self.selector.units.is_live = design.live
+        self._joins = JoinChecks(design, self.selector, self._columns)
         self.seen_ids = SeenIds(design.id or "", is_live=design.live)
 
     def columns(self, names: Sequence[str]) -> list[str]:
@@ -129,6 +132,8 @@ class RowValidator:
         numbers = [by_column[each.column] for each in design.inputs]
         is_exposure, has_values, present = self._sort_rows(batch, selected)
         present &= kept
+        if design.unit:
+            self._joins.check(batch, selected, present & is_exposure, present & ~is_exposure)
         rejections = [Rejection.of(f, self._advise(f.column)) for f in selected.invalid]
         rejections += self._check_times(selected, now)
         rejections += self._check_variants(keys[variant], present & is_exposure)

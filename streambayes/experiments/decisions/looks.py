@@ -13,7 +13,7 @@ from streambayes.experiments.statistics.arms import ArmStatistics, any_in_group
 from streambayes.experiments.statistics.lift_test import LiftTest
 from streambayes.experiments.totals import quantiles, running_totals, summaries
 from streambayes.experiments.totals.cell_index import CellLayout
-from streambayes.experiments.totals.columns import LATEST, ROWS, UNITS, WAITING
+from streambayes.experiments.totals.columns import CROSSED, LATEST, ROWS, UNITS, WAITING
 from streambayes.experiments.totals.pooling import CellPooling, MetricStatistics
 from streambayes.io.arrays import Mask, Positions
 from streambayes.io.columns.numbers import Floats
@@ -122,6 +122,10 @@ class LookBatch:
         largest = np.maximum.reduceat(units, self.family_starts)[self.family]
         is_few = (units < _FEW_UNITS) & (units < _FEW_SHARE * largest) & (largest > _FEW_UNITS)
         is_small = (is_few | (units < _STRAY_SHARE * largest)) & ~self.is_planned
+        # A variant that many units were left out for is a fault of the logging, and no stray.
+        crossed = self.sum_overall(self.totals[:, CROSSED])[self.family]
+        rows = self.totals[:, ROWS]
+        is_small &= np.minimum(crossed, rows) < np.maximum(_FEW_UNITS, _STRAY_SHARE * largest)
         # Unless another variant is left to compare, the split itself is broken.
         others = self.sum_overall((self.label > 0) & ~is_small)[self.family]
         return np.asarray((is_small & (others > 0))[self.overall])
@@ -233,7 +237,7 @@ class LookBatch:
         rates: Floats | float = 1 / 4
         if design.phases:
             shares = np.array([[p.shares.get(n, 0) for n in design.labels] for p in design.phases])
-            best = (shares * shares[:, :1] / (shares + shares[:, :1])).max(axis=0)
+            best = (shares * shares[:, :1] / np.maximum(shares + shares[:, :1], 1e-300)).max(axis=0)
             rates = best[self.planned_place[self.treated]]
         elif not design.is_split_free:
             rates = 1 / (2 * self.sum_overall(~self.is_stray)[families])

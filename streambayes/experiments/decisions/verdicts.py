@@ -14,14 +14,18 @@ from streambayes.io.columns.numbers import Floats
 
 CONTINUE, BETTER, WORSE, EQUIVALENT, VETOED, INCONCLUSIVE = range(6)
 """The verdicts, as a checkpoint holds them."""
-VERDICT, AT_UNITS, AT_LOG_E, CLEARED = range(4)
-_COLUMNS = ("verdict", "units", "log_e", "cleared")
+VERDICT, AT_UNITS, AT_LOG_E, CLEARED, AT_LIFT, AT_LOWER, AT_UPPER = range(7)
+_COLUMNS = {
+    **dict.fromkeys(("verdict", "units", "log_e", "cleared"), 0.0),
+    **dict.fromkeys(("lift", "lift_lower", "lift_upper"), np.nan),
+}
 """Those of each metric. A guardrail is cleared once it is shown to be no worse than its margin."""
 
 
 def list_columns(design: Design) -> dict[str, float]:
     """Name the columns of the table of verdicts, with their values in a new arm."""
-    return {f"{name}_{i}": 0.0 for i in range(len(design.metrics)) for name in _COLUMNS}
+    metrics = range(len(design.metrics))
+    return {f"{name}_{i}": blank for i in metrics for name, blank in _COLUMNS.items()}
 
 
 def list_strengths(design: Design) -> dict[str, float]:
@@ -36,7 +40,7 @@ class VerdictTracker:
 
     design: Design
     table: UndoTable
-    """For each arm and metric, the first verdict, with the units and the evidence at that look."""
+    """For each arm and metric, the first verdict, with the numbers of the look that reached it."""
     strengths: UndoTable
     """For `fdr`, the log of e-value × alpha, by experiment and view. Infinite after a verdict."""
 
@@ -81,6 +85,7 @@ class VerdictTracker:
             verdicts[(verdicts == CONTINUE) & is_last] = INCONCLUSIVE
             fields = verdicts, looks.units[i], looks.log_evidence[i]
             new[i], decided = self._keep_first(arms, len(_COLUMNS) * i + VERDICT, *fields)
+            self._keep_lifts(looks, i, new[i])
             if i in cleared:
                 harmed |= decided & (self.read(i, arms)[:, VERDICT] == WORSE) & ~cleared[i]
             if design.fdr and metric.role != "secondary":
@@ -88,6 +93,21 @@ class VerdictTracker:
                 found &= ~invalid
                 self.strengths.values[looks.experiment[looks.treated[found]], views[found]] = np.inf
         return new
+
+    def find_contradicted(
+        self, looks: LookBatch, metric: int, lower: Floats, upper: Floats
+    ) -> Mask:
+        """Find the entries whose present interval, which is given, contradicts their verdict.
+
+        It does if the estimate has changed sides, or if it allows no effect and none as large as
+        the verdict's own interval did.
+        """
+        held, difference = self.read(metric, looks.arm), np.zeros(len(looks))
+        difference[looks.treated] = looks.tests[metric].difference
+        direction = np.select([held[:, VERDICT] == v for v in (BETTER, VETOED, WORSE)], [1, 1, -1])
+        is_apart = (upper < held[:, AT_LOWER]) | (lower > held[:, AT_UPPER])
+        has_turned = direction * self.design.metrics[metric].sign * difference <= 0
+        return np.asarray((direction != 0) & (has_turned | (is_apart & (lower < 0) & (upper > 0))))
 
     def end(self, arms: Positions) -> None:
         """Make each open verdict of some arms inconclusive."""
@@ -129,6 +149,13 @@ class VerdictTracker:
             is_shown = test.log_evidence(-sign * margin) >= looks.log_needed[metric]
             safe = (sign * test.lift > -margin) & is_shown
         return self._keep_first(arms, len(_COLUMNS) * metric + CLEARED, safe)[1]
+
+    def _keep_lifts(self, looks: LookBatch, metric: int, reached: Positions) -> None:
+        """Record the lift and its interval for some comparisons that have just had a verdict."""
+        if len(reached):
+            test, first = looks.tests[metric][reached], len(_COLUMNS) * metric + AT_LIFT
+            lifts = np.column_stack([test.lift, *test.interval(looks.log_needed[metric][reached])])
+            self.table.values[looks.arm[looks.treated[reached]], first : first + 3] = lifts
 
     def _keep_first(
         self, arms: Positions, column: int, *fields: NDArray[Any]

@@ -120,9 +120,9 @@ class Design:
             raise UsageError(f"--missing is {self.missing!r}, but it takes zero or skip.")
         if self.max_units is not None and not 1 <= self.max_units <= 1e15:
             raise UsageError(f"--max-units is {self.max_units}, but it takes a number of units.")
-        for phase in (each for each in self.phases if self.control_label not in each.shares):
+        if self.planned and self.control_label not in self.planned:
             raise UsageError(
-                f"In --split: {unknown_name('control', self.control_label, phase.shares)} "
+                f"In --split: {unknown_name('control', self.control_label, self.planned)} "
                 "Name each variant before its share, as in old=90,new=10. The control needs one."
             )
         columns = [name.strip().casefold() for name in (*self.keys, self.variant)]
@@ -258,6 +258,15 @@ class Design:
     def is_split_free(self) -> bool:
         """Whether the shares may change at any time, as they do when traffic follows weights."""
         return self.split == "any" or (self.split is None and self.weights and self.keeps_verdicts)
+
+    @property
+    def keeps_first_variant(self) -> bool:
+        """Whether a unit that is later given another variant stays in its first, as in a ramp.
+
+        A ramp moves returning units out of the control. To leave those out would take its most
+        active units from the control alone.
+        """
+        return self.is_ordered and (self.is_split_free or len(self.phases) > 1)
 
     def resolve_variant(self, text: str) -> str:
         """Return the variant that a text names. A split takes in other spellings of its own."""

@@ -98,6 +98,8 @@ def parse_lift_priors(
     given: LiftPrior | Mapping[str, Any] | None,
 ) -> LiftPrior | dict[str, LiftPrior] | None:
     """Parse `lift_prior`, where a mapping holds one prior's parameters or a prior by metric."""
+    if isinstance(given, str):
+        raise UsageError("lift_prior takes a LiftPrior, as in sb.LiftPrior(mean=0, sd=0.05).")
     if not isinstance(given, Mapping):
         return given
     try:

@@ -37,7 +37,7 @@ def parse_phases(split: TrafficSplit) -> list[Phase]:
     phases = []
     for place, part in enumerate(parts):
         text, *start = _FROM.split(part.strip()) if isinstance(part, str) else [part]
-        if len(start) != (place > 0) or not (shares := parse_shares(text)):
+        if len(start) != (place > 0) or not (shares := parse_shares(text, fewest=1)):
             raise UsageError(
                 f"--split has the phase {part!r}. Give each phase its shares, and each but the "
                 "first its start, as in 'old=90,new=10; old=50,new=50 from 2024-03-08'."
@@ -62,7 +62,7 @@ def write_split(split: TrafficSplit) -> str:
     return "; ".join(map(write_phase, parse_phases(split))) or str(split or "even")
 
 
-def parse_shares(split: TrafficSplit) -> dict[str, float]:
+def parse_shares(split: TrafficSplit, fewest: int = 2) -> dict[str, float]:
     """Return the share of each variant that gets units. One with a share of 0 is left out.
 
     >>> parse_shares("old=90,new=10,paused=0"), parse_shares("a,b"), parse_shares("any")
@@ -70,10 +70,10 @@ def parse_shares(split: TrafficSplit) -> dict[str, float]:
     """
     if split is None or split in ("any", "even"):
         return {}
-    weights = _parse_weights(split)
+    weights = _parse_weights(split, fewest)
     total = math.fsum(weights.values())
     shares = {name: weight / total for name, weight in weights.items() if weight}
-    if len(shares) < 2:
+    if len(shares) < fewest:
         raise UsageError(f"--split is {split!r}, but two variants must have a share above 0.")
     return shares
 
@@ -112,7 +112,7 @@ def fold_variant(name: str) -> str:
     return unicodedata.normalize("NFKC", name).casefold().rstrip(". ")
 
 
-def _parse_weights(split: Any) -> dict[str, float]:
+def _parse_weights(split: Any, fewest: int = 2) -> dict[str, float]:
     if isinstance(split, Mapping):
         pairs = [(label_variant(name), str(weight)) for name, weight in split.items()]
     else:
@@ -123,7 +123,7 @@ def _parse_weights(split: Any) -> dict[str, float]:
         weights = {name: float(text.strip().removesuffix("%")) for name, text in pairs}
     except ValueError:
         weights = {}
-    if len(weights) < max(len(pairs), 2) or not all(0 <= w < 1e15 for w in weights.values()):
+    if len(weights) < max(len(pairs), fewest) or not all(0 <= w < 1e15 for w in weights.values()):
         raise UsageError(
             f"--split is {split!r}, but it takes each variant once with its share, as in "
             "old=90,new=10; or their names, for an even split; or any, for no test of the split."

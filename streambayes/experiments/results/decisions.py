@@ -13,6 +13,7 @@ from streambayes.experiments.decisions.looks import LookBatch
 from streambayes.experiments.design.design import Design
 from streambayes.experiments.design.metrics import Metric
 from streambayes.experiments.state import ExperimentState
+from streambayes.io.arrays import Mask, Positions
 from streambayes.io.columns.numbers import Floats
 from streambayes.report.formats import format_label, format_lift, format_lift_interval
 
@@ -34,6 +35,11 @@ class Outcome(NamedTuple):
     metric: Metric
     verdict: float
     is_cleared: float
+    is_contradicted: float
+    is_shown: float
+    """Whether the present e-value, which holds at any look, suffices for a verdict."""
+    nonzero: float
+    """How many units of the variant and its control have a value other than 0."""
     units: float
     difference: float
     lift: float
@@ -48,10 +54,9 @@ class Outcome(NamedTuple):
         return self.metric.sign * self.difference
 
     @property
-    def is_contradicted(self) -> bool:
-        """Whether the data now lean against the verdict that was reached."""
-        is_better = self.verdict in (verdicts.BETTER, verdicts.VETOED)
-        return self.gain <= 0 if is_better else self.verdict == verdicts.WORSE and self.gain > 0
+    def worst_case(self) -> float:
+        """The smallest gain that the interval allows, as a share of the control."""
+        return self.lower if self.metric.sign > 0 else -self.upper
 
     @property
     def best_case(self) -> float:
@@ -66,7 +71,8 @@ class Outcome(NamedTuple):
         tolerated = (design.guardrail_margin if self.is_cleared else margin) or 0
         # Under `fdr` an open verdict may need more than the interval does.
         is_open = self.verdict in (verdicts.CONTINUE, verdicts.INCONCLUSIVE) and design.fdr
-        return self.best_case < -tolerated and not is_open
+        is_tolerated = tolerated and not self.best_case < -tolerated
+        return bool(self.is_shown) and self.gain < 0 and not (is_tolerated or is_open)
 
     def describe(self) -> str:
         """Say how the metric has moved, as in "revenue is up 5.2% (+1.0% to +9.6%)"."""
@@ -77,7 +83,7 @@ class Outcome(NamedTuple):
         return f"{name} is {'up' if self.difference > 0 else 'down'}{size}{self._bracket()}"
 
     def _bracket(self) -> str:
-        ends = [end if math.isfinite(end) else None for end in (self.lower, self.upper)]
+        ends = [_or_none(self.lower), _or_none(self.upper)]
         return "" if ends == [None, None] else f" ({format_lift_interval(*ends)})"
 
 
@@ -85,20 +91,18 @@ def decide_variants(
     state: ExperimentState,
     looks: LookBatch,
     numbers: Sequence[Mapping[str, Floats]],
+    contradicted: Sequence[Mask],
     invalid: Mapping[int, str],
 ) -> list[Decision]:
     """Return each entry's decision, given each metric's columns and why any entries are invalid."""
     design, names = state.design, list(map(format_label, state.arms.labels))
     decisions, entries = [Decision()] * len(looks), looks.treated[looks.view[looks.treated] == 0]
-    by_metric = []
-    for place, (metric, columns) in enumerate(zip(design.metrics, numbers, strict=True)):
-        held = state.verdicts.read(place, looks.arm[entries])
-        units = looks.units[place][np.searchsorted(looks.treated, entries)]
-        shown = ("difference", "lift", "lift_lower", "lift_upper", "more_units", "more_days")
-        fields = held[:, verdicts.VERDICT], held[:, verdicts.CLEARED], units
-        rows = np.column_stack([*fields, *(columns[name][entries] for name in shown)]).tolist()
-        by_metric.append([Outcome(metric, *row) for row in rows] * (metric.role != "secondary"))
-    outcomes = zip(entries.tolist(), zip(*filter(None, by_metric), strict=True), strict=True)
+    by_metric = [
+        _list_outcomes(state, looks, place, entries, numbers[place], contradicted[place])
+        for place, metric in enumerate(design.metrics)
+        if metric.role != "secondary"
+    ]
+    outcomes = zip(entries.tolist(), zip(*by_metric, strict=True), strict=True)
     for _, family in groupby(outcomes, lambda pair: looks.family[pair[0]]):
         valid = {entry: each for entry, each in family if entry not in invalid}
         variants = {names[looks.label[entry]]: each for entry, each in valid.items()}
@@ -122,6 +126,30 @@ def name_units(design: Design) -> str:
     return f"{found[0] if found else 'user'}s"
 
 
+def _list_outcomes(
+    state: ExperimentState,
+    looks: LookBatch,
+    place: int,
+    entries: Positions,
+    columns: Mapping[str, Floats],
+    contradicted: Mask,
+) -> list[Outcome]:
+    """Gather a metric's outcomes. A test that ended without a verdict has those of its end."""
+    metric, held = state.design.metrics[place], state.verdicts.read(place, looks.arm[entries])
+    pairs, test = np.searchsorted(looks.treated, entries), looks.tests[place]
+    is_shown = (looks.log_e[place] >= looks.log_needed[place])[pairs]
+    names = ("difference", "lift", "lift_lower", "lift_upper", "more_units", "more_days")
+    numbers = np.column_stack([looks.units[place][pairs], *(columns[n][entries] for n in names)])
+    is_harm = is_shown & (metric.sign * test.difference[pairs] < 0)
+    ended = (held[:, verdicts.VERDICT] == verdicts.INCONCLUSIVE) & ~is_harm
+    ended &= ~np.isnan(held[:, verdicts.AT_LIFT])
+    at_end = verdicts.AT_UNITS, *[verdicts.AT_LIFT] * 2, verdicts.AT_LOWER, verdicts.AT_UPPER
+    numbers[ended, : len(at_end)] = held[ended][:, at_end]
+    nonzero = (test.control.nonzero + test.variant.nonzero)[pairs]
+    flags = held[:, verdicts.VERDICT], held[:, verdicts.CLEARED], contradicted[entries], is_shown
+    return [Outcome(metric, *row) for row in np.column_stack([*flags, nonzero, numbers]).tolist()]
+
+
 def _decide_experiment(
     design: Design, control: str, variants: Mapping[str, Sequence[Outcome]]
 ) -> dict[str, Decision]:
@@ -139,19 +167,35 @@ def _decide_experiment(
         return decisions
     # Winners are ranked on the first goal that any of them has won.
     place = min(design.metrics.index(won[0].metric) for won in wins.values())
-    best = max(wins, key=lambda name: _or_else(variants[name][place].gain, -math.inf))
+    ranked = {name: variants[name][place] for name in wins}
+    best = max(wins, key=lambda name: _or_else(ranked[name].gain, -math.inf))
     for name, won in wins.items():
         if name == best:
             advice = f"Ship {name}: {_compare(won, control, noun)}."
+            advice += " The gain was shown earlier in the test." * all(
+                g.worst_case < 0 for g in won
+            )
             advice += f" It is the best of {len(wins)} winners." * (len(wins) > 1)
-            advice += " No guardrail shows harm." * bool(design.guardrail)
-            decisions[name] = Decision("ship", advice)
+            decisions[name] = Decision("ship", advice + _describe_guardrails(variants[name]))
         else:
+            lifts = " against ".join(format_lift(_or_none(ranked[n].lift)) for n in (best, name))
             advice = (
-                f"Do not ship {name}, since {best} is ahead of it: {_compare(won, control, noun)}."
+                f"Do not ship {name}: it beats {control}, but {best} is ahead of it on "
+                f"{format_label(ranked[name].metric.name)}, with {lifts}. That gap is not tested."
             )
             decisions[name] = Decision("reject", advice)
     return decisions
+
+
+def _describe_guardrails(outcomes: Sequence[Outcome]) -> str:
+    """Say of a winner's guardrails which cannot be judged or have risen, or that all is well."""
+    guardrails, sentences = [each for each in outcomes if each.metric.role == "guardrail"], ""
+    for each in guardrails:
+        if math.isnan(each.lower) and math.isnan(each.upper):
+            sentences += f" The guardrail {format_label(each.metric.name)} has too little data."
+        elif each.verdict == verdicts.BETTER and each.metric.sign > 0 < each.difference:
+            sentences += f" Note that {each.describe()}, which counts as no harm."
+    return sentences or " No guardrail shows harm." * bool(guardrails)
 
 
 def _reject(name: str, control: str, harm: Outcome, noun: str) -> Decision:
@@ -162,7 +206,7 @@ def _reject(name: str, control: str, harm: Outcome, noun: str) -> Decision:
         )
     else:
         advice = f"Do not ship {name}: {_compare([harm], control, noun)}."
-        advice += " The data now contradict its earlier win." * harm.is_contradicted
+        advice += " The data now contradict its earlier win." * bool(harm.is_contradicted)
     return Decision("reject", advice, harms=True)
 
 
@@ -175,7 +219,18 @@ def _hold_back(design: Design, name: str, goals: Sequence[Outcome], noun: str) -
             f"{contradicted[0].describe()}. Find out what changed, and test it again."
         )
         return Decision("inconclusive", advice)
-    if not (running := [goal for goal in goals if goal.verdict == verdicts.CONTINUE]):
+    running = [goal for goal in goals if goal.verdict == verdicts.CONTINUE]
+    word = "continue" if running else "inconclusive"
+    unknown = f"{name} cannot be judged{' yet' * bool(running)}"
+    if goals[0].units and not any(goal.nonzero or goal.metric.quantile for goal in goals):
+        return Decision(word, f"{unknown}: none of {units} has a value. Check the events and ids.")
+    if all(math.isnan(goal.lower) and math.isnan(goal.upper) for goal in goals):
+        return Decision(word, f"{unknown}: {units} are too few.")
+    if design.guardrail_margin and (ahead := [goal for goal in goals if goal.worst_case > 0]):
+        advice = f"Keep {name} running" if running else f"Do not ship {name}"
+        advice += f": after {units}, {ahead[0].describe()}, but its guardrails are not shown to be"
+        return Decision(word, f"{advice} within {100 * design.guardrail_margin:g}% of the control.")
+    if not running:
         limits = ", or ".join(
             f"of more than {format_lift(goal.best_case)[1:]} in {format_label(goal.metric.name)}"
             for goal in goals
@@ -185,15 +240,13 @@ def _hold_back(design: Design, name: str, goals: Sequence[Outcome], noun: str) -
         return Decision("inconclusive", f"{name} is no winner: {units} {found}.")
     # The goal that is nearest to a verdict.
     goal = min(running, key=lambda each: _or_else(each.more_units, math.inf))
-    if math.isnan(goal.lower):
-        return Decision("continue", f"Keep {name} running: {units} are too few to judge it.")
-    advice = f"Keep {name} running: after {units}, {goal.describe()}"
-    is_ahead = goal.gain > 0 and goal.lower * goal.upper > 0 and design.guardrail_margin
-    advice += ", but its guardrails are not yet cleared." if is_ahead else ", which may be chance."
-    return Decision("continue", advice + ("" if is_ahead else _forecast(design, goal, noun)))
+    advice = f"Keep {name} running: after {units}, {goal.describe()}, which may be chance."
+    return Decision("continue", advice + _forecast(design, goal, noun))
 
 
 def _forecast(design: Design, goal: Outcome, noun: str) -> str:
+    if math.isnan(goal.more_units) and math.isnan(goal.lower):
+        return ""
     if math.isnan(goal.more_units):
         return " An effect this small would need over 100 times as many to show."
     days = goal.more_days
@@ -201,6 +254,10 @@ def _forecast(design: Design, goal: Outcome, noun: str) -> str:
     if design.max_units:
         return f" The test ends in {goal.more_units:,.0f} more {noun}{time}."
     return f" At this size, an answer needs about {goal.more_units:,.0f} more {noun}{time}."
+
+
+def _or_none(value: float) -> float | None:
+    return value if math.isfinite(value) else None
 
 
 def _or_else(value: float, default: float) -> float:

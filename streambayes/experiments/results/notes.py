@@ -7,7 +7,7 @@ import numpy as np
 from streambayes.experiments.decisions.looks import LookBatch
 from streambayes.experiments.results.decisions import name_units
 from streambayes.experiments.state import ARCHIVED, ExperimentState
-from streambayes.experiments.totals.columns import WAITING
+from streambayes.experiments.totals.columns import SWITCHED, WAITING
 from streambayes.io.columns.numbers import Floats
 
 _UNEVEN = 0.08
@@ -26,6 +26,11 @@ def write_notes(
         waiting = looks.sum_overall(looks.totals[:, WAITING])
         for entry, count in zip(looks.family_starts.tolist(), waiting.tolist(), strict=True):
             notes[entry] += [describe_waiting(int(count), noun)] * (count > 0)
+        for entry in looks.family_starts[looks.sum_overall(looks.totals[:, SWITCHED]) > 0].tolist():
+            notes[entry].append(
+                f"Some {noun} were later given another variant. They count for their first, which "
+                "can make an effect look smaller than it is."
+            )
         is_archived = state.tables["marks"].values[looks.experiment[looks.family_starts], ARCHIVED]
         for entry in looks.family_starts[is_archived > 0].tolist():
             notes[entry].append("The experiment is archived, and takes no more rows.")

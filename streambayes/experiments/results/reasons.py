@@ -71,7 +71,11 @@ def find_harms(state: ExperimentState, looks: LookBatch) -> dict[str, Mask]:
 
 
 def explain_verdicts(
-    state: ExperimentState, looks: LookBatch, metric: int, invalid: dict[int, str]
+    state: ExperimentState,
+    looks: LookBatch,
+    metric: int,
+    invalid: dict[int, str],
+    contradicted: Mask,
 ) -> tuple[Sequence[str | None], Sequence[str]]:
     """Return each entry's verdict on a metric, and its reason.
 
@@ -94,12 +98,12 @@ def explain_verdicts(
     columns = (
         *(looks.treated, *state.verdicts.read(metric, looks.arm[looks.treated]).T[:CLEARED]),
         *(looks.log_evidence[metric], looks.log_needed[metric] + penalty, test.ready),
-        *(test.control.binary, sign * test.difference, looks.units[metric] * (test.control.n == 0)),
+        *(test.control.binary, looks.units[metric] * (test.control.n == 0)),
         validity.lacks_control(looks)[looks.treated],
         *(looks.is_out_of_step[metric], looks.may_be_misdeclared),
     )
     for row in zip(*(column.tolist() for column in columns), strict=True):
-        entry, verdict, units, then, now, needed, ready, binary, gain, unmatched, *flags = row
+        entry, verdict, units, then, now, needed, ready, binary, unmatched, *flags = row
         no_control, waits, in_doubt = flags
         word = "continue"
         if verdict == verdicts.INCONCLUSIVE:
@@ -107,7 +111,7 @@ def explain_verdicts(
         elif verdict:
             harmed = " and ".join(name for name, mask in harms.items() if mask[entry] and is_goal)
             word, reason = _explain_decided(design, verdict, units, then, sign, harmed)
-            if gain <= 0 if verdict == verdicts.BETTER else verdict == verdicts.WORSE and gain > 0:
+            if contradicted[entry] and verdict != verdicts.VETOED:
                 reason += " But the data now contradict that: do not ship."
         elif in_doubt:
             reason = running_totals.explain_misdeclaration(design)

@@ -67,7 +67,11 @@ def build_snapshot(
         columns[name] = from_texts(chain.from_iterable(by_metric)).take(from_numpy(order))
 
     add_numbers(numbers := [_compute_numbers(looks, metric) for metric in metrics])
-    texts = [reasons.explain_verdicts(state, looks, metric, invalid) for metric in metrics]
+    contradicted = [
+        state.verdicts.find_contradicted(looks, i, own["lift_lower"], own["lift_upper"])
+        for i, own in enumerate(numbers)
+    ]
+    texts = [reasons.explain_verdicts(state, looks, i, invalid, contradicted[i]) for i in metrics]
     add_texts("verdict", (words for words, _ in texts))
     add_texts("reason", (sentences for _, sentences in texts))
     if any(metric.prior for metric in design.metrics):
@@ -82,7 +86,7 @@ def build_snapshot(
         add_numbers([{"weight": weights}] * len(metrics))
     needs = [forecast_needs(state, looks, metric, clock, list(invalid)) for metric in metrics]
     both = [own | more for own, more in zip(numbers, needs, strict=True)]
-    decisions = decide_variants(state, looks, both, invalid)
+    decisions = decide_variants(state, looks, both, contradicted, invalid)
     add_texts("decision", [[each.word for each in decisions]] * len(metrics))
     add_texts("advice", [[each.advice for each in decisions]] * len(metrics))
     add_numbers([{"harms": np.array([each.harms for each in decisions], bool)}] * len(metrics))

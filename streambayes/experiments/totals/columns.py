@@ -4,11 +4,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-ROWS, UNITS, CROSSED, WAITING, LATEST = range(5)
-COMMON_COLUMNS = {"rows": 0.0, "units": 0.0, "crossed": 0.0, "waiting": 0.0, "latest": -np.inf}
-"""With their values in a new cell. `crossed` counts the units that began here and were then seen in
-another variant, `waiting` those whose window is still open, and `latest` is the time of the latest
-summary."""
+ROWS, UNITS, CROSSED, SWITCHED, WAITING, LATEST = range(6)
+COMMON_COLUMNS = dict.fromkeys(("rows", "units", "crossed", "switched", "waiting"), 0.0) | {
+    "latest": -np.inf
+}
+"""With their values in a new cell. `crossed` counts the units that began here and were left out for
+being in another variant too, and `switched` the exposures to another variant of units that stay.
+`waiting` counts the units whose window is open, and `latest` is the time of the latest summary."""
 
 AddRows = Callable[[slice], None]
 """Adds some of a batch's rows to the totals, so that a look can fall in the middle of a batch."""

@@ -12,7 +12,7 @@ import numpy as np
 from streambayes.engine.keys.hashing import Ids
 from streambayes.engine.native.instructions import prefetch
 from streambayes.engine.native.loops import inlined
-from streambayes.experiments.totals.columns import CROSSED, ROWS, UNITS, WAITING
+from streambayes.experiments.totals.columns import CROSSED, ROWS, SWITCHED, UNITS, WAITING
 from streambayes.experiments.totals.event_log import SCOPE, TIME
 from streambayes.experiments.totals.exact_sums import FIRST_SUM, SPLITTER
 from streambayes.experiments.totals.linked_lists import PREVIOUS
@@ -51,6 +51,8 @@ class UnitTables(NamedTuple):
     before: float
     has_window: bool
     units_wait: bool
+    keeps_first_variant: bool
+    has_times: bool
     has_firsts: bool
     """Whether an input is a first value, which a row gives whatever its time."""
 
@@ -99,9 +101,12 @@ def add_rows(start: int, stop: int, rows: UnitRows, links: UnitLinks, tables: Un
                 unit = int(links.units[unit, PREVIOUS]) if len(links.units) else 0
             continue
         home = int(units[unit, CELL]) if unit else 0
+        is_other = home != 0 and tables.label[max(home, -1 - home)] != tables.label[cell]
+        # Of two exposures at one time, neither is the first.
+        is_tie = tables.has_times and time == units[unit, SINCE]
         if home == LEFT_OUT:
             totals[cell, ROWS] += 1
-        elif home and tables.label[max(home, -1 - home)] != tables.label[cell]:
+        elif is_other and (is_tie or not tables.keeps_first_variant):
             # A unit that is seen in two variants is left out of both.
             totals[cell, ROWS] += 1
             totals[max(home, -1 - home), CROSSED] += 1
@@ -109,9 +114,11 @@ def add_rows(start: int, stop: int, rows: UnitRows, links: UnitLinks, tables: Un
             units[unit, CELL] = LEFT_OUT
         elif home and time >= units[unit, SINCE]:
             totals[max(home, -1 - home), ROWS] += 1
+            totals[max(home, -1 - home), SWITCHED] += is_other
             _apply_event(tables, unit, rows.numbers, row, time)
         else:
             totals[cell, ROWS] += 1
+            totals[cell, SWITCHED] += is_other
             _enrol(tables, rows, links, row, home)
 
 

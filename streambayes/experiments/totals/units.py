@@ -301,7 +301,8 @@ class UnitStore:
         cells = tables.layout.label, tables.layout.experiment, np.zeros(4)
         spans = float(timing["within"] or np.inf), float(timing["before"] or 0)
         has_firsts = unit_loops.FIRST in self._inputs[:, unit_loops.RULE].tolist()
-        return UnitTables(*arrays, *cells, *spans, design.has_window, design.units_wait, has_firsts)
+        rules = design.has_window, design.units_wait, design.keeps_first_variant, bool(design.time)
+        return UnitTables(*arrays, *cells, *spans, *rules, has_firsts)
 
     def _find_late(self, rows: ValidRows, is_exposure: Mask, units: Ids) -> Mask:
         if (until := self._retention.dropped_until) is None:

@@ -73,11 +73,17 @@ def make_optional_field(name: str, kind: pa.DataType) -> pa.Field:
     return pa.field(name, kind, metadata={_OPTIONAL: b"true"})
 
 
-def require_if_filled(field: pa.Field, column: pa.Array) -> pa.Field:
-    """Make an optional field a plain one, whose nulls are empty cells, if it has any value."""
-    if column.null_count == len(column):
-        return field
-    return field.with_metadata({k: v for k, v in (field.metadata or {}).items() if k != _OPTIONAL})
+def as_table(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """Make each optional field a plain one, or one of the null type if it has no value."""
+    for place, each in enumerate(batch.schema):
+        if _OPTIONAL in (each.metadata or {}):
+            column = batch.column(place)
+            column = pa.nulls(len(batch)) if column.null_count == len(batch) else column
+            metadata = {key: value for key, value in each.metadata.items() if key != _OPTIONAL}
+            batch = batch.set_column(
+                place, pa.field(each.name, column.type, True, metadata), column
+            )
+    return batch
 
 
 def find_rows_without(batch: pa.RecordBatch, names: Sequence[str]) -> Mask:

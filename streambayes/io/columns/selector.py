@@ -88,8 +88,9 @@ class ColumnSelector:
 
     Each key, number, label, time or filter is a column or, if none has that name, a SQL expression.
     `time_parser` and `units` hold what earlier batches have shown of how times and numbers are
-    written. With `filters_own_table`, each condition of the filter passes over a table, or a row
-    of JSON, that lacks all its columns, as the filter of a join does.
+    written. If the input `is_joined` from several tables, a number is missing in one that lacks all
+    its columns. With `filters_own_table`, each condition of the filter passes over such a table, or
+    such a row of JSON, as the filter of a join does.
 
     >>> batch = pa.record_batch({"Delay": ["20", "NA", "3"], "carrier": ["UA", "UA", "AA"]})
     >>> ColumnSelector(keys=["carrier"], numbers=["delay > 15"]).apply(batch).numbers
@@ -106,11 +107,12 @@ class ColumnSelector:
         time: str | None = None,
         time_options: TimeOptions = _DEFAULT_TIMES,
         id: str | None = None,
+        is_joined: bool = False,
         filters_own_table: bool = False,
     ) -> None:
         self._keys, self._numbers, self.labels = tuple(keys), tuple(numbers), tuple(labels)
         self._where, self.time, self._id = where, time, id
-        self._filters_own_table = filters_own_table
+        self._is_joined, self._filters_own_table = is_joined, filters_own_table
         self.time_parser = TimeParser(time_options)
         self.units = Units()
         self._time_options = time_options
@@ -159,7 +161,7 @@ class ColumnSelector:
         kept, invalid = self._filter(plan.conditions, batch)
         with self.units.learning_from(kept):
             keys = [each.evaluate(batch, "key", invalid).cells for each in plan.keys]
-            numbers = [parse_numbers(e.evaluate(batch, "number", invalid)) for e in plan.numbers]
+            numbers = [self._read_number(each, batch, invalid) for each in plan.numbers]
             labels = [each.evaluate(batch, "text", invalid).cells for each in plan.labels]
             ids = next((each.evaluate(batch, "key", invalid).cells for each in plan.ids), None)
         times = None
@@ -171,6 +173,17 @@ class ColumnSelector:
             times = self.time_parser.parse(column)
         invalid = invalid if kept is None else restrict_to_rows(invalid, kept)
         return SelectedColumns(keys, numbers, labels, kept, invalid, times, ids)
+
+    def list_conditions(self, names: Sequence[str]) -> list[list[str]]:
+        """Return the columns of each condition of the filter."""
+        return [list(each.columns) for each in self._plan(list(names)).conditions]
+
+    def _read_number(
+        self, entry: _Entry, batch: pa.RecordBatch, invalid: list[InvalidCells]
+    ) -> Floats:
+        if self._is_joined and {batch.column(name).type for name in entry.columns} == {pa.null()}:
+            return np.full(len(batch), np.nan)
+        return parse_numbers(entry.evaluate(batch, "number", invalid))
 
     def _filter(
         self, conditions: Sequence[_Entry], batch: pa.RecordBatch

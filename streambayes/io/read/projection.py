@@ -11,7 +11,7 @@ from functools import lru_cache
 import pyarrow as pa
 
 from streambayes.errors import UnknownColumnError, UsageError
-from streambayes.io.columns.column import require_if_filled
+from streambayes.io.columns.column import as_table
 from streambayes.io.columns.names import fold_name
 
 ColumnLookup = Callable[[Sequence[str]], list[str]]
@@ -205,12 +205,11 @@ def mark_sparse(batch: pa.RecordBatch) -> pa.RecordBatch:
 def mark_exposures(batch: pa.RecordBatch) -> pa.RecordBatch:
     """Mark a batch as one of `--exposures`. The mark is on every field, to outlast a projection.
 
-    Exposures are one table even in JSON, so a field that some of them have is a column of all.
+    Exposures are one table even in JSON: a field that some of them have is a column of all, and one
+    that none has is absent.
     """
-    fields = [
-        field.with_metadata({**(field.metadata or {}), _EXPOSURES: b"true"})
-        for field in map(require_if_filled, batch.schema, batch.columns)
-    ]
+    batch = as_table(batch)
+    fields = (f.with_metadata({**(f.metadata or {}), _EXPOSURES: b"true"}) for f in batch.schema)
     return pa.RecordBatch.from_arrays(batch.columns, schema=pa.schema(fields))
 
 

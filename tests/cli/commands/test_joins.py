@@ -41,7 +41,7 @@ LOGS = make_logs()
 ROWS = sum(map(len, LOGS.values()))
 
 
-def sums_by_sql(design):
+def sums_by_sql(design, most_variants=1):
     """Each unit's sums, in the order of a checkpoint's values. One in two variants has none."""
     within = "ts >= since" + " AND ts < since + INTERVAL 7 DAY" * ("--within" in design)
     spans = [within] + ["ts < since AND ts >= since - INTERVAL 5 DAY"] * ("--before" in design)
@@ -53,7 +53,7 @@ def sums_by_sql(design):
             SELECT test, "user", {", ".join(sums)}
             FROM (
                 SELECT test, "user", min(ts) AS since FROM exposures
-                GROUP BY ALL HAVING count(DISTINCT arm) = 1
+                GROUP BY ALL HAVING count(DISTINCT arm) <= {most_variants}
             )
             LEFT JOIN (FROM orders UNION ALL BY NAME FROM views) USING ("user")
             GROUP BY ALL
@@ -252,7 +252,8 @@ def test_a_server_from_toml_reads_exposures_and_takes_events(command, tmp_path):
             assert post(server, some)["duplicate"] == repeats
             wait_for_rows("state", ROWS if repeats else 1300)
             server.stop(signal.SIGKILL)
-    assert sums_in_state() == sums_by_sql(WINDOWS)
+    # Under a schedule, a unit stays in its first variant.
+    assert sums_in_state() == sums_by_sql(WINDOWS, most_variants=2)
 
 
 def test_a_replay_ends_with_the_results_of_ab(command):

@@ -24,7 +24,7 @@ def test_of_several_winners_the_best_ships():
     assert [row["harms"] for row in rows] == [False] * 4 + [True]
     assert rows[2]["advice"].startswith("Ship c: x is up 600")
     assert "18,000 users. It is the best of 2 winners." in rows[2]["advice"]
-    assert "since c is ahead" in rows[1]["advice"]
+    assert "but c is ahead of it on x, with +600% against +200%" in rows[1]["advice"]
     assert (
         decided(counted((700, 9000), (300, 9000), (100, 9000), lower_is_better="x"))["c"] == "ship"
     )
@@ -61,6 +61,34 @@ def test_a_win_that_the_data_now_contradict_does_not_ship(later, decision):
     assert (row["verdict"], row["decision"]) == ("better", decision)
     assert "now contradict" in row["advice"]
     assert "now contradict" in row["reason"]
+
+
+def test_a_win_that_has_faded_does_not_ship():
+    row = after_rounds((1500, {"x": [150, 300]}), (500_000, {"x": [50_000, 49_860]}))[1]
+    assert (row["difference"] > 0, row["decision"]) == (True, "inconclusive")
+
+
+def test_a_winners_advice_names_a_guardrail_that_is_unknown_or_not_cleared():
+    data = {"arm": ["a", "b"], "n": [50_000] * 2, "x": [5000, 6000], "g": [5000, 5000]}
+    held = rows_of(data, trials="n", guardrail="g", guardrail_margin=0.01, final=True)[1]
+    assert held["decision"] == "inconclusive"
+    assert "guardrails are not shown to be within 1%" in held["advice"]
+    blank = rows_of(data | {"g": pa.nulls(2, pa.int64())}, trials="n", guardrail="g")[1]
+    assert blank["advice"].endswith("The guardrail g has too little data.")
+
+
+def test_after_the_planned_end_the_decision_keeps_its_numbers_unless_harm_is_beyond_doubt():
+    first = (5000, {"x": [500, 510]})
+    ended = after_rounds(first, max_units=10_000)[1]["advice"]
+    for later in ([5000, 9000], [5000, 4730]):
+        assert after_rounds(first, (50_000, {"x": later}), max_units=10_000)[1]["advice"] == ended
+    assert after_rounds(first, (50_000, {"x": [5000, 4000]}), max_units=10_000)[1]["harms"]
+
+
+def test_a_variant_on_the_events_of_many_units_is_no_stray():
+    users = np.arange(2000)
+    data = {"user": [*users, *users[:300]], "arm": ["a", "b"] * 1000 + ["undefined"] * 300}
+    assert rows_of(data | {"x": np.arange(2300) // 2000}, unit="user")[1]["decision"] == "invalid"
 
 
 def test_a_guardrail_on_an_upper_percentile_must_not_rise():

@@ -10,7 +10,7 @@ import streambayes as sb
 from streambayes.experiments.totals import event_log
 from tests.experiments.helpers import make_experiments, rows_of
 
-JOINED = {"unit": "user", "experiment": "test", "time": "t", "split": "any"}
+JOINED = {"unit": "user", "experiment": "test", "time": "t"}
 METRICS = ["x", "x:any", "ms:mean", "x/(x IS NOT NULL)"]
 
 
@@ -114,7 +114,7 @@ def test_without_a_window_events_count_from_the_first_exposure_on(feed):
 @pytest.mark.parametrize("feed", WAYS)
 def test_only_closed_windows_count_for_each_kind_of_metric(feed):
     exposures, *events = logs()
-    options = JOINED | {"split": "a,b", "metric": [*METRICS, "x + 0 AS capped", "ms:p70"]}
+    options = JOINED | {"metric": [*METRICS, "x + 0 AS capped", "ms:p70"]}
     rows = feed(exposures, events, within=20, cap="capped=p90", **options).snapshot().to_pylist()
     every = stack(*events)  # noqa: F841
     expected = duckdb.sql("""
@@ -144,7 +144,7 @@ def test_a_sorted_log_gives_the_same_however_it_is_cut(options):
     rows = stack(*logs(users=900)).sort_by("t").combine_chunks()
     found = []
     for size in (len(rows), 997):
-        ab = make_experiments(metric=["x", "ms:p50"], **JOINED, **options)
+        ab = make_experiments(metric=["x", "ms:p50"], split="any", **JOINED, **options)
         with ab.transaction() as add:
             add(rows.to_reader(size), skip_bad=False, now=None)
         found.append((ab.snapshot(), ab.history()))
@@ -181,6 +181,41 @@ def test_beside_a_table_of_exposures_an_event_enrols_nobody_and_a_filter_keeps_t
     assert ab.snapshot().select(["n", "mean"]).to_pydict() == {"n": [1, 1], "mean": [1, 2]}
 
 
+def test_a_metric_is_missing_in_a_table_that_lacks_its_columns():
+    exposures = {"user": [1, 2], "arm": ["a", "a"]}
+    ab = make_experiments(unit="user", exposures=exposures, metric=["coalesce(x, 0):mean", "y"])
+    ab.update({"user": [1, 1], "x": [6, None]})
+    ab.update({"user": [1, 2], "y": [1, 1]})
+    assert ab.snapshot().select(["n", "mean"]).to_pylist()[0] == {"n": 1, "mean": 3}
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [({"by": "status"}, "have no status"), ({"where": "user = 1 OR x > 2"}, "keep to one table")],
+)
+def test_a_column_from_the_wrong_table_is_refused(options, message):
+    with pytest.raises(sb.UsageError, match=message):
+        make_experiments(unit="user", exposures={"user": [1], "arm": ["a"]}, **options)
+
+
+def test_events_with_dates_alone_cannot_be_placed_beside_exposures_with_times():
+    users = np.arange(40)
+    exposures = {"user": users, "arm": ["a"] * 40, "t": ["2024-03-01 10:23:45"] * 40}
+    events = {"user": users, "t": ["2024-03-01"] * 40, "x": np.ones(40)}
+    with pytest.raises(sb.UsageError, match="only a date") as refusal:
+        make_experiments(unit="user", time="t", exposures=exposures).update(events)
+    ab = make_experiments(unit="user", time=str(refusal.value).split('"')[1], exposures=exposures)
+    ab.update(events)
+    assert ab.snapshot()["mean"].to_pylist() == [1]
+
+
+def test_events_whose_ids_match_no_exposure_give_no_judgement():
+    exposures = {"user": np.arange(100), "arm": ["a", "b"] * 50}
+    ab = make_experiments(unit="user", exposures=exposures, final=True)
+    ab.update({"user": ["u1", "u2"], "x": [1, 1]})
+    assert "none of 100 users has a value" in ab.snapshot()["advice"][1].as_py()
+
+
 def test_a_column_that_no_table_has_is_an_error():
     ab = make_experiments(unit="user", exposures={"user": [1], "arm": ["a"]})
     ab.update({"user": [1], "xx": [1]})
@@ -208,6 +243,14 @@ def test_repeated_events_are_dropped_by_their_id():
     again.restore(stored)
     again.update(rows)
     assert (again.snapshot()["mean"].to_pylist(), again.counts.duplicate) == ([5, 2], 2)
+
+
+def test_tables_that_each_number_their_rows_get_their_ids_from_an_expression():
+    options = {"unit": "user", "metric": ["x", "y"], "id": "id || ':' || (x IS NULL)"}
+    ab = make_experiments(exposures={"user": [1, 2], "arm": ["a", "a"]}, **options)
+    for name in "xyx":
+        ab.update({"id": [1, 2], "user": [1, 2], name: [2, 4]})
+    assert (ab.snapshot()["mean"].to_pylist(), ab.counts.duplicate) == ([3, 3], 2)
 
 
 def test_an_archived_experiment_keeps_its_result_and_frees_its_units():

@@ -50,6 +50,30 @@ def test_running_totals_are_not_compared_across_a_ramp(shares, decision):
     )
 
 
+@pytest.mark.parametrize("split", ["any", "a=9,b=1; a,b from 7"])
+@pytest.mark.parametrize("live", [False, True])
+def test_users_whom_a_ramp_moves_stay_in_their_first_variant(split, live):
+    """Buckets move from the control on day 7, and the most active users come back to see it."""
+    rng = np.random.default_rng(0)
+    bucket, visits = rng.random(30_000), rng.geometric(0.3, 30_000)
+    user = np.repeat(np.arange(30_000), visits)
+    t = rng.uniform(0, 14, len(user))
+    arm = np.where(bucket[user] < np.where(t < 7, 0.1, 0.5), "b", "a")
+    rows = pa.table({"user": user, "t": t, "arm": arm, "x": np.ones(len(t))})
+    options = {"unit": "user", "time": "t", "within": 3, "split": split, "live": live}
+    control, variant = rows_of(rows if split != "any" else rows.sort_by("t"), **options)
+    assert variant["lift_lower"] < 0 < variant["lift_upper"]
+    assert variant["decision"] == "continue"
+    assert "count for their first" in control["note"]
+
+
+def test_a_schedule_may_start_with_the_control_alone_and_end_without_it():
+    rows = ramp(0.25, shares=(0, 0.5, 1))
+    options = {"unit": "user", "time": "t", "max_units": 200_000}
+    row = rows_of(rows, split="a; a,b from 10; a=0,b=1 from 20", **options)[1]
+    assert (row["decision"], row["lift"]) == ("ship", pytest.approx(0.25, abs=0.06))
+
+
 def test_phases_are_weighed_as_cochran_weighs_strata():
     n, x = np.array([[9000, 1000], [4000, 4000]]), np.array([[900, 130], [1200, 1300]])
     data = {"arm": list("abab"), "t": [0, 0, 1, 1], "n": n.ravel(), "x": x.ravel()}

@@ -66,6 +66,10 @@ ALERTS = {"mean.alerts": {"value": "x + 50 * (t = 7)::INT", "time": "t", "alert"
 EXPERIMENTS = {
     "experiments.units": {"unit": "user", "by": "country", "guardrail": "clicked", "fdr": True},
     "experiments.summaries": {"trials": "views", "metric": "clicked", "split": "a,b"},
+    "experiments.joined": {
+        **{"unit": "user", "by": "country", "within": 60, "before": 20, "split": "any"},
+        **{"metric": ["x", "x:p50"], "secondary": "views:mean", "cap": "x=p95"},
+    },
 }
 STREAMING = {
     "streaming.vi": (sb.StreamingVI, {}),

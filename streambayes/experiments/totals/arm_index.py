@@ -221,6 +221,8 @@ class ArmIndex:
 
 def take_ranges(values: Positions, starts: Positions, chosen: Positions) -> Positions:
     """Join some ranges of an array. Range i runs from `starts[i]` to `starts[i + 1]`."""
+    if len(chosen) == 1:
+        return values[starts[chosen[0]] : starts[chosen[0] + 1]]
     firsts, sizes = starts[chosen], starts[chosen + 1] - starts[chosen]
     places = np.repeat(firsts - np.cumsum(sizes) + sizes, sizes) + np.arange(sizes.sum())
     return np.asarray(values[places])

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from streambayes.engine.native.memory import aligned_zeros
 from streambayes.engine.state.undo import Undo
 from streambayes.io.arrays import from_numpy, view_values
 from streambayes.io.columns.numbers import Floats
@@ -36,7 +37,7 @@ class UndoTable:
     def grow(self, rows: int) -> None:
         """Add blank rows until there are this many. Earlier views of `values` may go stale."""
         if rows > len(self._buffer):
-            self._buffer = np.empty((max(rows, 2 * len(self._buffer)), len(self._blank)))
+            self._buffer = aligned_zeros((max(rows, 2 * len(self._buffer)), len(self._blank)))
             self._buffer[: len(self)] = self.values
         self._buffer[len(self) : rows] = self._blank
         self.values = self._buffer[: max(rows, len(self))]
@@ -57,7 +58,8 @@ class UndoTable:
         if rows is None or self._log_budget <= 0:
             self._log.append((slice(self._old_rows), self.values[: self._old_rows].copy()))
         else:
-            self._log.append((rows.copy(), self.values.take(rows, axis=0)))
+            # Clipping is quicker than checking, and no row is out of range.
+            self._log.append((rows.copy(), self.values.take(rows, axis=0, mode="clip")))
 
     def savepoint(self) -> Undo:
         """Return a function that undoes all changes from now on. It voids any earlier one."""

@@ -67,8 +67,14 @@ EXPERIMENTS = {
     "experiments.units": {"unit": "user", "by": "country", "guardrail": "clicked", "fdr": True},
     "experiments.summaries": {"trials": "views", "metric": "clicked", "split": "a,b"},
     "experiments.joined": {
-        **{"unit": "user", "by": "country", "within": 60, "before": 20, "split": "any"},
-        **{"metric": ["x", "x:p50"], "secondary": "views:mean", "cap": "x=p95"},
+        "unit": "user",
+        "by": "country",
+        "within": 60,
+        "before": 20,
+        "split": "any",
+        "metric": ["x", "x:p50"],
+        "secondary": "views:mean",
+        "cap": "x=p95",
     },
 }
 STREAMING = {

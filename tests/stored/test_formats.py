@@ -7,8 +7,9 @@ import pyarrow as pa
 import pytest
 
 import streambayes as sb
-from streambayes.io.checkpoint.format import FORMAT
+from streambayes.io.checkpoint.format import FORMAT, StoredState
 from streambayes.models.catalogue import CATALOGUE
+from tests.experiments.helpers import events, make_experiments
 from tests.stored.cases import (
     EXPERIMENTS,
     HERE,
@@ -38,6 +39,21 @@ def test_a_stored_state_gives_its_recorded_snapshot(case, quick_compiling):
 @pytest.mark.parametrize("case", EXPERIMENTS)
 def test_stored_experiments_give_their_recorded_results(case):
     assert_opens_as_recorded(case)
+
+
+def test_a_ratios_covariate_in_a_state_without_cells_stays_a_quotient_within_each_row():
+    options = {"unit": "user", "metric": "x/views"}
+    ab = make_experiments(covariate="(before/views)", **options)
+    ab.update(events(0))
+    stored = ab.freeze().stored()
+    arguments = stored.manifest["arguments"] | {"covariate": ["before/views"]}
+    tables = {name: table for name, table in stored.tables.items() if name != "cells"}
+    earlier = StoredState({**stored.manifest, "arguments": arguments}, tables)
+    opened = sb.Experiments.like(earlier)
+    opened.restore(earlier)
+    assert opened.snapshot() == ab.snapshot()
+    with pytest.raises(sb.UsageError, match="--covariate"):
+        make_experiments(covariate="before/views", **options).restore(earlier)
 
 
 @pytest.mark.slow

@@ -56,7 +56,10 @@ class ExperimentJob(OperatorJob):
             raise UsageError(
                 f"--every is {every}, which for a file needs --time. Or give it in rows."
             )
-        dated = resolve_date_order(options, files, read_options(setting.shared))
+        dated = resolve_date_order(options, files, reading := read_options(setting.shared))
+        if options.exposures:
+            # The events, which are read last, may be written in another way than the exposures.
+            dated = resolve_date_order(dated, files[::-1], reading)
         self.options: ExperimentOptions = replace(options, time_format=dated.time_format)
         looks = None if is_endless else rows or (None if self.is_live else every)
         is_watched = is_endless or bool(seconds and self.is_live)

@@ -162,6 +162,14 @@ def test_a_backlog_of_files_holds_the_windows_open(tmp_path):
     assert (row["verdict"], row["n"]) == ("continue", 1949)
 
 
+def test_events_may_put_the_day_first_beside_exposures_in_iso(command):
+    Path("exposures.csv").write_text("u,arm,t\n1,a,2024-03-05 10:00:01\n")
+    Path("events.csv").write_text("u,t,x\n1,04/03/2024 12:00,1\n1,13/03/2024 12:00,20\n")
+    design = "--unit u --variant arm --control a --metric x --time t"
+    done = command(f"ab events.csv --exposures exposures.csv {design}")
+    assert list(map(float, done.column("mean"))) == [20]
+
+
 def test_exposures_are_known_by_any_kind_of_path(command):
     write_logs("csv")
     line = f"ab orders.csv views.csv {WINDOWS} --exposures"

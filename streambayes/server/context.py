@@ -6,8 +6,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import pyarrow as pa
-
 from streambayes.io.checkpoint.positions import SequenceUnit
 from streambayes.io.read.chunks import Chunk
 from streambayes.io.read.options import ReadOptions
@@ -15,8 +13,7 @@ from streambayes.io.read.projection import describe_unseen
 from streambayes.server.access import Access
 from streambayes.server.ingest.coordinator import IngestCoordinator
 from streambayes.server.limits import Limits
-from streambayes.server.query.feed import FeedItem, OutputFeed
-from streambayes.server.query.views import ViewCache
+from streambayes.server.models import ServedModel, find_model
 
 GAP_SECONDS = 900.0
 """For how long lost input fails the health check. After that it is a warning."""
@@ -60,9 +57,8 @@ class ServerContext:
     """The parts and settings of a server, as each listener and output is given them."""
 
     coordinator: IngestCoordinator
-    views: ViewCache
-    titles: Sequence[str]
-    """One for each model, such as "arr_delay by carrier, normal model"."""
+    models: list[ServedModel]
+    """One for each of the coordinator's operators, in their order."""
     log: Callable[[str], None]
     """Writes a line of the server's log."""
     access: Access = field(default_factory=Access)
@@ -78,24 +74,22 @@ class ServerContext:
     """How many connections are open, by scheme."""
     refusals: Counter[str] = field(default_factory=Counter)
     """The connections, requests and batches that were turned away, by scheme."""
-    feeds: list[OutputFeed] = field(default_factory=list)
-    """One for each model. The HTTP listener fills the list, since only it reads them."""
 
     @property
     def is_durable(self) -> bool:
         """Whether the server keeps its state on disk."""
         return self.coordinator.checkpointer is not None
 
+    def model(self, wanted: str | int | None = None) -> ServedModel:
+        """Return the model with this name or number, or else the first."""
+        models = list(self.models)
+        return models[find_model([each.name for each in models], wanted)]
+
     def describe_producer(self, name: str, unit: SequenceUnit) -> dict[str, object]:
         """Return what a named producer is told when it starts: where to resume, and the terms."""
         record = self.coordinator.position(name, unit)
         terms = {"durable": self.is_durable, "max_message": self.limits.message_bytes}
         return {"next": record.next, "note": record.note, **terms}
-
-    def publish(self, model: int, table: pa.Table, event: str) -> None:
-        """Show HTTP readers the closed windows or change points that an engine is handing over."""
-        if self.feeds and len(table):
-            self.feeds[model].add(FeedItem(event, table))
 
     @property
     def trouble(self) -> str | None:

@@ -16,6 +16,7 @@ from streambayes.server.context import ServerContext
 from streambayes.server.durability.checkpointer import Checkpointer
 from streambayes.server.ingest.coordinator import IngestCoordinator
 from streambayes.server.ingest.rejects import RejectLog
+from streambayes.server.models import ServedModel
 from streambayes.server.query.views import ViewCache
 from streambayes.server.state import LiveState
 
@@ -45,10 +46,8 @@ def context_of(*engines, state=None, interval=60, log=None, **settings):
             stack.callback(coordinator.checkpointer.close)
         stack.callback(coordinator.close)
         titles = [f"{e.prior.name} model" if hasattr(e, "prior") else "tests" for e in engines]
-        yield ServerContext(
-            coordinator,
-            ViewCache(coordinator, [SnapshotOptions()] * len(engines)),
-            titles,
-            report,
-            **settings,
-        )
+        models = [
+            ServedModel(str(n), title, each, ViewCache(coordinator, each, SnapshotOptions()))
+            for n, (title, each) in enumerate(zip(titles, engines, strict=True))
+        ]
+        yield ServerContext(coordinator, models, report, **settings)

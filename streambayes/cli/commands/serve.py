@@ -21,8 +21,10 @@ from streambayes.io.net.addresses import TOKEN_VARIABLE, Address
 from streambayes.io.write.appending import FileAppender, is_appendable
 from streambayes.server.access import Access
 from streambayes.server.context import ServerContext
+from streambayes.server.ingest.coordinator import IngestCoordinator
 from streambayes.server.ingest.rejects import RejectLog
 from streambayes.server.limits import Limits
+from streambayes.server.models import ServedModel
 from streambayes.server.outputs import Publisher
 from streambayes.server.query.views import ViewCache
 from streambayes.server.runtime import Server
@@ -60,8 +62,7 @@ def serve(options: SharedOptions, server: ServerOptions, models: Sequence[ModelO
         runner = JobRunner(jobs, setting, store, _open_rejects(options, store))
         context = ServerContext(
             runner.coordinator,
-            ViewCache(runner.coordinator, [job.snapshot_options for job in jobs]),
-            list(map(str, jobs)),
+            _serve_models(jobs, runner.coordinator),
             runner.log,
             access,
             limits,
@@ -80,6 +81,18 @@ def serve(options: SharedOptions, server: ServerOptions, models: Sequence[ModelO
             # A collection of all that has been imported would stop ingest for a tenth of a second.
             gc.freeze()
             running.wait()
+
+
+def _serve_models(jobs: Sequence[Job], coordinator: IngestCoordinator) -> list[ServedModel]:
+    return [
+        ServedModel(
+            job.options.name or str(number),
+            str(job),
+            operator,
+            ViewCache(coordinator, operator, job.snapshot_options),
+        )
+        for number, (job, operator) in enumerate(zip(jobs, coordinator.operators, strict=True))
+    ]
 
 
 def _count_printed(job: Job) -> int:

@@ -49,7 +49,7 @@ def build_experiments(
     if lacking := [what for name, what in _REQUIRED_OF_EXPERIMENTS.items() if name not in given]:
         raise UsageError(f"An experiment needs {'; and '.join(lacking)}.")
     taken = given.keys() & {field.name for field in fields(Design)}
-    for name in sorted(given.keys() - taken - {"out", "report", "learn_prior"}):
+    for name in sorted(given.keys() - taken - {"name", "out", "report", "learn_prior"}):
         raise UsageError(
             f"{declared[name].flag} is for a model, not an experiment. To serve both, give "
             "--config a table of [[models]] and one of [[experiments]]."

@@ -60,6 +60,7 @@ class ModelJob(OperatorJob):
         reading, has_period = read_options(self._shared), self._shared.every is not None
         # A server with a dashboard and no --out uses --every only for pushing to its readers.
         self._is_periodic = has_period and bool(options.out or not setting.has_http)
+        self._has_http = setting.has_http
         as_they_come = setting.is_endless or has_period or options.lateness is not None
         self.is_live = as_they_come and not is_bounded(files)
         self._notes: list[str] = []
@@ -209,8 +210,8 @@ class ModelJob(OperatorJob):
                 self._has_archived = True
             if self._is_periodic or not self._write_old_windows:
                 self._out.write(table)
-            if server:
-                server.publish(self._number, windows, "closed")
+            if server and self._has_http:
+                server.models[self._number].feed.add("closed", windows)
         if server:
             server.coordinator.invalidate_views()
 
@@ -220,7 +221,7 @@ class ModelJob(OperatorJob):
         if not self._server:
             self._out.write(results.rank(results.snapshot(changed=True)))
             return
-        view = self._server.views.current(self._number)
+        view = self._server.models[self._number].view()
         if (page := view.select(Query(), self._written)).total:
             self._out.write(results.rank(pa.concat_tables(page.blocks)))
         self._written = view.engine.version
@@ -230,8 +231,8 @@ class ModelJob(OperatorJob):
         with self.operator.taking_changes() as changes:
             if self._results.changes:
                 self._results.changes.write(changes)
-            if self._server:
-                self._server.publish(self._number, changes, "changepoints")
+            if self._server and self._has_http:
+                self._server.models[self._number].feed.add("changepoints", changes)
 
     def _describe_time(self, counts: Counts) -> list[str]:
         """Return notes on the clock, on expired keys and on late rows."""

@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import cached_property
 
-from streambayes.engine.operators import Storable, Vitals, begin_transactions
+from streambayes.engine.operators import Operator, Storable, Vitals, begin_transactions
 from streambayes.engine.recovery import apply_entry_metadata
 from streambayes.engine.time.backlog import Backlog, Holds
 from streambayes.engine.validate.bad_rows import NoRoomRow
@@ -24,6 +24,7 @@ from streambayes.server.ingest.batches import (
     reject_all,
 )
 from streambayes.server.ingest.rejects import RejectLog
+from streambayes.server.query.throttle import ReadThrottle
 from streambayes.server.state import LiveState
 
 _RETRY_SECONDS = 0.1
@@ -63,6 +64,8 @@ class IngestCoordinator:
         """Rises with each batch, and whenever else a snapshot may have changed."""
         self.last_batch: float | None = None
         """When rows were last applied, in seconds since 1970."""
+        self.throttle = ReadThrottle(lambda: self.last_batch)
+        """Slows heavy readers while batches are coming."""
         self.refused = 0
         """How many batches were refused whole."""
         self.last_limit: tuple[float, str] | None = None
@@ -178,10 +181,10 @@ class IngestCoordinator:
         durable.result()
         return record
 
-    def freeze(self, model: int) -> tuple[int, Storable]:
+    def freeze(self, operator: Operator) -> tuple[int, Storable]:
         """Return the current version, and a copy of one operator at that version."""
         with self.state.lock.first():
-            return self.version, self.operators[model].freeze()
+            return self.version, operator.freeze()
 
     def invalidate_views(self) -> None:
         """Raise the version, because an operator has changed by other means than a batch."""

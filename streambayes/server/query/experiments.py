@@ -4,6 +4,7 @@ import threading
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -16,7 +17,8 @@ from streambayes.io.arrays import as_text, from_texts
 from streambayes.io.columns import key_text
 from streambayes.io.columns.names import require_column
 from streambayes.report.decisions import OUTCOMES, ExperimentIndex
-from streambayes.server.ingest.coordinator import IngestCoordinator
+from streambayes.server.context import ServerContext
+from streambayes.server.models import ServedModel
 from streambayes.server.query.throttle import ReadThrottle
 
 _LIGHT_ARMS = 200
@@ -83,31 +85,30 @@ class ExperimentViewCache:
     A view holds results only, so making one does not copy the units.
     """
 
-    def __init__(self, coordinator: IngestCoordinator, throttle: ReadThrottle) -> None:
-        self._coordinator, self._throttle, self._lock = coordinator, throttle, threading.Lock()
-        self._experiments = {
-            n: s for n, s in enumerate(coordinator.operators) if isinstance(s, Experiments)
-        }
-        self._latest: dict[int, tuple[int, ExperimentView]] = {}
+    def __init__(self, context: ServerContext) -> None:
+        self._context, self._lock = context, threading.Lock()
+        self._latest: WeakKeyDictionary[ServedModel, tuple[int, ExperimentView]]
+        self._latest = WeakKeyDictionary()
 
-    def current(self, number: int | None) -> ExperimentView:
-        """Return the current view of the model `number`, or of the first with experiments."""
-        if not self._experiments:
+    def current(self, name: str | None) -> ExperimentView:
+        """Return the current view of the model with this name, or of the first with experiments."""
+        context, coordinator = self._context, self._context.coordinator
+        found = {m: m.operator for m in context.models if isinstance(m.operator, Experiments)}
+        if not found:
             raise UsageError(
                 "This server has no experiments. Start it with --variant and --metric."
             )
-        number = min(self._experiments) if number is None else number
-        if number not in self._experiments:
-            raise UsageError(f"Experiments are in model {', '.join(map(str, self._experiments))}.")
-        wanted = self._coordinator.version
-        is_heavy = self._coordinator.vitals[number].keys > _LIGHT_ARMS
+        model = next(iter(found)) if name is None else context.model(name)
+        if model not in found:
+            raise UsageError(f"Experiments are in model {', '.join(each.name for each in found)}.")
+        wanted, throttle = coordinator.version, coordinator.throttle
         with self._lock:
-            if number not in self._latest or self._latest[number][0] < wanted:
-                with self._throttle.step(is_heavy=is_heavy):
-                    results = self._experiments[number].look()
-                view = ExperimentView(results, self._throttle, is_heavy=is_heavy)
-                self._latest[number] = wanted, view
-            return self._latest[number][1]
+            if model not in self._latest or self._latest[model][0] < wanted:
+                is_heavy = found[model].vitals.keys > _LIGHT_ARMS
+                with throttle.step(is_heavy=is_heavy):
+                    results = found[model].look()
+                self._latest[model] = wanted, ExperimentView(results, throttle, is_heavy=is_heavy)
+            return self._latest[model][1]
 
 
 def _texts(column: pa.ChunkedArray) -> pa.Array:

@@ -30,10 +30,12 @@ class OutputFeed:
         self.count = 0
         """How many items have been added. They are numbered from 0."""
 
-    def add(self, item: FeedItem) -> None:
-        """Append an item, and drop the oldest past the limits. Any thread may call this."""
+    def add(self, event: str, table: pa.Table) -> None:
+        """Append a table, and drop the oldest past the limits. Any thread may call this."""
+        if not len(table):
+            return
         with self._lock:
-            self._kept.append((item, size := item.table.nbytes))
+            self._kept.append((FeedItem(event, table), size := table.nbytes))
             self._bytes, self.count = self._bytes + size, self.count + 1
             while len(self._kept) > (1 if self._bytes > FEED_BYTES else FEED_TABLES):
                 self._bytes -= self._kept.popleft()[1]

@@ -7,9 +7,9 @@ from typing import Any, Self
 from streambayes.engine.results.blocks import SnapshotOptions
 from streambayes.errors import UsageError
 
-_NUMBER_FIELDS: dict[str, type] = {"model": int, "offset": int, "limit": int}
+_NUMBER_FIELDS: dict[str, type] = {"offset": int, "limit": int}
 _NUMBER_FIELDS |= {"level": float, "above": float}
-_TEXT_FIELDS = ("search", "sort", "interval", "window")
+_TEXT_FIELDS = ("model", "search", "sort", "interval", "window")
 _MAX_KEY_COLUMNS = 32
 _MAX_SEARCH_WORDS = 8
 
@@ -26,7 +26,8 @@ class Query:
     ({'carrier': ['UA', 'AA'], 'limit': ['7']}, 9)
     """
 
-    model: int = 0
+    model: str | None = None
+    """A model's name or number. By default it is the first."""
     keys: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """The wanted values by key column, as text. `key` stands for the only column."""
     search: str | None = None
@@ -42,8 +43,8 @@ class Query:
     """With "latest", each key has one window: the earliest that holds its last event."""
 
     def __post_init__(self) -> None:
-        if min(self.model, self.offset, self.limit or 0) < 0:
-            raise UsageError("model, offset and limit are whole numbers from 0 up.")
+        if min(self.offset, self.limit or 0) < 0:
+            raise UsageError("offset and limit are whole numbers from 0 up.")
         if self.window not in (None, "latest"):
             raise UsageError("window takes only the word latest.")
         if len(self.keys) > _MAX_KEY_COLUMNS or len(self.words) > _MAX_SEARCH_WORDS:

@@ -2,14 +2,14 @@
 
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 
-from streambayes.engine import Engine
 from streambayes.engine.keys.ordering import sort_order
+from streambayes.engine.operators import Operator
 from streambayes.engine.results.blocks import SnapshotOptions
 from streambayes.engine.results.ranking import Ranking
 from streambayes.engine.results.rows import ResultRows
@@ -188,35 +188,26 @@ _COPIED_BYTES_A_SECOND = 2e9
 
 
 class ViewCache:
-    """The latest `QueryView` of each model, which all readers share until a batch comes."""
+    """The latest `QueryView` of one engine, which all readers share until a batch comes."""
 
-    def __init__(self, coordinator: IngestCoordinator, options: Sequence[SnapshotOptions]) -> None:
-        self._coordinator, self._options = coordinator, options
-        self.throttle = ReadThrottle(lambda: coordinator.last_batch)
-        self._locks = [threading.Lock() for _ in options]
-        self._views: list[QueryView | None] = [None] * len(options)
-        self._versions = [-1] * len(options)
-        self._allowed_at = [0.0] * len(options)
+    def __init__(
+        self, coordinator: IngestCoordinator, engine: Operator, options: SnapshotOptions
+    ) -> None:
+        self._coordinator, self._engine, self._options = coordinator, engine, options
+        self._lock = threading.Lock()
+        self._view: QueryView | None = None
+        self._version, self._allowed_at = -1, 0.0
 
-    def require(self, model: int) -> None:
-        """Raise UsageError unless there is a model with this number."""
-        if not 0 <= model < len(self._options):
-            raise UsageError(f"The models are numbered 0 to {len(self._options) - 1}.")
-
-    def current(self, model: int = 0) -> QueryView:
+    def current(self) -> QueryView:
         """Return a view that holds every batch that was applied before this call."""
-        self.require(model)
-        if not isinstance(self._coordinator.operators[model], Engine):
-            raise UsageError(f"Model {model} has no snapshot. Its results are at GET /experiments.")
-        wanted = self._coordinator.version
-        with self._locks[model]:
-            view = self._views[model]
-            if view is None or self._versions[model] < wanted:
-                time.sleep(max(self._allowed_at[model] - time.monotonic(), 0))
-                version, engine = self._coordinator.freeze(model)
-                assert isinstance(engine, EngineView)
-                cost = engine.summaries.nbytes / _COPIED_BYTES_A_SECOND
-                self._allowed_at[model] = time.monotonic() + _COPY_PAUSE * cost
-                view = QueryView(engine, self._options[model], view, self.throttle)
-                self._views[model], self._versions[model] = view, version
-            return view
+        coordinator, wanted = self._coordinator, self._coordinator.version
+        with self._lock:
+            if self._view is None or self._version < wanted:
+                time.sleep(max(self._allowed_at - time.monotonic(), 0))
+                version, copy = coordinator.freeze(self._engine)
+                assert isinstance(copy, EngineView)
+                cost = copy.summaries.nbytes / _COPIED_BYTES_A_SECOND
+                self._allowed_at = time.monotonic() + _COPY_PAUSE * cost
+                self._view = QueryView(copy, self._options, self._view, coordinator.throttle)
+                self._version = version
+            return self._view

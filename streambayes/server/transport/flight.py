@@ -169,7 +169,7 @@ class FlightListener:
     def _get(self, ticket: bytes) -> Iterator[bytes]:
         """Answer a DoGet with the snapshot that its ticket asks for."""
         query, schema = _parse_ticket(ticket), None
-        for table in self._context.views.current(query.model).select(query).blocks:
+        for table in self._context.model(query.model).view().select(query).blocks:
             is_first, schema = schema is None, schema or table.schema
             with pa.ipc.new_stream(sink := pa.BufferOutputStream(), schema) as writer:
                 for batch in (table if table.schema == schema else table.cast(schema)).to_batches():

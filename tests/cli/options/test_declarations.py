@@ -29,7 +29,7 @@ REWORDED = {
     "plan": "split",
     "repair": "model segment",
     "replay": "every level token_file tls_cert",
-    "send": "token_file tls_cert",
+    "send": "name token_file tls_cert",
     "show": "model segment",
 }
 """Where a command explains an option in other words than the first that has it."""
@@ -42,7 +42,7 @@ ARGUMENTS = {
 INPUTS = {"value", "trials", "exposure", "censored", "features"}
 """A model declares these, and an engine takes them by name."""
 OF_FILES = {field.name for field in dataclasses.fields(SharedOptions)} - {"every"}
-OF_OUTPUTS = {"out", "plot", "changes", "prior_out", "scores", "parameter", "sort", "top"}
+OF_OUTPUTS = {"name", "out", "plot", "changes", "prior_out", "scores", "parameter", "sort", "top"}
 OF_OUTPUTS |= {"old_windows", "incidents", "report", "learn_prior"}
 
 

@@ -183,7 +183,7 @@ def test_a_full_disk_refuses_or_holds_up_batches_until_there_is_room(tmp_path, f
                 context.coordinator.push([ones(10)])
         held_up = thread.submit(context.coordinator.push, [ones(100)], awaited=False)
         assert "No space" in context.trouble
-        assert context.views.current().engine.state.counts.used == 1
+        assert context.model().view().engine.state.counts.used == 1
         full_disk.clear()
         held_up.result()
         context.coordinator.push([ones(1000)]).durable.result()
@@ -214,7 +214,7 @@ def test_readers_and_checkpoints_see_whole_batches_of_many_producers(tmp_path):
     with context_of(state=tmp_path, interval=0.001) as context, ThreadPoolExecutor(4) as threads:
         producers = [threads.submit(produce, name) for name in range(4)]
         while not all(producer.done() for producer in producers):
-            seen = pa.concat_tables(context.views.current().select(Query()).blocks)["n"]
+            seen = pa.concat_tables(context.model().view().select(Query()).blocks)["n"]
             assert len(set(seen)) <= 1
             assert all(n % 100 == 0 for n in seen.to_pylist())
             assert after_a_crash(tmp_path).used % 200 == 0

@@ -25,7 +25,7 @@ pytestmark = pytest.mark.usefixtures("quick_compiling")
 
 
 def rows(context, since=None, **query):
-    page = context.views.current().select(Query(**query), since)
+    page = context.model().view().select(Query(**query), since)
     return pa.concat_tables(page.blocks).to_pylist()
 
 
@@ -73,10 +73,10 @@ def test_filters_and_searches_combine():
         assert found(keys={"k": [""]}) == [("", 1), (None, 1)]
         assert found(keys={"K": ["plan", "p%n"], "j": ["2", "3"]}) == [("p%n", 2), ("plan", 3)]
         for key in ([None, "1"], ["", "1"]):
-            assert context.views.current().find(key)[1].columns["k"].to_pylist() == key[:1]
+            assert context.model().view().find(key)[1].columns["k"].to_pylist() == key[:1]
         for wrong in ({"keys": {"z": ["1"]}}, {"sort": "z"}, {"parameters": ["z"], "limit": 0}):
             with pytest.raises(UsageError, match="'z'"):
-                context.views.current().select(Query(**wrong))
+                context.model().view().select(Query(**wrong))
 
 
 @pytest.mark.parametrize(
@@ -99,7 +99,7 @@ def test_only_keys_that_moved_are_given_since_a_mark():
     with context_of() as context:
         context.coordinator.push([chunk(k=list("abcdefghijklmnopqrst"), x=[1.0] * 20)])
         for moved in ("c", "zdb"):
-            version = context.views.current().engine.version
+            version = context.model().view().engine.version
             context.coordinator.push([chunk(k=list(moved), x=[1.0] * len(moved))])
             assert [row["k"] for row in rows(context, version)[::2]] == sorted(moved)
 

@@ -132,7 +132,7 @@ def test_any_bytes_are_fields_or_refused(noise, fields):
 def test_a_fault_of_the_server_stays_in_its_log(monkeypatch):
     log = []
     with flying(log=log) as (context, client, _):
-        monkeypatch.setattr(context.views, "current", lambda _: {}["secret"])
+        monkeypatch.setattr(context.model().views, "current", lambda: {}["secret"])
         with pytest.raises((pa.ArrowException, OSError), match="log says why") as refusal:
             get(client)
     assert "secret" not in str(refusal.value)

@@ -13,7 +13,6 @@ from starlette.types import Message, Receive, Scope, Send
 
 from streambayes.errors import StreambayesError
 from streambayes.server.context import ServerContext
-from streambayes.server.query.feed import OutputFeed
 from streambayes.server.transport.http import guard
 from streambayes.server.transport.http.changes import ChangeRoutes
 from streambayes.server.transport.http.controls import ControlRoutes
@@ -36,7 +35,6 @@ class App:
 
     def __init__(self, context: ServerContext) -> None:
         self._context, self._events, self._executor = context, EventRoutes(context), QueryExecutor()
-        context.feeds[:] = [OutputFeed() for _ in context.coordinator.operators]
         self.changes = ChangeRoutes(context, self._executor)
         self._dashboard = DashboardRoutes(context, self._executor)
         self._status = StatusRoutes(context, self.changes)

@@ -54,7 +54,7 @@ class ChangeRoutes:
             raise UsageError("A stream takes no offset or limit, since it would miss changes.")
         if request.method == "HEAD":
             raise HttpError(405, "A stream is read with GET.", {"Allow": "GET"})
-        self._context.views.require(query.model)
+        self._context.model(query.model)
         return StreamedResponse(partial(self._stream, query))
 
     async def _stream(self, query: Query, writer: ResponseWriter) -> None:
@@ -87,7 +87,8 @@ class _Subscriber:
 
     def __init__(self, context: ServerContext, executor: QueryExecutor, query: Query) -> None:
         self._context, self._executor, self._query = context, executor, query
-        self._feed = context.feeds[query.model]
+        self._model = context.model(query.model)
+        self._feed = self._model.feed
         self._next_item, self._version = self._feed.count, -1
         self._sent: ViewVersion | None = None
         self._selected: ViewVersion | None = None
@@ -107,7 +108,7 @@ class _Subscriber:
 
     def _select(self) -> Page:
         """Return the keys that have changed since the last round."""
-        view, query = self._context.views.current(self._query.model), self._query
+        view, query = self._model.view(), self._query
         self._selected, self._key_names = view.engine.version, view.engine.key_names
         if query.parameters and view.engine.state.open_labels is not None:
             # The category may be one that is still to come.
@@ -121,7 +122,7 @@ class _Subscriber:
             self._has_written, event = True, "snapshot" if is_first else "update"
             if not count:
                 yield b"event: snapshot\ndata: []\n\n"
-            yield from encode_events(page.blocks, self._context.views.throttle, event)
+            yield from encode_events(page.blocks, self._context.coordinator.throttle, event)
             yield b"event: synced\ndata: %s\n" % encode_json({"keys": count})
 
     def _encode_feed(self, stop: int) -> Iterator[bytes]:
@@ -142,4 +143,4 @@ class _Subscriber:
             table = table.filter(from_numpy(wanted))
         if event == "closed":
             table = Ranking(query.parameters).apply(table, may_lack=True)
-        return encode_events([table], self._context.views.throttle, event)
+        return encode_events([table], self._context.coordinator.throttle, event)

@@ -22,6 +22,7 @@ from streambayes.errors import UsageError
 from streambayes.io.arrays import from_numpy
 from streambayes.io.columns.names import require_column
 from streambayes.server.context import ServerContext
+from streambayes.server.models import ServedModel
 from streambayes.server.query.history import HISTORY_BYTES, POINTS, SPAN_SECONDS, StateHistory
 from streambayes.server.query.keys import Key, KeyFilter
 from streambayes.server.query.marginals import marginal_cdf, marginal_columns
@@ -44,9 +45,9 @@ class DashboardRoutes:
     def __init__(self, context: ServerContext, executor: QueryExecutor) -> None:
         self._context, self._executor = context, executor
         self._histories = {
-            model: StateHistory(HISTORY_BYTES // len(context.feeds))
-            for model, operator in enumerate(context.coordinator.operators)
-            if isinstance(operator, Engine) and not operator.spec.time.windows
+            model: StateHistory(HISTORY_BYTES // len(context.models))
+            for model in context.models
+            if isinstance(model.operator, Engine) and not model.operator.spec.time.windows
         }
 
     async def sample_history(self) -> None:
@@ -67,7 +68,7 @@ class DashboardRoutes:
         start = time.thread_time()
         for model, history in self._histories.items():
             try:
-                history.record(self._context.views.current(model), time.time())
+                history.record(model.view(), time.time())
             except Exception as error:
                 self._context.log(f"The dashboard's history has a gap: {error!r}")
         return time.thread_time() - start
@@ -84,10 +85,10 @@ class DashboardRoutes:
         return self._executor.json_reply(partial(self._describe_key, query, key))
 
     def _list_keys(self, query: Query) -> object:
-        view = self._context.views.current(query.model)
+        view = (model := self._context.model(query.model)).view()
         chosen = _choose_parameter(view, query)
         page = view.select(replace(query, parameters=[chosen] if chosen is not None else []))
-        if history := self._histories.get(query.model):
+        if history := self._histories.get(model):
             history.watch(view, page.rows.slots)
         rows = _to_json_rows(pa.concat_tables(page.blocks), view)
         about = _describe_model(view, chosen) | {"parameters": view.parameters}
@@ -95,16 +96,16 @@ class DashboardRoutes:
 
     def _describe_key(self, query: Query, key: Key) -> object:
         """Return a key's estimates, posterior shape, history and change points."""
-        view = self._context.views.current(query.model)
+        view = (model := self._context.model(query.model)).view()
         engine, chosen = view.engine, _choose_parameter(view, query)
         every, latest = view.find(key)
         if chosen is None or not len(latest.slots):
             raise HttpError(404, "No event has had this key, or it has expired or closed.")
         if view.has_windows:
-            history = self._window_history(view, query.model, key, every, chosen)
+            history = self._window_history(view, model, key, every, chosen)
         else:
-            history = self._state_history(view, query.model, key, latest, chosen)
-        changes = self._recent_outputs(query.model, key, "changepoints", _MAX_CHANGE_POINTS)
+            history = self._state_history(view, model, key, latest, chosen)
+        changes = self._recent_outputs(model, key, "changepoints", _MAX_CHANGE_POINTS)
         return {
             **_describe_model(view, chosen),
             "rows": _to_json_rows(engine.snapshot(latest, view.options), view),
@@ -114,7 +115,7 @@ class DashboardRoutes:
         }
 
     def _state_history(
-        self, view: QueryView, model: int, key: Key, latest: ResultRows, parameter: str
+        self, view: QueryView, model: ServedModel, key: Key, latest: ResultRows, parameter: str
     ) -> dict[str, Any]:
         """Return a key's earlier estimates, by event time where that has moved."""
         self._histories[model].watch(view, latest.slots)
@@ -128,7 +129,7 @@ class DashboardRoutes:
         return {"axis": "events" if by_clock else "wall", "points": points}
 
     def _window_history(
-        self, view: QueryView, model: int, key: Key, every: ResultRows, parameter: str
+        self, view: QueryView, model: ServedModel, key: Key, every: ResultRows, parameter: str
     ) -> dict[str, Any]:
         """Return the estimates of a key's recent windows, closed and open."""
         recent = every.take(np.arange(len(every.slots))[-POINTS:])
@@ -142,14 +143,14 @@ class DashboardRoutes:
         kept = [points[start] for start in sorted(points)[-POINTS:]]
         return {"axis": "windows", "points": kept}
 
-    def _recent_outputs(self, model: int, key: Key, event: str, most: int) -> list[pa.Table]:
+    def _recent_outputs(
+        self, model: ServedModel, key: Key, event: str, most: int
+    ) -> list[pa.Table]:
         """Return the key's last rows in the feed, in one table for each schema.
 
         A key's type may have widened between one output and the next.
         """
-        tables = [
-            each.table for each in self._context.feeds[model].since(0)[1] if each.event == event
-        ]
+        tables = [each.table for each in model.feed.since(0)[1] if each.event == event]
         alike = (pa.concat_tables(run) for _, run in groupby(tables, lambda table: table.schema))
         found = (
             t.filter(from_numpy(KeyFilter.from_table(t, len(key)).equal_to(key))) for t in alike

@@ -28,8 +28,8 @@ class ExperimentRoutes:
     """Serves the current results of experiments."""
 
     def __init__(self, context: ServerContext, executor: QueryExecutor) -> None:
-        self._throttle, self._executor = context.views.throttle, executor
-        self._views = ExperimentViewCache(context.coordinator, self._throttle)
+        self._throttle, self._executor = context.coordinator.throttle, executor
+        self._views = ExperimentViewCache(context)
         self.style = Response(read_asset("page.css"), media_type="text/css")
 
     async def get(self, request: Request) -> StreamedResponse:
@@ -74,5 +74,4 @@ class ExperimentRoutes:
         return await self._executor.run(work)
 
     def _view(self, request: Request) -> ExperimentView:
-        is_named = "model" in request.query_params
-        return self._views.current(parse_query(request).model if is_named else None)
+        return self._views.current(parse_query(request).model)

@@ -16,7 +16,8 @@ class SnapshotRoutes:
     """Serves the current results of a model, in the format that the client asks for."""
 
     def __init__(self, context: ServerContext, executor: QueryExecutor) -> None:
-        self._views, self._executor = context.views, executor
+        self._context, self._executor = context, executor
+        self._throttle = context.coordinator.throttle
 
     async def get(self, request: Request) -> StreamedResponse:
         """Stream the page of the snapshot that the query asks for."""
@@ -25,12 +26,12 @@ class SnapshotRoutes:
 
         async def produce(writer: ResponseWriter) -> None:
             def select() -> Page:
-                return self._views.current(query.model).select(query)
+                return self._context.model(query.model).view().select(query)
 
             def encode(page: Page) -> Iterator[bytes]:
                 writer.headers = {"content-type": media, "total-count": str(page.total)}
                 blocks = [next(page.blocks)] if request.method == "HEAD" else page.blocks
-                return encoder(blocks, self._views.throttle)
+                return encoder(blocks, self._throttle)
 
             await self._executor.send_page(writer, select, encode, WAIT_SECONDS)
 
@@ -42,8 +43,8 @@ class SnapshotRoutes:
         media, encoder = FORMATS[negotiate_format(request)]
 
         def encoded() -> bytes:
-            view = self._views.current(query.model)
+            view = self._context.model(query.model).view()
             table = view.engine.learned_prior(query.snapshot_options(view.options))
-            return b"".join(encoder([table], self._views.throttle))
+            return b"".join(encoder([table], self._throttle))
 
         return Response(await self._executor.run(encoded), media_type=media)

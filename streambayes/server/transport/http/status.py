@@ -20,6 +20,7 @@ from starlette.responses import Response
 from streambayes.engine import Engine
 from streambayes.engine.operators import Vitals
 from streambayes.server.context import ServerContext
+from streambayes.server.models import ServedModel
 from streambayes.server.transport.http import guard
 from streambayes.server.transport.http.changes import ChangeRoutes
 from streambayes.server.transport.http.responses import json_response
@@ -57,7 +58,7 @@ class StatusRoutes:
         """Reply with the counts, rates and lag that the dashboard shows."""
         context, now = self._context, time.time()
         coordinator, checkpointer = context.coordinator, context.coordinator.checkpointer
-        models = zip(context.titles, coordinator.operators, coordinator.vitals, strict=True)
+        models = zip(context.models, coordinator.vitals, strict=True)
         rates = [(b - a) / (end - start) for (start, a), (end, b) in pairwise(self._rows_read)]
         return json_response(
             {
@@ -89,8 +90,12 @@ def _clock_lag(vitals: Vitals, now: float) -> float | None:
     return now - clock.latest if clock.dated and math.isfinite(clock.latest) else None
 
 
-def _describe_model(title: str, operator: object, vitals: Vitals, now: float) -> dict[str, Any]:
-    about = {"title": title, "has_snapshot": isinstance(operator, Engine)}
+def _describe_model(model: ServedModel, vitals: Vitals, now: float) -> dict[str, Any]:
+    about = {
+        "name": model.name,
+        "title": model.title,
+        "has_snapshot": isinstance(model.operator, Engine),
+    }
     clock = str(vitals.clock) if math.isfinite(vitals.clock.now) else None
     timing = {"clock": clock, "dated": vitals.clock.dated, "lag": _clock_lag(vitals, now)}
     return {**about, "keys": vitals.keys, "counts": vars(vitals.counts), **timing}
@@ -111,7 +116,7 @@ class MetricsCollector(Collector):
 
     def _of_models(self) -> Iterator[_Figure]:
         models, now = dict(enumerate(self._context.coordinator.vitals)), time.time()
-        titles = dict.fromkeys(enumerate(self._context.titles), 1)
+        titles = {(n, each.title): 1 for n, each in enumerate(self._context.models)}
         yield "model_info", "What each model is.", titles, "model", "title"
         rows = {(n, how): c for n, each in models.items() for how, c in vars(each.counts).items()}
         yield "rows_total", "Rows read, by what became of them.", rows, "model", "outcome"

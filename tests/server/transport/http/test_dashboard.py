@@ -44,7 +44,7 @@ def test_a_count_gets_a_bar_for_each_value():
 
 
 def test_history_is_there_before_a_key_is_opened(served):
-    kept = served.listener._app._dashboard._histories[0]
+    kept = served.listener._app._dashboard._histories[served.context.model()]
     for count, value in enumerate([1, 3, 8], 1):
         served.events(f"k,x\na,{value}\n")
         eventually(lambda count=count: len(kept._samples) == count)
@@ -58,7 +58,7 @@ def test_history_keeps_to_its_budget_for_the_watched_and_the_busiest(monkeypatch
     kept, keys = StateHistory(budget=4000), [f"key {n}" for n in range(200)]
     with context_of() as context:
         context.coordinator.push([chunk(k=[*keys, "key 150"], x=np.ones(201))])
-        reading = context.views.current()
+        reading = context.model().view()
         kept.watch(reading, reading.find(["key 99"])[1].slots)
         for now in range(0, 5000, 50):
             kept.record(reading, now)
@@ -74,8 +74,8 @@ def test_history_keeps_to_its_budget_for_the_watched_and_the_busiest(monkeypatch
 def test_a_windowed_key_s_history_has_its_closed_windows_and_changes():
     with serving(engine := normal(time="t", window=10, lateness=0)) as served:
         served.events(b"k,x,t\na,1,1\nb,5,2\na,2,13\na,3,25\n")
-        served.context.publish(0, engine.closed_windows(), "closed")
-        served.context.publish(0, pa.table({"k": ["a", "b"], "at": [13, 2]}), "changepoints")
+        served.context.model().feed.add("closed", engine.closed_windows())
+        served.context.model().feed.add("changepoints", pa.table({"k": ["a", "b"], "at": [13, 2]}))
         served.context.coordinator.invalidate_views()
         reply = opened(served, "a").json()
         points = [(point["time"], point["mean"]) for point in reply["history"]["points"]]

@@ -99,10 +99,10 @@ def test_a_wrong_query_is_refused_with_its_reason(served, path):
 def test_a_failure_is_logged_and_a_cut_reply_is_never_whole(monkeypatch):
     with serving(log=(log := [])) as served:
         served.context.coordinator.push([chunk(k=np.arange(300), x=np.ones(300))])
-        monkeypatch.setattr(served.context.views.throttle, "step", fail_if_heavy)
+        monkeypatch.setattr(served.context.coordinator.throttle, "step", fail_if_heavy)
         with pytest.raises(Exception, match="incomplete chunked read"):
             served.get("/snapshot")
-        monkeypatch.setattr(served.context.views, "current", lambda _: fail_if_heavy())
+        monkeypatch.setattr(served.context.model().views, "current", lambda: fail_if_heavy())
         refused(reply := served.get("/snapshot"), 500, "log")
         assert "/secret" not in reply.text
         # The dashboard's history may fail too, whenever it next looks.
@@ -116,14 +116,14 @@ def fail_if_heavy(is_heavy=True):
 
 
 def test_busy_readers_hold_up_neither_health_nor_events(served, monkeypatch):
-    entered, free, current = [], threading.Event(), served.context.views.current
+    entered, free, current = [], threading.Event(), served.context.model().views.current
 
-    def held(model):
-        entered.append(model)
+    def held():
+        entered.append(True)
         free.wait(60)
-        return current(model)
+        return current()
 
-    monkeypatch.setattr(served.context.views, "current", held)
+    monkeypatch.setattr(served.context.model().views, "current", held)
     with ThreadPoolExecutor(8) as pool:
         reads = [pool.submit(served.get, "/snapshot") for _ in range(8)]
         eventually(lambda: len(entered) == 3)
@@ -221,17 +221,17 @@ def test_closed_windows_and_change_points_are_pushed_and_a_gap_is_told(monkeypat
         a_round(events := events_of(response))
         served.events(b"k,x,t\na,1,1\nb,1,2\na,3,3\nb,1,25\n")
         a_round(events)
-        served.context.publish(0, closed := engine.closed_windows(), "closed")
+        served.context.model().feed.add("closed", closed := engine.closed_windows())
         assert next(events) == ("closed", closed.to_pylist()[:1])
         found = pa.table({"k": ["b", "a"], "at": [1, 2]})
-        served.context.publish(0, found, "changepoints")
+        served.context.model().feed.add("changepoints", found)
         assert next(events) == ("changepoints", [{"k": "a", "at": 2}])
         monkeypatch.setattr(feed, "FEED_BYTES", 1)
         served.listener._loop.call_soon_threadsafe(
-            lambda: [served.context.publish(0, found, "changepoints") for _ in range(3)]
+            lambda: [served.context.model().feed.add("changepoints", found) for _ in range(3)]
         )
         assert [next(events)[0] for _ in range(2)] == ["gap", "changepoints"]
-        assert len(served.context.feeds[0].since(0)[1]) == 1
+        assert len(served.context.model().feed.since(0)[1]) == 1
 
 
 def test_a_key_that_is_an_expression_is_filtered_by_its_text():

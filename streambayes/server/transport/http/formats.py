@@ -119,11 +119,14 @@ _ACCEPTED = {media.partition(";")[0]: name for name, (media, _) in FORMATS.items
 _WILDCARDS = {"*/*": "json", "application/*": "json", "text/*": "csv"}
 
 
-def negotiate_format(request: Request) -> str:
-    """Return the format that `?format=` names, or else the best in the Accept header."""
+def negotiate_format(request: Request, *also: str) -> str:
+    """Return the format that `?format=` names, or else the best in the Accept header.
+
+    `also` are formats that the caller has dealt with, and that a misspelling may have meant.
+    """
     if (name := request.query_params.get("format")) is not None:
         if name not in FORMATS:
-            raise unknown_name("format", name[:60], FORMATS)
+            raise unknown_name("format", name[:60], [*FORMATS, *also])
         return name
     offers: list[tuple[float, bool, int, str]] = []
     for offer in (request.headers.get("accept") or "*/*").lower().split(","):

@@ -2,13 +2,17 @@
 
 from collections.abc import Iterator
 
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.requests import Request
 from starlette.responses import Response
 
+from streambayes.engine import Engine
 from streambayes.server.context import ServerContext
+from streambayes.server.query.request import Query
 from streambayes.server.query.views import Page
 from streambayes.server.transport.http.executor import WAIT_SECONDS, QueryExecutor
 from streambayes.server.transport.http.formats import FORMATS, negotiate_format, parse_query
+from streambayes.server.transport.http.gauges import EstimateGauges
 from streambayes.server.transport.http.responses import ResponseWriter, StreamedResponse
 
 
@@ -19,10 +23,13 @@ class SnapshotRoutes:
         self._context, self._executor = context, executor
         self._throttle = context.coordinator.throttle
 
-    async def get(self, request: Request) -> StreamedResponse:
+    async def get(self, request: Request) -> StreamedResponse | Response:
         """Stream the page of the snapshot that the query asks for."""
         query = parse_query(request)
-        media, encoder = FORMATS[negotiate_format(request)]
+        if _wants_gauges(request):
+            text = await self._executor.run(lambda: self._gauges(query))
+            return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
+        media, encoder = FORMATS[negotiate_format(request, "prometheus")]
 
         async def produce(writer: ResponseWriter) -> None:
             def select() -> Page:
@@ -48,3 +55,16 @@ class SnapshotRoutes:
             return b"".join(encoder([table], self._throttle))
 
         return Response(await self._executor.run(encoded), media_type=media)
+
+    def _gauges(self, query: Query) -> bytes:
+        """Return the estimates of the model that is asked for, or else of all, for Prometheus."""
+        models = [each for each in self._context.models if isinstance(each.operator, Engine)]
+        if query.model or not models:
+            models = [self._context.model(query.model)]
+        return EstimateGauges(models, query, self._throttle).encode()
+
+
+def _wants_gauges(request: Request) -> bool:
+    """Whether the query names Prometheus's format or, if it names none, Prometheus is asking."""
+    is_scrape = "text/plain;version=0.0.4" in request.headers.get("accept", "")
+    return request.query_params.get("format", "prometheus" * is_scrape) == "prometheus"

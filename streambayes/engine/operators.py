@@ -10,7 +10,7 @@ from streambayes.engine.time.clock import Clock
 from streambayes.engine.validate.bad_rows import BadRow
 from streambayes.io.checkpoint.format import StoredState
 from streambayes.io.columns.numbers import Floats
-from streambayes.io.counts import Counts
+from streambayes.io.counts import Counts, Outcomes
 
 
 class Add(Protocol):
@@ -24,10 +24,12 @@ class Add(Protocol):
         skip_bad: bool,
         now: float | None,
         hold: float | None = None,
+        outcomes: Outcomes | None = None,
     ) -> Iterable[BadRow]:
         """Return the bad and late rows. `now` stands for the wall clock, in seconds since 1970.
 
         `hold` is an event time that the watermark may not pass, since earlier events are waiting.
+        `outcomes`, if it is given, is filled with what became of each row.
         """
 
 

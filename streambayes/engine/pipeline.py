@@ -44,7 +44,7 @@ from streambayes.io.arrays import from_numpy, from_texts, is_true
 from streambayes.io.batches import iter_batches
 from streambayes.io.checkpoint.format import StoredState
 from streambayes.io.columns.key_text import decode_keys
-from streambayes.io.counts import Counts
+from streambayes.io.counts import Counts, Outcome, Outcomes
 
 if TYPE_CHECKING:
     from streambayes.engine.results.score_log import ScoreLog
@@ -93,12 +93,25 @@ class Pipeline:
         self.table.commit()
 
     def add(
-        self, data: Any, /, *, skip_bad: bool, now: float | None, hold: float | None = None
+        self,
+        data: Any,
+        /,
+        *,
+        skip_bad: bool,
+        now: float | None,
+        hold: float | None = None,
+        outcomes: Outcomes | None = None,
     ) -> Iterator[BadRow]:
         """Take in batches, inside a transaction. This is the `Add` of an `Operator`."""
         bad_rows, offset = [], 0
         for batch in iter_batches(data):
-            bad_rows += self._add_batch(batch, offset, skip_bad, now or time.time(), hold)
+            rows, events = self._add_batch(batch, offset, skip_bad, now or time.time(), hold)
+            if rows.counts.rejected or events.rejections:
+                bad_rows.append(events.merge_bad_rows(rows, offset))
+            if outcomes is not None:
+                rows.mark(own := outcomes[offset : offset + len(batch)])
+                for each in events.rejections:
+                    own[each.rows] = Outcome.LATE if each.is_late else Outcome.REJECTED
             offset += len(batch)
         if (clock := self.router.clock).watermark < clock.latest:
             self.router.clock = clock.release(hold)
@@ -170,8 +183,8 @@ class Pipeline:
 
     def _add_batch(
         self, batch: pa.RecordBatch, offset: int, skip_bad: bool, now: float, hold: float | None
-    ) -> list[Iterator[BadRow]]:
-        """Take in one batch, and return its bad rows if it has any."""
+    ) -> tuple[ValidatedBatch, RoutedEvents]:
+        """Take in one batch, and return it as it was validated and as it was routed."""
         self._free_slots()
         if self.alerts:
             self.alerts.free_idle(self.router.clock.watermark, lazily=True)
@@ -202,8 +215,7 @@ class Pipeline:
             self.table.flush()
             self.scores.add_batch(self.spec, self.router.clock, rows, events, before.read + 1)
         self.running_totals.add(rows)
-        has_bad_rows = rows.counts.rejected or events.rejections
-        return [events.merge_bad_rows(rows, offset)] if has_bad_rows else []
+        return rows, events
 
     def _validate(
         self, batch: pa.RecordBatch, offset: int, skip_bad: bool, now: float

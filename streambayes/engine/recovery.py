@@ -76,8 +76,8 @@ def apply_entry_metadata(
             operator.account(Counts(rejected=entry.rejected, duplicate=entry.duplicate))
     release_watermarks(operators, entry.releases)
     positions.update_cursors(entry.cursors)
-    if entry.sequence_id:
-        positions.record_sequence(entry.sequence_id, entry.rows, entry.now)
+    for sequence_id, rows in entry.sequences:
+        positions.record_sequence(sequence_id, rows, entry.now)
 
 
 def resume(operators: Sequence[Operator], folder: StateFolder) -> tuple[SourcePositions, list[str]]:

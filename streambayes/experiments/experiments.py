@@ -28,7 +28,7 @@ from streambayes.io.arrays import Positions, decode_array, from_numpy
 from streambayes.io.batches import iter_batches
 from streambayes.io.checkpoint.format import StoredState
 from streambayes.io.columns.numbers import Floats
-from streambayes.io.counts import Counts
+from streambayes.io.counts import Counts, Outcomes
 from streambayes.io.forks import ProcessLock
 from streambayes.io.read.projection import Projection, mark_exposures
 from streambayes.io.read.sorting import make_sort_key
@@ -358,6 +358,7 @@ class Experiments(Savable):
         skip_bad: bool,
         now: float | None,
         hold: float | None = None,
+        outcomes: Outcomes | None = None,
         exposures: bool = False,
     ) -> list[BadRow]:
         """Add batches inside a transaction."""
@@ -367,10 +368,11 @@ class Experiments(Savable):
         offset, live = 0, self.design.live or now is not None
         for batch in iter_batches(data):
             complete = self._complete(mark_exposures(batch) if exposures else batch)
-            rows = self._validator.validate(complete, offset, now, live=live)
+            own = None if outcomes is None else outcomes[offset : offset + len(batch)]
+            rows = self._validator.validate(complete, offset, now, live=live, outcomes=own)
             if rows.counts.rejected and not skip_bad:
                 raise BadRowError(next(rows.bad_rows))
-            self._counts += self._state.add(rows)
+            self._counts += self._state.add(rows, own)
             rejected += rows.bad_rows
             offset += len(batch)
         if live:

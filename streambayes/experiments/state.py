@@ -26,7 +26,7 @@ from streambayes.experiments.validator import ValidRows
 from streambayes.io.arrays import Mask, Positions
 from streambayes.io.checkpoint.format import StoredState
 from streambayes.io.columns.numbers import Floats
-from streambayes.io.counts import Counts
+from streambayes.io.counts import Counts, Outcome, Outcomes
 
 LookObserver = Callable[["ExperimentState", LookBatch, Mapping[int, Positions]], None]
 """Is given some looks once they are decided and, by metric, the comparisons with a new verdict."""
@@ -89,8 +89,11 @@ class ExperimentState:
         self._grow_tables()
         return arms
 
-    def add(self, rows: ValidRows) -> Counts:
-        """Add a batch's rows, stopping at each look among them. Return what became of the rows."""
+    def add(self, rows: ValidRows, outcomes: Outcomes | None = None) -> Counts:
+        """Add a batch's rows, stopping at each look among them. Return what became of the rows.
+
+        The batch's `outcomes` are corrected for the rows that turn out late or archived.
+        """
         clock, (self.schedule, stops) = self.schedule.now, self.schedule.advance(rows, self.design)
         if not len(rows):
             self._run(stops, 0, lambda _: None, np.zeros(0, np.int32))
@@ -101,7 +104,8 @@ class ExperimentState:
             arms, rows = arms * ~is_archived, rows.without_values(is_archived)
         self._record_starts(rows, arms, scopes)
         if self.units is None:
-            cells, late = self._assign_cells(arms, rows.numbers[-1], rows.times), 0
+            cells = self._assign_cells(arms, rows.numbers[-1], rows.times)
+            is_late = np.zeros(len(rows), bool)
             self._touch(experiments := scopes[arms > 0])
             first_cells, totals = self.cells.layout.first.take(arms), self.tables["totals"].values
             add_rows = summaries.prepare_rows(design, rows, cells, first_cells, totals)
@@ -110,12 +114,17 @@ class ExperimentState:
             has_periods = periods.has_free_periods(design) and not design.units_wait
             counts = self.units.count_new(named) if has_periods else None
             cells = self._assign_cells(arms, counts, rows.times)
-            late = int(np.count_nonzero(named.is_late))
+            is_late = named.is_late
             self._touch(experiments := self.units.list_experiments(named))
             add_rows = self.units.prepare_rows(rows, named, cells, self._cell_tables)
-        self._run(stops, len(rows), add_rows, experiments, are_by_row=bool(arms.all()) and not late)
-        ignored = int(np.count_nonzero(is_archived & rows.is_used))
-        return rows.counts + Counts(used=-late - ignored, filtered=ignored, late=late)
+        are_by_row = bool(arms.all() and not is_late.any())
+        self._run(stops, len(rows), add_rows, experiments, are_by_row=are_by_row)
+        ignored, late = (np.flatnonzero(each & rows.is_used) for each in (is_archived, is_late))
+        if outcomes is not None:
+            for some, outcome in ((ignored, Outcome.FILTERED), (late, Outcome.LATE)):
+                outcomes[some if rows.positions is None else rows.positions[some]] = outcome
+        moved = Counts(filtered=len(ignored), late=len(late))
+        return rows.counts + moved - Counts(used=moved.read)
 
     def look(self, *, at_all: bool = False) -> None:
         """Bring the totals up to date and, if the rows' order is real, decide on what has moved."""

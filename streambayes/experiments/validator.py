@@ -23,7 +23,7 @@ from streambayes.io.columns import key_text
 from streambayes.io.columns.numbers import Floats
 from streambayes.io.columns.selector import ColumnSelector, SelectedColumns
 from streambayes.io.columns.times import wall_clock
-from streambayes.io.counts import Counts
+from streambayes.io.counts import Counts, Outcome, Outcomes
 from streambayes.io.read.projection import holds_exposures
 
 _LARGEST = 1e100
@@ -118,11 +118,18 @@ class RowValidator:
             raise
 
     def validate(
-        self, batch: pa.RecordBatch, offset: int, now: float | None, *, live: bool
+        self,
+        batch: pa.RecordBatch,
+        offset: int,
+        now: float | None,
+        *,
+        live: bool,
+        outcomes: Outcomes | None = None,
     ) -> ValidRows:
         """Validate a batch that starts at row `offset`, and arrived at `now`.
 
         Unless the rows are `live`, a blank that `missing` does not explain raises `BlankError`.
+        `outcomes` is filled with what has become of each row.
         """
         with wall_clock.freeze(now):
             design, selected = self._design, self.selector.apply(batch)
@@ -147,11 +154,17 @@ class RowValidator:
         for rejection in unexplained:
             accepted[rejection.rows] = False
         present &= accepted
-        repeats = 0
+        repeats, before_ids = 0, present
         if selected.ids is not None:
             is_repeat = self.seen_ids.find_repeats(selected.ids, present)
             present, repeats = present & ~is_repeat, int(np.count_nonzero(is_repeat))
         used, fit, passed = (int(np.count_nonzero(m)) for m in (present & ~skipped, accepted, kept))
+        if outcomes is not None:
+            outcomes[:] = np.select(
+                [present & ~skipped, before_ids & ~present, accepted, kept],
+                [Outcome.USED, Outcome.DUPLICATE, Outcome.MISSING, Outcome.REJECTED],
+                Outcome.FILTERED,
+            )
         positions = None if present.all() else np.flatnonzero(present)
         rows = slice(None) if positions is None else positions
         exposed = None if (is_exposure := is_exposure[rows]).all() else np.flatnonzero(is_exposure)

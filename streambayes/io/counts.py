@@ -1,7 +1,20 @@
 """The count of rows by what became of them."""
 
 from dataclasses import dataclass
+from enum import IntEnum
 from operator import add, sub
+
+import numpy as np
+from numpy.typing import NDArray
+
+Outcomes = NDArray[np.int8]
+"""The `Outcome` of each row of a batch."""
+
+
+class Outcome(IntEnum):
+    """What became of one row, in the order of the fields of `Counts`."""
+
+    USED, MISSING, FILTERED, REJECTED, LATE, DUPLICATE = range(6)
 
 
 @dataclass(frozen=True)

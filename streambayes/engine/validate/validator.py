@@ -31,7 +31,7 @@ from streambayes.io.columns.selector import ColumnSelector
 from streambayes.io.columns.times import wall_clock
 from streambayes.io.columns.times.parser import Times
 from streambayes.io.columns.times.zones import END_SECOND
-from streambayes.io.counts import Counts
+from streambayes.io.counts import Counts, Outcome, Outcomes
 from streambayes.models.core.inputs import LARGEST, Input, Rule, Support
 
 _FIRST_EPOCH_TIME = 1e9
@@ -57,6 +57,18 @@ class ValidatedBatch(NamedTuple):
     ids: pa.Array | None = None
     repeats: Mask | None = None
     """The rows whose event id was seen before. None if there are none."""
+    kept: Mask | None = None
+    """The rows that pass the filter."""
+
+    def mark(self, outcomes: Outcomes) -> None:
+        """Write what has become of each row."""
+        outcomes[:] = Outcome.FILTERED
+        stages = self.kept, self.accepted, self.used
+        reached = Outcome.REJECTED, Outcome.MISSING, Outcome.USED
+        for rows, outcome in zip(stages, reached, strict=True):
+            outcomes[slice(None) if rows is None else rows] = outcome
+        if self.repeats is not None:
+            outcomes[self.repeats] = Outcome.DUPLICATE
 
 
 class _Findings:
@@ -209,7 +221,7 @@ class Validator:
         bad, name = iter_bad_rows(findings.rejections, kept, offset), self._time.column or ""
         sorted_rows = accepted, used, counts, labels, bad
         return ValidatedBatch(
-            selected.keys, inputs, *sorted_rows, times, name, excess, selected.ids, repeats
+            selected.keys, inputs, *sorted_rows, times, name, excess, selected.ids, repeats, kept
         )
 
     def _find_repeats(self, ids: pa.Array | None, valid: Mask | None) -> Mask | None:

@@ -28,14 +28,11 @@ _FRAME = struct.Struct("<IQ")
 """The lengths of an entry's JSON and of its Arrow streams."""
 _CHECKSUM = struct.Struct("<I")
 _START = _HEADER.size + _CHECKSUM.size
-_STORED_NAMES = {"cursors": "marks", "sequence_id": "stamp"}
-"""The JSON keys of the entry's fields that are not stored under their own names."""
-_FIELD_NAMES = {key: name for name, key in _STORED_NAMES.items()}
 
 
 @dataclass(frozen=True)
 class JournalEntry:
-    """One delivery of batches, with all that is needed to apply it again with the same result."""
+    """The batches of one transaction, with all that is needed to apply them again alike."""
 
     batches: Sequence[pa.RecordBatch]
     now: float
@@ -44,10 +41,9 @@ class JournalEntry:
     """The rejected rows that are in none of the batches. Likewise `duplicate`."""
     duplicate: int = 0
     cursors: Mapping[str, Any] = field(default_factory=dict)
-    """The source cursors that the delivery changes."""
-    sequence_id: SequenceId | None = None
-    rows: int = 0
-    """The number of rows that the sequence id covers."""
+    """The source cursors that the batches change."""
+    sequences: Sequence[tuple[SequenceId, int]] = ()
+    """The id of each numbered delivery among the rows, with how many rows it covers."""
     holds: Sequence[float | None] = ()
     """For each model, the event time that a backlog kept its watermark from passing, if any."""
     releases: Sequence[float | None] = ()
@@ -95,9 +91,9 @@ class JournalWriter:
         for batch in entry.batches:
             with pa.ipc.new_stream(body, batch.schema) as writer:
                 writer.write_batch(batch)
-        fields = {_STORED_NAMES.get(name, name): value for name, value in vars(entry).items()}
-        sequence_id = entry.sequence_id and vars(entry.sequence_id)
-        fields |= {"batches": len(entry.batches), "stamp": sequence_id}
+        stamps = [(vars(sequence_id), rows) for sequence_id, rows in entry.sequences]
+        fields = vars(entry) | {"batches": len(entry.batches), "sequences": stamps}
+        fields["marks"] = fields.pop("cursors")
         text = json.dumps(fields).encode()
         pieces = [_FRAME.pack(len(text), sum(map(len, body))) + text, *body]
         checksum = reduce(lambda so_far, piece: zlib.crc32(piece, so_far), pieces, 0)
@@ -180,5 +176,11 @@ class JournalReader:
         batches = [b for _ in range(fields["batches"]) for b in pa.ipc.open_stream(streams)]
         for batch in batches:
             batch.validate(full=True)
-        fields |= {"batches": batches, "stamp": fields["stamp"] and SequenceId(**fields["stamp"])}
-        return JournalEntry(**{_FIELD_NAMES.get(key, key): value for key, value in fields.items()})
+        # An entry of an earlier release has at most one id, in fields of its own.
+        stamp, rows = fields.pop("stamp", None), fields.pop("rows", 0)
+        stamps = fields.get("sequences", [(stamp, rows)] if stamp else [])
+        sequences = [(SequenceId(**each), covered) for each, covered in stamps]
+        cursors = fields.pop("marks")
+        return JournalEntry(
+            **fields | {"batches": batches, "sequences": sequences}, cursors=cursors
+        )

@@ -176,8 +176,8 @@ def join_small_chunks(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
             is_full = (
                 rows >= MIN_CHUNK_ROWS or size >= TARGET_CHUNK_BYTES or len(held) >= _MAX_JOINED
             )
-            if held and (is_full or not (is_small and _are_alike(held[0], chunk))):
-                yield from _join_sources(held)
+            if held and (is_full or not (is_small and are_alike(held[0], chunk))):
+                yield from join_chunks(held)
                 held, rows, size = [], 0, 0
             if is_small:
                 held.append(chunk)
@@ -186,17 +186,19 @@ def join_small_chunks(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
                 yield chunk
     except Exception:
         # The rows before a failure count.
-        yield from _join_sources(held)
+        yield from join_chunks(held)
         raise
-    yield from _join_sources(held)
+    yield from join_chunks(held)
 
 
-def _are_alike(first: Chunk, second: Chunk) -> bool:
+def are_alike(first: Chunk, second: Chunk) -> bool:
+    """Whether two chunks have the same columns, so that `join_chunks` takes them."""
     has_same_columns = first.batch.schema.equals(second.batch.schema, check_metadata=True)
     return has_same_columns and (first.lines is None) == (second.lines is None)
 
 
-def _join_sources(chunks: list[Chunk]) -> list[Chunk]:
+def join_chunks(chunks: list[Chunk]) -> list[Chunk]:
+    """Join chunks that are alike and have no broken rows, unless Arrow cannot."""
     batches = _concat_if_possible([chunk.batch for chunk in chunks])
     if len(batches) == len(chunks):
         return chunks

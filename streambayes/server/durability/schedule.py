@@ -62,7 +62,7 @@ class CheckpointSchedule:
         allowance = min(self._allowance + earned, _JOURNAL_RATE)
         self._allowance, self._allowed_at = max(allowance - size, 0), now
         is_quick = self.stats.seconds < _QUICK_SECONDS or self.stats.bytes < _QUICK_BYTES
-        can_resend = entry.sequence_id is not None
+        can_resend = bool(entry.sequences)
         return size > allowance and (not awaited or (can_resend and is_quick))
 
     def retry_time(self) -> float:

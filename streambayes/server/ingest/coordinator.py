@@ -16,13 +16,8 @@ from streambayes.io.checkpoint.positions import ProducerRecord, SequenceId, Sequ
 from streambayes.io.read.chunks import Chunk
 from streambayes.io.read.projection import Projection
 from streambayes.server.durability.checkpointer import Checkpointer
-from streambayes.server.ingest.batches import (
-    Receipt,
-    add_chunks,
-    prepare_entry,
-    quote_reasons,
-    reject_all,
-)
+from streambayes.server.ingest.batches import Batch, Delivery, Receipt, reject_all
+from streambayes.server.ingest.gathering import DeliveryQueue
 from streambayes.server.ingest.rejects import RejectLog
 from streambayes.server.query.throttle import ReadThrottle
 from streambayes.server.state import LiveState
@@ -38,6 +33,7 @@ class IngestCoordinator:
     """Applies batches to the operators one at a time, and has each made durable. Thread-safe.
 
     A call waits its turn for the state's lock, which is what slows a producer that is too fast.
+    Whichever call has the lock also applies the small batches that are waiting, as one.
     The three ways in differ in what a bad batch does: `push` refuses it to its client, `pull` logs
     it as rejects, and `feed` leaves that to the caller.
 
@@ -71,6 +67,7 @@ class IngestCoordinator:
         self.last_limit: tuple[float, str] | None = None
         """When rows were last turned away for lack of room, and why."""
         self._backlog = Backlog.of(self.operators, (), endless=True)
+        self._queue = DeliveryQueue()
         self._is_closed = False
         self._quiet_until = 0.0
 
@@ -98,17 +95,24 @@ class IngestCoordinator:
         While the disk is full, a client that awaits no acknowledgement is held up, not refused.
         """
         while True:
-            with self._admitted(wait=not awaited):
-                try:
-                    return self._apply(chunks, sequence_id, awaited=awaited, is_pushed=True)
-                except UnavailableError as error:
-                    self._log_sparingly(str(error))
-                    if awaited:
-                        raise
-                except StreambayesError:
-                    self.refused += 1
-                    raise
+            (answer,) = self.push_all([Delivery(chunks, sequence_id, awaited)])
+            if isinstance(answer, Receipt):
+                return answer
+            if awaited or self._is_closed or not isinstance(answer, UnavailableError):
+                raise answer
             time.sleep(_RETRY_SECONDS)
+
+    def push_all(self, deliveries: Sequence[Delivery]) -> list[Receipt | Exception]:
+        """Apply clients' batches, and return the receipt or the error of each."""
+        self._queue.extend(deliveries)
+        answers = []
+        for delivery in deliveries:
+            while delivery.answer is None:
+                with self.state.lock:
+                    if delivery.answer is None:
+                        self._answer(self._queue.take(delivery, self.state.positions))
+            answers.append(delivery.answer)
+        return answers
 
     def pull(self, chunk: Chunk) -> None:
         """Apply a source's chunk. If an operator refuses it, all its rows become rejects."""
@@ -116,7 +120,7 @@ class IngestCoordinator:
         while True:
             with self._admitted(wait=True):
                 try:
-                    self._apply([chunk], None, awaited=False, is_pushed=False, refusal=refusal)
+                    self._apply([Delivery([chunk], None, False)], is_pushed=False, refusal=refusal)
                     return
                 except UnavailableError as error:
                     self._log_sparingly(str(error))
@@ -139,7 +143,7 @@ class IngestCoordinator:
             try:
                 step = self._backlog.step(chunk)
                 update(chunk, step.during)
-                _, entry = prepare_entry([chunk], None, self.state.positions, None)
+                entry = Batch([Delivery([chunk])], self.state.positions, None).entry
                 entry = replace(entry, releases=step.after)
                 self._backlog = step.backlog
                 apply_entry_metadata(entry, self.operators, self.state.positions)
@@ -213,32 +217,46 @@ class IngestCoordinator:
                 raise UnavailableError(trouble)
             time.sleep(_RETRY_SECONDS)
 
+    def _answer(self, group: Sequence[Delivery]) -> None:
+        """Apply deliveries as one batch. If that is refused, find the culprit by halving."""
+        try:
+            if trouble := self.trouble:
+                raise UnavailableError(trouble)
+            for delivery, receipt in zip(group, self._apply(group, is_pushed=True), strict=True):
+                delivery.answer = receipt
+        except Exception as error:
+            if isinstance(error, StreambayesError) and not self.trouble and len(group) > 1:
+                self._answer(group[: len(group) // 2])
+                self._answer(group[len(group) // 2 :])
+                return
+            if isinstance(error, UnavailableError):
+                self._log_sparingly(str(error))
+            else:
+                self.refused += 1
+            for delivery in group:
+                delivery.answer = error
+
     def _apply(
-        self,
-        chunks: Sequence[Chunk],
-        sequence_id: SequenceId | None,
-        *,
-        awaited: bool,
-        is_pushed: bool,
-        refusal: str | None = None,
-    ) -> Receipt:
+        self, deliveries: Sequence[Delivery], *, is_pushed: bool, refusal: str | None = None
+    ) -> list[Receipt]:
         """Add a batch, write its rejects and journal it, in one transaction over all operators.
 
         With a `refusal`, the rows are not added, and are all rejected for that reason.
         """
         before, positions = self.vitals, self.state.positions
         columns = self.columns if self.checkpointer else None
-        chunks, entry = prepare_entry(
-            chunks, sequence_id, positions, columns, is_refused=bool(refusal)
-        )
+        batch = Batch(deliveries, positions, columns, is_refused=bool(refusal))
+        awaited = any(each.awaited for each in deliveries)
         with self._hiding_internal_errors(), ExitStack() as stack:
-            step = self._backlog.step(None if is_pushed else chunks[0])
-            entry = replace(entry, holds=step.during, releases=step.after)
+            step = self._backlog.step(None if is_pushed else batch.chunks[0])
+            entry = batch.entry = replace(batch.entry, holds=step.during, releases=step.after)
             adds = begin_transactions(self.operators, stack)
             if refusal:
-                rejections = [reject_all(chunk, refusal) for chunk in chunks]
+                rejections = [reject_all(chunk, refusal) for chunk in batch.chunks]
             else:
-                rejections = add_chunks(adds, chunks, entry, is_pushed=is_pushed)
+                rejections = batch.add(adds, is_pushed=is_pushed)
+            if rejections and batch.is_gathered and not all(each.counts.used for each in before):
+                raise DataError("One client's bad row may not settle how all others' are read.")
             if rejections:
                 self.rejects.write(rejections, entry.now, is_pushed=is_pushed)
             if self.checkpointer:
@@ -251,10 +269,10 @@ class IngestCoordinator:
             self._log_sparingly(self.last_limit[1])
         # The version first, so that whoever sees the new counts finds that it has risen.
         self.version += 1
-        self.last_batch = entry.now if entry.rows else self.last_batch
+        self.last_batch = entry.now if batch.rows else self.last_batch
         self.vitals = [operator.vitals for operator in self.operators]
         counts = [new.counts - old.counts for old, new in zip(before, self.vitals, strict=True)]
-        return Receipt(counts, quote_reasons(rejections), self._durable(awaited=awaited))
+        return batch.receipts(counts, rejections, self._durable(awaited=awaited))
 
     @contextmanager
     def _hiding_internal_errors(self) -> Iterator[None]:

@@ -30,7 +30,7 @@ def holding(*numbers):
 
 def entry(number):
     return JournalEntry(
-        [pa.record_batch({"x": [number]})], 0.0, sequence_id=SequenceId("p", number)
+        [pa.record_batch({"x": [number]})], 0.0, sequences=[(SequenceId("p", number), 1)]
     )
 
 

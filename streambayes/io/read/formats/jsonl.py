@@ -296,7 +296,7 @@ def find_fields(lines: pa.Array) -> Fields | None:
     records = [record for record in map(parse_line, samples) if isinstance(record, dict)]
     fields: Fields = {}
     for record in records:
-        _collect_fields(record, (), fields)
+        collect_fields(record, (), fields)
     return fields if records else None
 
 
@@ -305,14 +305,15 @@ def candidate_paths(name: str, path: FieldPath = ()) -> list[FieldPath]:
     return list(dict.fromkeys([path or (name,), (name,), tuple(name.split("."))]))
 
 
-def _collect_fields(record: dict[str, Any], parent_path: FieldPath, fields: Fields) -> None:
+def collect_fields(record: dict[str, Any], parent_path: FieldPath, fields: Fields) -> None:
+    """Add the fields of an object that lies at `parent_path`, nested ones too."""
     for key, value in record.items():
         path = (*parent_path, key)
         name = ".".join(path)
         if name not in fields and name.isprintable():
             fields[name] = candidate_paths(name, path)
         if isinstance(value, dict) and len(path) < limits.FIELD_NESTING:
-            _collect_fields(value, path, fields)
+            collect_fields(value, path, fields)
 
 
 def extract_fields(lines: pa.Array, fields: Fields) -> tuple[list[pa.Array], Mask]:

@@ -2,19 +2,21 @@
 
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from streambayes.errors import DataError, LimitError
+from streambayes.errors import DataError, LimitError, StreambayesError
+from streambayes.io.columns.names import fold_name
 from streambayes.io.limits import MIB
 from streambayes.io.read.chunks import Chunk, chunk_batches
 from streambayes.io.read.containers import HEAD_BYTES, is_packed
 from streambayes.io.read.files import name_in_errors
 from streambayes.io.read.formats.ipc_messages import CONTINUATION, CheckedStream, check_file
+from streambayes.io.read.formats.jsonl import Fields, collect_fields, parse_line
 from streambayes.io.read.options import LOG_FORMATS, ReadRequest
 from streambayes.io.sources import read_message
 from streambayes.server.context import ServerContext
@@ -70,6 +72,12 @@ class BodyParser:
             raise HttpError(415, reason, {"Accept-Encoding": "gzip, zstd"})
         self.codec = _CODECS[encoding]
 
+    @property
+    def takes_plain_json(self) -> bool:
+        """Whether the body may be JSON in UTF-8, and is not compressed."""
+        is_plain = not self.codec and self._charset in (None, "utf-8")
+        return is_plain and _FORMATS[self._type] in (None, "jsonl")
+
     def parse(self, data: bytes, context: ServerContext) -> list[Chunk]:
         """Return the rows of the body. Raises if it is empty, damaged or too large."""
         if self.codec:
@@ -104,6 +112,57 @@ class BodyParser:
         )
         request = ReadRequest(context.coordinator.columns, options, True, context.key_columns)
         return _limit_broken_rows(read_message(SOURCE_NAME, data, request))
+
+
+def parse_json_together(
+    bodies: Sequence[tuple[BodyParser, bytes]], context: ServerContext
+) -> list[Chunk | None]:
+    """Parse the bodies that are sound JSON in one pass, since a pass costs as much as 30 rows.
+
+    Each gets the chunk that it would give alone. One with None must still be parsed alone.
+    """
+    chunks: list[Chunk | None] = [None] * len(bodies)
+    if len(bodies) < 2 or context.read_options.encoding:
+        return chunks
+    fields: Fields = {}
+    spellings: dict[str, str] = {}
+    joined: dict[int, list[str]] = {}
+    for number, (parser, data) in enumerate(bodies):
+        fields.clear()
+        lines = _split_objects(data, fields) if parser.takes_plain_json else None
+        # Beside a field `x`, a field `X` would no longer stand for it.
+        if lines and all(spellings.setdefault(fold_name(n), n) == n for n in fields):
+            joined[number] = lines
+    lines = [line for each in joined.values() for line in each]
+    try:
+        parsed = BodyParser("application/json", "").parse("\n".join(lines).encode(), context)
+    except StreambayesError:
+        return chunks
+    if len(parsed) == 1 and len(parsed[0].batch) == len(lines) and not parsed[0].broken:
+        batch, texts, start = parsed[0].batch, parsed[0].lines, 0
+        for number, own in joined.items():
+            rows = start, len(own)
+            chunks[number] = Chunk(
+                SOURCE_NAME, batch.slice(*rows), lines=texts and texts.slice(*rows)
+            )
+            start += len(own)
+    return chunks
+
+
+def _split_objects(data: bytes, fields: Fields) -> list[str] | None:
+    """Return a body's objects, one to a line, and collect their fields. None if any is broken."""
+    try:
+        is_object = data.startswith(b"{") and b"\n" not in data.rstrip()
+        if not (is_object or is_json(data)):
+            return None
+        lines = (data if is_object else to_json_lines(data)).decode().rstrip("\r\n").split("\n")
+    except (DataError, UnicodeDecodeError):
+        return None
+    for record in map(parse_line, lines):
+        if not isinstance(record, dict):
+            return None
+        collect_fields(record, (), fields)
+    return lines
 
 
 def _limit_broken_rows(chunks: Iterator[Chunk]) -> list[Chunk]:

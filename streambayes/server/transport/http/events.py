@@ -18,6 +18,7 @@ from streambayes.server.ingest.batches import Receipt
 from streambayes.server.limits import Limits
 from streambayes.server.transport.http.bodies import BodyParser
 from streambayes.server.transport.http.responses import HttpError, json_response
+from streambayes.server.transport.http.small_posts import SMALL_BYTES, SmallPosts
 
 _UNITS: tuple[SequenceUnit, ...] = ("batch", "row")
 _SMALL_UNPACKED = 4 * MIB
@@ -35,16 +36,20 @@ class EventRoutes:
         self._small_context = replace(context, limits=Limits(message_bytes=most))
         self._small_pool = ThreadPoolExecutor(4, "streambayes-post")
         self._large_pool = ThreadPoolExecutor(2, "streambayes-large-post")
+        self._gathered = SmallPosts(context)
         self._reserve_pool = ThreadPoolExecutor(1, "streambayes-room")
 
     def close(self) -> None:
+        self._gathered.close()
         for pool in (self._small_pool, self._large_pool, self._reserve_pool):
             pool.shutdown(wait=False, cancel_futures=True)
 
     async def post(self, request: Request) -> Response:
         """Apply a batch, and reply once it is durable."""
         receipt = await self._apply(request)
-        await asyncio.wrap_future(receipt.durable)
+        if not receipt.durable.done():
+            await asyncio.wrap_future(receipt.durable)
+        receipt.durable.result()
         return json_response(receipt.to_json() | {"durable": self._context.is_durable})
 
     async def _apply(self, request: Request) -> Receipt:
@@ -65,6 +70,8 @@ class EventRoutes:
 
         async with AsyncExitStack() as stack:
             data = await self._read_body(request, stack, is_packed=bool(parser.codec))
+            if len(data) <= SMALL_BYTES and not parser.codec:
+                return await self._gathered.push(parser, data, sequence_id)
             if len(data) <= MIB:
                 if receipt := await asyncio.wrap_future(self._small_pool.submit(push_if_small)):
                     return receipt

@@ -7,9 +7,9 @@ import dataclasses
 import json
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import date, timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -22,6 +22,24 @@ from streambayes.models.core.model import Model
 
 _SPANS = ("half_life", "window", "slide", "expire", "step", "season", "forecast")
 _SHOWN_CHARACTERS = 200
+_NOT_SQL = {"model", "levels", "prior", "control", "missing", "cumulative", "lift_prior"}
+"""The parts of an identity whose text is no column or expression."""
+_NOT_IN_SUMMARY = {"features", "names", "longest_block", "quantiles"}
+"""Static fields that repeat other parts of an identity, or only choose what is reported."""
+
+
+class Change(NamedTuple):
+    """An option in which a stored state differs from what is given now."""
+
+    option: str
+    old: Any
+    new: Any
+    carries_over: bool = False
+    """Whether the state can go on under the new value."""
+
+    def __str__(self) -> str:
+        what = "the prior" if self.option == "prior" else flag(self.option)
+        return f"{_abbreviate(self.old)} for {what}, not {_abbreviate(self.new)}"
 
 
 def encode_argument(value: Any) -> Any:
@@ -94,15 +112,99 @@ def describe_identity(
     }
 
 
+def compare_identities(
+    stored: Mapping[str, Any], given: Mapping[str, Any], literal: Collection[str] = ()
+) -> list[Change]:
+    """Return the options in which two identities differ. SQL may be respelled, unless `literal`."""
+    changes = (Change(name, stored.get(name), given.get(name)) for name in {**stored, **given})
+    return [
+        each
+        for each in changes
+        if not _are_same(each.old, each.new)
+        and (each.option in {*_NOT_SQL, *literal} or not is_same_sql(each.old, each.new))
+    ]
+
+
+def compare_models(
+    stored: Mapping[str, Any], given: Mapping[str, Any], prior: Model
+) -> list[Change]:
+    """Return how two engines' identities differ, and which changes a state can outlast.
+
+    `prior` is that of the `given` one.
+    """
+    old, new = (each | {"prior": _describe_own_prior(each)} for each in (dict(stored), dict(given)))
+    if given["half_life"]:
+        prior = prior.inner  # type: ignore[attr-defined]
+    carries_over = {
+        "prior": _are_same(*(_describe_summary(each["prior"], prior) for each in (old, new))),
+        "half_life": True,
+        "expire": True,
+    }
+    return [
+        each._replace(carries_over=carries_over.get(each.option, False))
+        for each in compare_identities(old, new)
+    ]
+
+
 def require_same(stored: Mapping[str, Any], given: Mapping[str, Any]) -> None:
     """Raise unless two identities agree, and name the first option in which they differ."""
-    for name in dict.fromkeys([*stored, *given]):
-        if not _are_same(old := stored.get(name), new := given.get(name)):
-            what = "the prior" if name == "prior" else flag(name)
+    refuse_changes(compare_identities(stored, given))
+
+
+def refuse_changes(changes: Iterable[Change], *, all_of_them: bool = False) -> None:
+    """Raise for the first change that a state cannot outlast or, with `all_of_them`, for any."""
+    for change in changes:
+        if all_of_them or not change.carries_over:
             raise UsageError(
-                f"The stored state has {_abbreviate(old)} for {what}, not {_abbreviate(new)}. "
-                "Give the options that it was made with, or use another folder."
+                f"The stored state has {change}. Give the options that it was made with, or use "
+                "another folder."
             )
+
+
+def is_same_sql(first: Any, second: Any) -> bool:
+    """Return whether two columns or expressions, or lists of them, differ only in spelling."""
+    if isinstance(first, list) and isinstance(second, list):
+        return len(first) == len(second) and all(map(is_same_sql, first, second))
+    if first == second or not (isinstance(first, str) and isinstance(second, str)):
+        return bool(first == second)
+    from streambayes.io.columns.sql.spelling import is_respelling
+
+    return is_respelling(first, second)
+
+
+def _describe_own_prior(identity: Mapping[str, Any]) -> Any:
+    """Return an identity's prior without what its half-life and its columns' spelling put there."""
+
+    def strip(encoded: Any) -> Any:
+        if not (isinstance(encoded, dict) and "fields" in encoded):
+            return encoded
+        derived = _NOT_IN_SUMMARY - {"quantiles"} if "type" in encoded else set()
+        fields = {n: None if n in derived else strip(v) for n, v in encoded["fields"].items()}
+        return encoded | {"fields": fields}
+
+    prior = identity["prior"]
+    return strip(prior["fields"]["prior"] if identity.get("half_life") else prior)
+
+
+def _describe_summary(encoded: Any, like: Model) -> Any:
+    """Return the part of an encoded prior on which its summary depends.
+
+    `like` is a prior that stands in for the package's private classes. A user's class is compared
+    whole, since any of its fields may be used by its `observe`.
+    """
+    model, own = _find_public_model(encoded.get("type", "")), type(like)
+    if encoded.get("own") == own.__qualname__ and own.__module__.startswith("streambayes."):
+        model = own
+    if model is None or model.summary_depends_on_prior:
+        return encoded
+    values, kept = _with_default_fields(encoded)["fields"], {}
+    for field in dataclasses.fields(model):
+        name, value = field.name, values.get(field.name)
+        if isinstance(inner := getattr(like, name, None), Model) and isinstance(value, dict):
+            kept[name] = _describe_summary(value, inner)
+        elif name == "summary" or name.startswith("known_") or field.metadata.get("static"):
+            kept[name] = None if name in _NOT_IN_SUMMARY else value
+    return kept
 
 
 def _find_public_model(name: str) -> type[Model] | None:

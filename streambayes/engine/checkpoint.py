@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from streambayes.engine.arguments import require_same
+from streambayes.engine.arguments import Change, compare_models, refuse_changes
 from streambayes.engine.route.slot_map import SlotColumns
 from streambayes.engine.spec import ModelSpec
 from streambayes.engine.state.changes import CHANGE_COLUMNS, ChangePoints
@@ -67,6 +67,7 @@ def encode(view: "EngineView") -> StoredState:
     latest = None if clock.row is None else clock.latest
     manifest = {
         "kind": "engine",
+        **(spec.tag.to_json() if spec.tag else {}),
         "arguments": spec.arguments,
         "identity": spec.identity,
         "origins": sorted(state.origins),
@@ -102,14 +103,14 @@ def decode(stored: StoredState, prior: Model) -> Contents:
         summaries=decode_summaries(states, prior, manifest["label_room"]),
         labels=manifest["labels"] or [],
         changes=ChangePoints(key_columns(changes), numbers),
-        clock=_decode_clock(manifest),
+        clock=decode_clock(manifest),
         clock_keys=key_columns(stored.tables["clock"]) if "clock" in stored.tables else [],
     )
 
 
 def encode_summaries(summaries: Any) -> dict[str, pa.Array]:
     """Return a column for each leaf."""
-    return {name: to_column(leaf) for name, leaf in _name_leaves(summaries).items()}
+    return {name: to_column(leaf) for name, leaf in name_leaves(summaries).items()}
 
 
 def decode_summaries(states: pa.Table, prior: Model, label_room: int) -> Summaries:
@@ -122,7 +123,7 @@ def decode_summaries(states: pa.Table, prior: Model, label_room: int) -> Summari
         np.tile(np.ravel(blank), (len(states), 1))
         if name.startswith(added) and name not in states.column_names
         else _decode_leaf(states, name, np.asarray(blank))
-        for name, blank in _name_leaves(like.prior.summary).items()
+        for name, blank in name_leaves(like.prior.summary).items()
     ]
     return like.with_rows(like.layout.pack_each(leaves, len(states)))
 
@@ -137,8 +138,14 @@ def require_compatible(stored: StoredState, spec: ModelSpec) -> None:
 
     A state that was made without event ids may go on with them.
     """
+    refuse_changes(list_changes(stored, spec), all_of_them=True)
+
+
+def list_changes(stored: StoredState, spec: ModelSpec) -> list[Change]:
+    """Return the options in which `spec` differs from a stored state's, and which carry over."""
     require_engine(stored)
-    require_same({"id": spec.identity.get("id")} | stored.manifest["identity"], spec.identity)
+    identity = {"id": spec.identity.get("id")} | stored.manifest["identity"]
+    return compare_models(identity, spec.identity, spec.prior)
 
 
 def _encode_live_clock(clock: Clock) -> dict[str, Any]:
@@ -148,7 +155,8 @@ def _encode_live_clock(clock: Clock) -> dict[str, Any]:
     return {name: None if value == -math.inf else value for name, value in fields.items()}
 
 
-def _decode_clock(manifest: Mapping[str, Any]) -> Clock:
+def decode_clock(manifest: Mapping[str, Any]) -> Clock:
+    """Read the clock of a stored state."""
     stored = manifest["clock"]
     clock = Clock(stored["dated"], row=stored["row"])
     clock = clock if stored["latest"] is None else clock.after(stored["latest"])
@@ -159,7 +167,8 @@ def _decode_clock(manifest: Mapping[str, Any]) -> Clock:
     return replace(clock, watermark=fields["watermark"], heard=live["heard"], leaps=leaps)
 
 
-def _name_leaves(summary: Any) -> dict[str, Any]:
+def name_leaves(summary: Any) -> dict[str, Any]:
+    """Return the leaves of a summary, by the names of their columns."""
     return {
         _SUMMARY + jax.tree_util.keystr(path, simple=True, separator="."): leaf
         for path, leaf in jax.tree.leaves_with_path(summary)

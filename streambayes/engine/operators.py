@@ -6,6 +6,8 @@ from typing import NamedTuple, Protocol, runtime_checkable
 
 import pyarrow as pa
 
+from streambayes.engine.arguments import Change
+from streambayes.engine.names import ModelTag
 from streambayes.engine.time.clock import Clock
 from streambayes.engine.validate.bad_rows import BadRow
 from streambayes.io.checkpoint.format import StoredState
@@ -55,6 +57,13 @@ class Operator(Protocol):
     @property
     def vitals(self) -> Vitals: ...
 
+    @property
+    def tag(self) -> ModelTag | None:
+        """Its name and number among the models of a command. They are stored with it."""
+
+    @tag.setter
+    def tag(self, tag: ModelTag | None) -> None: ...
+
     def columns(self, names: Sequence[str]) -> list[str]:
         """Return which of a source's columns are read. Raise UsageError if one is lacking."""
 
@@ -70,8 +79,11 @@ class Operator(Protocol):
     def as_stored(self, stored: StoredState) -> "Operator":
         """Return an operator without events that takes a batch as the stored one did."""
 
-    def restore(self, stored: StoredState) -> None:
-        """Take in a stored state. Raises UsageError if it was made with other options."""
+    def compare(self, stored: StoredState) -> list[Change]:
+        """Return the options in which it differs from a stored state of its own kind."""
+
+    def resume(self, stored: StoredState) -> None:
+        """Go on from a stored state. Raises UsageError unless all changes carry over."""
 
 
 @runtime_checkable
@@ -87,6 +99,11 @@ class Watermarked(Protocol):
     def event_times(self, batch: pa.RecordBatch) -> Floats: ...
 
     def release(self, hold: float | None = None) -> None: ...
+
+
+def list_names(operators: Sequence[Operator]) -> list[str]:
+    """Return each one's name. One without a tag is named by its position."""
+    return [(each.tag or ModelTag(place)).name for place, each in enumerate(operators)]
 
 
 def begin_transactions(operators: Sequence[Operator], stack: ExitStack) -> list[Add]:

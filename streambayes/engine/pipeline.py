@@ -19,6 +19,7 @@ from streambayes.engine.alerts.storage import restore_alerts
 from streambayes.engine.kernels.base import done
 from streambayes.engine.kernels.select import select_kernel
 from streambayes.engine.keys.hashing import Ids
+from streambayes.engine.names import ModelTag
 from streambayes.engine.results.pooling import PoolCache
 from streambayes.engine.results.view import EngineView, ViewVersion
 from streambayes.engine.route.router import RoutedEvents, Router
@@ -121,6 +122,16 @@ class Pipeline:
             self._pool_cache,
         )
 
+    def resume(self, stored: StoredState) -> None:
+        """Restore a state that may have had another prior, half-life or expiry."""
+        if (dated := stored.manifest.get("clock", {}).get("dated")) is not None:
+            self.spec.time.require_fit(dated)
+        if checkpoint.list_changes(stored, self.spec):
+            from streambayes.engine.carry_over import carry_over
+
+            stored = carry_over(stored, self.spec)
+        self.restore(stored)
+
     def restore(self, stored: StoredState) -> None:
         """Take in a stored state, inside a transaction. Keys that are on both sides are merged."""
         manifest, state, router = stored.manifest, self.state, self.router
@@ -138,6 +149,8 @@ class Pipeline:
         self._restore_ids(stored)
         if not has_rows:
             self.spec = replace(self.spec, by=manifest["by"])
+            if self.spec.tag is None and "number" in manifest:
+                self.spec = replace(self.spec, tag=ModelTag.of(manifest, 0))
 
         theirs = checkpoint.decode(stored, self.spec.prior)
         ids = router.slot_map.keys.assign(theirs.keys, theirs.summaries.size)

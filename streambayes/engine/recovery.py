@@ -3,11 +3,12 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self, cast
 
+from streambayes.engine.names import ModelTag, find_model
 from streambayes.engine.operators import Operator, Storable, begin_transactions
 from streambayes.engine.time.backlog import release_watermarks
 from streambayes.errors import StreambayesError, UsageError
@@ -15,6 +16,7 @@ from streambayes.io.checkpoint.folder import StateFolder, StateReader, lock_stat
 from streambayes.io.checkpoint.format import Checkpoint, StoredState
 from streambayes.io.checkpoint.journal import JournalEntry
 from streambayes.io.checkpoint.positions import SourcePositions
+from streambayes.io.checkpoint.removed import RemovedModels
 from streambayes.io.counts import Counts
 from streambayes.io.write.atomic import translate_write_errors
 
@@ -23,24 +25,54 @@ def checkpoint_of(frozen: Sequence[Storable], positions: SourcePositions) -> Che
     return Checkpoint([each.stored() for each in frozen], positions.to_json())
 
 
+def list_parts(checkpoint: Checkpoint) -> list[StoredState]:
+    """Return a checkpoint's parts, each with its tag, which older versions did not store."""
+    return [
+        replace(part, manifest={**part.manifest, **ModelTag.of(part.manifest, place).to_json()})
+        for place, part in enumerate(checkpoint.parts)
+    ]
+
+
+def name_of(part: StoredState) -> str:
+    """Return the name of a part that has its tag."""
+    return ModelTag.of(part.manifest, 0).name
+
+
+def find_removed(reader: StateReader, wanted: str | int | None) -> StoredState | None:
+    """Return the removed model that has this name, if there is one."""
+    running = list_parts(reader.checkpoint)
+    if wanted is None or str(wanted) in map(name_of, running):
+        return None
+    numbers = [part.manifest["number"] for part in running]
+    removed = RemovedModels(reader.folder).read(numbers, reader.notes.append)
+    return next((part for part in removed if name_of(part).lower() == str(wanted).lower()), None)
+
+
 def recover(
-    operators: Sequence[Operator], reader: StateReader, only: int | None = None
+    operators: Sequence[Operator | None], reader: StateReader, only: int | None = None
 ) -> SourcePositions:
-    """Restore each operator from its part, or one from the part `only`, and replay the journal."""
-    parts = reader.checkpoint.parts if only is None else [reader.checkpoint.parts[only]]
+    """Restore each operator from its part, or one from the part `only`, and replay the journal.
+
+    The operators are in the order of the parts. One that has no tag takes that of its part. None
+    leaves a part out, which is possible only if the journal has no batches.
+    """
+    parts = list_parts(reader.checkpoint)
+    parts = parts if only is None else [parts[only]]
     if len(parts) != len(operators):
         raise UsageError(
             f"The number of models in {reader.folder} is {len(parts)}, not {len(operators)}. "
             "Give the options that it was made with, or use another folder."
         )
+    parts = [part for part, each in zip(parts, operators, strict=True) if each is not None]
+    wanted = [each for each in operators if each is not None]
     # A batch must fare as it did when it was acknowledged, whatever the options are now.
-    replayers, positions = operators, SourcePositions.from_json(reader.checkpoint.positions)
+    replayers, positions = wanted, SourcePositions.from_json(reader.checkpoint.positions)
     try:
         if reader.has_batches():
             parts = list(map(_migrate, parts))
-            replayers = [each.as_stored(part) for each, part in zip(operators, parts, strict=True)]
+            replayers = [each.as_stored(part) for each, part in zip(wanted, parts, strict=True)]
         for replayer, part in zip(replayers, parts, strict=True):
-            replayer.restore(part)
+            replayer.resume(part)
     except StreambayesError as error:
         raise type(error)(f"{reader.folder}: {error}") from None
     for entry in reader.entries():
@@ -52,9 +84,9 @@ def recover(
         apply_entry_metadata(
             replace(entry, releases=entry.releases[only or 0 :]), replayers, positions
         )
-    for operator, replayer in zip(operators, replayers, strict=True):
+    for operator, replayer in zip(wanted, replayers, strict=True):
         if operator is not replayer:
-            operator.restore(replayer.freeze().stored())
+            operator.resume(replayer.freeze().stored())
     return positions
 
 
@@ -94,12 +126,12 @@ def require_state(reader: StateReader | None, folder: str | os.PathLike[str]) ->
     return reader
 
 
-def _choose_part(parts: Sequence[object], number: int | None, folder: object) -> int:
-    if number is None and len(parts) == 1:
-        return 0
-    if number is None or not 0 <= number < len(parts):
-        raise UsageError(f"Choose a model of {folder}, with a number from 0 to {len(parts) - 1}.")
-    return number
+def _choose_part(reader: StateReader, wanted: str | int | None) -> int:
+    names = list(map(name_of, list_parts(reader.checkpoint)))
+    if wanted is not None or len(names) == 1:
+        with suppress(UsageError):
+            return find_model(names, wanted)
+    raise UsageError(f"Choose a model of {reader.folder}, with number=: {' or '.join(names)}.")
 
 
 @dataclass
@@ -152,21 +184,26 @@ class Savable(ABC):
 
     @classmethod
     def load(
-        cls, folder: str | os.PathLike[str], *, number: int | None = None, **changed: Any
+        cls, folder: str | os.PathLike[str], *, number: str | int | None = None, **changed: Any
     ) -> Self:
         """Load what `save` or `--state` left in a folder, even one that a server is using.
 
         Args:
             folder: The state folder.
-            number: Which model to load from a folder that has several, counting from 0.
-            **changed: Arguments that replace the stored ones, such as `max_keys`. A model of your
-                own must be given again, as `model`.
+            number: Which model to load from a folder that has several: its name, or its number
+                from 0. It may be one that was removed from the config.
+            **changed: Arguments that replace the stored ones, such as `max_keys` or `prior`. A
+                model of your own must be given again, as `model`.
         """
         with read_state(folder) as found:
             reader = require_state(found, folder)
-            number = _choose_part(parts := reader.checkpoint.parts, number, folder)
-            loaded = cls.like(parts[number], **changed)
-            loaded._provenance.load(cast(Operator, loaded), reader, number)
+            if removed := find_removed(reader, number):
+                loaded = cls.like(removed, **changed)
+                cast(Operator, loaded).resume(removed)
+                return loaded
+            place = _choose_part(reader, number)
+            loaded = cls.like(reader.checkpoint.parts[place], **changed)
+            loaded._provenance.load(cast(Operator, loaded), reader, place)
         return loaded
 
     def save(self, folder: str | os.PathLike[str], *, replace: bool = False) -> None:

@@ -15,6 +15,7 @@ from streambayes.engine.arguments import describe_identity, encode_argument
 from streambayes.engine.context import engine_context
 from streambayes.engine.kernels.gpu.device import Device, find_device, table_bytes_on
 from streambayes.engine.limits import Capacity
+from streambayes.engine.names import ModelTag
 from streambayes.engine.state.layout import Layout
 from streambayes.engine.time.spec import TimeSpec
 from streambayes.engine.tracing import trace_once
@@ -64,6 +65,8 @@ class ModelSpec:
     """All that the meaning of a stored summary depends on."""
     trusts_times: bool = False
     """Whether a live engine believes every time, as it must if it sees only some of the events."""
+    tag: ModelTag | None = None
+    """Its name and number among the models of a command."""
 
     @property
     def is_live(self) -> bool:

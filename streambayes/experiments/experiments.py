@@ -1,7 +1,7 @@
 """`Experiments`, which runs any number of A/B tests on Arrow batches."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
 from operator import attrgetter
 from typing import Any, Self
@@ -9,8 +9,9 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
-from streambayes.engine.arguments import require_same
-from streambayes.engine.operators import Add, Vitals
+from streambayes.engine.arguments import Change, refuse_changes
+from streambayes.engine.names import ModelTag, find_model
+from streambayes.engine.operators import Add, Operator, Vitals, list_names
 from streambayes.engine.recovery import Provenance, Savable
 from streambayes.engine.state.undo import undo_all
 from streambayes.engine.time.clock import Clock
@@ -105,6 +106,8 @@ class Experiments(Savable):
         )
         self._checks_columns = self.design.joins_tables and not self.design.live
         self._replaced_splits: list[str] = []
+        self.tag: ModelTag | None = None
+        """Their name and number among the models of a command, if they have been one of those."""
         if self.design.exposures and exposures is not True:
             self.update(exposures, exposures=True)
             if not self.design.live:
@@ -127,9 +130,25 @@ class Experiments(Savable):
             stored: One part of a checkpoint.
         """
         other = self.like(stored)
-        require_same(other.design.identity(), self.design.identity())
+        refuse_changes(self.design.compare(other.design))
         self.design.require_split_follows(other.design, stored.manifest["schedule"]["clock"])
         return other
+
+    def compare(self, stored: StoredState) -> list[Change]:
+        """Return the options in which these differ from stored experiments. None carries over.
+
+        Args:
+            stored: One part of a checkpoint.
+        """
+        return self.design.compare(Design.of(**_stored_arguments(stored)))
+
+    def resume(self, stored: StoredState) -> None:
+        """Go on from a stored state, as `restore` does.
+
+        Args:
+            stored: One part of a checkpoint.
+        """
+        self.restore(stored)
 
     @property
     def counts(self) -> Counts:
@@ -344,6 +363,8 @@ class Experiments(Savable):
             self._checks_columns = False
             self._replaced_splits = list(manifest.get("replaced_splits", ()))
             self._counts = Counts(**manifest["counts"])
+            if self.tag is None and "number" in manifest:
+                self.tag = ModelTag.of(manifest, 0)
             if self.design.live:
                 # Adding --incremental frees the verdicts that waited for it, even without new rows.
                 is_added = self.design.incremental and "incremental" not in arguments
@@ -386,6 +407,7 @@ class Experiments(Savable):
     def _freeze(self) -> ExperimentResults:
         manifest = {
             "kind": KIND,
+            **(self.tag.to_json() if self.tag else {}),
             "arguments": self.design.arguments(),
             "counts": asdict(self._counts),
             "replaced_splits": self._replaced_splits,
@@ -421,16 +443,18 @@ class Experiments(Savable):
         return whole.take(from_numpy(order)), order
 
 
-def choose_experiments(operators: Sequence[object], number: object, option: str) -> Experiments:
-    """Return the experiments of this `number` among some models, or else the only ones there."""
-    found = {n: each for n, each in enumerate(operators) if isinstance(each, Experiments)}
+def choose_experiments(operators: Sequence[Operator], wanted: object, option: str) -> Experiments:
+    """Return the experiments of this name or number among some models, or else the only ones."""
+    names = list_names(operators)
+    found = {n: e for n, e in zip(names, operators, strict=True) if isinstance(e, Experiments)}
     if not found:
         raise UsageError("There are only models here, and no experiments.")
-    if number is None and len(found) == 1:
-        (number,) = found
-    if type(number) is not int or number not in found:
-        raise UsageError(f"Choose the experiments with {option}: {' or '.join(map(str, found))}.")
-    return found[number]
+    if wanted is None and len(found) == 1:
+        (wanted,) = found
+    if isinstance(wanted, str | int) and wanted != "":
+        with suppress(UsageError, KeyError):
+            return found[names[find_model(names, wanted)]]
+    raise UsageError(f"Choose the experiments with {option}: {' or '.join(found)}.")
 
 
 def _stored_arguments(stored: StoredState) -> Mapping[str, Any]:

@@ -18,7 +18,7 @@ from streambayes.models.core.priors import check_parameter
 from streambayes.models.core.wrapper import TIME, Wrapper, require_prior
 from streambayes.models.pooling.hierarchy import Hierarchy
 from streambayes.precision import as_float64
-from streambayes.pytree import Pytree, mask_tree
+from streambayes.pytree import Pytree, mask_tree, select_tree
 
 _FACTOR = Support("a number above 0 and at most 1, as 0.99 is", low=1 / LARGEST, high=1)
 _MIN_EVENTS = 0.5
@@ -250,3 +250,23 @@ class Forgetting(Wrapper):
     def _mask(self, marginals: Marginals) -> Marginals:
         # Ordered, because JAX sorts the keys of a plain dict.
         return mask_tree(self._has_faded(), OrderedDict(marginals))
+
+
+def change_half_life(state: Model, prior: Model, now: Numbers) -> Any:
+    """Return the summary of `state` for a `prior` that has another half-life from the time `now`.
+
+    Either may have none. Events keep the weights that they have at that time. Without a half-life
+    only their sum is left to count them by, and less than half an event is no event.
+    """
+    count, summary = state.summary.count, state.summary
+    if isinstance(state, Forgetting):
+        summary = state._decay_inner(state._weight(jnp.maximum(now - summary.time, 0))).summary
+        now = jnp.maximum(state.summary.time, now)
+    inner = prior.prior if isinstance(prior, Forgetting) else prior
+    leaves = jax.tree.leaves(summary)
+    # The structure is the new prior's, since a summary may have the half-life in a static field.
+    summary = jax.tree.unflatten(jax.tree.structure(inner.summary), leaves)
+    summary = inner.replace(summary=summary).fit_half_life()
+    if isinstance(prior, Forgetting):
+        return DecayedSummary(count, jnp.where(count > 0, now, NO_TIME), summary)
+    return select_tree(summary.count >= _MIN_EVENTS, summary, inner.summary)

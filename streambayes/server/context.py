@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from streambayes.engine.names import find_model
 from streambayes.io.checkpoint.positions import SequenceUnit
 from streambayes.io.read.chunks import Chunk
 from streambayes.io.read.options import ReadOptions
@@ -13,7 +14,7 @@ from streambayes.io.read.projection import describe_unseen
 from streambayes.server.access import Access
 from streambayes.server.ingest.coordinator import IngestCoordinator
 from streambayes.server.limits import Limits
-from streambayes.server.models import ServedModel, find_model
+from streambayes.server.models import ServedModel
 
 GAP_SECONDS = 900.0
 """For how long lost input fails the health check. After that it is a warning."""
@@ -52,13 +53,13 @@ class SourceStatus:
         return self.failure or next(iter(self.unreadable), recent_gap)
 
 
-@dataclass(frozen=True)
+@dataclass
 class ServerContext:
     """The parts and settings of a server, as each listener and output is given them."""
 
     coordinator: IngestCoordinator
     models: list[ServedModel]
-    """One for each of the coordinator's operators, in their order."""
+    """One for each of the coordinator's operators, in their order. A reload changes the list."""
     log: Callable[[str], None]
     """Writes a line of the server's log."""
     access: Access = field(default_factory=Access)
@@ -74,6 +75,10 @@ class ServerContext:
     """How many connections are open, by scheme."""
     refusals: Counter[str] = field(default_factory=Counter)
     """The connections, requests and batches that were turned away, by scheme."""
+    reload: Callable[[], list[str]] | None = None
+    """Rereads the config, and returns what changed. It raises StreambayesError to refuse."""
+    reload_failure: str | None = None
+    """Why the last reload was refused, unless one has succeeded since."""
 
     @property
     def is_durable(self) -> bool:
@@ -104,4 +109,4 @@ class ServerContext:
         unseen = [describe_unseen(*each) for each in self.coordinator.columns.unseen.items()]
         limit = self.coordinator.last_limit
         recent = [limit[1]] if limit and time.time() - limit[0] < _LIMIT_SECONDS else []
-        return [*gaps, *unseen, *recent]
+        return [*filter(None, [self.reload_failure]), *gaps, *unseen, *recent]

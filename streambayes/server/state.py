@@ -2,7 +2,7 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -61,7 +61,8 @@ class LiveState:
     checkpoint falls between two batches.
     """
 
-    operators: Sequence[Operator]
+    operators: list[Operator]
+    """A reload changes the list, under `lock`."""
     positions: SourcePositions
     lock: FairLock = field(default_factory=FairLock)
     output_syncs: list[Callable[[], None]] = field(default_factory=list)

@@ -39,7 +39,7 @@ def context_of(*engines, state=None, interval=60, log=None, **settings):
         positions = resume(engines, folder)[0] if folder else SourcePositions()
         rejects = state and FileAppender(str(state / "rejects.jsonl"))
         columns = Projection(*(each.columns for each in engines), report=report, is_live=True)
-        live = LiveState(engines, positions)
+        live = LiveState(list(engines), positions)
         coordinator = IngestCoordinator(live, columns, report, RejectLog(rejects))
         if folder:
             coordinator.checkpointer = Checkpointer(folder, coordinator.state, interval, report)

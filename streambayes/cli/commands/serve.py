@@ -4,38 +4,83 @@ import gc
 import os
 import stat
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from typing import Any
 
-from streambayes.cli.jobs.job import Job, JobSetting
+from streambayes.cli.jobs.job import JobSetting
 from streambayes.cli.options import values
 from streambayes.cli.options.network import NOT_SERVED, ServerOptions
 from streambayes.cli.options.run import ModelOptions, SharedOptions
 from streambayes.cli.options.values import read_text_file
 from streambayes.cli.runtime import inputs
+from streambayes.cli.runtime.reload import Reloader, ServerConfig, count_printed, serve_model
 from streambayes.cli.runtime.runner import JobRunner, build_jobs
+from streambayes.cli.runtime.signals import Hangups
 from streambayes.cli.runtime.state import StateStore, open_state
 from streambayes.errors import UsageError, flag
 from streambayes.io.net.addresses import TOKEN_VARIABLE, Address
 from streambayes.io.write.appending import FileAppender, is_appendable
 from streambayes.server.access import Access
 from streambayes.server.context import ServerContext
-from streambayes.server.ingest.coordinator import IngestCoordinator
 from streambayes.server.ingest.rejects import RejectLog
 from streambayes.server.limits import Limits
-from streambayes.server.models import ServedModel
 from streambayes.server.outputs import Publisher
-from streambayes.server.query.views import ViewCache
 from streambayes.server.runtime import Server
 from streambayes.server.transport import check_addresses
 
 _DEFAULT_LISTENER, _DEFAULT_HTTP = "tcp://127.0.0.1:7410", "127.0.0.1:7411"
 _CHECKPOINT_SECONDS = 10.0
 
+Options = tuple[SharedOptions, ServerOptions, Sequence[ModelOptions]]
 
-def serve(options: SharedOptions, server: ServerOptions, models: Sequence[ModelOptions]) -> None:
-    """Run a server."""
+
+def serve(given: Options, reread: Callable[[], Options], hangups: Hangups) -> None:
+    """Run a server. On a SIGHUP it goes on with the options that `reread` gives."""
+    options, server, models, paths, addresses, access = config = _check_config(*given)
+    has_http = any(address.scheme == "http" for address in addresses)
+    setting = JobSetting(options, is_served=True, has_http=has_http)
+    period, limits = values.parse_period(options.every), _choose_limits(server)
+    with open_state(options.state) as store:
+        jobs = build_jobs(models, setting, store)
+        inputs.require_one_printer(sum(map(count_printed, jobs)))
+        runner = JobRunner(jobs, setting, store, _open_rejects(options, store))
+        context = ServerContext(
+            runner.coordinator,
+            [serve_model(job, runner) for job in jobs],
+            runner.log,
+            access,
+            limits,
+            inputs.read_options(options),
+            runner.key_columns,
+            push_seconds=period[1] or 1.0,
+        )
+        # A model that a reload replaces must be free to go.
+        del jobs
+        sources = runner.open_sources(paths) if paths else []
+        interval = server.checkpoint_every or _CHECKPOINT_SECONDS
+        with runner.running(interval, context) as (writers, outputs), ExitStack() as stopping:
+            stopping.callback(
+                (publisher := Publisher(context, outputs, period, runner.stop)).finish
+            )
+            stopping.callback((running := Server(context, runner.stop)).drain)
+            reloader = Reloader(
+                lambda: _check_config(*reread()), config, runner, context, writers, publisher
+            )
+            context.reload = reloader.reload
+            _announce(context, options.state, [running.listen(each).url for each in addresses])
+            for source in sources:
+                running.add_source(source.name, source.chunks)
+            stopping.enter_context(reloader.reloading_on(hangups))
+            # A collection of all that has been imported would stop ingest for a tenth of a second.
+            gc.freeze()
+            running.wait()
+
+
+def _check_config(
+    options: SharedOptions, server: ServerOptions, models: Sequence[ModelOptions]
+) -> ServerConfig:
+    """Check all that can be checked without a model, and read the token."""
     for name, instead in NOT_SERVED.items():
         if any(getattr(each, name, None) is not None for each in models):
             raise UsageError(f"A server takes no {flag(name)}. Use {instead}.")
@@ -49,56 +94,11 @@ def serve(options: SharedOptions, server: ServerOptions, models: Sequence[ModelO
     files = inputs.expand_inputs(events, follow=options.follow) if needs_files else []
     paths, files = inputs.add_exposures(events, files, models, follow=options.follow)
     inputs.check_outputs(paths, files, options, models)
-    access, limits = _load_access(server), _choose_limits(server)
+    access = _load_access(server)
     writes = options.every or any(m.out for m in models)
     addresses = _choose_addresses(server, events, writes=writes)
     check_addresses(addresses, access)
-    has_http = any(address.scheme == "http" for address in addresses)
-    setting = JobSetting(options, is_served=True, has_http=has_http)
-    period = values.parse_period(options.every)
-    with open_state(options.state) as store:
-        jobs = build_jobs(models, setting, store)
-        inputs.require_one_printer(sum(map(_count_printed, jobs)))
-        runner = JobRunner(jobs, setting, store, _open_rejects(options, store))
-        context = ServerContext(
-            runner.coordinator,
-            _serve_models(jobs, runner.coordinator),
-            runner.log,
-            access,
-            limits,
-            inputs.read_options(options),
-            runner.key_columns,
-            push_seconds=period[1] or 1.0,
-        )
-        sources = runner.open_sources(paths) if paths else []
-        interval = server.checkpoint_every or _CHECKPOINT_SECONDS
-        with runner.running(interval, context) as (_, outputs), ExitStack() as stopping:
-            stopping.callback(Publisher(context, outputs, period, runner.stop).finish)
-            stopping.callback((running := Server(context, runner.stop)).drain)
-            _announce(context, options.state, [running.listen(each).url for each in addresses])
-            for source in sources:
-                running.add_source(source.name, source.chunks)
-            # A collection of all that has been imported would stop ingest for a tenth of a second.
-            gc.freeze()
-            running.wait()
-
-
-def _serve_models(jobs: Sequence[Job], coordinator: IngestCoordinator) -> list[ServedModel]:
-    return [
-        ServedModel(
-            job.options.name or str(number),
-            str(job),
-            operator,
-            ViewCache(coordinator, operator, job.snapshot_options),
-        )
-        for number, (job, operator) in enumerate(zip(jobs, coordinator.operators, strict=True))
-    ]
-
-
-def _count_printed(job: Job) -> int:
-    """Return how many of a served job's results go to standard output."""
-    out, others = job.options.out, [job.options.scores, job.options.incidents]
-    return (out == "-" or (out is None and job.is_streaming)) + others.count("-")
+    return ServerConfig(options, server, models, paths, addresses, access)
 
 
 def _open_rejects(options: SharedOptions, store: StateStore | None) -> RejectLog:
@@ -146,7 +146,7 @@ def _announce(context: ServerContext, state: str | None, urls: Sequence[str]) ->
     if state is None:
         log("Nothing is kept: without --state, all that is learned ends with this process.")
     else:
-        held = context.coordinator.vitals[0].counts.read
+        held = max(each.counts.read for each in context.coordinator.vitals)
         log(f"The state is kept in {state}" + (f", which has {held:,} rows." if held else "."))
     for url in urls:
         log(f"The dashboard is at {url}/" if url.startswith("http") else f"Listening on {url}")

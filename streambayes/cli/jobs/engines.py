@@ -1,15 +1,13 @@
 """Builds an `Engine` or a set of `Experiments` from options, and names them in messages."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import fields, replace
-from pathlib import Path
+from dataclasses import fields
 from typing import TYPE_CHECKING
 
 from streambayes.cli.options.experiments import ExperimentOptions
 from streambayes.cli.options.run import ModelOptions
 from streambayes.cli.options.values import given_values
 from streambayes.engine import Engine
-from streambayes.engine.limits import default_memory
 from streambayes.errors import UsageError
 from streambayes.options import ENGINE_OPTIONS, options_of
 
@@ -56,22 +54,6 @@ def build_experiments(
         )
     given["exposures"] = bool(options.exposures)
     return Experiments(**{name: given[name] for name in taken}, every=every, live=live)
-
-
-def apply_shared_defaults(models: Sequence[ModelOptions], state: str | None) -> list[ModelOptions]:
-    """Return the models' options with the defaults that depend on the whole command.
-
-    The models share the memory. Windows that leave a state go to a file in its folder, which
-    outlasts a crash.
-    """
-    share, completed = default_memory() // len(models), []
-    for number, options in enumerate(models):
-        if options.model and options.max_memory is None:
-            options = replace(options, max_memory=share)
-        if state and options.window and options.lateness is None and not options.old_windows:
-            options = replace(options, old_windows=str(Path(state, f"windows-{number}.jsonl")))
-        completed.append(options)
-    return completed
 
 
 def describe_engine(engine: Engine) -> str:

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 from dataclasses import asdict, replace
 from itertools import pairwise
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -76,6 +76,10 @@ class ExperimentJob(OperatorJob):
 
     def __str__(self) -> str:
         return describe_experiments(self.operator.design)
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        return self.operator.design.arguments()
 
     def open(self, writers: Writers, server: "ServerContext | None") -> list[Output]:
         self._writers, self._is_served, growing = writers, server is not None, writers.are_growing

@@ -1,15 +1,16 @@
 """The interface between the runner and each of the jobs that it runs."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import pyarrow as pa
 
 from streambayes.cli.jobs.writers import ResultWriter, Writers
 from streambayes.cli.options.run import ModelOptions, SharedOptions
 from streambayes.engine import BadRow, Counts
+from streambayes.engine.names import ModelTag
 from streambayes.engine.operators import Operator
 from streambayes.engine.results.blocks import SnapshotOptions
 from streambayes.io.columns.selector import ColumnSelector
@@ -79,6 +80,10 @@ class Job(ABC):
     """The priors under which it scores each event, which is slow enough to show progress for."""
     snapshot_options = SnapshotOptions()
     """The level and kind of interval that a server gives its readers by default."""
+    outputs: Sequence[Output] = ()
+    """What `open` returned."""
+    syncs: Sequence[Callable[[], None]] = ()
+    """After `open`, each puts on disk results that wait in the operator, and are in no state."""
     _out: ResultWriter
 
     @property
@@ -122,6 +127,18 @@ class OperatorJob(Job):
     """
 
     operator: CountingOperator
+    given: ModelOptions
+    """The options as the user gave them, by which a reload tells that they have not changed."""
+
+    @property
+    def tag(self) -> ModelTag:
+        """Its name and its number."""
+        return self.operator.tag or ModelTag(0)
+
+    @property
+    @abstractmethod
+    def arguments(self) -> Mapping[str, Any]:
+        """The operator's arguments, as a checkpoint has them."""
 
     def probe(self, chunk: Chunk) -> None:
         # Not through `feed`, which may write results.

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
@@ -96,10 +96,13 @@ class ModelJob(OperatorJob):
     def selector(self) -> ColumnSelector:
         return self.operator.pipeline.validator.selector
 
+    @property
+    def arguments(self) -> dict[str, Any]:
+        return self.operator.arguments
+
     def open(self, writers: Writers, server: "ServerContext | None") -> list[Output]:
         engine, options, outputs = self.operator, self.options, []
-        self._server = server
-        self._number = server.coordinator.operators.index(engine) if server else 0
+        self._server, self.syncs = server, []
         closes_windows = options.lateness is not None or options.keep_windows is not None
         if engine.has_closed_windows and not (closes_windows or self.prints):
             raise UsageError(
@@ -109,11 +112,13 @@ class ModelJob(OperatorJob):
         write = writers.open(options.out, grows=self.is_streaming and writers.are_growing)
         is_numbered = self._shared.every is not None
         self._out = ResultWriter(write, numbered=is_numbered, by_time=writers.are_growing)
-        if options.keep_windows and options.old_windows:
-            self._write_old_windows = writers.open(options.old_windows, grows=True)
+        # Windows that leave a state go to a file in its folder, which outlasts a crash.
+        self._old_windows = options.old_windows or self._path_in_state("windows")
+        if options.keep_windows and self._old_windows:
+            self._write_old_windows = writers.open(self._old_windows, grows=True)
         if options.is_scored and server:
             write_scores = open_served_scores(engine, options.scores, writers)
-            server.coordinator.state.output_syncs.append(write_scores)
+            self.syncs.append(write_scores)
             outputs.append(Output(Trigger.BATCH, write_scores))
         elif options.is_scored:
             self._scores = ScoresWriter(engine, options.scores, writers)
@@ -122,11 +127,10 @@ class ModelJob(OperatorJob):
                 engine, options.incidents, writers, served=bool(server)
             )
             if server:
-                server.coordinator.state.output_syncs.append(self._incidents.write_ended)
+                self.syncs.append(self._incidents.write_ended)
                 outputs.append(Output(Trigger.BATCH, self._incidents.write_ended))
         keeps_changes = server and engine.prior.can("change")
-        folder = self._shared.state if keeps_changes else None
-        self._results.open(writers, folder and str(Path(folder, f"changes-{self._number}.jsonl")))
+        self._results.open(writers, self._path_in_state("changes") if keeps_changes else None)
         if closes_windows:
             outputs.append(Output(Trigger.BATCH, self._write_closed_windows))
         if self._is_periodic:
@@ -177,6 +181,10 @@ class ModelJob(OperatorJob):
             table = results.snapshot().slice(0, 0)
         return JobResult(table, [*notes, *describe_misfit(engine), *self._describe_time(counts)])
 
+    def _path_in_state(self, kind: str) -> str | None:
+        folder = self._shared.state
+        return folder and str(Path(folder, f"{kind}-{self.tag.number}.jsonl"))
+
     def _resolve_windows(self, options: ModelOptions, *, is_endless: bool) -> ModelOptions:
         """Settle when windows close: never for files, and by default after 400 if endless."""
         if options.lateness is not None and options.window is not None and not self.is_live:
@@ -202,7 +210,7 @@ class ModelJob(OperatorJob):
             table = Ranking(self.options.parameter).apply(windows.sort_by("window_start"))
             if self._write_old_windows:
                 if not self._has_archived:
-                    kept, path = self.options.keep_windows, self.options.old_windows
+                    kept, path = self.options.keep_windows, self._old_windows
                     print_message(
                         f"Up to {kept:,} windows are kept. Older ones are added to {path}."
                     )
@@ -211,7 +219,7 @@ class ModelJob(OperatorJob):
             if self._is_periodic or not self._write_old_windows:
                 self._out.write(table)
             if server and self._has_http:
-                server.models[self._number].feed.add("closed", windows)
+                server.model(self.tag.name).feed.add("closed", windows)
         if server:
             server.coordinator.invalidate_views()
 
@@ -221,7 +229,7 @@ class ModelJob(OperatorJob):
         if not self._server:
             self._out.write(results.rank(results.snapshot(changed=True)))
             return
-        view = self._server.models[self._number].view()
+        view = self._server.model(self.tag.name).view()
         if (page := view.select(Query(), self._written)).total:
             self._out.write(results.rank(pa.concat_tables(page.blocks)))
         self._written = view.engine.version
@@ -232,7 +240,7 @@ class ModelJob(OperatorJob):
             if self._results.changes:
                 self._results.changes.write(changes)
             if self._server and self._has_http:
-                self._server.models[self._number].feed.add("changepoints", changes)
+                self._server.model(self.tag.name).feed.add("changepoints", changes)
 
     def _describe_time(self, counts: Counts) -> list[str]:
         """Return notes on the clock, on expired keys and on late rows."""

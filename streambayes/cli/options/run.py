@@ -53,7 +53,7 @@ class ResultOptions:
 class ModelOptions(ResultOptions, EngineOptions):
     """The options that each model has for itself."""
 
-    name: str | None = _model("NAME", "What requests and rules call it, beside its number.")
+    name: str | None = _model("NAME", "What requests, rules and a stored state know it by.")
     incremental: bool = _model(None, "A row's counts are all new, and not running totals.")
     old_windows: str | None = _result(
         "PATH", "Write the windows that fall out of --keep-windows.", is_output=True

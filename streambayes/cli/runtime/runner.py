@@ -1,23 +1,22 @@
 """The runtime of every command that feeds rows to jobs, from its state to its last line."""
 
-import os
-import signal
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from streambayes.cli.jobs.engines import apply_shared_defaults
 from streambayes.cli.jobs.job import Job, JobSetting, OperatorJob
-from streambayes.cli.jobs.model import ModelJob
 from streambayes.cli.jobs.writers import Writers
 from streambayes.cli.messages import print_message
-from streambayes.cli.options.experiments import ExperimentOptions
 from streambayes.cli.options.run import ModelOptions
+from streambayes.cli.runtime.building import match_jobs
 from streambayes.cli.runtime.inputs import list_exposures, mark_exposure_chunks, read_options
+from streambayes.cli.runtime.matching import StoredModels
 from streambayes.cli.runtime.progress import ProgressBar
+from streambayes.cli.runtime.signals import stop_on_signals
 from streambayes.cli.runtime.state import StateStore
+from streambayes.engine.operators import Operator
 from streambayes.errors import UsageError
 from streambayes.io.checkpoint.positions import SourcePositions
 from streambayes.io.follow.sources import Source, SourceContext, open_sources
@@ -37,22 +36,15 @@ if TYPE_CHECKING:
 
 def build_jobs(
     models: Sequence[ModelOptions], setting: JobSetting, store: StateStore | None
-) -> list[Job]:
-    """Return a job for each model or set of experiments."""
-    models = store.complete_options(models) if store else models
-    return [_build_job(m, setting) for m in apply_shared_defaults(models, setting.shared.state)]
-
-
-def _build_job(options: ModelOptions, setting: JobSetting) -> Job:
-    if isinstance(options, ExperimentOptions):
-        from streambayes.cli.jobs.experiment import ExperimentJob
-
-        return ExperimentJob(options, setting)
-    return ModelJob(options, setting)
+) -> list[OperatorJob]:
+    """Return a job for each model or set of experiments, with any state that is stored for it."""
+    if store:
+        return store.resume_jobs(models, setting)
+    return [match.job for match in match_jobs(models, setting, StoredModels()).matches]
 
 
 class JobRunner:
-    """Runs some jobs: it opens their input, outputs and state. Making one resumes the state.
+    """Runs some jobs: it opens their input, outputs and state.
 
     Every command applies its rows through `coordinator`, inside `running`. A server does so from
     listeners and source threads, and a run from a `Feeder`.
@@ -69,15 +61,15 @@ class JobRunner:
         store: StateStore | None = None,
         rejects: RejectLog | None = None,
     ) -> None:
-        self.jobs, self.options, self.store = jobs, setting.shared, store
-        self._setting, self.files = setting, setting.files
-        operators = [job.operator for job in jobs if isinstance(job, OperatorJob)]
-        if store:
-            store.resume(operators)
-            if self.options.sql is not None:
-                store.require_all_ids(operators)
+        self.jobs, self.options, self.store = list(jobs), setting.shared, store
+        self.setting, self.files = setting, setting.files
+        operators: list[Operator] = [job.operator for job in jobs if isinstance(job, OperatorJob)]
+        if store and self.options.sql is not None:
+            store.require_all_ids(operators)
+        self._outputs: list[Output] = []
         self._resumed_counts = [job.operator.counts for job in jobs]
         self.key_columns = [key for job in jobs for key in job.key_columns]
+        """Every reader shares this list, so that it follows a reload."""
         self.sort_options = _choose_sort(jobs)
         is_live = any(job.is_live for job in jobs) and self.sort_options is None
         self.is_lasting = setting.is_endless or (store is not None and is_live)
@@ -86,6 +78,7 @@ class JobRunner:
         self.progress, self.stop = ProgressBar(), threading.Event()
         self._exit = ExitStack()
         state = LiveState(operators, store.positions if store else SourcePositions())
+        state.output_syncs.append(self._sync_jobs)
         # Files of exposures always lack the events' columns, which is not worth a note.
         is_joined = bool(list_exposures([job.options for job in jobs]))
         is_live = is_live or (self._is_open_ended and not is_joined)
@@ -101,14 +94,14 @@ class JobRunner:
     def open_sources(self, paths: Sequence[str]) -> list[Source]:
         """Open files, pipes and topics at the positions that the state has for them."""
         options, coordinator = self.options, self.coordinator
-        whole_rows = self._setting.is_served or options.rejects is not None
+        whole_rows = self.setting.is_served or options.rejects is not None
         context = SourceContext(
             ReadRequest(coordinator.columns, read_options(options), whole_rows, self.key_columns),
             cursors=dict(coordinator.state.positions.cursors),
             follow=options.follow,
             stop=self.stop,
             settings={"kafka": options.kafka or {}},
-            endless=self._setting.is_endless,
+            endless=self.setting.is_endless,
             store_cursors=self._store_cursors,
             sql=options.sql,
             required_ids=[job.options.id for job in self.jobs if self.store and job.options.id],
@@ -125,6 +118,17 @@ class JobRunner:
         paths = list_exposures([job.options for job in self.jobs])
         return mark_exposure_chunks(chunks, paths) if paths else chunks
 
+    def replace_jobs(self, jobs: Sequence[OperatorJob]) -> None:
+        """Go on with these jobs, which are open. The state's lock is held, and no output runs."""
+        pairs = zip(self.jobs, self._resumed_counts, strict=True)
+        resumed = {job.tag.number: each for job, each in pairs if isinstance(job, OperatorJob)}
+        self._resumed_counts = [resumed.get(job.tag.number, job.operator.counts) for job in jobs]
+        self.jobs = list(jobs)
+        self._outputs[:] = [output for job in jobs for output in job.outputs]
+        # The keys first, so that a reader which has seen the new projection has them too.
+        self.key_columns[:] = [key for job in jobs for key in job.key_columns]
+        self.coordinator.columns.replace_lookups(*(job.operator.columns for job in jobs))
+
     @contextmanager
     def running(
         self, interval: float, server: "ServerContext | None" = None
@@ -132,7 +136,7 @@ class JobRunner:
         """Open the jobs for the block that feeds them, and afterwards finish them and report.
 
         `interval` is the seconds between checkpoints. The block gets the writers, and the outputs
-        that it is to write along the way.
+        that it is to write along the way, which `replace_jobs` changes.
         """
         with self._exit, ExitStack() as screen:
             # Files are complete before the last of standard output, whose reader may have gone.
@@ -140,11 +144,13 @@ class JobRunner:
                 files.callback(self.progress.hide)
                 writers = Writers(files, screen, growing=self.is_lasting, durable=bool(server))
                 writers.before_print = self.progress.hide
-                outputs = [output for job in self.jobs for output in job.open(writers, server)]
+                for job in self.jobs:
+                    job.outputs = job.open(writers, server)
+                    self._outputs += job.outputs
                 if self.is_lasting:
-                    screen.enter_context(_stop_on_signals(self.stop))
+                    screen.enter_context(stop_on_signals(self.stop))
                 with self._checkpointing(writers, interval):
-                    yield writers, outputs
+                    yield writers, self._outputs
                 if not self._is_open_ended:
                     self.coordinator.columns.require_seen()
                 pairs = zip(self.jobs, self._resumed_counts, strict=True)
@@ -176,7 +182,7 @@ class JobRunner:
         if not (self.store and self.is_lasting):
             yield
             return
-        state, is_served = self.coordinator.state, self._setting.is_served
+        state, is_served = self.coordinator.state, self.setting.is_served
         log = self.log if is_served else lambda _: None
         if not is_served:
             state.output_syncs.append(writers.sync)
@@ -186,9 +192,15 @@ class JobRunner:
             )
             self.coordinator.checkpointer = checkpointer
             try:
+                self.store.release_removed(state.operators)
                 yield
             finally:
                 checkpointer.close(save=is_served)
+
+    def _sync_jobs(self) -> None:
+        for job in self.jobs:
+            for sync in job.syncs:
+                sync()
 
     def _store_cursors(self, cursors: Mapping[str, Any]) -> None:
         """Store when a path was first named. A lasting runner's first checkpoint does that."""
@@ -210,26 +222,3 @@ def _choose_sort(jobs: Sequence[Job]) -> ModelOptions | None:
         )
     filters = {job.options.where for job in ordered}
     return ordered[0].options if len(filters) == 1 else replace(ordered[0].options, where=None)
-
-
-@contextmanager
-def _stop_on_signals(stop: threading.Event) -> Iterator[None]:
-    """Make SIGTERM and Ctrl-C set `stop`.
-
-    A second signal ends the process at once, which a state folder survives.
-    """
-
-    def ask(number: int, _: object) -> None:
-        for each in before:
-            signal.signal(each, lambda again, _: os._exit(128 + again))
-        # The interrupted code may hold the event's own lock.
-        threading.Thread(target=stop.set).start()
-
-    before = {number: signal.getsignal(number) for number in (signal.SIGTERM, signal.SIGINT)}
-    for number in before:
-        signal.signal(number, ask)
-    try:
-        yield
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)

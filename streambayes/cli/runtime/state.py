@@ -2,19 +2,30 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from typing import Any
 
+from streambayes.cli.jobs.job import JobSetting, OperatorJob
 from streambayes.cli.messages import print_message
-from streambayes.cli.options.experiments import ExperimentOptions
 from streambayes.cli.options.run import ModelOptions
-from streambayes.engine.arguments import decode_arguments
+from streambayes.cli.runtime.building import describe_kept_split, match_jobs
+from streambayes.cli.runtime.matching import (
+    Matching,
+    MismatchError,
+    StoredModels,
+    describe_matching,
+    is_removed,
+    mark_removed,
+    number_of,
+)
+from streambayes.engine import Counts, Engine
+from streambayes.engine.arguments import needs_user_code
 from streambayes.engine.operators import Operator
-from streambayes.engine.recovery import checkpoint_of, recover
+from streambayes.engine.recovery import checkpoint_of, list_parts, name_of, recover
 from streambayes.errors import UsageError
 from streambayes.io.checkpoint.folder import StateFolder, StateReader, lock_state_folder
 from streambayes.io.checkpoint.format import StoredState
 from streambayes.io.checkpoint.positions import SourcePositions
+from streambayes.io.checkpoint.removed import RemovedModels
 from streambayes.io.follow.cursors import PATH_PREFIX
 from streambayes.io.write.atomic import require_local, translate_write_errors
 
@@ -27,30 +38,32 @@ class StateStore:
         self.contents: StateReader | None = open_files.enter_context(folder.read())
         """What was stored, until `resume`."""
         self.positions = SourcePositions()
+        self.removed = RemovedModels(folder.path)
 
-    def complete_options(self, models: Sequence[ModelOptions]) -> list[ModelOptions]:
-        """Add what earlier runs found in their files: levels, and the order of day and month."""
+    def resume_jobs(self, models: Sequence[ModelOptions], setting: JobSetting) -> list[OperatorJob]:
+        """Return a job for each model, each with its stored state. Those left out are set aside."""
         if any(options.as_of is not None for options in models):
             raise UsageError("--as-of leaves out later rows, which --state would never read again.")
-        parts = self.contents.checkpoint.parts if self.contents else ()
-        stored: list[Mapping[str, Any]] = [
-            p.manifest.get("arguments", {}) if p.manifest["counts"]["used"] else {} for p in parts
-        ]
-        completed = map(_complete_options, models, stored)
-        return [*map(self._keep_changed_split, completed, parts), *models[len(stored) :]]
+        contents = self.contents
+        running = list_parts(contents.checkpoint) if contents else []
+        removed = self.removed.read(list(map(number_of, running)), print_message)
+        has_journal = bool(contents and contents.has_batches())
+        stored = StoredModels(running, removed, self.removed.list_numbers(), has_journal)
+        try:
+            matching = match_jobs(models, setting, stored)
+        except MismatchError as error:
+            raise UsageError(f"{self.folder.path}: {error}") from None
+        jobs = [match.job for match in matching.matches]
+        if contents and _is_false_start(stored, jobs):
+            self._start_anew(contents)
+        else:
+            self._resume_matches(matching, stored)
+        return jobs
 
-    def resume(self, operators: Sequence[Operator]) -> None:
-        """Restore the operators and the positions, replaying any journal."""
+    def resume(self, operators: Sequence[Operator | None]) -> None:
+        """Restore an operator for each stored part, and the positions, replaying any journal."""
         with self._open_files:
-            if self.contents and _is_false_start(self.contents, operators):
-                print_message(
-                    f"{self.folder.path} used no row under its old options, so it starts anew."
-                )
-                cursors = SourcePositions.from_json(self.contents.checkpoint.positions).cursors
-                self.positions.update_cursors(
-                    {k: cursors[k] for k in cursors if k.startswith(PATH_PREFIX)}
-                )
-            elif contents := self.contents:
+            if contents := self.contents:
                 self.positions, self.contents = recover(operators, contents), None
                 for note in contents.notes:
                     print_message(note)
@@ -69,35 +82,86 @@ class StateStore:
         """Write a checkpoint, which then is all that the folder holds."""
         with translate_write_errors(f"the state in {self.folder.path}"):
             self.folder.write(checkpoint_of([each.freeze() for each in operators], self.positions))
+        self.release_removed(operators)
 
-    def _keep_changed_split(self, options: ModelOptions, part: StoredState) -> ModelOptions:
-        """Let a split that was changed in the state outlast a restart with the old options."""
-        replaced = part.manifest.get("replaced_splits")
-        if not (replaced and isinstance(options, ExperimentOptions)):
-            return options
-        from streambayes.experiments.design.split import write_split
+    def release_removed(self, operators: Sequence[Operator]) -> None:
+        """Delete the removed copies of models that the checkpoint on disk has."""
+        with translate_write_errors(f"the state in {self.folder.path}"):
+            self.removed.release([each.tag.number for each in operators if each.tag])
 
-        stored = part.manifest["arguments"].get("split")
-        given, current = write_split(options.split), write_split(stored)
-        if given == current or given not in replaced:
-            return options
-        print_message(
-            f"The split in {self.folder.path} was changed from {given!r} to {current!r}, and "
-            "stays so. Give that as --split to be rid of this note."
+    def _start_anew(self, contents: StateReader) -> None:
+        """Keep nothing but the times at which paths were first named."""
+        with self._open_files:
+            print_message(
+                f"{self.folder.path} used no row under its old options, so it starts anew."
+            )
+            cursors = SourcePositions.from_json(contents.checkpoint.positions).cursors
+            self.positions.update_cursors(
+                {k: cursors[k] for k in cursors if k.startswith(PATH_PREFIX)}
+            )
+
+    def _resume_matches(self, matching: Matching, stored: StoredModels) -> None:
+        """Replay the journal under the models that wrote it, and then give each job its state."""
+        operators: dict[int, Operator] = {
+            match.tag.number: match.job.operator for match in matching.matches if match.part
+        }
+        if stored.has_journal:
+            operators |= {number_of(part): _build_like(part) for part in matching.left_out}
+        self.resume([operators.get(number_of(part)) for part in stored.running])
+        rows = {}
+        for part in stored.running:
+            operator = operators.get(number_of(part))
+            counts = operator.vitals.counts if operator else Counts(**part.manifest["counts"])
+            rows[number_of(part)] = _count_new(counts)
+        for match in matching.matches:
+            if match.part and is_removed(match.part):
+                match.job.operator.resume(match.part)
+        for part in matching.left_out:
+            latest = operators[number_of(part)].freeze().stored() if stored.has_journal else part
+            self.removed.keep(mark_removed(latest, rows))
+        splits = [note for match in matching.matches for note in describe_kept_split(match.job)]
+        for line in (*describe_matching(matching, rows, str(self.folder.path)), *splits):
+            print_message(line)
+
+
+def count_rows(jobs: Sequence[OperatorJob]) -> dict[int, int]:
+    """Return how many rows each job's state has had, by its number."""
+    return {job.tag.number: _count_new(job.operator.counts) for job in jobs}
+
+
+def _count_new(counts: Counts) -> int:
+    """Count all rows but duplicates, which each run adds for the files that it passes over."""
+    return counts.read - counts.duplicate
+
+
+def _build_like(part: StoredState) -> Operator:
+    """Return an operator to replay the journal for a model that the config no longer has."""
+    manifest = part.manifest
+    if any(needs_user_code(manifest["arguments"].get(name)) for name in ("model", "segment")):
+        raise UsageError(
+            f"The journal has events for model {name_of(part)}, which is your own code and is no "
+            "longer given. Start once with that model, and then remove it."
         )
-        return replace(options, split=stored)
+    if manifest["kind"] != "engine":
+        from streambayes.experiments.experiments import Experiments
+
+        return Experiments.like(part)
+    if "alerts" in manifest:
+        from streambayes.engine.scoring import ScoringEngine
+
+        return ScoringEngine.like(part)
+    return Engine.like(part)
 
 
-def _is_false_start(contents: StateReader, operators: Sequence[Operator]) -> bool:
+def _is_false_start(stored: StoredModels, jobs: Sequence[OperatorJob]) -> bool:
     """Tell whether the state has used no row, and was made with other options.
 
     That happens after a misspelt column or a forgotten option. Its files are then read again.
     """
-    stored = [part.manifest for part in contents.checkpoint.parts]
-    if contents.has_batches() or any(each["counts"]["used"] for each in stored):
+    if stored.removed or not all(map(stored.is_blank, stored.running)):
         return False
-    given = [operator.freeze().stored().manifest.get("arguments") for operator in operators]
-    return list(map(_stated, given)) != [_stated(each.get("arguments")) for each in stored]
+    before = [_stated(part.manifest["arguments"]) for part in stored.running]
+    return [_stated(job.arguments) for job in jobs] != before
 
 
 def _stated(arguments: Mapping[str, Any] | None) -> dict[str, Any]:
@@ -105,17 +169,6 @@ def _stated(arguments: Mapping[str, Any] | None) -> dict[str, Any]:
     empty: tuple[Any, ...] = ([], {"fields": {}})
     pairs = (arguments or {}).items()
     return {n: v for n, v in pairs if v not in empty and (n, v) != ("intercept", True)}
-
-
-def _complete_options(options: ModelOptions, stored: Mapping[str, Any]) -> ModelOptions:
-    found = decode_arguments({name: stored.get(name) for name in ("levels", "time_format")}, {})
-    changes: dict[str, Any] = {}
-    if options.features:
-        stated = {name: each for name, each in (options.levels or {}).items() if each}
-        changes["levels"] = (found["levels"] or {}) | stated
-    if options.time and found["time_format"] in ("day-first", "month-first"):
-        changes["time_format"] = options.time_format or found["time_format"]
-    return replace(options, **changes)
 
 
 @contextmanager

@@ -3,13 +3,14 @@
 import json
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from datetime import timedelta
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from streambayes.engine.arguments import Change, compare_identities, is_same_sql
 from streambayes.engine.time.spec import Span, TimeSpec
 from streambayes.engine.time.windows import Windows
 from streambayes.errors import UsageError, flag, unknown_name
@@ -340,6 +341,16 @@ class Design:
             kept["cumulative"] = "true (with rows in no order)"
         return kept
 
+    def compare(self, earlier: "Design") -> list[Change]:
+        """Return the options in which this differs from an earlier design, but for spelling."""
+        # To SQL alone a/b is (a/b), but the first is a ratio of sums and the second a quotient.
+        changes = compare_identities(earlier.identity(), self.identity(), _METRIC_OPTIONS)
+        if len(earlier.metrics) == len(self.metrics) and all(
+            map(_is_same_metric, earlier.metrics, self.metrics)
+        ):
+            return [each for each in changes if each.option not in (*_METRIC_OPTIONS, "lift_prior")]
+        return changes
+
     def require_split_follows(self, earlier: "Design", clock: float | None) -> None:
         """Raise unless this split leaves the units up to the time `clock` with their old plan."""
         ours, theirs = self._list_phases(), earlier._list_phases()
@@ -370,6 +381,18 @@ class Design:
         if len(self.phases) > 1:
             return list(map(write_phase, self.phases))
         return self.phases[0].shares if self.phases else self.split
+
+
+def _is_same_metric(first: Metric, second: Metric) -> bool:
+    """Return whether two metrics differ only in their names and in the spelling of their SQL."""
+
+    def split(metric: Metric) -> tuple[Metric, list[str]]:
+        inputs = {n: v for n, v in vars(metric).items() if isinstance(v, MetricInput)}
+        blank: dict[str, Any] = {n: replace(each, column="") for n, each in inputs.items()}
+        return replace(metric, name="", **blank), [each.column for each in inputs.values()]
+
+    (ours, our_columns), (theirs, their_columns) = split(first), split(second)
+    return ours == theirs and is_same_sql(our_columns, their_columns)
 
 
 def _show_split(design: Design) -> str:

@@ -24,6 +24,7 @@ _CACHED_SCHEMAS = 64
 _MAX_UNUSED_NAMES = 200
 """How many names that no model reads are remembered, to suggest in place of a misspelt one."""
 _SPARSE, _EXPOSURES = b"streambayes.sparse", b"streambayes.exposures"
+_PARSED = b"streambayes.parsed"
 
 
 class Projection:
@@ -51,6 +52,8 @@ class Projection:
         self._related: frozenset[str] = frozenset()
         self._reported: set[str] = set()
         self._has_seen_all = False
+        self.version = 0
+        """Rises each time that the models are replaced."""
         self.unseen: Mapping[str, str] = {}
         """The columns that no input has had so far, each with the message of its error."""
         self.rule_out: RangeFilter | None = None
@@ -67,6 +70,23 @@ class Projection:
         needed, absent = self._resolve(tuple(names))
         _raise_first(absent)
         return list(needed)
+
+    def replace_lookups(self, *lookups: ColumnLookup) -> None:
+        """Serve other models from now on. The readers that use this projection follow."""
+        with self._lock:
+            self._lookups = lookups
+            self._resolve = lru_cache(_CACHED_SCHEMAS)(self._resolve_uncached)
+            self.unseen, self._has_seen_all = {}, False
+            self.version += 1
+
+    def stamp(self, format: str) -> dict[bytes, bytes]:
+        """Return the metadata for a batch of only some fields. Take it before choosing those."""
+        return {_PARSED: f"{format} {self.version}".encode()}
+
+    def outdated_format(self, batch: pa.RecordBatch) -> str | None:
+        """Return the format in a batch's `stamp`, if its fields were chosen for earlier models."""
+        format, _, version = (batch.schema.metadata or {}).get(_PARSED, b"").decode().partition(" ")
+        return format if format and version != str(self.version) else None
 
     def absent(self, names: Sequence[str]) -> Mapping[str, str]:
         """Return the needed columns that are not among `names`, each with its error message."""

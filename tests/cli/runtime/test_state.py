@@ -130,7 +130,7 @@ def test_a_state_holds_all_the_models_of_a_pass(command):
         sb.Engine.load("state")
     command("merge state --state backup")
     assert command("show backup --number 1").column("n") == ["2", "2"]
-    assert "The number of models in state is 2, not 1" in command(RUN).err
+    assert "Model 1 is removed" in command(RUN).err
 
 
 def test_a_false_start_binds_the_state_to_nothing(command):

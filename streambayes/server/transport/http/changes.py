@@ -63,15 +63,18 @@ class ChangeRoutes:
             raise HttpError(
                 429, f"The server has its limit of {MAX_STREAMS} streams. Poll /snapshot."
             )
+        subscriber = _Subscriber(self._context, self._executor, query)
         self.streams += 1
         writer.headers = _HEADERS
-        subscriber = _Subscriber(self._context, self._executor, query)
         every, due, written = self._context.push_seconds, 0.0, 0.0
         try:
             while not self._ending.is_set():
                 if (now := time.monotonic()) >= due:
                     due = now + every
+                    is_last = subscriber.is_orphaned
                     written = now if await subscriber.catch_up(writer) else written
+                    if is_last:
+                        return
                 if now >= written + KEEP_ALIVE_SECONDS:
                     await writer.write(b":\n\n")
                     written = now
@@ -94,6 +97,11 @@ class _Subscriber:
         self._selected: ViewVersion | None = None
         self._key_names: list[str] = []
         self._has_written = False
+
+    @property
+    def is_orphaned(self) -> bool:
+        """Whether a reload has removed or replaced its model, so that the client must reconnect."""
+        return self._model not in self._context.models
 
     async def catch_up(self, writer: ResponseWriter) -> bool:
         """Send new closed windows, change points and changed keys. Returns whether any were."""

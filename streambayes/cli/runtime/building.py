@@ -1,0 +1,99 @@
+"""Builds a command's jobs, with what the states that they go on from have settled."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from streambayes.cli.jobs.job import JobSetting, OperatorJob
+from streambayes.cli.jobs.model import ModelJob
+from streambayes.cli.options.experiments import ExperimentOptions
+from streambayes.cli.options.run import ModelOptions
+from streambayes.cli.runtime.matching import Matching, StoredModels, match_models, number_of
+from streambayes.engine.arguments import decode_arguments, is_same_sql
+from streambayes.engine.limits import default_memory
+from streambayes.engine.names import check_names
+from streambayes.io.checkpoint.format import StoredState
+from streambayes.io.columns.names import split_list
+
+
+def match_jobs(
+    models: Sequence[ModelOptions],
+    setting: JobSetting,
+    stored: StoredModels,
+    running: Sequence[OperatorJob] = (),
+) -> Matching:
+    """Build a job for each model, and find its state. No job is given that yet.
+
+    A `running` job whose options have not changed is used as it is.
+    """
+    check_names([options.name for options in models])
+    by_number = {job.tag.number: job for job in running}
+    built: dict[tuple[int, str], OperatorJob] = {}
+
+    def build(place: int, part: StoredState | None) -> OperatorJob:
+        given = options = models[place]
+        if part and (job := by_number.get(number_of(part))) and job.given == given:
+            return job
+        if options.model and options.max_memory is None:
+            options = replace(options, max_memory=default_memory() // len(models))
+        options = _complete_options(options, part) if part else options
+        if (key := (place, repr(options))) not in built:
+            built[key] = _build_job(options, setting)
+            built[key].given = given
+        return built[key]
+
+    matching = match_models(models, stored, build)
+    for match in matching.matches:
+        if match.job not in running:
+            match.job.operator.tag = match.tag
+    return matching
+
+
+def describe_kept_split(job: OperatorJob) -> list[str]:
+    """Return a note if a job runs under the split of a request, and not that of its options."""
+    if not isinstance(job.given, ExperimentOptions):
+        return []
+    from streambayes.experiments.design.split import write_split
+
+    assert isinstance(job.options, ExperimentOptions)
+    given, current = write_split(job.given.split), write_split(job.options.split)
+    note = (
+        f"The split of model {job.tag.name} was changed from {given!r} to {current!r}, and stays "
+        "so. Give that as --split to be rid of this note."
+    )
+    return [note] * (given != current)
+
+
+def _build_job(options: ModelOptions, setting: JobSetting) -> OperatorJob:
+    if isinstance(options, ExperimentOptions):
+        from streambayes.cli.jobs.experiment import ExperimentJob
+
+        return ExperimentJob(options, setting)
+    return ModelJob(options, setting)
+
+
+def _complete_options(options: ModelOptions, part: StoredState) -> ModelOptions:
+    """Add what a state has settled: levels, the order of day and month, and a changed split."""
+    manifest, changes = part.manifest, dict[str, Any]()
+    stored = manifest["arguments"] if manifest["counts"]["used"] else {}
+    found = decode_arguments({name: stored.get(name) for name in ("levels", "time_format")}, {})
+    if options.features and found["levels"]:
+        changes["levels"] = _merge_levels(options, found["levels"])
+    if options.time and found["time_format"] in ("day-first", "month-first"):
+        changes["time_format"] = options.time_format or found["time_format"]
+    if isinstance(options, ExperimentOptions) and (replaced := manifest.get("replaced_splits")):
+        from streambayes.experiments.design.split import write_split
+
+        # A split that a request has changed outlasts a restart with the old options.
+        if write_split(options.split) in replaced:
+            changes["split"] = manifest["arguments"].get("split")
+    return replace(options, **changes)
+
+
+def _merge_levels(options: ModelOptions, stored: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the levels that are stated, and the stored ones of the other features."""
+    given = options.features or ()
+    features = split_list(given) if isinstance(given, str) else given
+    stated = {name: each for name, each in (options.levels or {}).items() if each}
+    kept = {new: stored[old] for old in stored for new in features if is_same_sql(old, new)}
+    return {n: v for n, v in kept.items() if not any(is_same_sql(n, s) for s in stated)} | stated

@@ -153,7 +153,7 @@ def test_metrics_may_be_respelled_but_a_ratio_is_no_quotient():
     new = sb.Experiments(**how, metric=["X / y", "(x > 1):any"], cap="X / y=5", where="Y > 0")
     new.resume(stored)
     assert new.snapshot()["mean"].equals(old.snapshot()["mean"])
-    with pytest.raises(sb.UsageError, match="for --(metric|cap)"):
+    with pytest.raises(sb.UsageError, match=r"for --(metric|cap)"):
         sb.Experiments(**how, metric=["(x/y)", "x>1:any"], cap="(x/y)=5", where="y>0").resume(
             stored
         )

@@ -217,7 +217,7 @@ def test_a_checkpoint_imports_no_code(tmp_path):
         ({"value": "y"}, "x for --value, not y"),
         ({"where": "x > 0"}, "nothing for --where"),
         ({"time": "t", "half_life": 2}, "nothing for --time"),
-        ({"noise_sd": 1}, "for the prior"),
+        ({"known": {"mean": 1}}, "for the prior"),
     ],
 )
 def test_other_options_are_refused(tmp_path, changed, message):

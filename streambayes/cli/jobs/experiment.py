@@ -64,7 +64,7 @@ class ExperimentJob(OperatorJob):
         is_watched = is_endless or bool(seconds and self.is_live)
         self.operator = build_experiments(self.options, every=looks, live=is_watched)
         design = self.operator.design
-        self.key_columns = design.key_columns
+        self.key_columns, self.timing = design.key_columns, design.timing
         self.depends_on_order = design.time is not None and not design.exposures
         self._is_periodic &= not design.defers_looks
         # Files of exposures are read first, and without a state no more can come.

@@ -13,6 +13,7 @@ from streambayes.engine import BadRow, Counts
 from streambayes.engine.names import ModelTag
 from streambayes.engine.operators import Operator
 from streambayes.engine.results.blocks import SnapshotOptions
+from streambayes.engine.time.spec import TimeSpec
 from streambayes.io.columns.selector import ColumnSelector
 from streambayes.io.read.chunks import Chunk
 from streambayes.server.outputs import Output
@@ -129,6 +130,8 @@ class OperatorJob(Job):
     operator: CountingOperator
     given: ModelOptions
     """The options as the user gave them, by which a reload tells that they have not changed."""
+    timing: TimeSpec
+    """How it reads times, and its durations."""
 
     @property
     def tag(self) -> ModelTag:

@@ -72,6 +72,7 @@ class ModelJob(OperatorJob):
         levels = find_levels(options, files, reading)
         self.operator = engine = build_engine(options, levels, live=self.is_live)
         self.key_columns, self.label_columns = engine.spec.key_columns, engine.label_columns
+        self.timing = engine.spec.time
         self.depends_on_order = engine.depends_on_order or options.is_scored
         self.scored_priors = [engine.prior] if options.is_scored else []
         totals = engine.pipeline.running_totals

@@ -1,8 +1,11 @@
 """Builds a command's jobs, with what the states that they go on from have settled."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
+
+import pyarrow as pa
 
 from streambayes.cli.jobs.job import JobSetting, OperatorJob
 from streambayes.cli.jobs.model import ModelJob
@@ -12,8 +15,10 @@ from streambayes.cli.runtime.matching import Matching, StoredModels, match_model
 from streambayes.engine.arguments import decode_arguments, is_same_sql
 from streambayes.engine.limits import default_memory
 from streambayes.engine.names import check_names
+from streambayes.errors import StreambayesError, UsageError
 from streambayes.io.checkpoint.format import StoredState
 from streambayes.io.columns.names import split_list
+from streambayes.io.read.projection import Projection
 
 
 def match_jobs(
@@ -46,7 +51,18 @@ def match_jobs(
     for match in matching.matches:
         if match.job not in running:
             match.job.operator.tag = match.tag
+        if match.part is None and (running or not all(map(stored.is_blank, stored.running))):
+            _check_added(match.job, stored.running)
     return matching
+
+
+@contextmanager
+def naming_in_errors(job: OperatorJob) -> Iterator[None]:
+    """Add a model's name to the errors of a block."""
+    try:
+        yield
+    except StreambayesError as error:
+        raise UsageError(f"Model {job.tag.name}: {error}") from None
 
 
 def describe_kept_split(job: OperatorJob) -> list[str]:
@@ -62,6 +78,26 @@ def describe_kept_split(job: OperatorJob) -> list[str]:
         "so. Give that as --split to be rid of this note."
     )
     return [note] * (given != current)
+
+
+class _TrialEnded(Exception):
+    """Undoes a transaction that went well."""
+
+
+def _check_added(job: OperatorJob, others: Sequence[StoredState]) -> None:
+    """Raise for a mistake by which a new model would refuse every batch, to the others too."""
+    with naming_in_errors(job), suppress(_TrialEnded):
+        for part in others:
+            theirs, dated = part.manifest["arguments"], part.manifest["times"][0]
+            clock = [theirs.get("time"), theirs.get("time_format")]
+            if dated is not None and is_same_sql(
+                clock, [job.options.time, job.options.time_format]
+            ):
+                job.timing.require_fit(dated)
+        names = Projection(job.operator.columns).needed_names([])
+        with job.operator.transaction() as add:
+            add(pa.record_batch({name: pa.nulls(0) for name in names}), skip_bad=True, now=None)
+            raise _TrialEnded
 
 
 def _build_job(options: ModelOptions, setting: JobSetting) -> OperatorJob:

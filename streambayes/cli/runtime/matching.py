@@ -57,6 +57,8 @@ class Matching(NamedTuple):
 
     matches: list[Match]
     left_out: list[StoredState]
+    discarded: list[StoredState]
+    """The running models that go or start anew, and are not kept since they are blank."""
 
 
 class _Rank(NamedTuple):
@@ -112,8 +114,10 @@ def match_models(models: Sequence[ModelOptions], stored: StoredModels, build: Bu
             matches.append(Match(build(place, None), None, tag))
         else:
             raise MismatchError(_word_refusal(pair, by_name))
-    left_out = [p for p in free.values() if not (is_removed(p) or stored.is_blank(p))]
-    return Matching(matches, left_out)
+    resumed = {match.tag.number for match in matches if match.part}
+    gone = [part for part in stored.running if number_of(part) not in resumed]
+    left_out = [part for part in gone if not stored.is_blank(part)]
+    return Matching(matches, left_out, list(filter(stored.is_blank, gone)))
 
 
 def number_of(part: StoredState) -> int:
@@ -132,7 +136,8 @@ def mark_removed(part: StoredState, rows: Mapping[int, int]) -> StoredState:
 
 def describe_matching(matching: Matching, rows: Mapping[int, int], state: str | None) -> list[str]:
     """Return a sentence for each change. `rows` are those that each running model has had."""
-    lines = [line for match in matching.matches for line in _describe_match(match, rows)]
+    lines = [f"Model {name_of(p)} had used no row, and is given up." for p in matching.discarded]
+    lines += [line for match in matching.matches for line in _describe_match(match, rows)]
     for name in map(name_of, matching.left_out):
         kept = (
             f"Its state is kept, and comes back with it. To see it: streambayes show {state} "
@@ -146,6 +151,7 @@ def describe_matching(matching: Matching, rows: Mapping[int, int], state: str | 
 
 def _compare(place: int, options: ModelOptions, part: StoredState, build: BuildJob) -> _Pair:
     manifest, changes, other_options = part.manifest, [], 0
+    refusal: str | None
     try:
         job = build(place, part)
     except UsageError:

@@ -1,5 +1,6 @@
 """Changes the models of a running server to those that its config names now."""
 
+import gc
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
@@ -8,14 +9,12 @@ from dataclasses import dataclass, fields
 from functools import partial
 from typing import NamedTuple, cast
 
-import pyarrow as pa
-
 from streambayes.cli.jobs.job import OperatorJob
 from streambayes.cli.jobs.writers import Writers
 from streambayes.cli.options.network import ServerOptions
 from streambayes.cli.options.run import ModelOptions, SharedOptions
 from streambayes.cli.runtime import inputs
-from streambayes.cli.runtime.building import describe_kept_split, match_jobs
+from streambayes.cli.runtime.building import describe_kept_split, match_jobs, naming_in_errors
 from streambayes.cli.runtime.matching import (
     Matching,
     StoredModels,
@@ -32,7 +31,6 @@ from streambayes.io.checkpoint.removed import RemovedModels
 from streambayes.io.net.addresses import Address
 from streambayes.io.read.completion import complete_chunk
 from streambayes.io.read.options import ReadRequest
-from streambayes.io.read.projection import Projection
 from streambayes.io.write.atomic import translate_write_errors
 from streambayes.server.access import Access
 from streambayes.server.context import ServerContext
@@ -113,6 +111,11 @@ class Reloader:
             durable.result()
             with suppress(OSError):
                 self._removed.release([job.tag.number for job in self._jobs])
+            if changes:
+                # The server has frozen what it started with, which would keep a replaced model.
+                gc.unfreeze()
+                gc.collect()
+                gc.freeze()
             context.log("Reloaded." if changes else "Reloaded, and nothing has changed.")
             return changes
 
@@ -123,13 +126,9 @@ class Reloader:
         freeze = self._runner.coordinator.freeze
         running = [freeze(job.operator)[1].stored() for job in jobs]
         removed = self._removed.read(list(map(number_of, running)), self._context.log)
-        # Events go on coming, so no running model is taken to be blank.
-        stored = StoredModels(running, removed, self._removed.list_numbers(), has_journal=True)
+        stored = StoredModels(running, removed, self._removed.list_numbers())
         matching = match_jobs(config.models, self._runner.setting, stored, jobs)
         inputs.require_one_printer(sum(count_printed(match.job) for match in matching.matches))
-        for match in matching.matches:
-            if match.job not in jobs:
-                _try_expressions(match.job)
         return ReloadPlan(config, matching)
 
     def commit(self, plan: ReloadPlan) -> tuple[list[str], Future[None]]:
@@ -178,6 +177,8 @@ class Reloader:
         coordinator, old = runner.coordinator, {job.tag.number: job for job in self._jobs}
         jobs, rows = [match.job for match in matching.matches], count_rows(self._jobs)
         changes = describe_matching(matching, rows, runner.options.state)
+        if any(old[number_of(part)].operator.counts.used for part in matching.discarded):
+            raise UnavailableError("A model has just used its first row. Reload again.")
         # Scores and incidents that wait in an engine would be lost with it.
         with translate_write_errors("an output", UnavailableError):
             coordinator.state.sync_outputs()
@@ -187,7 +188,7 @@ class Reloader:
             job.outputs = job.open(self._writers, context)
             if part:
                 latest = part if is_removed(part) else old[tag.number].operator.freeze().stored()
-                with _naming(job):
+                with naming_in_errors(job):
                     job.operator.resume(latest)
                 if not (changed or is_removed(part)) and tag == old[tag.number].tag:
                     changes.append(f"Model {tag.name} keeps its state, under its new options.")
@@ -238,25 +239,3 @@ def _require_no_restart(old: ServerConfig, new: ServerConfig) -> None:
             f"A change of {' and '.join(changed)} needs a restart. Restart the server, or take "
             "that change back and reload."
         )
-
-
-class _TrialEnded(Exception):
-    """Undoes a transaction that went well."""
-
-
-def _try_expressions(job: OperatorJob) -> None:
-    """Raise for faulty SQL now, since it would refuse every batch to the other models too."""
-    with _naming(job), suppress(_TrialEnded):
-        names = Projection(job.operator.columns).needed_names([])
-        with job.operator.transaction() as add:
-            add(pa.record_batch({name: pa.nulls(0) for name in names}), skip_bad=True, now=None)
-            raise _TrialEnded
-
-
-@contextmanager
-def _naming(job: OperatorJob) -> Iterator[None]:
-    """Add a model's name to the errors of a block."""
-    try:
-        yield
-    except StreambayesError as error:
-        raise UsageError(f"Model {job.tag.name}: {error}") from None

@@ -63,6 +63,12 @@ def test_a_typo_is_refused_and_the_advice_starts_that_model_alone_anew(run, name
     assert (held(new), held(1), held(name.get("name", "0"))[0]) == (("x + t", 2), ("y", 3), "x")
 
 
+def test_an_added_model_that_would_refuse_every_batch_is_refused(run):
+    run(X | {"time": "t"})
+    added = Y | {"time": "t", "half_life": "1h"}
+    assert "Model 1: --half-life has a unit" in run(X | {"time": "t"}, added).err
+
+
 def test_a_misspelt_name_keeps_the_state(run):
     run(X | {"name": "errors"})
     assert "Model errors is now named erors" in run(X | {"name": "erors"}).err

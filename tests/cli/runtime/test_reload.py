@@ -18,6 +18,7 @@ from streambayes.io.read.options import ReadOptions, ReadRequest
 from streambayes.io.read.projection import Projection
 from streambayes.io.sources import read_message
 from tests.cli.runtime.changing import CHANGES, change_in_stream, hang_up, write_config
+from tests.io.kafka.cluster import KafkaCluster
 from tests.server.processes import Command, request, until
 
 X = {"name": "x", "model": "normal", "value": "x", "by": "k"}
@@ -77,6 +78,20 @@ def test_a_server_without_a_state_reloads_and_outlasts_mistakes(tmp_path):
         post()
         assert used(server) == {"y": 4, "x": 3}
         assert server.stop() == 0
+
+
+def test_a_topic_gives_the_fields_of_a_model_that_is_added_and_then_mended(tmp_path):
+    write = partial(write_config, tmp_path / "c.toml")
+    write([X])
+    with KafkaCluster() as cluster:
+        url = cluster.topic("events")
+        with Command(f"serve {url} --config c.toml --http 0", tmp_path) as server:
+            for count, tables in enumerate([[X, Y | {"value": "why"}], [X, Y], [X, Y]], 1):
+                cluster.send("events", [ROW])
+                until(lambda: used(server)["x"] == count)  # noqa: B023
+                write(tables)
+                assert "Reloaded" in hang_up(server)
+            assert used(server) == {"x": 3, "y": 1}
 
 
 def test_a_token_is_reread_and_experiments_are_chosen_by_name(tmp_path):

@@ -18,6 +18,7 @@ from streambayes.cli.options.replay import NOT_REPLAYED, REPLAY_OPTIONS
 from streambayes.cli.options.run import RUN_OPTIONS
 from streambayes.cli.options.stored import (
     ARCHIVE_OPTIONS,
+    DELETE_OPTIONS,
     MERGE_OPTIONS,
     REPAIR_OPTIONS,
     SHOW_OPTIONS,
@@ -124,12 +125,16 @@ def serve(given: Values) -> None:
 
     For example: streambayes serve --state ./state --model poisson --value errors --by service
     """
-    shared, server, models = resolve_options(given)
-    set_verbose(shared.verbose)
-    jax_settings.configure_jax(options.device for options in models)
-    from streambayes.cli.commands.serve import serve
+    from streambayes.cli.runtime.signals import Hangups
 
-    serve(shared, server, models)
+    # From the start, so that a SIGHUP during the slow imports does not end the process.
+    with Hangups() as hangups:
+        shared, _, models = resolved = resolve_options(given)
+        set_verbose(shared.verbose)
+        jax_settings.configure_jax(options.device for options in models)
+        from streambayes.cli.commands.serve import serve
+
+        serve(resolved, lambda: resolve_options(given), hangups)
 
 
 @_command(options_of(SendOptions))
@@ -209,6 +214,17 @@ def repair(given: Values) -> None:
     from streambayes.cli.commands.stored import repair
 
     repair(parse_options(StoredOptions, given))
+
+
+@_command(DELETE_OPTIONS)
+def delete(given: Values) -> None:
+    """Delete for good the state and the logs of a model that was removed from the config.
+
+    For example: streambayes delete ./state latency
+    """
+    from streambayes.cli.commands.delete import delete
+
+    delete(given["folder"], given["name"])
 
 
 @_command(ARCHIVE_OPTIONS)

@@ -14,11 +14,12 @@ import pyarrow as pa
 
 from streambayes.engine import checkpoint, limits
 from streambayes.engine.alerts.detector import reserve_memory
-from streambayes.engine.arguments import decode_arguments, needs_user_code
+from streambayes.engine.arguments import Change, decode_arguments, needs_user_code, refuse_changes
 from streambayes.engine.context import engine_context
 from streambayes.engine.kernels.gpu.device import Device
 from streambayes.engine.keys.hashing import NO_SLOT, Ids
 from streambayes.engine.keys.key_types import narrow_offsets
+from streambayes.engine.names import ModelTag
 from streambayes.engine.operators import Add, Vitals
 from streambayes.engine.pipeline import Pipeline
 from streambayes.engine.recovery import Provenance, Savable
@@ -142,6 +143,16 @@ class Engine(Savable):
     def spec(self) -> ModelSpec:
         """The arguments, checked and completed."""
         return self.pipeline.spec
+
+    @property
+    def tag(self) -> ModelTag | None:
+        """Its name and number among the models of a command, if it has been one of those."""
+        return self.spec.tag
+
+    @tag.setter
+    def tag(self, tag: ModelTag | None) -> None:
+        with self._lock:
+            self.pipeline.spec = replace(self.spec, tag=tag)
 
     @property
     def prior(self) -> Model:
@@ -509,13 +520,30 @@ class Engine(Savable):
         with self._lock, engine_context(), self.pipeline.transaction():
             self.pipeline.restore(stored)
 
+    def compare(self, stored: StoredState) -> list[Change]:
+        """Return the options in which this engine differs from a stored one.
+
+        Args:
+            stored: A part of a checkpoint.
+        """
+        return checkpoint.list_changes(stored, self.spec)
+
+    def resume(self, stored: StoredState) -> None:
+        """Go on from a stored state, which may have had another prior, half-life or expiry.
+
+        Args:
+            stored: A part of a checkpoint, made with the same model and keys.
+        """
+        with self._lock, engine_context(), self.pipeline.transaction():
+            self.pipeline.resume(stored)
+
     def as_stored(self, stored: StoredState) -> Self:
         """Make an engine with a stored one's limits, which turns away the same rows of a journal.
 
         Args:
             stored: A part of a checkpoint, made with the same model and keys.
         """
-        checkpoint.require_compatible(stored, self.spec)
+        refuse_changes(self.compare(stored))
         arguments = stored.manifest["arguments"]
         own = {n: self._given[n] for n in ("model", "segment") if needs_user_code(arguments.get(n))}
         if "max_memory" in stored.manifest:

@@ -3,7 +3,7 @@
 from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -64,6 +64,8 @@ class Clustered(Wrapper):
     """
 
     prior: Model
+
+    summary_depends_on_prior: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         require_prior("prior", self.prior)

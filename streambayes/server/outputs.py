@@ -2,7 +2,8 @@
 
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from enum import Enum, auto
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -62,7 +63,7 @@ class Publisher:
         self._written = dict.fromkeys(Trigger, -1)
         """For each trigger, the coordinator's version when its outputs were last written."""
         self._push_due = self._refresh_due = 0.0
-        self._finishing = threading.Event()
+        self._finishing, self._writing = threading.Event(), threading.Lock()
         self._thread = threading.Thread(target=self._run, name="streambayes-outputs", daemon=True)
         self._thread.start()
 
@@ -72,11 +73,19 @@ class Publisher:
         self._thread.join()
         self._step(last=True)
 
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Write nothing during a block, which may change the list of outputs."""
+        with self._writing:
+            yield
+            self._period_start = self._period_start[0], self._rows_read()
+
     def _run(self) -> None:
         failures = self._context.output_failures
         while not self._finishing.wait(_RETRY_SECONDS if failures else _TICK_SECONDS):
             try:
-                self._step(last=False)
+                with self._writing:
+                    self._step(last=False)
                 failures.clear()
             except BrokenPipeError:
                 self._stop.set()

@@ -1,9 +1,11 @@
 """The commands that work on state folders alone: `show`, `merge`, `repair` and `archive`."""
 
+import math
 import os
 import sys
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -24,11 +26,15 @@ from streambayes.cli.runtime import inputs
 from streambayes.cli.runtime.state import open_state
 from streambayes.engine import Engine
 from streambayes.engine.arguments import needs_user_code
-from streambayes.engine.recovery import recover, require_state
+from streambayes.engine.names import find_model
+from streambayes.engine.operators import list_names
+from streambayes.engine.recovery import find_removed, list_parts, name_of, recover, require_state
 from streambayes.errors import UsageError, flag
 from streambayes.experiments.experiments import KIND, Experiments, choose_experiments
-from streambayes.io.checkpoint.folder import StateReader, list_journals, merge_logs, read_state
+from streambayes.io.checkpoint.folder import list_journals, merge_logs, read_state
+from streambayes.io.checkpoint.format import StoredState
 from streambayes.io.checkpoint.positions import SourcePositions
+from streambayes.io.checkpoint.removed import RemovedModels
 from streambayes.io.columns import names
 from streambayes.options import options_of
 from streambayes.report.pages.document import DataSource
@@ -43,8 +49,17 @@ _OWN_CODE = ("model", "segment")
 def show(options: StoredOptions) -> None:
     """Give the results of a state, without locking its folder."""
     inputs.check_outputs([], [], SharedOptions(), [options])
-    engines, _ = _load(options.folder, options)
+    with read_state(options.folder) as found:
+        removed = find_removed(require_state(found, options.folder), options.number)
+    if removed:
+        (engine,) = engines = _build_engines([removed], options)
+        engine.resume(removed)
+        print_message(f"Model {name_of(removed)} was removed, and has had no event since.")
+    else:
+        engines, _ = _load(options.folder, options)
     _write_results(engines, options)
+    if options.number is None and (others := _read_removed(options.folder, engines)):
+        print_message(f"Removed, and given by --number: {', '.join(map(name_of, others))}.")
 
 
 def merge(options: StoredOptions) -> None:
@@ -58,13 +73,21 @@ def merge(options: StoredOptions) -> None:
                 f"{into} holds a state already. To add to it, name it among those to merge."
             )
         engines, positions = _load(folders[0], options)
+        removed = _read_removed(folders[0], engines)
+        own = [*_list_numbers(engines), *(part.manifest["number"] for part in removed)]
+        numbers = {folders[0]: dict(zip(own, own, strict=True))}
         for folder in folders[1:]:
-            _merge_folder(folder, engines, positions, options)
+            numbers[folder] = _merge_folder(folder, engines, positions, options)
+        is_later = into and is_among and os.path.realpath(into) != os.path.realpath(folders[0])
+        if into and is_later and (_read_removed(into, engines) or _is_renumbered(numbers)):
+            raise UsageError(f"The models of {into} have numbers of their own. Name it first.")
         if into is None or given_values(options, _RESULT_OPTIONS):
             _write_results(engines, options)
         if state:
             state.positions = positions
-            merge_logs(folders, state.folder.path)
+            merge_logs(numbers, state.folder.path)
+            for part in removed:
+                state.removed.keep(part)
             state.save(engines)
             print_message(f"{into} holds {engines[0].counts}")
 
@@ -78,7 +101,7 @@ def repair(options: StoredOptions) -> None:
         assert state
         contents = require_state(state.contents, folder)
         contents.accept_loss = True
-        engines = _build_engines(contents, options)
+        engines = _build_engines(list_parts(contents.checkpoint), options)
         state.resume(engines)
         if contents.has_lost:
             for path in list_journals(Path(folder)).values():
@@ -95,9 +118,9 @@ def archive(options: StoredOptions) -> None:
         require_state(contents, folder)
     with open_state(folder) as state:
         assert state
-        engines = _build_engines(require_state(state.contents, folder), options)
+        contents = require_state(state.contents, folder)
+        state.resume(engines := _build_engines(list_parts(contents.checkpoint), options))
         experiments = choose_experiments(engines, options.number, "--number")
-        state.resume(engines)
         experiments.archive(*options.names)
         state.save(engines)
         what = ", ".join(options.names) or "the experiment"
@@ -109,7 +132,7 @@ def _load(folder: str, options: StoredOptions) -> tuple[list[Restored], SourcePo
     """Return a state's engines, with its journal replayed, and how far it has read its sources."""
     with read_state(folder) as found:
         contents = require_state(found, folder)
-        engines = _build_engines(contents, options)
+        engines = _build_engines(list_parts(contents.checkpoint), options)
         positions = recover(engines, contents)
     for note in contents.notes:
         print_message(note)
@@ -118,14 +141,21 @@ def _load(folder: str, options: StoredOptions) -> tuple[list[Restored], SourcePo
 
 def _merge_folder(
     folder: str, engines: Sequence[Restored], positions: SourcePositions, options: StoredOptions
-) -> None:
-    """Add a folder's state to the engines and the positions."""
+) -> dict[int, int]:
+    """Add a folder's state to the engines and the positions. Return its models' new numbers."""
     others, theirs = _load(folder, options)
+    if removed := _read_removed(folder, others):
+        print_message(
+            f"The removed models of {folder} are left out: {', '.join(map(name_of, removed))}."
+        )
     try:
         if len(others) != len(engines):
             raise UsageError(f"It has {len(others)} models, not {len(engines)}.")
-        for engine, other in zip(engines, others, strict=True):
-            engine.restore(other.freeze().stored())
+        parts, numbers = [other.freeze().stored() for other in others], {}
+        for engine, number in zip(engines, _list_numbers(engines), strict=True):
+            parts.sort(key=partial(_rank_part, engine))
+            engine.restore(part := parts.pop(0))
+            numbers[part.manifest["number"]] = number
         common = positions.find_overlap(theirs)
         positions.merge(theirs)
     except UsageError as error:
@@ -136,14 +166,41 @@ def _merge_folder(
             f"{folder} and an earlier state have both read {common[0]}{more}. If those are the "
             "same events, they now count twice."
         )
+    return numbers
 
 
-def _build_engines(contents: StateReader, options: StoredOptions) -> list[Restored]:
+def _rank_part(engine: Restored, part: StoredState) -> tuple[float, bool]:
+    """Order the parts of another state so that the same model as `engine` comes first."""
+    with suppress(UsageError):
+        return len(engine.compare(part)), name_of(part) not in list_names([engine])
+    return math.inf, True
+
+
+def _list_numbers(engines: Sequence[Restored]) -> list[int]:
+    return [engine.tag.number for engine in engines if engine.tag]
+
+
+def _is_renumbered(numbers: Mapping[str, Mapping[int, int]]) -> bool:
+    return any(old != new for each in numbers.values() for old, new in each.items())
+
+
+def _read_removed(folder: str, engines: Sequence[Restored]) -> list[StoredState]:
+    return RemovedModels(Path(folder)).read(_list_numbers(engines), print_message)
+
+
+def _find_chosen(known: Sequence[str], options: StoredOptions) -> int | None:
+    """Return the position of the model that `--number` names, if it names one."""
+    with suppress(UsageError):
+        return None if options.number is None else find_model(known, options.number)
+    return None
+
+
+def _build_engines(parts: Sequence[StoredState], options: StoredOptions) -> list[Restored]:
     """Return engines without events, made as the stored ones were.
 
     `--model` and `--segment` supply the user's own code, for the models that have any.
     """
-    parts = contents.checkpoint.parts
+    chosen = _find_chosen(list(map(name_of, parts)), options)
     arguments = [part.manifest.get("arguments", {}) for part in parts]
     for name, model in given_values(options, _OWN_CODE).items():
         if not any(needs_user_code(a.get(name)) or a.get(name) == model for a in arguments):
@@ -157,7 +214,7 @@ def _build_engines(contents: StateReader, options: StoredOptions) -> list[Restor
             engines.append(Experiments.like(part, **given_values(options, ("level", "weights"))))
             continue
         own = given_values(options, (n for n in _OWN_CODE if needs_user_code(stored.get(n))))
-        pooling = _choose_pooling(options, stored) if options.number in (None, number) else {}
+        pooling = _choose_pooling(options, stored) if chosen in (None, number) else {}
         engines.append(Engine.like(part, **own, **pooling))
     return engines
 
@@ -179,11 +236,10 @@ def _describe(engine: Restored) -> str:
 
 def _write_results(engines: Sequence[Restored], options: StoredOptions) -> None:
     """Give the results of the model that `--number` chooses, or on a terminal those of all."""
-    number, on_terminal = options.number, options.out is None and sys.stdout.isatty()
-    if number not in range(len(engines)) and (
-        number is not None or (len(engines) > 1 and not on_terminal)
-    ):
-        listed = "; ".join(f"{n} is {_describe(engine)}" for n, engine in enumerate(engines))
+    known, on_terminal = list_names(engines), options.out is None and sys.stdout.isatty()
+    number = _find_chosen(known, options)
+    if number is None and (options.number is not None or (len(engines) > 1 and not on_terminal)):
+        listed = "; ".join(f"{n} is {_describe(e)}" for n, e in zip(known, engines, strict=True))
         raise UsageError(f"Choose a model with --number: {listed}.")
     chosen = engines if number is None else [engines[number]]
     has_experiments = any(isinstance(engine, Experiments) for engine in chosen)

@@ -16,4 +16,4 @@ def select(options: Options, *names: str) -> dict[str, Option]:
 
 def reword(option: Option, **changes: Any) -> dict[str, Option]:
     """Return an option with other words in `--help`, for a command in which it means more."""
-    return {option.name: replace(option, **changes)}
+    return {changes.get("name", option.name): replace(option, **changes)}

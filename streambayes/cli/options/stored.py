@@ -21,7 +21,7 @@ class StoredOptions(ExperimentOptions):
         "EXPERIMENT…", "Those to end, if the state has --experiment.", positional=True, default=()
     )
     state: str | None = _option("DIR", "Store the result there, instead of giving it.")
-    number: int | None = _option("N", "Which of several models to give, from 0.")
+    number: str | None = _option("NAME|N", "Which of several models: its name, or its number.")
 
 
 _ALL = options_of(StoredOptions)
@@ -43,8 +43,11 @@ _SHOWING = _OWN_CODE | select(_ALL, "number", "pool", "pool_by") | options_of(Re
 REPAIR_OPTIONS = reword(_ALL["folder"], default=MISSING) | _OWN_CODE
 SHOW_OPTIONS = REPAIR_OPTIONS | _SHOWING | select(_ALL, "learn_prior", "weights", "report")
 MERGE_OPTIONS = reword(_ALL["folders"], default=MISSING) | select(_ALL, "state") | _SHOWING
+DELETE_OPTIONS = reword(_ALL["folder"], default=MISSING) | reword(
+    _ALL["folder"], name="name", default=MISSING, metavar="MODEL", help="Its name or number."
+)
 ARCHIVE_OPTIONS = {
     **REPAIR_OPTIONS,
     **select(_ALL, "names"),
-    **reword(_ALL["number"], help="Which of several sets of experiments, by its model's number."),
+    **reword(_ALL["number"], help="Which of several sets of experiments, by name or number."),
 }

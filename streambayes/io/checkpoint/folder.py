@@ -9,7 +9,7 @@ import fcntl
 import os
 import re
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -219,16 +219,23 @@ def list_journals(folder: Path) -> dict[int, Path]:
     return dict(sorted((int(match[1]), folder / match[0]) for match in found if match))
 
 
-def merge_logs(folders: Sequence[str], into: Path) -> None:
+def merge_logs(folders: Mapping[str, Mapping[int, int]], into: Path) -> None:
     """Join the JSON logs that servers keep in their folders: changes, old windows and rejects.
 
-    Each log in `into` gets the lines of all `folders`, which may include `into` itself.
+    Each log in `into` gets the lines of all `folders`, which may include `into` itself. For each
+    folder, the number that each of its models has in `into` is given. Other models are left out.
     """
-    logs = [path for folder in folders for path in Path(folder).glob("*.jsonl")]
-    for name in sorted({path.name for path in logs}):
+    logs = {}
+    for folder, numbers in folders.items():
+        for path in Path(folder).glob("*.jsonl"):
+            if not (own := re.fullmatch(r"(changes|windows)-(\d+)", path.stem)):
+                logs[path] = path.name
+            elif int(own[2]) in numbers:
+                logs[path] = f"{own[1]}-{numbers[int(own[2])]}.jsonl"
+    for name in sorted(set(logs.values())):
         target = str(into / name)
         with atomic.open_atomic(target) as merged, atomic.translate_write_errors(target):
-            for path in (path for path in logs if path.name == name):
+            for path in (path for path in logs if logs[path] == name):
                 with path.open("rb") as log:
                     # A server may be in the middle of writing the last line.
                     merged.writelines(line for line in log if line.endswith(b"\n"))

@@ -109,6 +109,7 @@ class HurdleLogNormal(Model):
     df: Numbers = None
 
     name: ClassVar[str] = "hurdle-lognormal"
+    summary_depends_on_prior: ClassVar[bool] = False
     inputs = (Input("value", NON_NEGATIVE, "Leave out refunds by --where, or use --model normal."),)
 
     def __post_init__(self) -> None:

@@ -47,6 +47,7 @@ class ParetoUniform(Model):
     minimum: NonNegative = 0.0
 
     name: ClassVar[str] = "uniform"
+    summary_depends_on_prior: ClassVar[bool] = False
     inputs = (Input("value", NON_NEGATIVE, "If the values start elsewhere, subtract that."),)
 
     def empty(self) -> RunningMaximum:

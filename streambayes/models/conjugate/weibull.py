@@ -47,6 +47,7 @@ class WeibullScaleModel(Model):
     scale: Numbers = None
     weight: Numbers = None
 
+    summary_depends_on_prior: ClassVar[bool] = False
     _scale_factor: ClassVar[float] = 1.0
     inputs = Input("value", POSITIVE, "For waits that may be 0, use --model exponential."), CENSORED
 

@@ -69,6 +69,12 @@ class Model(Pytree, ABC):
     """Whether a key's `report`, or some events, take milliseconds. Batches are then padded less."""
     is_parametric: ClassVar[bool] = True
     """Whether the model assumes a shape for its values, which its predictive then has."""
+    summary_depends_on_prior: ClassVar[bool] = True
+    """Whether the prior's parameters may shape the summary, as where `observe` fits or filters.
+
+    If not, a stored state can go on under another prior. Static fields, and those named `known_…`,
+    are no part of the prior, and can never change.
+    """
     added_fields: ClassVar[tuple[str, ...]] = ()
     """The fields that were added to the end of the summary after checkpoints had been stored.
 
@@ -254,6 +260,10 @@ class Model(Pytree, ABC):
             half_life: The age at which an event will count half.
         """
         return self
+
+    def fit_half_life(self) -> Any:
+        """Return the summary, made fit for `with_half_life` after it was built under another."""
+        return self.summary
 
     def with_clusters(self) -> "Model":
         """Return this prior with a `cluster` input, by a better way than `Clustered`."""

@@ -2,7 +2,7 @@
 
 import dataclasses
 import operator
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import numpy as np
@@ -78,6 +78,8 @@ class Moments(Pytree):
 
 class MergeableModel(Model):
     """Base of the models whose summary has its own `combine` and `decay`."""
+
+    summary_depends_on_prior: ClassVar[bool] = False
 
     @in_float64
     def combine(self, other: Any) -> Any:

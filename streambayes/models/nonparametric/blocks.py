@@ -144,6 +144,11 @@ class TimeBlocks(Pytree):
         entries = self.earlier.entries.decay(weight)
         return type(self)(self.latest.decay(weight), self.earlier.replace(entries=entries))
 
+    def with_level_capped(self) -> Self:
+        """Return blocks that start anew at `top_level`, though longer ones have been joined."""
+        level = jnp.minimum(self.earlier.joined_level, self.earlier.top_level)
+        return self.replace(earlier=self.earlier.replace(joined_level=level))
+
     def bins(self) -> TimeBins:
         """Return the blocks of all events."""
         earlier, latest = self.earlier, self.latest

@@ -144,6 +144,10 @@ class Mean(MergeableModel):
             return self
         return self._restructure(longest_block=float(half_life) / _BLOCKS_IN_HALF_LIFE)
 
+    def fit_half_life(self) -> MeanSummary:
+        blocks = self.summary.blocks
+        return self.summary.replace(blocks=blocks and blocks.with_level_capped())  # type: ignore[no-any-return]
+
     def with_prior(self, parameters: Mapping[str, Array]) -> Self:
         own = dict(zip(MeanHierarchy.names, self._guesses(), strict=True))
         return self.replace(

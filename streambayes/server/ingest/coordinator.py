@@ -71,6 +71,7 @@ class IngestCoordinator:
         self.last_limit: tuple[float, str] | None = None
         """When rows were last turned away for lack of room, and why."""
         self._backlog = Backlog.of(self.operators, (), endless=True)
+        self._complete: Callable[[Chunk], Chunk] = lambda chunk: chunk
         self._is_closed = False
         self._quiet_until = 0.0
 
@@ -164,6 +165,18 @@ class IngestCoordinator:
             self.vitals = [operator.vitals for operator in self.operators]
             return self._durable()
 
+    def replace_operators(
+        self, operators: Sequence[Operator], complete: Callable[[Chunk], Chunk]
+    ) -> None:
+        """Go on with other operators. Call it only from the `change` of `alter`.
+
+        `complete` gives a chunk that was parsed for the old ones the columns of the new.
+        """
+        self.operators[:], self._complete = operators, complete
+        self.vitals = [operator.vitals for operator in operators]
+        engines = Backlog.of(operators, (), endless=True).engines
+        self._backlog = replace(self._backlog, engines=engines, times={})
+
     def expect_sources(self, sources: Sequence[str], *, endless: bool = True) -> None:
         """Hold the watermarks until each of these sources has said whether it has a backlog."""
         with self.state.lock:
@@ -227,6 +240,7 @@ class IngestCoordinator:
         With a `refusal`, the rows are not added, and are all rejected for that reason.
         """
         before, positions = self.vitals, self.state.positions
+        chunks = chunks if refusal else list(map(self._complete, chunks))
         columns = self.columns if self.checkpointer else None
         chunks, entry = prepare_entry(
             chunks, sequence_id, positions, columns, is_refused=bool(refusal)

@@ -64,6 +64,8 @@ class JsonLinesParser:
         self._found: Fields = {name: candidate_paths(name) for name in known}
         self._is_json = request.lenient
         self._has_sample = self._has_found_all = False
+        self._stamp = request.projection.stamp("jsonl")
+        """Says for which models the fields were found. A server's may change."""
         self._pending: list[str] = []
         self._searched = 0
         self.row = 1
@@ -74,7 +76,8 @@ class JsonLinesParser:
 
     @property
     def is_ready(self) -> bool:
-        return self._has_found_all and self.row > (self._request.options.skip or 0)
+        is_current = self._stamp == self._request.projection.stamp("jsonl")
+        return is_current and self._has_found_all and self.row > (self._request.options.skip or 0)
 
     def parse_ahead(self, block: texts.Block, following: texts.Block | None) -> texts.Finish | None:
         lines = texts.to_lines(block.data, texts.find_byte(block.data, "\n"))
@@ -146,6 +149,8 @@ class JsonLinesParser:
             undecoded = undecoded[len(part) :]
 
     def _split_lines(self, lines: pa.Array) -> list[tuple[pa.Array, Fields]]:
+        if (stamp := self._request.projection.stamp("jsonl")) != self._stamp:
+            self._stamp, self._has_sample, self._has_found_all = stamp, False, False
         fields = self._found if self._has_found_all else self._search_fields(lines)
         starts = range(0, len(lines), _MAX_PIECE_LINES)
         return [(lines.slice(start, _MAX_PIECE_LINES), fields) for start in starts]
@@ -235,6 +240,7 @@ class JsonLinesParser:
                 mark = "." if name in keys else ","
                 columns[index] = _respell_fractions(columns[index], lines, paths, mark)
         schema = pa.schema(map(make_optional_field, fields, (column.type for column in columns)))
+        schema = schema.with_metadata(self._stamp) if request.whole_rows else schema
         batch = pa.RecordBatch.from_arrays(columns, schema=schema)
         whole = pc.ascii_rtrim(lines, "\r\n") if request.whole_rows else None
         return Chunk(self._source, batch, broken, rows=rows, lines=whole)

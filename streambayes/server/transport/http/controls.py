@@ -3,6 +3,7 @@
 import asyncio
 import json
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from starlette.requests import Request
@@ -45,8 +46,9 @@ class ControlRoutes:
         self, body: dict[str, Any], change: Callable[[Experiments], None], reply: dict[str, Any]
     ) -> Response:
         context, coordinator = self._context, self._context.coordinator
-        experiments = choose_experiments(coordinator.operators, body.get("model"), "model")
-        durable = await asyncio.to_thread(coordinator.alter, lambda: change(experiments))
+        # Chosen under the lock, since a reload may replace them.
+        choose = partial(choose_experiments, coordinator.operators, body.get("model"), "model")
+        durable = await asyncio.to_thread(coordinator.alter, lambda: change(choose()))
         context.log(f"A request has changed the experiments: {json.dumps(reply)[:500]}")
         await asyncio.wrap_future(durable)
         return json_response(reply | {"durable": context.is_durable})

@@ -43,7 +43,7 @@ class LogParser:
             self._format = PatternLog(request.options.pattern or "")
         else:
             self._format = AccessLog() if format == "nginx" else Logfmt()
-        self.row, self.is_ready = 1, False
+        self._format_name, self.row, self.is_ready = format, 1, False
 
     @property
     def memory(self) -> dict[str, Any]:
@@ -96,6 +96,7 @@ class LogParser:
     def _parse(self, lines: pa.Array, rows: Positions, undecoded: Mask) -> Iterator[Chunk]:
         """Yield the chunks of lines that are not blank."""
         request, fixed = self._request, self._format.names
+        stamp = request.projection.stamp(self._format_name) if request.whole_rows else None
         needed = [fixed[i] for i in self._select_indices(fixed)] if fixed else []
         too_long = texts.is_too_long(lines)
         valid = ~(too_long | undecoded)
@@ -109,7 +110,7 @@ class LogParser:
             return
         needed = needed or self._select_fields(parsed.names)
         field = pa.field if fixed else make_optional_field
-        schema = pa.schema(field(name, pa.string()) for name in needed)
+        schema = pa.schema((field(name, pa.string()) for name in needed), stamp)
         batch = pa.RecordBatch.from_arrays(parsed.extract(needed), schema=schema)
         # With all of a table's columns, the lines would add nothing.
         keeps_lines = request.whole_rows and not (fixed and request.every_field)

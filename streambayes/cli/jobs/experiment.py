@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 from dataclasses import asdict, replace
 from itertools import pairwise
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -64,7 +64,7 @@ class ExperimentJob(OperatorJob):
         is_watched = is_endless or bool(seconds and self.is_live)
         self.operator = build_experiments(self.options, every=looks, live=is_watched)
         design = self.operator.design
-        self.key_columns = design.key_columns
+        self.key_columns, self.timing = design.key_columns, design.timing
         self.depends_on_order = design.time is not None and not design.exposures
         self._is_periodic &= not design.defers_looks
         # Files of exposures are read first, and without a state no more can come.
@@ -76,6 +76,10 @@ class ExperimentJob(OperatorJob):
 
     def __str__(self) -> str:
         return describe_experiments(self.operator.design)
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        return self.operator.design.arguments()
 
     def open(self, writers: Writers, server: "ServerContext | None") -> list[Output]:
         self._writers, self._is_served, growing = writers, server is not None, writers.are_growing

@@ -64,6 +64,7 @@ from .models.exponential_family.named import GammaShapeRate as GammaShapeRate
 from .models.exponential_family.named import VonMises as VonMises
 from .models.forgetting import Forgetting as Forgetting
 from .models.mixture.normal import NormalMixture as NormalMixture
+from .models.nonparametric.arrivals import Arrivals as Arrivals
 from .models.nonparametric.mean import Mean as Mean
 from .models.nonparametric.quantiles import Quantiles as Quantiles
 from .models.regression.linear import Regression as Regression

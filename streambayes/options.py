@@ -174,7 +174,7 @@ class ModelSettings:
     components: int | None = _setting("K", "The number of bells, for mixture.")
     intercept: bool = _setting(None, "Leave out a regression's intercept.", default=True)
     step: str | None = _setting(
-        "D", "The span that a drift or a slope is per.", Syntax.DURATION, "1d, or 1"
+        "D", "The span that a rate, drift or slope is per.", Syntax.DURATION, "1d, or 1"
     )
     drift_sd: float | Sequence[float] | None = _setting(
         "S", "How far a state wanders in a step.", Syntax.ARRAY, "learned"

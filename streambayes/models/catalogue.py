@@ -396,6 +396,19 @@ CATALOGUE = {
         "normal prior, flat by default.",
         example="--model regression --value arr_delay --features dep_delay,distance --by carrier",
     ),
+    "arrivals": Entry(
+        ("streambayes.models.nonparametric.arrivals:Arrivals",),
+        group="Over time",
+        about="How often events come, from their times alone.",
+        use_when="Each row is one event, such as a request or an order. It takes --time and no "
+        "--value. The interval allows for bursts, a silent key's rate falls towards 0, and with "
+        "--window its empty windows are zeros. For the rate now, give --half-life.",
+        parameters="rate, the events in a --step. The column n_effective says how many independent "
+        "events these are worth.",
+        prior="shape,rate: Gamma(shape, rate), as if shape events had come in rate steps. By "
+        "default there is none, and the estimate is events over time. There is no evidence.",
+        example="--model arrivals --by origin --time time_hour --step 1h --half-life 7d",
+    ),
     "changepoint": Entry(
         ("streambayes.models.changepoint.detector:ChangePoint",),
         group="Over time",

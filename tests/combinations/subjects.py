@@ -56,6 +56,11 @@ class Subject:
         flags = flags or [f"prior {name}" for name in new]
         return " --".join([self.name, *flags[:1]]).replace("_", "-")
 
+    @property
+    def has_exposure(self):
+        """Whether the model counts time without events, which then depends on all keys."""
+        return self.model.with_exposure is not sb.Model.with_exposure
+
     @cached_property
     def arguments(self):
         """Those of an `Engine` that runs this class and takes all of `ROWS`."""
@@ -68,8 +73,9 @@ class Subject:
         values = ["label"] if "categories" in fields else _VALUES
         if "names" in fields:
             values = ["share, z", "share, 1 - share", "count, 5 - count"]
+        choices = [{"value": v, **more} for more in ({}, {"trials": "5"}) for v in values]
         for prior in _PRIORS:
-            for inputs in [{"value": v, **more} for more in ({}, {"trials": "5"}) for v in values]:
+            for inputs in [{"time": "t"}] if self.has_exposure else choices:
                 arguments = {"model": self.name, "prior": prior, **settings, **inputs}
                 if self._suits(arguments):
                     return {name: value for name, value in arguments.items() if value is not None}

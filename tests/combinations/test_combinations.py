@@ -44,7 +44,8 @@ TAKES = {
 
 
 def obstacles(subject, options):
-    clashes = [{cell.strip("`") for cell in row[:2]} for row in CLASHES]
+    rows = [row for row in CLASHES if f"`{subject}` takes both" not in row[2]]
+    clashes = [{cell.strip("`") for cell in row[:2]} for row in rows]
     clashing = [clash for clash in clashes if clash <= set(options)]
     return (set(options) - TAKES[str(subject)]).union(*clashing)
 

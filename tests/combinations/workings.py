@@ -42,6 +42,9 @@ def check(subject, options, folder):
     assert engine.counts.used == len(ROWS)
     assert snapshot["lower"].null_count < len(snapshot) / 2
     plain = frozenset(options) & {"--half-life", "--pool"}
+    if subject.has_exposure:
+        _check_exposure(subject, options, snapshot)
+        return
     _assert_same(snapshot, _stretch_by_stretch(subject, options, plain), _tolerance(engine))
     if "--half-life" in options:
         _check_forgetting(subject, plain)
@@ -49,6 +52,26 @@ def check(subject, options, folder):
         _check_pooling(subject, plain)
     if "replay" in options:
         _check_scores(subject, options, pa.concat_tables([*scores, engine.scores()]))
+
+
+def _check_exposure(subject, options, snapshot):
+    """A rate depends on when all keys were watched, so it is checked by dividing, row by row."""
+    undisturbed = sb.Engine(**arguments_of(subject, options))
+    undisturbed.update(ROWS)
+    _assert_same(snapshot, undisturbed.snapshot(), 1e-9)
+    if "--pool" in options:
+        _check_pooling(subject, frozenset(options) & {"--half-life", "--pool"})
+        return
+    expires = "--expire" in options and "--window" not in options
+    rows = _lives().filter(pc.field("alive")) if expires else ROWS
+    fall = np.log(2) / HALF_LIFE if "--half-life" in options else 1e-14
+    for row in snapshot.to_pylist():
+        times = rows["t"].to_numpy()[rows["k"].to_numpy() == row["k"]]
+        start = max(row.get("window_start", 0), times[0] - EXPIRE if expires else 0, 0)
+        stop = row.get("window_end", np.inf)
+        times, end = times[(times >= start) & (times < stop)], min(stop, _CLOCK)
+        rate = np.exp(fall * (times - end)).sum() * fall / -np.expm1(fall * (start - end))
+        np.testing.assert_allclose([row["n"], row["mean"]], [len(times), rate], rtol=1e-9)
 
 
 def _stretch_by_stretch(subject, options, plain):

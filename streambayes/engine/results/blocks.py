@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
@@ -15,6 +16,7 @@ from streambayes.engine.results.rows import ResultRows
 from streambayes.engine.state.summaries import Summaries
 from streambayes.errors import UsageError, unknown_name
 from streambayes.io.arrays import from_numpy
+from streambayes.models.core.exposure import Exposure
 from streambayes.models.core.model import Model
 from streambayes.pytree import Pytree, static
 
@@ -63,14 +65,26 @@ class StateBuilder(Pytree):
     labels: tuple[str, ...] | None = static(default=None)
     pool: Any = None
     """The `Pool`, in an engine that pools. Compiled code is given its priors instead."""
+    exposure: Exposure | None = None
+    """That of the whole stream, for a model that has `with_exposure`."""
 
     def prepare(self, rows: ResultRows) -> tuple[Self, list[Any]]:
         """Return a builder for compiled code, and what its `state` takes after the summaries."""
         priors = [] if self.pool is None else [self.pool.priors(rows)]
-        return self.replace(pool=None), [rows.times, *priors]
+        times = rows.times if rows.edges is None else np.column_stack([rows.times, rows.edges])
+        return self.replace(pool=None), [times, *priors]
 
     def state(self, summary: Any, time: Numbers, pooled_prior: Numbers = None) -> Model:
-        state = self.prior.replace(summary=summary).at(time)
+        """Return a state at `time`, which may be followed by the two edges of a window."""
+        state, exposure = self.prior.replace(summary=summary), self.exposure
+        if exposure is not None:
+            if jnp.ndim(time):
+                time, start, stop = time
+                # A window from before the stream's start holds strays, and counts in full.
+                start = jnp.where(exposure.start < stop, jnp.maximum(exposure.start, start), start)
+                exposure = exposure.replace(start=start, stop=stop)
+            state = state.with_exposure(exposure)
+        state = state.at(time)
         if pooled_prior is not None:
             from streambayes.models.pooling.pooled import Pooled
 

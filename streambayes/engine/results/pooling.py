@@ -76,7 +76,8 @@ class Pool:
         self._groups, group = _distinct(self._group_ids[ids] * len(self._windows) + window)
         self._sizes = np.bincount(group, minlength=len(self._groups))
         describe = partial(_hierarchies, builder)
-        hierarchy = concat_trees(map_blocks(describe, rows.summaries, rows.slots, [rows.times]))
+        given = builder.prepare(rows)[1]
+        hierarchy = concat_trees(map_blocks(describe, rows.summaries, rows.slots, given))
         self._names = hierarchy.names
         self._learned = learn_priors(hierarchy, group, len(self._groups))
         has_own = self._learned.prior_of_key >= len(self._groups)

@@ -40,6 +40,11 @@ _SMALLEST_TAIL = 1e-300
 def require_scorable(spec: ModelSpec, alert: float | None) -> None:
     """Raise unless each event of this model has one prediction, by which it can be scored."""
     prior, value = spec.prior, spec.prior.inputs[0]
+    if prior.can("with_exposure"):
+        raise UsageError(
+            f"The events of {prior.name} have no value to score. Count them for each stretch of "
+            "time with --window, and score the column n of that result with --model mean."
+        )
     if spec.pools:
         raise UsageError(
             "A pooled prior is learned at a snapshot, from all events, so it cannot score any of "

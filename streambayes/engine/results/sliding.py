@@ -52,10 +52,12 @@ class WindowCover:
         stops = bases[first] + distinct.searchsorted(numbers * windows.stride + windows.size)
         return cls(numbers, first, (bases + ranks).searchsorted(stops) - 1)
 
-    def select(self, marked: Mask) -> Self:
-        """Return only the windows with a marked pane."""
+    def select(self, marked: Mask, also_from: int | None = None) -> Self:
+        """Return only the windows with a marked pane, and any from the number `also_from` on."""
         before = np.concatenate([[0], marked.cumsum()])
         kept = before[self.last + 1] > before[self.first]
+        if also_from is not None:
+            kept |= self.numbers >= also_from
         return type(self)(self.numbers[kept], self.first[kept], self.last[kept])
 
 

@@ -18,9 +18,11 @@ from streambayes.engine.keys.hashing import Ids
 from streambayes.engine.keys.ordering import sort_order
 from streambayes.engine.results.blocks import SnapshotOptions, StateBuilder
 from streambayes.engine.results.columns import avoid_clashes
+from streambayes.engine.results.empty_windows import WindowChoice
 from streambayes.engine.results.pooling import Pool, PoolCache
 from streambayes.engine.results.rows import LAST_WINDOW, ResultRows, rows_of_keys, rows_of_windows
 from streambayes.engine.results.snapshot import build_snapshot
+from streambayes.engine.route.panes import WindowedSlotMap
 from streambayes.engine.route.slot_map import SlotMap
 from streambayes.engine.spec import ModelSpec
 from streambayes.engine.state.engine_state import EngineState
@@ -32,6 +34,7 @@ from streambayes.errors import UsageError
 from streambayes.io.arrays import Mask, from_texts
 from streambayes.io.checkpoint.format import StoredState
 from streambayes.io.columns.numbers import Floats
+from streambayes.models.core.exposure import Exposure
 from streambayes.models.core.inputs import NO_TIME
 from streambayes.models.core.model import Model
 
@@ -43,7 +46,10 @@ class ViewVersion:
     counts: Floats
     """The events of each slot, and NaN for a slot that is not in use."""
     context: tuple[Any, ...]
-    """The epoch, and what all keys' results depend on. If this differs, they have all changed."""
+    """The epoch, the time, and all else that every key's result depends on.
+
+    If this differs, they have all changed.
+    """
 
     def compact(self, live: Ids) -> "ViewVersion":
         """Return this version for the next epoch, in which the `live` slots count from 1."""
@@ -92,6 +98,8 @@ class EngineView:
         with engine_context():
             evidence = prior.log_evidence() if prior.summary.count else 0.0
         builder = StateBuilder(self.summaries.prior, evidence)
+        if prior.can("with_exposure"):
+            builder = builder.replace(exposure=self._exposure)
         if self.spec.pools:
             pool = self._pool_cache.get(self._context, partial(self._pool, builder))
             return builder.replace(pool=pool)
@@ -101,10 +109,17 @@ class EngineView:
         return builder.replace(positions=order, labels=tuple(labels.names[i] for i in order))
 
     @property
+    def _exposure(self) -> Exposure:
+        clock, idle = self.clock, self.spec.time["expire"] or np.inf
+        start, origin = np.maximum([clock.start, clock.extent.start(clock.latest)], NO_TIME)
+        return Exposure(*map(np.float64, (start, np.inf, clock.tick, origin, idle)))
+
+    @property
     def _context(self) -> tuple[Any, ...]:
-        spec, state, slot_map = self.spec, self.state, self.slot_map
+        spec, state, slot_map, clock = self.spec, self.state, self.slot_map, self.clock
+        exposure = spec.prior.can("with_exposure") and (clock.start, clock.tick)
         # A new label takes a share of every key's prior.
-        context = state.epoch, state.open_labels, spec.prior.can("at") and self.clock.now
+        context = state.epoch, spec.prior.can("at") and clock.now, state.open_labels, exposure
         if not spec.pools:
             return context
         # So does any event, and any key that comes or goes, where the prior is learned from all.
@@ -129,11 +144,29 @@ class EngineView:
 
         With windows, there is a row for each window before `stop` that holds such a slot.
         """
-        parts = self.slot_map, self.summaries, self.clock, self.key_names
         if not self.slot_map.windows:
+            parts = self.slot_map, self.summaries, self.clock, self.key_names
             return rows_of_keys(*parts, slots if marked is None else slots[marked])
-        with engine_context():
-            return rows_of_windows(*parts, slots, marked, stop)
+        return self._windows(slots, WindowChoice(range(self.slot_map.first_window, stop), marked))
+
+    def rows_since(
+        self, slots: Ids, since: ViewVersion | None, *, present: bool = False
+    ) -> ResultRows:
+        """Return the rows of these slots that have changed since an earlier version.
+
+        Where empty windows are results, the clock changes only the windows that had not ended, and
+        with `present` each key has only its window at the clock.
+        """
+        slot_map, (epoch, now, *rest) = self.slot_map, self._context
+        if not (isinstance(slot_map, WindowedSlotMap) and slot_map.has_empty_windows):
+            return self.rows(slots, None if since is None else self.changed(slots, since))
+        first = slot_map.present_window(self.clock) if present else slot_map.first_window
+        wanted = range(first, first + 1 if present else LAST_WINDOW)
+        if since is None or since.context != (epoch, then := since.context[1], *rest):
+            return self._windows(slots, WindowChoice(wanted))
+        marked = self.version.counts[slots] != since.counts_of(slots)
+        unfinished = None if then == now else slot_map.first_unfinished(min(then, now))
+        return self._windows(slots, WindowChoice(wanted, marked, unfinished))
 
     def snapshot(self, rows: ResultRows, options: SnapshotOptions) -> pa.Table:
         with engine_context():
@@ -158,6 +191,11 @@ class EngineView:
         if self.alerts is None:
             return stored
         return add_alerts(stored, self.alerts, self.spec.by)
+
+    def _windows(self, slots: Ids, choice: WindowChoice) -> ResultRows:
+        parts = self.slot_map, self.summaries, self.clock, self.key_names
+        with engine_context():
+            return rows_of_windows(*parts, slots, choice)
 
     def _pool(self, builder: StateBuilder) -> Pool:
         if self.slot_map.windows:

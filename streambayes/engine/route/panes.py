@@ -28,6 +28,9 @@ _SHARE_AHEAD = 0.125
 """Of the slots, for panes ahead of the clock. Those of a wrong clock may never close."""
 _SHARE_FOR_KEPT_WINDOWS = 0.25
 """`keep_windows` keeps fewer where they would take more than this share of the slots."""
+_EMPTY_WINDOWS_AT_ONCE = 2**20
+"""After a long silence, windows close in turns that each give about so many rows at most."""
+_NEVER = -NO_WINDOW
 
 
 class _Runs(NamedTuple):
@@ -45,6 +48,9 @@ class WindowedSlotMap(TimedSlotMap):
     """A window closes once the watermark is `lateness` past its end, or `keep` windows past it.
 
     An event is late if any of its windows has closed, so that each is in all of them or in none.
+
+    With `idle`, a key has empty windows for that long after an event. Its latest closed pane then
+    stays live, so that the key is remembered, stored and counted towards the limits.
     """
 
     windows: Windows
@@ -54,10 +60,16 @@ class WindowedSlotMap(TimedSlotMap):
     late_reason = "but its window had closed. A longer --lateness waits for such rows."
 
     def __init__(
-        self, names: Sequence[str], windows: Windows, lateness: float | None, keep: int | None
+        self,
+        names: Sequence[str],
+        windows: Windows,
+        lateness: float | None,
+        keep: int | None,
+        idle: float | None = None,
     ) -> None:
         super().__init__(names)
-        self.windows, self._keep = windows, keep
+        self.windows, self._keep, self._idle = windows, keep, idle
+        self.has_empty_windows = idle is not None
         self._wait = float(keep * windows.stride * windows.pane) if keep else lateness
         self.needs_watermarks = self._wait is not None
         self._panes = IntegerTable()
@@ -83,7 +95,7 @@ class WindowedSlotMap(TimedSlotMap):
         return self._slots_from(self.first_window)
 
     def open_slots(self, watermark: float) -> Ids:
-        return self._slots_from(self._first_open(watermark))
+        return self._slots_from(self.first_open(watermark))
 
     def panes(self, slots: Ids) -> Positions:
         return self._panes.words(unpack_pairs(self._pairs.words(slots))[1]).view(np.int64)
@@ -107,12 +119,39 @@ class WindowedSlotMap(TimedSlotMap):
             return super().first_window_to_keep(clock, most_slots)
         # Silence closes a window only if times are those of arrival, since no row is then late.
         watermark = clock.latest + clock.silence if clock.is_arrival_time else clock.watermark
-        first, most = self._first_open(watermark), int(most_slots * _SHARE_FOR_KEPT_WINDOWS)
+        first, most = self.first_open(watermark), int(most_slots * _SHARE_FOR_KEPT_WINDOWS)
         if self._keep and len(self.slots) > most and watermark > -np.inf:
             windows = np.sort(self.panes(self.live_slots(watermark)) // self.windows.stride)
             fitting = int(windows[-max(most, 1)]) + 1 if len(windows) > most else NO_WINDOW
-            first = max(first, min(fitting, self._first_unfinished(watermark)))
+            first = max(first, min(fitting, self.first_unfinished(watermark)))
+        turn = max(_EMPTY_WINDOWS_AT_ONCE // max(len(self.keys.slots), 1), 1)
+        if self.has_empty_windows and first > self.first_window + turn:
+            oldest = self.windows.first_window(self.panes(self.live_slots(watermark)))
+            starts = self.first_window, self.begun_windows(clock).start, oldest.min(initial=first)
+            first = min(first, int(max(starts)) + turn)
         return first
+
+    def begun_windows(self, clock: Clock) -> range:
+        """Return the windows in which some time has passed since the stream's start."""
+        if not clock.extent.events:
+            return range(0)
+        # The time of a whole tick has been watched once the clock has reached it.
+        now = clock.now if clock.tick else np.nextafter(clock.now, -np.inf)
+        last = int(self._panes_at(np.array([now]))[0]) // self.windows.stride
+        return range(self.first_unfinished(clock.start), last + 1)
+
+    def present_window(self, clock: Clock) -> int:
+        """Return the earliest open window that has begun and has not yet ended."""
+        begun = self.begun_windows(clock)
+        earliest = min(self.first_unfinished(clock.now), begun.stop - 1)
+        return max(earliest, begun.start, self.first_window)
+
+    def first_expired(self, panes: Positions) -> Positions:
+        """Return for each pane the first window that starts `idle` or more after its end."""
+        if self._idle in (None, math.inf):
+            return np.full(len(panes), _NEVER)
+        ends = np.minimum(self.windows.edges(panes + 1) + self._idle, self.windows.reach)
+        return self._panes_at(np.nextafter(ends, -np.inf)) // self.windows.stride + 1
 
     def freeze(self) -> Self:
         frozen = super().freeze()
@@ -146,21 +185,38 @@ class WindowedSlotMap(TimedSlotMap):
             self.windows = windows
         return self._assign(ids, columns["pane"])
 
-    def _first_open(self, watermark: float) -> int:
+    def first_open(self, watermark: float) -> int:
         """Return the earliest window that has not closed."""
         if self._wait is None or not math.isfinite(watermark):
             return NO_WINDOW
-        return self._first_unfinished(watermark - self._wait)
+        return self.first_unfinished(watermark - self._wait)
 
-    def _first_unfinished(self, time: float) -> int:
+    def first_unfinished(self, time: float) -> int:
         """Return the earliest window that ends after this time."""
-        runs = self._find_runs(np.zeros(1, np.int32), np.array([max(time, -self.windows.reach)]))
-        return int(self.windows.first_window(runs.panes)[0])
+        return int(self.windows.first_window(self._panes_at(np.array([time])))[0])
+
+    def _panes_at(self, times: Floats) -> Positions:
+        """Return the pane of each time. Unlike `_find_runs`, it suits a reader on any thread."""
+        times, length = self.windows.rescale(
+            np.clip(times, -self.windows.reach, self.windows.reach)
+        )
+        numerator, denominator = map(float, length.as_integer_ratio())
+        panes = np.floor(times * (denominator / numerator))
+        panes -= times < panes * numerator / denominator
+        panes += times >= (panes + 1) * numerator / denominator
+        return panes.astype(np.int64)
 
     def _slots_from(self, window: int) -> Ids:
-        """Return the slots that are in this window or a later one."""
+        """Return the slots of this window and later ones, and any that empty ones follow."""
         slots = super().live_slots(-np.inf)
-        later: Ids = slots[self.panes(slots) // self.windows.stride >= window]
+        panes = self.panes(slots)
+        kept = panes // self.windows.stride >= window
+        if self.has_empty_windows and len(closed := np.flatnonzero(~kept)):
+            ids, panes = self.key_ids(slots[closed]), panes[closed]
+            last = np.full(self.keys.slots.stop, NO_WINDOW)
+            np.maximum.at(last, ids, panes)
+            kept[closed] = (panes == last[ids]) & (self.first_expired(panes) > window)
+        later: Ids = slots[kept]
         return later
 
     def _assign(self, ids: Ids, panes: Positions) -> Ids:
@@ -180,7 +236,7 @@ class WindowedSlotMap(TimedSlotMap):
         return _Runs(of_event, keys[:count], panes[:count].astype(np.int64))
 
     def _stay_open(self, times: Floats, watermark: float) -> Mask:
-        if (first := self._first_open(watermark)) == NO_WINDOW:
+        if (first := self.first_open(watermark)) == NO_WINDOW:
             return ~np.isnan(times)
         stay: Mask = times >= self.windows.edges(np.array([first * self.windows.stride]))[0]
         return stay

@@ -25,7 +25,7 @@ from streambayes.engine.time.live_clock import Advance, LiveClock
 from streambayes.engine.validate.bad_rows import BadRow, NoRoomRow, Rejection, iter_bad_rows
 from streambayes.engine.validate.labels import count_open
 from streambayes.engine.validate.validator import ValidatedBatch
-from streambayes.errors import LimitError
+from streambayes.errors import LimitError, UsageError
 from streambayes.io.arrays import Mask, Positions, from_numpy, from_texts
 from streambayes.io.columns.key_text import decode_keys, format_keys, take_keys
 from streambayes.io.columns.numbers import Floats
@@ -66,9 +66,15 @@ class Router:
     def __init__(self, spec: ModelSpec) -> None:
         self._spec, self.clock = spec, spec.time.first_clock()
         self.slot_map = SlotMap(spec.by)
+        self._has_exposure = spec.prior.can("with_exposure")
         if windows := spec.time.windows:
+            if spec.time.idle < math.inf and not self._has_exposure:
+                raise UsageError(
+                    "Give --window or --expire, not both. --lateness is what frees a window."
+                )
             lateness, keep = spec.time["lateness"], spec.keep_windows
-            self.slot_map = WindowedSlotMap(spec.by, windows, lateness, keep)
+            idle = spec.time.idle if self._has_exposure else None
+            self.slot_map = WindowedSlotMap(spec.by, windows, lateness, keep, idle)
         elif expire := spec.time["expire"]:
             self.slot_map = ExpiringSlotMap(spec.by, expire)
         is_ordered = spec.time.column and spec.prior.takes_time and not spec.prior.can("combine")
@@ -105,6 +111,9 @@ class Router:
         if live is None:
             self._require_room(spec.capacity.most_slots(labels, key_bytes))
         inputs = list(map(rows.select, inputs))
+        if self._has_exposure and times is not None:
+            extent = self.clock.extent.after(rows.select(times), is_live=live is not None)
+            self.clock = replace(self.clock, extent=extent)
         return RoutedEvents(rows.ids, inputs, rows.positions, rows.rejections, times)
 
     def most_slots(self, labels: int) -> int:

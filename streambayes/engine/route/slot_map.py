@@ -46,6 +46,8 @@ class SlotMap:
     """The windows before this one have closed, and have been handed over."""
     needs_watermarks = False
     """Whether `place` needs to know the watermark at each event."""
+    has_empty_windows = False
+    """Whether a key's windows without events are results too."""
 
     frees_slots: ClassVar[bool] = False
     """Whether slots ever stop being live, so that `compact` has something to drop."""

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from streambayes.engine.keys.hashing import Ids
+from streambayes.engine.time.extent import Extent
 from streambayes.errors import UsageError
 from streambayes.io.arrays import from_numpy
 from streambayes.io.columns.numbers import Floats
@@ -23,6 +24,8 @@ _KEEPING_UP_SECONDS = 300.0
 """Events no further behind the wall clock are in real time, and not a backlog or a replay."""
 _IDLE_SECONDS = 300.0
 """A live clock that has stood still for this long may leap on the word of any one key."""
+_LEAST_EXPOSURE_SECONDS = 1.0
+"""Otherwise a server's first event would for a moment be thousands a second."""
 _NEAR_WALL_SECONDS = 3600.0
 _SAME_MOMENT_SECONDS = 2e-6
 _KEY_FIELDS = ("last_key", "newer_key", "older_key", "wild_key")
@@ -83,11 +86,25 @@ class Clock:
     """What the wall clock showed when a live event last moved this one."""
     silence: float = 0.0
     """The event time that has passed since then, as `at` reckons it."""
+    extent: Extent = field(default_factory=Extent)
+    """When the stream began. It is kept only for a model that has `with_exposure`."""
 
     @property
     def now(self) -> float:
         """The moment that a snapshot describes."""
         return self.latest + self.silence if self.as_of is None else self.as_of
+
+    @property
+    def start(self) -> float:
+        """The time from which events were watched for."""
+        start = self.extent.start(self.latest)
+        is_real_time = self.silence and self.dated and not self.tick
+        return min(start, self.now - _LEAST_EXPOSURE_SECONDS) if is_real_time else start
+
+    @property
+    def tick(self) -> float:
+        """The length to which times are rounded, or 0."""
+        return self.extent.tick(self.latest)
 
     @property
     def is_arrival_time(self) -> bool:
@@ -141,7 +158,8 @@ class Clock:
         if self.as_of is not None and other.latest > self.as_of:
             raise UsageError(f"The state has events after --as-of, until {other}.")
         dated = self.dated if other.dated is None else other.dated
-        clock = replace(self, dated=dated, watermark=max(self.watermark, other.watermark))
+        watermark, extent = max(self.watermark, other.watermark), self.extent.merge(other.extent)
+        clock = replace(self, dated=dated, watermark=watermark, extent=extent)
         if other.row is None or other.latest <= self.latest:
             return clock
         return replace(

@@ -24,10 +24,6 @@ _OF_MODELS = ("half_life", *DURATION_SETTINGS)
 """These mean a number of events where there is no time."""
 _MAY_BE_ZERO = ("lateness", "max_ahead")
 _NEEDS = {"slide": "window", "lateness": "window"}
-_CLASHES = {
-    ("window", "half_life"): "A window weighs its events equally",
-    ("window", "expire"): "--lateness is what frees a window",
-}
 
 
 @dataclass(frozen=True)
@@ -61,16 +57,26 @@ class TimeSpec:
                 raise UsageError("--window is too long. For all time in one, leave it out.")
             if name in _NEEDS and _NEEDS[name] not in read:
                 raise UsageError(f"{flag(name)} needs {flag(_NEEDS[name])}.")
-        for pair, why in _CLASHES.items():
-            if set(pair) <= read.keys():
-                raise UsageError(f"Give {' or '.join(map(flag, pair))}, not both. {why}.")
+        if {"window", "half_life"} <= read.keys():
+            raise UsageError(
+                "Give --window or --half-life, not both. A window weighs its events equally."
+            )
         options = TimeOptions(timezone, time_format)
         until = None if as_of is None else parse_time_option("--as-of", str(as_of), options)
         return cls(column, options, until, read)
 
     def __getitem__(self, name: str) -> float | None:
-        """Return a duration in the clock's unit, which for timestamps is the second."""
-        return self.spans[name].value if name in self.spans else None
+        """Return a duration in the clock's unit, which for timestamps is the second.
+
+        With windows no state expires, so "expire" is then None, and `idle` gives that option.
+        """
+        is_given = name in self.spans and not (name == "expire" and "window" in self.spans)
+        return self.spans[name].value if is_given else None
+
+    @property
+    def idle(self) -> float:
+        """The silence after which a key is gone, or has no more empty windows."""
+        return self.spans["expire"].value if "expire" in self.spans else math.inf
 
     @cached_property
     def windows(self) -> Windows | None:

@@ -13,6 +13,7 @@ from jax import Array
 
 from streambayes.distributions.joint import Joint
 from streambayes.distributions.univariate import Univariate
+from streambayes.models.core.exposure import Exposure
 from streambayes.models.core.inputs import Input, Rule, Support
 from streambayes.models.core.priors import check_parameter
 from streambayes.models.pooling.hierarchy import Hierarchy
@@ -244,6 +245,17 @@ class Model(Pytree, ABC):
 
         Args:
             step: The length of one step, in the unit of the events' times.
+        """
+        return self
+
+    def with_exposure(self, exposure: Exposure) -> Self:
+        """Return this state, told when its events were watched for. An engine calls it.
+
+        It is for a model that learns from silence too. Such a model gets a result for each of a
+        key's empty windows, and since its events have no value, they cannot be scored.
+
+        Args:
+            exposure: When the stream or the window began, and how its times are rounded.
         """
         return self
 

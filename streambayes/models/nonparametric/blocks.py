@@ -4,7 +4,7 @@ If events within a group depend on each other, the groups' means differ more tha
 events would make them. The error of the overall mean is found from that.
 """
 
-from typing import Self
+from typing import Generic, Self, TypeVar
 
 import jax.numpy as jnp
 import numpy as np
@@ -12,6 +12,7 @@ from jax import Array, lax
 
 from streambayes.distributions.arrays import Numbers, or_one
 from streambayes.models.core.sampling_error import CLUSTER_BUCKETS, SamplingError, cluster_bucket
+from streambayes.models.core.summary import Sums
 from streambayes.models.nonparametric.bins import Bin, Bins, differing_bits, to_bits
 from streambayes.pytree import Pytree, put_entry, select_tree, static, take_entry
 
@@ -73,10 +74,14 @@ class ClusterMeans(GroupMean):
         return put_entry(self, bucket, take_entry(self, bucket).combine(event))
 
 
-class TimeBlock(Bin):
+Events = TypeVar("Events", GroupMean, Sums)
+"""What is kept of a block's events: their count, with or without their mean."""
+
+
+class TimeBlock(Bin, Generic[Events]):
     """A stretch of time, and the events in it."""
 
-    events: GroupMean
+    events: Events
 
     def join(self, other: Self) -> Self:
         return self.replace(events=self.events.combine(other.events))
@@ -85,7 +90,7 @@ class TimeBlock(Bin):
         return self.replace(events=self.events.decay(weight))
 
 
-class TimeBins(Bins[TimeBlock]):
+class TimeBins(Bins[TimeBlock[Events]]):
     """Successive stretches of time, whose lengths are powers of 2 and grow.
 
     No cut ranks above `top_level`, and among those that reach it the oldest is given up first. So
@@ -105,27 +110,27 @@ class TimeBins(Bins[TimeBlock]):
         return jnp.where(bits == 0, 0, jnp.minimum(level, self.top_level))
 
 
-class TimeBlocks(Pytree):
+class TimeBlocks(Pytree, Generic[Events]):
     """The groups of a fixed number of blocks of time.
 
     Most logs are nearly in order. So a run of events that fall in one block gathers in `latest`,
     and only then is its place among the `earlier` ones looked for.
     """
 
-    latest: TimeBlock
-    earlier: TimeBins
+    latest: TimeBlock[Events]
+    earlier: TimeBins[Events]
 
     @classmethod
-    def empty(cls, longest: float | None) -> Self:
+    def empty(cls, no_events: Events, longest: float | None) -> Self:
         """Make blocks without events, which grow no longer than `longest` if that is given."""
-        blank = TimeBlock(np.zeros(()), GroupMean(np.zeros(()), np.zeros(())))
+        blank = TimeBlock(np.zeros(()), no_events)
         bins = TimeBins.empty(blank, TIME_BLOCKS)
         if longest is not None:
             exponent = int(np.float64(longest).view(np.int64)) >> _FRACTION_BITS
             bins = bins.replace(top_level=exponent + _FRACTION_BITS + 1)
         return cls(blank, bins)
 
-    def add(self, event: GroupMean, time: Numbers) -> Self:
+    def add(self, event: Events, time: Numbers) -> Self:
         # −0 and 0 are one time, but differ in their bits.
         new, latest = TimeBlock(jnp.where(time == 0, 0.0, time), event), self.latest
         level = self.earlier.level(latest.position, new.position)
@@ -144,15 +149,15 @@ class TimeBlocks(Pytree):
         entries = self.earlier.entries.decay(weight)
         return type(self)(self.latest.decay(weight), self.earlier.replace(entries=entries))
 
-    def bins(self) -> TimeBins:
+    def bins(self) -> TimeBins[Events]:
         """Return the blocks of all events."""
         earlier, latest = self.earlier, self.latest
-        bins: TimeBins = lax.cond(
+        bins: TimeBins[Events] = lax.cond(
             latest.events.count > 0, lambda: earlier.add(latest), lambda: earlier
         )
         return bins
 
-    def error(self, plain: SamplingError) -> SamplingError:
+    def error(self: "TimeBlocks[GroupMean]", plain: SamplingError) -> SamplingError:
         """Return the error of the mean of all, given what it is for independent events.
 
         The fewness of the blocks, and the correlation of neighbours, count only as far as the

@@ -33,7 +33,7 @@ class MeanSummary(Pytree):
     """The moments of the values and, where they have times or clusters, the means of those."""
 
     moments: HigherMoments
-    blocks: TimeBlocks | None
+    blocks: TimeBlocks[GroupMean] | None
     clusters: ClusterMeans | None
 
     @property
@@ -117,9 +117,10 @@ class Mean(MergeableModel):
         return as_float64(self.summary.count) / self._errors()[1]
 
     def empty(self) -> MeanSummary:
+        no_events = GroupMean(np.zeros(()), np.zeros(()))
         return MeanSummary(
             HigherMoments.empty(),
-            TimeBlocks.empty(self.longest_block) if self.timed else None,
+            TimeBlocks.empty(no_events, self.longest_block) if self.timed else None,
             ClusterMeans.empty() if self.clustered else None,
         )
 

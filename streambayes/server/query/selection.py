@@ -33,6 +33,8 @@ class KeySelection:
         """
         engine, windows = self._engine, self._slot_map.windows
         slots = self._filter(engine.slots, wanted)
+        if self._slot_map.has_empty_windows:
+            return engine.rows_since(slots, since, present=latest)
         changed = None if since is None else engine.changed(slots, since)
         count = len(slots) if changed is None else changed.sum()
         is_sliding = windows is not None and windows.size > 1

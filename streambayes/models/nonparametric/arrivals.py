@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar, NamedTuple, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -198,6 +199,7 @@ class Arrivals(MergeableModel):
     def _longest_block(self) -> float | None:
         return self.half_life and self.half_life / _BLOCKS_IN_HALF_LIFE
 
+    @jax.jit
     def _fit(self) -> _Fit:
         """Find the exposure, and compare the blocks' counts with their shares of it."""
         summary = self.summary

@@ -13,7 +13,7 @@ from streambayes.engine.route import panes
 from streambayes.server.query.request import Query
 from tests.server.contexts import chunk, context_of
 
-pytestmark = pytest.mark.usefixtures("quick_compiling")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("quick_compiling")]
 
 _RANDOM = np.random.default_rng(3)
 TIMES = np.sort(_RANDOM.uniform(3, 197, 40))
@@ -79,6 +79,7 @@ def test_the_changes_add_up_to_the_snapshot_and_leave_out_finished_windows(shape
     assert not len(engine.snapshot(changed=True))
 
 
+@pytest.mark.exhaustive
 def test_a_server_shows_the_windows_that_pass_in_silence(monkeypatch):
     now = time.time() // 10 * 10 + 2.5
     monkeypatch.setattr(time, "time", lambda: now)

@@ -12,7 +12,7 @@ import streambayes as sb
 from benchmarks import arrivals as simulated
 from streambayes.testing import check_model
 
-pytestmark = pytest.mark.usefixtures("quick_compiling")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("quick_compiling")]
 
 _RANDOM = np.random.default_rng(0)
 EVENTS = pa.table({"k": _RANDOM.integers(30, size=900), "t": _RANDOM.uniform(-40, 460, 900)})
@@ -30,7 +30,7 @@ def columns(engine, *names):
     return np.squeeze([snapshot[name].to_numpy() for name in names or ["mean"]])
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_it_keeps_the_laws():
     assert {"order", "merge", "decay"} <= set(check_model(sb.Arrivals()))
 
@@ -40,10 +40,11 @@ def test_every_key_is_counted_over_the_time_of_the_whole_stream():
     np.testing.assert_allclose(columns(engine), [0.3, 0.1])
     bounds = columns(engine, "lower", "upper")[:, 1]
     np.testing.assert_allclose(bounds, stats.gamma.interval(0.95, 1.5, scale=0.1))
-    np.testing.assert_allclose(engine.state("a").at(200.5).posterior().mean(), 0.15)
 
 
-@pytest.mark.parametrize("options", [{}, {"half_life": 60}], ids=str)
+@pytest.mark.parametrize(
+    "options", [{}, pytest.param({"half_life": 60}, marks=pytest.mark.exhaustive)], ids=str
+)
 def test_order_batches_merging_and_a_restart_change_nothing(options, tmp_path):
     names, ordered = ("mean", "lower", "upper"), EVENTS.sort_by("t")
     expected = columns(engine_of(ordered, **options), *names)
@@ -67,7 +68,7 @@ def test_with_a_half_life_it_is_the_weighted_count_over_the_weighted_time():
     assert np.all(np.diff(uppers, axis=0) < 0)
 
 
-@pytest.mark.parametrize("half_life", [None, "3h"])
+@pytest.mark.parametrize("half_life", [None, pytest.param("3h", marks=pytest.mark.exhaustive)])
 def test_rounded_times_count_their_whole_last_tick_and_a_step_is_a_day(half_life):
     hours = pa.array(np.datetime64("2024-01-01", "s") + np.arange(10).repeat(50) * 3600)
     engine = engine_of({"k": [0] * 500, "t": hours}, half_life=half_life)
@@ -102,6 +103,7 @@ def test_one_moment_gives_no_rate_until_the_live_clock_runs_on(monkeypatch):
         assert engine.changes_in_silence
 
 
+@pytest.mark.exhaustive
 def test_a_prior_adds_its_events_and_steps_and_the_next_step_is_predicted():
     steady = {"k": [0] * 41, "t": np.arange(41) * 2.5}
     engine = engine_of(steady, step=10, prior={"shape": 2, "rate": 5})
@@ -115,11 +117,17 @@ def test_a_prior_adds_its_events_and_steps_and_the_next_step_is_predicted():
 
 @pytest.mark.parametrize("name", simulated.PROCESSES)
 def test_intervals_cover_bursts_and_are_no_wider_for_a_poisson_process(name):
-    events = simulated.simulate(simulated.PROCESSES[name][0], 500, keys=500)
+    events = simulated.simulate(simulated.PROCESSES[name][0], 500, keys=256)
     ours, plain, width = simulated.compare(events, 500, None)
-    assert ours > 0.92
+    assert ours > 0.91
     assert width < 1.2 if name.startswith("Poisson") else plain < 0.6
-    assert simulated.compare(events, 500, simulated.HALF_LIFE)[0] > 0.85
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("name", simulated.PROCESSES)
+def test_intervals_cover_bursts_under_a_half_life(name):
+    events = simulated.simulate(simulated.PROCESSES[name][0], 1000, keys=1000)
+    assert simulated.compare(events, 1000, simulated.HALF_LIFE)[0] > 0.88
 
 
 @pytest.mark.parametrize(

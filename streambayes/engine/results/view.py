@@ -34,7 +34,6 @@ from streambayes.errors import UsageError
 from streambayes.io.arrays import Mask, from_texts
 from streambayes.io.checkpoint.format import StoredState
 from streambayes.io.columns.numbers import Floats
-from streambayes.models.core.exposure import Exposure
 from streambayes.models.core.inputs import NO_TIME
 from streambayes.models.core.model import Model
 
@@ -99,7 +98,7 @@ class EngineView:
             evidence = prior.log_evidence() if prior.summary.count else 0.0
         builder = StateBuilder(self.summaries.prior, evidence)
         if prior.can("with_exposure"):
-            builder = builder.replace(exposure=self._exposure)
+            builder = builder.replace(exposure=self.clock.exposure(self.spec.time["expire"]))
         if self.spec.pools:
             pool = self._pool_cache.get(self._context, partial(self._pool, builder))
             return builder.replace(pool=pool)
@@ -107,12 +106,6 @@ class EngineView:
             return builder
         order = sort_order([from_texts(labels.names)])
         return builder.replace(positions=order, labels=tuple(labels.names[i] for i in order))
-
-    @property
-    def _exposure(self) -> Exposure:
-        clock, idle = self.clock, self.spec.time["expire"] or np.inf
-        start, origin = np.maximum([clock.start, clock.extent.start(clock.latest)], NO_TIME)
-        return Exposure(*map(np.float64, (start, np.inf, clock.tick, origin, idle)))
 
     @property
     def _context(self) -> tuple[Any, ...]:

@@ -14,6 +14,8 @@ from streambayes.engine.time.extent import Extent
 from streambayes.errors import UsageError
 from streambayes.io.arrays import from_numpy
 from streambayes.io.columns.numbers import Floats
+from streambayes.models.core.exposure import Exposure
+from streambayes.models.core.inputs import NO_TIME
 
 NO_KEY = -1
 TICKS_A_SECOND = (1.0, 1e3, 1e6, 1e9)
@@ -105,6 +107,11 @@ class Clock:
     def tick(self) -> float:
         """The length to which times are rounded, or 0."""
         return self.extent.tick(self.latest)
+
+    def exposure(self, expire: float | None) -> Exposure:
+        """Return when the whole stream was watched, for a model that has `with_exposure`."""
+        start, origin = np.maximum([self.start, self.extent.start(self.latest)], NO_TIME)
+        return Exposure(*map(np.float64, (start, np.inf, self.tick, origin, expire or np.inf)))
 
     @property
     def is_arrival_time(self) -> bool:

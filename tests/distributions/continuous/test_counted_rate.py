@@ -26,6 +26,8 @@ def test_the_interval_holds_the_estimate_and_narrows_as_the_events_fade():
     np.testing.assert_allclose(rate.cdf(upper) - rate.cdf(lower - 1e-12), 0.95, atol=1e-6)
 
 
+@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_draws_follow_the_cdf_even_at_zero():
     rate = CountedRate.of(0.25, 2.0)
     draws = np.asarray(rate.sample(jax.random.key(0), (20_000,)))

@@ -19,6 +19,7 @@ from streambayes.engine.spec import ModelSpec
 from streambayes.engine.state.changes import CHANGE_COLUMNS, ChangePoints
 from streambayes.engine.state.summaries import Summaries
 from streambayes.engine.time.clock import Clock, LeapState
+from streambayes.engine.time.extent import Extent
 from streambayes.errors import DataError, UsageError
 from streambayes.io.arrays import from_numpy, is_true, view_values
 from streambayes.io.checkpoint.format import StoredState
@@ -79,6 +80,7 @@ def encode(view: "EngineView") -> StoredState:
         "label_room": view.summaries.label_room if state.open_labels else 0,
         "freed": state.freed + len(slot_map.slots) - len(slots),
         **slot_fields,
+        **clock.extent.encode(),
     }
     if clock.leaps not in (LeapState(), LeapState(clock.latest, 0.0, True)) or clock.heard:
         manifest["live_clock"] = _encode_live_clock(clock)
@@ -150,7 +152,7 @@ def _encode_live_clock(clock: Clock) -> dict[str, Any]:
 
 def _decode_clock(manifest: Mapping[str, Any]) -> Clock:
     stored = manifest["clock"]
-    clock = Clock(stored["dated"], row=stored["row"])
+    clock = Clock(stored["dated"], row=stored["row"], extent=Extent.decode(manifest))
     clock = clock if stored["latest"] is None else clock.after(stored["latest"])
     if (live := manifest.get("live_clock")) is None:
         return clock

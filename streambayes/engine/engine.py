@@ -270,8 +270,8 @@ class Engine(Savable):
             slots = view.slots
             if keys is not None:
                 slots = slots[np.isin(view.slot_map.key_ids(slots), self._find_keys(keys))]
-            marked = view.changed(slots, self.pipeline.reported) if changed else None
-            result = view.snapshot(view.rows(slots, marked), options)
+            since = self.pipeline.reported if changed else None
+            result = view.snapshot(view.rows_since(slots, since), options)
             if changed and keys is None:
                 self.pipeline.reported = view.version
             return result

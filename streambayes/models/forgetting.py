@@ -12,6 +12,7 @@ from jax import Array, lax
 from streambayes.distributions.arrays import Numbers, in_float64, or_one
 from streambayes.distributions.vectorised import exp2_negative
 from streambayes.errors import UsageError
+from streambayes.models.core.exposure import Exposure
 from streambayes.models.core.inputs import LARGEST, NO_TIME, POSITIVE, REAL, Input, Support
 from streambayes.models.core.model import Marginals, Model
 from streambayes.models.core.priors import check_parameter
@@ -73,6 +74,8 @@ class Forgetting(Wrapper):
             raise UsageError(f"{self.prior.name} cannot forget: it has no decay method.")
         if (self.half_life is None) == (self.factor is None):
             raise UsageError("Forgetting needs either half_life or factor, and not both.")
+        if self.factor is not None and self.prior.can("with_exposure"):
+            raise UsageError(f"{self.prior.name} forgets as time passes, so give a half_life.")
         self._check_optional_fields(half_life=POSITIVE, factor=_FACTOR)
         if self.half_life is not None:
             self._set_fields(prior=self.prior.with_half_life(self.half_life))
@@ -164,6 +167,12 @@ class Forgetting(Wrapper):
     def with_prior(self, parameters: Mapping[str, Array]) -> Self:
         return self.replace(prior=self.prior.with_prior(parameters))
 
+    def with_step(self, step: float) -> Self:
+        return self.replace(prior=self.prior.with_step(step))
+
+    def with_exposure(self, exposure: Exposure) -> Self:
+        return self.replace(prior=self.prior.with_exposure(exposure))
+
     def measures(self) -> Mapping[str, Array]:
         return {"n_effective": self.n_effective, **self.weighted.measures()}
 
@@ -245,6 +254,8 @@ class Forgetting(Wrapper):
 
     def _has_faded(self) -> Array:
         """Return whether too little weight is left for an estimate under an improper prior."""
+        if self.prior.can("with_exposure"):
+            return jnp.asarray(False)  # The time without events keeps its weight.
         return ~self.has_proper_prior() & (self.n_effective < _MIN_EVENTS)
 
     def _mask(self, marginals: Marginals) -> Marginals:

@@ -119,6 +119,11 @@ def check_supported(engine: Engine, buckets: int, *, has_order: bool, is_stream:
         raise UsageError(f"buckets is {buckets!r}, but must be 1 to {partials.MAX_BUCKETS:,}.")
     if given.get("live"):
         raise UsageError("A streaming DataFrame is live, and no other is. Leave live out.")
+    if engine.prior.can("with_exposure"):
+        raise UsageError(
+            f"{engine.prior.name} does not run on Spark, since no task sees when the whole stream "
+            "began. Count the events of each stretch of time with groupBy, and take their mean."
+        )
     if "keep_windows" in given:
         raise UsageError("Spark keeps every window, unless lateness closes it. Give lateness.")
     if "lateness" in given and not is_stream:

@@ -83,7 +83,7 @@ def test_tasks_that_hand_on_their_summaries_early_agree_with_one_engine(case):
 
 @pytest.mark.slow
 @pytest.mark.exhaustive
-@pytest.mark.parametrize("name", [name for name in CATALOGUE if name not in INTEGRATED])
+@pytest.mark.parametrize("name", [n for n in CATALOGUE if n not in (*INTEGRATED, "arrivals")])
 def test_every_named_model_agrees_with_one_engine(name):
     table = pa.table({name: np.tile(values, 4) for name, values in ROWS.items()})
     table = table.append_column("key", [np.arange(36) % 2]).append_column("id", [np.arange(36)])

@@ -25,6 +25,7 @@ _RANDOM = np.random.default_rng(0)
 _SHARE = _RANDOM.uniform(0.1, 0.9, 9)
 ROWS = {"x": _SHARE, "y": 1 - _SHARE, "z": _RANDOM.normal(size=9), "c": np.arange(9.0) % 4}
 ARGUMENTS = {
+    "arrivals": {"value": None, "time": "z"},
     "bernoulli": {"value": "c > 1"},
     "binomial": {"value": "c", "trials": "5"},
     "categorical": {"value": "c"},
@@ -45,6 +46,7 @@ ARGUMENTS = {
 # These compile for half a minute each, and run through the engine as any family does.
 INTEGRATED = ("beta", "dirichlet", "gamma", "von-mises")
 VARIANTS = {
+    "arrivals.window": {"value": None, "time": "t", "window": 2},
     "mean.timed": {"time": "t", "cluster": "c", "half_life": 3},
     "poisson.cluster": {"value": "c", "cluster": "t // 2"},
     "quantiles.cluster": {"cluster": "z", "quantiles": [0.5], "prior": {"bins": 16}},

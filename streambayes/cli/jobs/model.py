@@ -242,6 +242,8 @@ class ModelJob(OperatorJob):
         elif clock.row is not None:
             latest = clock.format(clock.latest)
             notes.append(f"The clock is {latest}, set by {self._clock_row or 'an earlier run'}.")
+        if clock.extent.events:
+            notes.append(f"Events are counted from {clock.format(clock.start)}.")
         if self.options.expire and (expired := self.operator.expired):
             notes.append(f"An idle key expired {'once' if expired == 1 else f'{expired:,} times'}.")
         if counts.late and self._shared.rejects is None:

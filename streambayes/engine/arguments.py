@@ -24,7 +24,7 @@ _SPANS = ("half_life", "window", "slide", "expire", "step", "season", "forecast"
 _SHOWN_CHARACTERS = 200
 _NOT_SQL = {"model", "levels", "prior", "control", "missing", "cumulative", "lift_prior"}
 """The parts of an identity whose text is no column or expression."""
-_NOT_IN_SUMMARY = {"features", "names", "longest_block", "quantiles"}
+_NOT_IN_SUMMARY = {"features", "names", "longest_block", "half_life", "quantiles"}
 """Static fields that repeat other parts of an identity, or only choose what is reported."""
 
 
@@ -137,7 +137,8 @@ def compare_models(
         prior = prior.inner  # type: ignore[attr-defined]
     carries_over = {
         "prior": _are_same(*(_describe_summary(each["prior"], prior) for each in (old, new))),
-        "half_life": True,
+        # Without a half-life the events of a rate would count in full, and they have faded.
+        "half_life": bool(given["half_life"]) or not prior.can("with_exposure"),
         "expire": True,
     }
     return [

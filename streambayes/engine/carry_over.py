@@ -38,12 +38,16 @@ def carry_over(stored: StoredState, spec: ModelSpec) -> StoredState:
             before = before.prior
         if old.get("half_life"):
             before = Forgetting(before, half_life=old["half_life"])
+        elif before.can("with_exposure"):
+            before = before.with_half_life(None)
         room = stored.manifest["label_room"]
         theirs = checkpoint.decode_summaries(states, before, room)
         ours = Summaries.of(spec.prior)
         ours = ours.relabel(room, np.zeros(0, int)) if room else ours
         now = max(clock.now, NO_TIME) if spec.time.column else NO_TIME
-        convert = partial(_convert_rows, theirs.prior, ours.prior, theirs.layout, now)
+        exposure = clock.exposure(old.get("expire"))
+        priors = (each.prior.with_exposure(exposure) for each in (theirs, ours))
+        convert = partial(_convert_rows, *priors, theirs.layout, now)
         rows = map_rows(convert, ours.layout, np.asarray(theirs.shards[0]))
         slots = np.arange(len(rows), dtype=np.int32)
         states = states.drop_columns(list(checkpoint.name_leaves(theirs.prior.summary)))

@@ -278,6 +278,11 @@ def change_half_life(state: Model, prior: Model, now: Numbers) -> Any:
     # The structure is the new prior's, since a summary may have the half-life in a static field.
     summary = jax.tree.unflatten(jax.tree.structure(inner.summary), leaves)
     summary = inner.replace(summary=summary).fit_half_life()
+    if prior.can("with_exposure"):
+        # The weight of the time that was watched changes, so the events' must change with it.
+        changed = inner.replace(summary=summary)
+        old, new = (each.at(now).hierarchy().level for each in (state, changed))
+        summary = changed.decay(jnp.where(new > 0, old / or_one(new), 1.0))
     if isinstance(prior, Forgetting):
         return DecayedSummary(count, jnp.where(count > 0, now, NO_TIME), summary)
     return select_tree(summary.count >= _MIN_EVENTS, summary, inner.summary)

@@ -138,8 +138,11 @@ class Arrivals(MergeableModel):
     def with_half_life(self, half_life: Numbers) -> Self:
         if is_traced(half_life):
             return self
-        changed = self.replace(half_life=float(half_life))
+        changed = self.replace(half_life=None if half_life is None else float(half_life))
         return changed.replace(summary=changed.empty())
+
+    def fit_half_life(self) -> Any:
+        return self.summary.replace(blocks=self.summary.blocks.with_level_capped())
 
     def has_proper_prior(self) -> Array:
         return jnp.logical_and(self.shape > 0, self.rate > 0)

@@ -1,6 +1,7 @@
 """Recent closed windows and change points, which the engines have already forgotten."""
 
 import threading
+import time
 from collections import deque
 from itertools import islice
 from typing import NamedTuple
@@ -18,6 +19,8 @@ class FeedItem(NamedTuple):
 
     event: str
     table: pa.Table
+    time: float
+    """When it was added, in seconds since 1970."""
 
 
 class OutputFeed:
@@ -35,7 +38,7 @@ class OutputFeed:
         if not len(table):
             return
         with self._lock:
-            self._kept.append((FeedItem(event, table), size := table.nbytes))
+            self._kept.append((FeedItem(event, table, time.time()), size := table.nbytes))
             self._bytes, self.count = self._bytes + size, self.count + 1
             while len(self._kept) > (1 if self._bytes > FEED_BYTES else FEED_TABLES):
                 self._bytes -= self._kept.popleft()[1]

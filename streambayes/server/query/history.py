@@ -1,134 +1,233 @@
-"""Samples of earlier states, from which the dashboard draws a key's history.
-
-Summaries are copied as they are, and become posteriors only when someone opens the key.
-"""
+"""What the dashboard remembers of each model: earlier states, closed windows and change points."""
 
 import threading
-import time
-from collections import OrderedDict
-from dataclasses import dataclass
-from itertools import pairwise
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
-from streambayes.engine.keys.hashing import Ids
-from streambayes.engine.results.rows import ResultRows
-from streambayes.io.columns.numbers import Floats
+from streambayes.engine import Engine
+from streambayes.engine.checkpoint import to_array
+from streambayes.io.arrays import Mask, from_numpy
 from streambayes.io.limits import MIB
-from streambayes.models.core.inputs import NO_TIME
+from streambayes.server.ingest.rejects import RejectLog
+from streambayes.server.models import ServedModel
+from streambayes.server.query import samples
+from streambayes.server.query.archive import ARCHIVE_FILE, Archive, Segment
+from streambayes.server.query.feed import FeedItem, OutputFeed
 from streambayes.server.query.keys import Key, KeyFilter
-from streambayes.server.query.sorting import argsort_smallest
-from streambayes.server.query.views import QueryView
 
-HISTORY_BYTES = 64 * MIB
-"""The memory for the histories of all models together."""
-POINTS = 120
-SPAN_SECONDS = 3600
-_MAX_WATCHED = 2048
-
-
-@dataclass(frozen=True)
-class _Sample:
-    """The summaries of some keys at one moment, by the wall clock and by the engine's clock."""
-
-    time: float
-    clock: float
-    keys: list[pa.Array]
-    """Their text, since slots are renumbered when keys expire."""
-    rows: Floats
-
-    @property
-    def nbytes(self) -> int:
-        return self.rows.nbytes + sum(int(column.nbytes) for column in self.keys)
+BUDGETS = {"states": 64 * MIB, "closed": 32 * MIB, "changepoints": 16 * MIB}
+"""The bytes for each kind of segment, which the models share equally."""
+_RECORDED = " recorded"
+"""The column that tells when each row of an output came, by the wall clock."""
+_UNUSED_COLUMNS = ("sd", "log_evidence", "p_above", "reason")
+_SMALL_BYTES = 2**16
+"""A segment of outputs takes in later ones until it is this large."""
+_REMOVED_MODELS = 2
+"""How many models keep their history after they were removed, in case they come back."""
 
 
-class StateHistory:
-    """One model's earlier states, for as many keys as fit in `budget` bytes.
+@dataclass
+class ModelHistory:
+    """One model's segments, oldest first for each kind. A list is replaced, and never changed."""
 
-    Keys that a dashboard has shown come first, and then the busiest.
+    name: str
+    origins: frozenset[str]
+    """Those of the engine, which it keeps for as long as its state is carried over."""
+    segments: dict[str, list[Segment]] = field(default_factory=lambda: {k: [] for k in BUDGETS})
+    watched: samples.WatchList = field(default_factory=samples.WatchList)
+    feed: OutputFeed | None = None
+    next_item: int = 0
+
+    def outputs(self, kind: str, key: Key) -> list[pa.Table]:
+        """Return a key's closed windows or change points, in one table for each schema."""
+        tables = (each.table for each in self.segments[kind] if each.table is not None)
+        alike = (pa.concat_tables(run) for _, run in groupby(tables, lambda table: table.schema))
+        own = (table.filter(from_numpy(_has_key(table, key))) for table in alike)
+        return [table.drop_columns(_RECORDED) for table in own]
+
+    def add(self, kind: str, segment: Segment, budget: int) -> None:
+        """Append a segment, and drop the oldest that no longer fit."""
+        labels = {"kind": kind, "model": self.name, "origins": sorted(self.origins)}
+        kept = [*self.segments[kind], Segment({**segment.about, **labels}, segment.table)]
+        kept = samples.thin(kept) if kind == "states" else kept
+        newest_first = np.cumsum([_count_bytes(each) for each in reversed(kept)])
+        self.segments[kind] = kept[-max(int(np.sum(newest_first <= budget)), 1) :]
+
+    def add_output(self, item: FeedItem, width: int, budget: int) -> None:
+        """Append a table whose first `width` columns are the key, which is kept as text."""
+        kind, table = item.event, item.table
+        keys = KeyFilter.from_table(table, width).texts
+        names = [name for name in table.column_names[width:] if name not in _UNUSED_COLUMNS]
+        values = [table[name].combine_chunks() for name in names]
+        table = pa.Table.from_arrays(
+            [*keys, *values, from_numpy(np.full(len(table), item.time))],
+            [*table.column_names[:width], *names, _RECORDED],
+        )
+        if (size := table.nbytes) > budget:
+            # Copied, since a slice would keep all of it in memory.
+            table = table.take(from_numpy(np.arange(len(table))[-len(table) * budget // size :]))
+        for last in self.segments[kind][-1:]:
+            assert last.table is not None
+            is_small = last.table.nbytes + table.nbytes <= _SMALL_BYTES
+            if is_small and last.table.schema == table.schema:
+                table = pa.concat_tables([last.table, table]).combine_chunks()
+                self.segments[kind] = self.segments[kind][:-1]
+        self.add(kind, Segment({"time": item.time}, table), budget)
+
+    def drop_rows(self, choose: Callable[[Segment, pa.Table], Mask]) -> None:
+        """Remove the rows that `choose` marks, from every segment."""
+        for kind, segments in self.segments.items():
+            kept = []
+            for each in segments:
+                assert each.table is not None
+                if not (marked := choose(each, each.table)).any():
+                    kept.append(each)
+                elif not marked.all():
+                    kept.append(Segment(each.about, each.table.filter(from_numpy(~marked))))
+            self.segments[kind] = kept
+
+
+class History:
+    """The histories of a server's models by name, which a state folder keeps too. Thread-safe.
+
+    No method takes the lock of the server's state while it holds its own.
+
+    Args:
+        models: The server's own list, which may change.
+        rejects: Its latest rejected rows and refused batches are stored and restored too.
     """
 
-    def __init__(self, budget: int) -> None:
-        self._sample_bytes = budget // POINTS
-        self._lock = threading.Lock()
-        self._samples: list[_Sample] = []
-        self._labels: object = None
-        self._watched: OrderedDict[int, None] = OrderedDict()
-        self._epoch = 0
+    def __init__(self, models: Sequence[ServedModel], rejects: RejectLog) -> None:
+        self._served, self._rejects = models, rejects
+        self._lock, self._saving = threading.RLock(), threading.Lock()
+        self._models: dict[str, ModelHistory] = {}
+        self._archive: Archive | None = None
+        self._rejects_segment = self._encode_rejects()
+        self._times_forgotten = 0
 
-    @property
-    def nbytes(self) -> int:
-        return sum(sample.nbytes for sample in self._samples)
+    def open(self, folder: Path, log: Callable[[str], None]) -> None:
+        """Take in the history that a state folder holds, and keep it there from now on."""
+        self._archive = Archive(folder / ARCHIVE_FILE, log)
+        for segment in sorted(self._archive.load(), key=lambda each: each.about.get("time", 0)):
+            about = segment.about
+            if about["kind"] == "rejects":
+                self._rejects.restore(about)
+                self._rejects_segment = segment
+            elif about["kind"] in BUDGETS:
+                blank = ModelHistory(about["model"], frozenset(about["origins"]))
+                self._models.setdefault(blank.name, blank).segments[about["kind"]].append(segment)
 
-    def watch(self, view: QueryView, slots: Ids) -> None:
-        """Give these slots priority in later samples, since a dashboard is showing them."""
+    def of(self, model: ServedModel) -> ModelHistory:
+        """Return an engine's history, up to its latest outputs.
+
+        It starts anew if the engine does not carry on the state that the history was made of.
+        """
+        engine = model.operator
+        assert isinstance(engine, Engine)
         with self._lock:
-            self._check_epoch(view)
-            for slot in slots.tolist():
-                self._watched[slot] = None
-                self._watched.move_to_end(slot)
-            while len(self._watched) > _MAX_WATCHED:
-                self._watched.popitem(last=False)
+            origins, found = engine.pipeline.state.origins, self._models.get(model.name)
+            if found is None or found.origins.isdisjoint(origins):
+                found = ModelHistory(model.name, origins)
+                # A reader may still hold a model that has just been replaced.
+                if model in self._served:
+                    self._models[model.name] = found
+            if found.feed is not model.feed and model in self._served:
+                found.feed, found.next_item = model.feed, 0
+            if found.feed:
+                first, items = found.feed.since(found.next_item)
+                found.next_item = first + len(items)
+                for item in items:
+                    found.add_output(item, len(engine.spec.by), self._share(item.event))
+            return found
 
-    def record(self, view: QueryView, now: float) -> None:
-        """Take a sample of the view, dated `now`."""
-        engine, slots = view.engine, self._choose_slots(view)
-        while True:
-            columns = engine.slot_map.keys.values(engine.slot_map.key_ids(slots))
-            keys = KeyFilter(columns, len(slots)).texts
-            sample = _Sample(now, engine.clock.now, keys, engine.summaries.take(slots))
-            if sample.nbytes <= self._sample_bytes or not len(slots):
-                break
-            slots = slots[: len(slots) * self._sample_bytes // sample.nbytes]
+    def sample(self, model: ServedModel, now: float) -> None:
+        """Record an engine's present state, unless it has windows, which are its history."""
+        engine = model.operator
+        if not isinstance(engine, Engine) or engine.spec.time.windows:
+            return
+        before, history, budget = self._times_forgotten, self.of(model), self._share("states")
+        view = model.view().engine
+        sample = samples.take_sample(view, history.watched, now, budget // samples.POINTS)
         with self._lock:
-            # A summary from before a new category has another shape, or means something else.
-            earlier = self._samples if engine.state.open_labels == self._labels else []
-            self._samples, self._labels = _thin([*earlier, sample]), engine.state.open_labels
+            if before == self._times_forgotten and sample.table:
+                history.add("states", sample, budget)
 
-    def states_of(
-        self, view: QueryView, key: Key, present: ResultRows
-    ) -> tuple[ResultRows, Floats]:
-        """Return the key's states up to the `present` one, and the wall-clock time of each."""
-        engine = view.engine
+    def save(self) -> None:
+        """Take in the models' latest outputs, and bring the state folder up to date."""
+        with self._saving:
+            with self._lock:
+                segments = list(self._collect())
+            if self._archive:
+                self._archive.mirror(segments)
+
+    def forget_key(self, model: str, key: Key) -> None:
+        """Forget a key's states, closed windows and change points, in the model of this name.
+
+        Call it after the key was dropped. `key` has the text of each column, or None for null.
+        """
+        self._forget(model, lambda _, table: _has_key(table, key))
+
+    def forget_after(self, moment: float) -> None:
+        """Forget all that was recorded after a wall-clock time, in seconds since 1970.
+
+        Call it after the state was rewound.
+        """
+
+        def is_later(segment: Segment, table: pa.Table) -> Mask:
+            if _RECORDED in table.column_names:
+                return to_array(table[_RECORDED]) > moment
+            return np.full(len(table), segment.about["time"] > moment)
+
+        self._rejects.forget_after(moment)
+        self._forget(None, is_later)
+
+    def _forget(self, model: str | None, choose: Callable[[Segment, pa.Table], Mask]) -> None:
         with self._lock:
-            samples = self._samples if engine.state.open_labels == self._labels else []
-        moments, rows = [], []
-        for sample in samples:
-            if len(found := sample.rows[KeyFilter(sample.keys, len(sample.rows)).equal_to(key)]):
-                moments.append((sample.time, sample.clock))
-                rows.append(found)
-        times, clocks = np.array([*moments, (time.time(), engine.clock.now)]).T
-        rows.append(engine.summaries.take(present.slots))
-        table = engine.summaries.with_rows(np.concatenate(rows))
-        slots = np.arange(len(times), dtype=np.int32)
-        # Pooling knows the present state as window 0, and gives the others the present prior.
-        owners = np.column_stack([engine.slot_map.key_ids(present.slots)[0 * slots], slots[::-1]])
-        return ResultRows({}, table, slots, np.maximum(clocks, NO_TIME), owners), times
+            self._catch_up()
+            self._times_forgotten += 1
+            for history in self._models.values():
+                if model in (None, history.name):
+                    history.drop_rows(choose)
+        self.save()
 
-    def _check_epoch(self, view: QueryView) -> None:
-        """Forget the watched slots if slots have been renumbered."""
-        if (epoch := view.engine.state.epoch) != self._epoch:
-            self._watched, self._epoch = OrderedDict(), epoch
+    def _catch_up(self) -> set[str]:
+        """Take in the outputs of the engines that are served, and return their names."""
+        return {self.of(m).name for m in list(self._served) if isinstance(m.operator, Engine)}
 
-    def _choose_slots(self, view: QueryView) -> Ids:
-        engine = view.engine
-        with self._lock:
-            self._check_epoch(view)
-            watched = np.fromiter(self._watched, int)
-        priority = np.nan_to_num(engine.version.counts)
-        watched = watched[watched < len(priority)]
-        priority[watched] = priority.max() + 1 + np.arange(len(watched))
-        most = max(self._sample_bytes // engine.summaries.layout.row_bytes, 1)
-        return engine.slots[argsort_smallest(-priority[engine.slots], most)]
+    def _collect(self) -> Iterator[Segment]:
+        """Yield all that is to be kept."""
+        served = self._catch_up()
+        removed = [each for each in self._models.values() if each.name not in served]
+        # Without any models, this is a command that changes a state folder.
+        for history in sorted(removed, key=_last_recorded)[:-_REMOVED_MODELS] if served else ():
+            del self._models[history.name]
+        for history in self._models.values():
+            for segments in history.segments.values():
+                yield from segments
+        if (rejects := self._encode_rejects()).about != self._rejects_segment.about:
+            self._rejects_segment = rejects
+        yield self._rejects_segment
+
+    def _encode_rejects(self) -> Segment:
+        return Segment({"kind": "rejects", **self._rejects.encode()})
+
+    def _share(self, kind: str) -> int:
+        return BUDGETS[kind] // max(len(self._served), 1)
 
 
-def _thin(samples: list[_Sample]) -> list[_Sample]:
-    """Keep at most `POINTS` samples, spread over as much of the span as has passed."""
-    if len(samples) <= POINTS:
-        return samples
-    if samples[-1].time - samples[0].time > SPAN_SECONDS:
-        return samples[1:]
-    gaps = [later.time - earlier.time for earlier, later in pairwise(samples)]
-    crowded = 1 + int(np.argmin(np.add(gaps[:-1], gaps[1:])))
-    return samples[:crowded] + samples[crowded + 1 :]
+def _has_key(table: pa.Table, key: Key) -> Mask:
+    return KeyFilter.from_table(table, len(key)).equal_to(key)
+
+
+def _count_bytes(segment: Segment) -> int:
+    return 0 if segment.table is None else int(segment.table.nbytes)
+
+
+def _last_recorded(history: ModelHistory) -> float:
+    newest = (segments[-1] for segments in history.segments.values() if segments)
+    return max((segment.about["time"] for segment in newest), default=0.0)

@@ -1,5 +1,6 @@
 """Searches and sorts keys by their text."""
 
+import re
 from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
@@ -26,10 +27,13 @@ from streambayes.io.arrays import (
 from streambayes.io.columns import key_text
 from streambayes.io.columns.names import require_column
 from streambayes.io.columns.numbers import Floats
-from streambayes.server.query.request import Query
+from streambayes.server.query.request import SEPARATOR, Query
 
 Key = Sequence[str | None]
 """A key as plain text, with one value for each key column."""
+
+_BOUNDARY = "\x1f"
+"""Stands between the columns of a key that are joined for a search."""
 
 
 class KeyFilter:
@@ -63,14 +67,20 @@ class KeyFilter:
             found &= listed | ~is_valid(self.texts[place]) if "" in values else listed
         for word in pc.utf8_lower(from_texts(query.words)).to_pylist():
             hits = [is_true(pc.match_substring(text, word)) for text in self._lowercase_texts]
+            if len(hits) > 1 and (pattern := _spanning_pattern(word)):
+                hits.append(is_true(pc.match_substring_regex(self._joined_texts, pattern)))
             found &= np.any([np.zeros_like(found), *hits], axis=0)
         return found
 
     def equal_to(self, key: Key) -> Mask:
-        """Return which rows have exactly this key."""
+        """Return which rows have exactly this key, as plain text or a snapshot spells it."""
         found = np.ones(self._count, bool)
-        for text, part in zip(self.texts, key, strict=True):
-            found &= ~is_valid(text) if part is None else is_true(pc.equal(text, text_scalar(part)))
+        for text, spelled, part in zip(self.texts, self._snapshot_texts, key, strict=True):
+            if part is None:
+                found &= ~is_valid(text)
+                continue
+            spellings = [text] if spelled is None else [text, spelled]
+            found &= np.any([is_true(pc.equal(s, text_scalar(part))) for s in spellings], axis=0)
         return found
 
     @cached_property
@@ -82,6 +92,28 @@ class KeyFilter:
     @cached_property
     def _lowercase_texts(self) -> list[pa.Array]:
         return list(map(pc.utf8_lower, self.texts))
+
+    @cached_property
+    def _joined_texts(self) -> pa.Array:
+        parts = (each.cast(pa.large_string()) for each in self._lowercase_texts)
+        boundary = text_scalar(_BOUNDARY).cast(pa.large_string())
+        return pc.binary_join_element_wise(*parts, boundary, null_handling="replace")
+
+
+def _spanning_pattern(word: str) -> str | None:
+    """Return a pattern in which each separator of a word may also be the end of a column.
+
+    It is None for a word without any. A word's first character is no separator, as in "-5".
+    """
+    first, *rest = re.split(f"(?<=.)( ?(?:{SEPARATOR}) ?)", word)
+    pairs = zip(map(_escape, rest[::2]), map(_escape, rest[1::2]), strict=True)
+    tail = "".join(f"(?:{separator}|{_BOUNDARY}){text}" for separator, text in pairs)
+    return _escape(first) + tail if tail else None
+
+
+def _escape(text: str) -> str:
+    """Return a pattern that matches just this text, in the syntax of Arrow's RE2."""
+    return "".join(f"\\x{{{ord(character):x}}}" for character in text)
 
 
 def _to_string(column: pa.Array) -> pa.Array:

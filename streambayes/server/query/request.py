@@ -1,5 +1,6 @@
 """A reader's request for a part of a snapshot. It holds names and values, never SQL."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -12,6 +13,9 @@ _NUMBER_FIELDS |= {"level": float, "above": float}
 _TEXT_FIELDS = ("model", "search", "sort", "interval", "window")
 _MAX_KEY_COLUMNS = 32
 _MAX_SEARCH_WORDS = 8
+SEPARATOR = "->|[-,;:|/_>·•→–—]"
+"""What people type between the columns of a key, as a regular expression."""
+_WORD = re.compile(rf"\S+(?: (?:{SEPARATOR}) \S+)*")
 
 
 @dataclass(frozen=True)
@@ -31,7 +35,10 @@ class Query:
     keys: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """The wanted values by key column, as text. `key` stands for the only column."""
     search: str | None = None
-    """Words that must each occur in one of the key's columns, in any letter case."""
+    """Words that must each occur in one of the key's columns, in any letter case.
+
+    A word may run over several columns, with a separator between them.
+    """
     parameters: Sequence[str] = ()
     sort: str | None = None
     offset: int = 0
@@ -55,7 +62,12 @@ class Query:
 
     @property
     def words(self) -> list[str]:
-        return (self.search or "").split()
+        """The words of the search. Two with a separator between them count as one.
+
+        >>> Query(search="UA  JFK · LAX").words
+        ['UA', 'JFK · LAX']
+        """
+        return _WORD.findall(" ".join((self.search or "").split()))
 
     @classmethod
     def from_pairs(cls, pairs: Iterable[tuple[str, str]]) -> Self:

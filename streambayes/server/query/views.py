@@ -23,12 +23,15 @@ from streambayes.server.query.keys import Key, KeyCatalog
 from streambayes.server.query.marginals import list_parameters, marginal_columns
 from streambayes.server.query.request import Query
 from streambayes.server.query.selection import KeySelection
+from streambayes.server.query.silence import measure_silence
 from streambayes.server.query.sorting import SortCache, argsort_smallest
 from streambayes.server.query.throttle import ReadThrottle
 
 _BLOCK_ROWS = 2**14
 _FIRST_KEYS = 256
 _MANY_KEYS = 2**16
+_LAST_EVENT = "last_event"
+"""Keys can be sorted by this, though it is no column of a snapshot."""
 
 
 @dataclass(frozen=True)
@@ -138,7 +141,8 @@ class QueryView:
         """
         engine, selection = self.engine, self._selection
         nothing = selection.labelled(rows.take(np.arange(0)))
-        order = Ranking(sort=sort[:200]).order(engine.snapshot(nothing, options).column_names)
+        names = engine.snapshot(nothing, options).column_names
+        order = Ranking(sort=sort[:200]).order(list(dict.fromkeys([*names, _LAST_EVENT])))
         assert order
         column, falling = order
         if column in rows.columns:
@@ -148,6 +152,8 @@ class QueryView:
             values = by_id[engine.slot_map.key_ids(rows.slots)]
         elif self.has_windows and column in nothing.columns:
             values = engine.slot_map.panes(rows.slots).astype(float)
+        elif column == _LAST_EVENT:
+            values = measure_silence(engine, rows).last_event
         elif column == "n" or not (self.parameters and len(rows.slots)):
             is_merged = rows.summaries is not engine.summaries
             counts = rows.summaries.counts() if is_merged else engine.version.counts

@@ -79,6 +79,32 @@ def test_filters_and_searches_combine():
                 context.model().view().select(Query(**wrong))
 
 
+ROUTES = [
+    ("JFK", "LAX"),
+    ("LAX", "JFK"),
+    ("JFK", "SFO"),
+    ("GET", "/a-b"),
+    ("x, y", "5"),
+    ("z", None),
+]
+
+
+@pytest.mark.parametrize(
+    ("searches", "places"),
+    [
+        ("JFK · LAX;JFK,LAX;JFK-LAX;jfk, lax;JFK → LAX;JFK->LAX;JFK/LAX;JFK·LAX;fk - la", [0]),
+        ("JFK LAX", [0, 1]),
+        ("GET · /a-b;GET,/a-b;a-b", [3]),
+        ("x, y;x, y · 5", [4]),
+        ("-5;JFK.LAX;JFK-(;\\E-", []),
+    ],
+)
+def test_a_search_may_run_over_the_columns_of_a_key(searches, places):
+    keys = KeyFilter([pa.array(column) for column in zip(*ROUTES, strict=True)], len(ROUTES))
+    for search in searches.split(";"):
+        assert np.flatnonzero(keys.matching(["a", "b"], Query(search=search))).tolist() == places
+
+
 @pytest.mark.parametrize(
     ("value", "spellings"),
     [

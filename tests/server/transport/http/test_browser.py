@@ -9,9 +9,11 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlencode
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+import streambayes as sb
 from streambayes.server.access import Access
 from tests.experiments.helpers import make_experiments
 from tests.server.contexts import chunk, context_of, normal
@@ -22,6 +24,7 @@ pytestmark = pytest.mark.slow
 FLAGS = "gpu quic background-networking component-update sync"
 HURRY = "const wait = setTimeout; setTimeout = (action, ms) => wait(action, ms / 5);"
 NAMES = "#keys tbody th"
+ALERTS = re.compile(r"/alerts\?")
 CENTRES = """(selectors) => selectors.map((s) => [...document.querySelectorAll(s)].map((each) => {
     const box = each.getBoundingClientRect();
     return [box.x + box.width / 2, each.textContent];
@@ -37,9 +40,10 @@ def browser():
 
 
 @pytest.fixture
-def page(browser):
+def page(browser, request):
     """It fails the test if a script throws, or tries what the page's policy forbids."""
-    with browser.new_context(viewport={"width": 1280, "height": 720}) as context:
+    settings = {"viewport": {"width": 1280, "height": 720}} | getattr(request, "param", {})
+    with browser.new_context(**settings) as context:
         context.add_init_script(HURRY)
         page, faults = context.new_page(), []
         page.on("pageerror", lambda error: faults.append(error.stack))
@@ -195,7 +199,8 @@ def test_each_model_has_its_view(page):
         context.coordinator.push(
             [chunk(k=["a"] * 6, x=[1.0, 2, 3, 5, 8, 9], t=[1, 2, 11, 12, 21, 22])]
         )
-        with listening(replace(context, titles=list("ABC")), "http://:0") as listener:
+        context.models[:] = [replace(m, name=n) for m, n in zip(context.models, "ABC", strict=True)]
+        with listening(context, "http://:0") as listener:
             page.goto(listener.url)
             expect(page.locator("#experiments")).to_be_visible()
             page.select_option("#model", "B")
@@ -205,3 +210,134 @@ def test_each_model_has_its_view(page):
             expect(page.locator("#detail-key")).to_have_text("All events")
             page.go_back()
             expect(page.locator(NAMES)).to_have_text(["a"])
+            first, second, third = context.models
+            context.models[:] = [first, replace(second, name="D"), replace(third, name="B")]
+            expect(page.locator("#detail-key")).to_have_text("All events")
+            context.models[2] = third
+            expect(page.locator("#gone h2")).to_have_text("The server has no model “B”")
+            page.goto(f"{listener.url}/?model=2")
+            expect(page).to_have_url(re.compile("model=C"))
+
+
+def alert(key, state="firing", rule="slow"):
+    described = {
+        "summary": "<b>It is slow.</b>",
+        "parameter": "variance",
+        "since": time.time() - 600,
+    }
+    return {"rule": rule, "model": "0", "key": {"k": key}, "state": state, **described}
+
+
+def test_what_is_firing_comes_first_and_a_click_opens_its_key(page, served):
+    big = 2**60 + 1
+    served.context.coordinator.push([chunk(k=[7, 7, 7, big, big], x=[1.0, 2, 3, 4, 5])])
+    reply = {"rules": [], "alerts": [], "trouble": None}
+    page.route(ALERTS, lambda route: route.fulfill(json=reply))
+    page.goto(served.url)
+    expect(page.locator(NAMES)).to_have_count(2)
+    expect(page.locator("#alerts")).to_be_hidden()
+    rule = {"name": "slow", "model": "0", "condition": "mean above 2", "firing": 0, "pending": 0}
+    reply["rules"] = [rule | {"name": "other"}, rule]
+    expect(page.locator("#alerts-title")).to_have_text("Nothing is firing")
+
+    reply["rules"] = [rule | {"name": "other", "pending": 1}, rule | {"firing": 5000}]
+    reply["alerts"] = [*map(alert, [big, *range(100, 1098)]), alert(7, "pending", "other")]
+    reply["trouble"] = "The receiver answers 503."
+    expect(page).to_have_title(re.compile(r"^\(5,000 firing\) "))
+    expect(page.locator("#alerts-title")).to_have_text("5,000 firing · 1 pending")
+    expect(page.locator("#delivery")).to_contain_text("answers 503")
+    expect(page.locator(".alert .state")).to_have_text(["Firing"] * 3 + ["Pending"])
+    expect(page.locator(".alert").first).to_contain_text("<b>It is slow.</b>10 min, since")
+    page.locator(".alert").first.click()
+    expect(page.locator("#detail-key")).to_have_text(str(big))
+    expect(page.locator("#density b")).to_have_text("Posterior of variance")
+    expect(page.locator("#keys [data-alert=firing] th")).to_have_text(str(big))
+    page.get_by_text("4,997 more").click()
+    expect(page.locator(".alert")).to_have_count(201)
+    alerts, tiles = (page.locator(name).bounding_box() for name in ("#alerts", "#tiles"))
+    assert alerts["y"] < tiles["y"] < 360
+
+    page.route(ALERTS, lambda route: route.fulfill(status=500, json={"error": "A fault."}))
+    expect(page.locator("#alerts-title")).to_have_text("Alerts are unknown")
+
+
+def test_refused_batches_and_absent_fields_show_with_their_reasons(page, served):
+    served.events(b"k,y\na,1\n")
+    served.events(b'{"k": "a", "xx": 1}')
+    served.context.log.__self__.clear()
+    page.goto(served.url)
+    expect(page.locator("#rejected small")).to_have_text("1 batch refused")
+    expect(page.locator("#warnings")).to_contain_text("'x'")
+    page.click("#rejected")
+    expect(page.locator("#refused b")).to_contain_text("'x'")
+    expect(page.locator("#about-missing")).to_contain_text("1 row had no value")
+
+
+@pytest.mark.parametrize("page", [{"timezone_id": "America/Los_Angeles"}], indirect=True)
+def test_gaps_changes_and_silence_are_shown_in_one_labelled_zone(page):
+    def stamps(*hours):
+        return pa.array([3600 * hour for hour in hours], pa.timestamp("s", "UTC"))
+
+    with serving(normal(time="t", window="1h")) as served:
+        keys, hours = [*"aaaa", *"ssss", *"abab"], [10, 10, 11, 11, *[41] * 4, *[50] * 4]
+        served.context.coordinator.push([chunk(k=keys, t=stamps(*hours), x=[1.0, 2] * 5 + [9, 9])])
+        changes = pa.table({"k": ["a"] * 5, "at": stamps(10, 11, 12, 13, 14)})
+        served.context.model().feed.add("changepoints", changes)
+        page.goto(f"{served.url}/?key=%5B%22a%22%5D")
+        expect(page.locator("#lag small")).to_have_text("clock 2 Jan 1970, 18:00:00 PST")
+        expect(page.locator("#estimate-about")).to_contain_text("from 2 Jan 1970, 18:00:00 PST")
+        expect(page.locator("#changes")).to_have_text(re.compile("^5 changes.*(PST.*){5}"))
+        expect(page.locator("#history .change")).to_have_count(5)
+        # Two windows are joined, and the one after the gap stands alone.
+        expect(page.locator("#history .line")).to_have_attribute(
+            "d", re.compile("^M[^ML]+L[^ML]+M[^ML]+$")
+        )
+        expect(page.locator(".is-silent th")).to_have_text("ssilent 9 h")
+        page.select_option("#zone", "UTC")
+        page.click(".is-silent")
+        expect(page.locator("#silence")).to_have_text(
+            "Silent for 9 h, since 2 Jan 1970, 17:00:00 UTC"
+        )
+        assert "PST" not in page.locator("body").inner_text()
+
+
+PHONE = {"viewport": {"width": 390, "height": 800}, "has_touch": True, "is_mobile": True}
+
+
+@pytest.mark.parametrize("page", [PHONE], indirect=True)
+def test_a_phone_shows_long_keys_whole_and_a_tap_reads_a_chart(page):
+    keys = [f"/api/v2/organisations/:id/projects/:id/{end}/summary" for end in ("builds", "users")]
+    with serving(sb.Engine("lognormal", value="x", by="k")) as served:
+        served.context.coordinator.push([chunk(k=sorted(keys * 3), x=[101.0, 103, 105] * 2)])
+        page.goto(served.url)
+        expect(page.locator(NAMES)).to_have_text(keys)
+        expect(page.locator("#keys .value")).to_have_text(["median", "103.0", "103.0"])
+        is_cut = "(b) => b.scrollWidth > b.clientWidth || b.scrollHeight > b.clientHeight"
+        assert not any(each.evaluate(is_cut) for each in page.locator(f"{NAMES} button").all())
+        expect(page.locator("html")).to_have_js_property("scrollWidth", 390)
+        page.locator(NAMES).last.tap()
+        page.locator("#density .chart").tap()
+        expect(page.locator("#density output")).to_contain_text("P(above 103.")
+
+
+def test_a_paused_or_lost_page_shows_one_moment_and_says_which(page, served):
+    fill(served, 3)
+    page.goto(served.url)
+    expect(page.locator(NAMES)).to_have_count(3)
+    page.click("#pause")
+    expect(page.locator("#link")).to_contain_text("Paused at")
+    served.context.coordinator.push([chunk(k=["key 00"] * 8, x=[100.0] * 8)])
+    page.locator(NAMES).get_by_text("key 00").click()
+    expect(page.locator("#estimate-about")).to_contain_text("10 events")
+    assert page.locator(".is-shown .count").text_content() == "10"
+    expect(page.locator("#used strong")).to_have_text("17")
+
+    served.listener.drain(time.monotonic() + 1)
+    page.select_option("#sort", "mean:asc")
+    expect(page.locator("#trouble")).to_contain_text("What is shown is from")
+    expect(page.locator("#sort")).to_have_value("n:desc")
+    page.locator(NAMES).get_by_text("key 01").click()
+    expect(page.locator("#detail-note")).to_contain_text("when the server answers")
+    with listening(served.context, served.url):
+        expect(page.locator("#detail-key")).to_have_text("key 01")
+        expect(page.locator(NAMES)).to_have_text(["key 02", "key 01", "key 00"])

@@ -24,11 +24,14 @@ export function takeTokenFromUrl() {
   history.replaceState(null, "", location.pathname + location.search);
 }
 
+/** An alert's key may be an integer that is too long for a number. */
+const keepDigits = (_, value, context) => (Math.abs(value) > Number.MAX_SAFE_INTEGER && /^-?\d+$/.test(context?.source) ? context.source : value);
+
 export async function get(path, parameters, signal) {
   const given = Object.entries(parameters).filter(([, value]) => value !== "");
   const headers = hasToken() ? { Authorization: `Bearer ${sessionStorage.getItem(TOKEN)}` } : {};
   const response = await fetch(`${path}?${new URLSearchParams(given)}`, { headers, signal });
-  const content = await response.json();
+  const content = JSON.parse(await response.text(), path === "alerts" ? keepDigits : undefined);
   if (!response.ok) throw new Refusal(response.status, content.error);
   return content;
 }

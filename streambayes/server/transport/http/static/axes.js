@@ -51,13 +51,13 @@ export function numberAxis([low, high], room, { rounded = false, most = 8, fines
   return axis(low, high, ticks);
 }
 
-export function timeAxis([low, high], room, zone) {
+export function timeAxis([low, high], room) {
   const least = (high - low) / Math.max(room / 12, 2);
   const step = TIME_STEPS.find((each) => each >= least) ?? roundStep(least / 31557600) * 31557600;
-  const offset = /([-+])(\d\d):(\d\d)/.exec(dates(zone, { timeZoneName: "longOffset" })(high));
+  const offset = /([-+])(\d\d):(\d\d)/.exec(dates({ timeZoneName: "longOffset" })(high));
   const shift = offset ? `${offset[1]}1` * (offset[2] * 3600 + offset[3] * 60) : 0;
-  const clock = dates(zone, { timeStyle: step < 60 ? "medium" : "short" });
-  const day = dates(zone, step < 30 * DAY ? { day: "numeric", month: "short" } : { month: "short", year: "numeric" });
+  const clock = dates({ timeStyle: step < 60 ? "medium" : "short" });
+  const day = dates(step < 30 * DAY ? { day: "numeric", month: "short" } : { month: "short", year: "numeric" });
   // Summer time and the lengths of months put a tick a little before the date that it stands for.
   const slack = step < 30 * DAY ? 7200 : 5 * DAY;
   const label = (value) => ((value + shift) % DAY && step < DAY ? clock(value) : day(value + slack));

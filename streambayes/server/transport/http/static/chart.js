@@ -15,9 +15,11 @@ export class Chart {
     this.readout = figure.querySelector("output");
     this.box = figure.querySelector(".chart");
     new ResizeObserver(() => this.#render()).observe(this.box);
-    this.box.addEventListener("pointermove", (event) => this.#point(event));
+    for (const name of ["pointerdown", "pointermove"]) this.box.addEventListener(name, (event) => this.#point(event));
     this.box.addEventListener("keydown", (event) => this.#press(event));
-    for (const name of ["pointerleave", "blur"]) this.box.addEventListener(name, () => this.#move(null));
+    // A finger leaves as soon as it is lifted, so what it has read stays until a tap elsewhere.
+    this.box.addEventListener("pointerleave", ({ pointerType }) => pointerType === "mouse" && this.#move(null));
+    this.box.addEventListener("blur", () => this.#move(null));
   }
 
   /** `draw` takes a frame and gives `shapes`, and `stops` for the cursor, each an `x` and a `text`. */

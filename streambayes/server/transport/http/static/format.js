@@ -1,5 +1,7 @@
 // Numbers and times, with as many digits as they deserve.
 
+import { zone } from "./zone.js";
+
 const LOCALE = "en-US";
 const compacter = new Intl.NumberFormat(LOCALE, { notation: "compact", maximumSignificantDigits: 3 });
 const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
@@ -45,22 +47,37 @@ export function interval(row, resolution = resolutionOf(row)) {
   return row.upper == null ? "–" : `at most ${number(row.upper, resolution)}`;
 }
 
-export function duration(seconds) {
+export function duration(seconds, finest = 0.1) {
   const size = Math.abs(seconds);
   const units = [[31557600, "years"], [86400, "days"], [3600, "h"], [60, "min"]];
   const [length, unit] = units.find(([each]) => size >= 2 * each) ?? [1, "s"];
-  return `${number(seconds / length, size / length < 10 ? 0.1 : 1)} ${unit}`;
+  return `${number(seconds / length, size / length < 10 ? finest : 1)} ${unit}`;
 }
 
-/** A formatter of seconds since 1970. Without a zone it is in the reader's own. */
-export function dates(zone, options) {
-  const timeZone = zone?.replace(/^UTC(?=[-+])/, "");
-  const formatter = new Intl.DateTimeFormat("en-GB", { ...options, timeZone });
+/** A formatter of seconds since 1970, in the page's zone. */
+export function dates(options, locale = "en-GB") {
+  const formatter = new Intl.DateTimeFormat(locale, { ...options, timeZone: zone() });
   return (seconds) => (Math.abs(seconds) < 8e12 ? formatter.format(seconds * 1000) : String(seconds));
 }
 
-/** How a reply's event times are written: as moments, or as the data's own numbers. */
-export function moments({ dated, zone }) {
-  const plain = (value) => value.toLocaleString(LOCALE, { maximumSignificantDigits: 15 });
-  return dated ? dates(zone, { dateStyle: "medium", timeStyle: "medium" }) : plain;
+const formatters = new Map();
+
+/** A moment with its zone. The day is left out if it is that of `now`. */
+function moment(seconds, now) {
+  if (!formatters.has(zone())) {
+    formatters.set(zone(), [dates({ dateStyle: "medium" }), dates({ timeStyle: "medium" }), dates({ timeZoneName: "short" }, LOCALE)]);
+  }
+  const [day, clock, named] = formatters.get(zone());
+  const isToday = now !== undefined && day(now) === day(seconds);
+  return `${isToday ? "" : `${day(seconds)}, `}${clock(seconds)} ${named(seconds).split(" ").at(-1).replace("GMT", "UTC")}`;
 }
+
+const plain = (value) => value.toLocaleString(LOCALE, { maximumSignificantDigits: 15 });
+
+/** How a reply's event times are written: as moments, or as the data's own numbers. */
+export const moments = ({ dated }) => (dated ? moment : plain);
+
+// A model without event times goes by the wall clock.
+const isInSeconds = ({ dated, timed }) => dated || !timed;
+export const lastEvent = (reply, key) => moments({ dated: isInSeconds(reply) })(key.last_event);
+export const idleTime = (reply, key) => (isInSeconds(reply) ? duration(key.idle, 1) : number(key.idle, Math.min(key.idle / 10, 1)));

@@ -1,11 +1,14 @@
 // The view of an engine: searching, sorting and paging its keys, and opening one.
+// One request gives the table and the open key, so the two are always of the same moment.
 
+import { alertsOf } from "./alerts.js";
 import { Source } from "./api.js";
-import { refreshDetail } from "./detail.js";
+import { showDetail, showNote } from "./detail.js";
 import { byId, rem, setNote, setOptions, setText } from "./dom.js";
 import { percent, whole } from "./format.js";
 import { change, state } from "./state.js";
-import { focusKey, focusLine, keyOf, markShown, showRows } from "./table.js";
+import { focusKey, focusLine, keyOf, markAlerts, markShown, showRows } from "./table.js";
+import { zone } from "./zone.js";
 
 const ROW_REM = 2.15;
 const TYPING_MS = 120;
@@ -13,7 +16,9 @@ const view = byId("posteriors");
 const table = byId("keys");
 const narrow = matchMedia("(max-width: 980px)");
 const source = new Source("dashboard/keys", show, fail);
-let version, reply, typing;
+let version, typing, limit;
+/** The last reply, the question that it answered, and how it was last drawn. */
+let reply, answered, drawn;
 /** The row that takes the focus when the next page comes. */
 let landing = null;
 
@@ -24,34 +29,50 @@ function pageSize() {
   return narrow.matches ? 25 : Math.min(Math.max(fitting, 5), 200);
 }
 
-export function refresh(latest = version) {
+export function refresh(latest, isLost) {
   version = latest;
   view.classList.toggle("is-open", Boolean(state.key));
   byId("close-detail").hidden = !state.key;
   if (!typing && byId("search").value !== state.search) byId("search").value = state.search;
   const { model, search, parameter, sort } = state;
-  const asked = { model, search, parameter, sort, offset: offset(), limit: pageSize() };
+  limit = pageSize();
+  // Until a key is chosen, a wide screen shows the first.
+  const asked = { model, search, parameter, sort, offset: offset(), limit, open: state.key || (narrow.matches ? "" : "first") };
   if (source.ask(asked, version)) table.classList.add("is-stale");
-  showKey();
+  if (answered && answered.model !== model) clear("");
+  if (!reply) return;
+  if (isLost) showSorting();
+  if (isLost && asked.open !== answered.open) {
+    drawn = null;
+    markShown(state.key);
+    return showNote("This key will be shown when the server answers.");
+  }
+  draw();
 }
 
-/** Until a key is chosen, a wide screen shows the first. */
-function showKey() {
-  const isFresh = !table.classList.contains("is-stale");
-  const first = !narrow.matches && reply?.rows.length ? JSON.stringify(reply.rows[0].key) : "";
-  markShown(state.key || first);
-  if (state.key || isFresh) refreshDetail(state, state.key || first, version);
+/** Draws the last reply, unless it would look just as it does. */
+function draw() {
+  const { model, open } = answered;
+  const { detail, key_names: names } = reply;
+  const alerts = [...reply.rows, ...(detail ? [detail] : [])].map(({ key }) => alertsOf(model, names, key));
+  const looks = JSON.stringify([zone(), state.span, byId("scroller").clientWidth, alerts.map((own) => own.map((each) => each.rule + each.state))]);
+  if (looks === drawn) return;
+  drawn = looks;
+  showRows(reply);
+  markAlerts(alerts);
+  markShown(detail && JSON.stringify(detail.key));
+  if (detail) showDetail(reply, alerts.at(-1));
+  else showNote(open && open !== "first" ? "No event has had this key, or it has expired or closed." : "Choose a key to see its posterior.");
 }
 
 function show(answer, asked) {
-  reply = answer;
-  const { rows, total, parameters } = reply;
+  const { rows, total, parameters } = answer;
   if (!rows.length && asked.offset) return change({ from: Math.max(total - asked.limit, 0) });
+  [reply, answered, drawn] = [answer, asked, null];
   table.classList.remove("is-stale");
   byId("parameter-choice").hidden = parameters.length < 2;
-  setOptions(byId("parameter"), parameters.map((name) => [name, name]), reply.parameter);
   showSorting();
-  showRows(reply);
+  draw();
   const end = asked.offset + rows.length;
   setText(byId("range"), total ? `${whole(asked.offset + 1)}–${whole(end)} of ${whole(total)}` : "");
   byId("previous").setAttribute("aria-disabled", !asked.offset);
@@ -60,7 +81,6 @@ function show(answer, asked) {
   setNote(byId("no-keys"), !total && why);
   if (landing !== null) focusLine([...table.tBodies[0].rows].at(landing));
   landing = null;
-  showKey();
 }
 
 function fail(refusal, asked) {
@@ -69,31 +89,42 @@ function fail(refusal, asked) {
     return change({ parameter: null, sort: null });
   }
   table.classList.remove("is-stale");
+  clear(refusal.message);
+}
+
+function clear(why) {
+  reply = answered = null;
   table.tBodies[0].replaceChildren();
   setText(byId("range"), "");
-  setNote(byId("no-keys"), refusal.message);
+  setNote(byId("no-keys"), why);
+  showNote("Choose a key to see its posterior.");
 }
 
 const sortedColumns = () => [reply.key_names[0], "n", "mean", undefined, "lower"];
 
+/** The controls and the headings say how the rows on show are sorted, even if another way was asked for. */
 function showSorting() {
+  const { sort } = answered;
+  setOptions(byId("parameter"), reply.parameters, reply.parameter);
   const names = reply.key_names;
   const ways = (column, label, down, up) => [[`${column}:desc`, `${label}${down}`], [`${column}:asc`, `${label}${up}`]];
   const options = [
     ...ways("n", "", "Most events", "Fewest events"),
-    ...ways("mean", "", "Highest mean", "Lowest mean"),
+    ...ways("mean", "", "Highest estimate", "Lowest estimate"),
     ...ways("lower", "", "Highest lower bound", "Lowest lower bound"),
     ...ways("upper", "", "Highest upper bound", "Lowest upper bound"),
     ...ways("sd", "", "Least certain", "Most certain"),
+    ...ways("last_event", "", "Latest event", "Longest silent"),
     ...names.flatMap((name) => ways(name, name, ", descending", ", ascending").reverse()),
   ];
-  if (!options.some(([value]) => value === state.sort)) options.push([state.sort, state.sort]);
-  setOptions(byId("sort"), options, state.sort);
+  if (!options.some(([value]) => value === sort)) options.push([sort, sort]);
+  setOptions(byId("sort"), options, sort);
   const heads = table.tHead.rows[0].cells;
   setText(heads[0].firstChild, names.join(" · ") || "Key");
+  setText(heads[2].firstChild, new Map(reply.parameters).get(reply.parameter) ?? "");
   setText(heads[4].firstChild, `${percent(reply.level)} interval`);
   sortedColumns().forEach((column, place) => {
-    const way = { [`${column}:asc`]: "ascending", [`${column}:desc`]: "descending" }[state.sort];
+    const way = { [`${column}:asc`]: "ascending", [`${column}:desc`]: "descending" }[sort];
     if (way) heads[place].setAttribute("aria-sort", way);
     else heads[place].removeAttribute("aria-sort");
   });
@@ -106,7 +137,7 @@ function turn(pages, row = null) {
 }
 
 function close() {
-  const { key } = state;
+  const key = reply?.detail ? JSON.stringify(reply.detail.key) : state.key;
   change({ key: null }, { step: true });
   focusKey(key);
 }
@@ -175,7 +206,6 @@ byId("close-detail").addEventListener("click", close);
 
 new ResizeObserver(() => {
   if (view.hidden) return;
-  refresh();
   // Drawing may change the size that is being reported.
-  if (reply) requestAnimationFrame(() => showRows(reply));
+  requestAnimationFrame(() => (pageSize() === limit ? reply && draw() : change({})));
 }).observe(byId("scroller"));

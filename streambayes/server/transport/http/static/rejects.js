@@ -1,33 +1,43 @@
-// The latest rows that were set aside, each with its reason.
+// What the chosen model could not use: refused batches and the latest bad rows, each with its reason.
 
 import { Source } from "./api.js";
-import { byId, element, setText } from "./dom.js";
-import { moments, plural } from "./format.js";
+import { byId, element, setNote, setText } from "./dom.js";
+import { moments, plural, whole } from "./format.js";
 import { change, state } from "./state.js";
+import { zone } from "./zone.js";
 
 const dialog = byId("rejects");
-const about = dialog.querySelector("p");
-const source = new Source("rejects", show, (refusal) => setText(about, refusal.message));
+const source = new Source("dashboard/rejects", show, (refusal) => setText(byId("about-rows"), refusal.message));
 const when = moments({ dated: true });
+let counts;
 
-export function refreshRejects(status) {
-  if (state.view !== "rejects") {
+export function refreshRejects(status, model) {
+  if (state.view !== "rejects" || !model) {
     source.cancel();
     return dialog.close();
   }
   if (!dialog.open) dialog.showModal();
-  const count = status.models.reduce((sum, { counts }) => sum + counts.rejected + counts.late, 0);
-  source.ask({}, count);
+  ({ counts } = model);
+  setText(byId("rejects-title"), status.models.length > 1 ? `Set aside by model ${model.name}` : "Set aside");
+  setNote(byId("about-missing"), counts.missing && `${plural(counts.missing, "row")} had no value in a field that the model needs. Such rows are counted as missing, and are not listed.`);
+  source.ask({ model: model.name }, [counts.rejected, counts.late, status.refused_for_any_reason, zone()].join());
 }
 
-function show(rows) {
-  const items = rows.map((row) => {
-    const place = element("small", "", `${row.source}, row ${row.row} · ${when(row.time)}`);
-    return element("li", "", element("b", "", row.reason), element("code", "", row.record), place);
-  });
-  const some = `The latest ${plural(rows.length, "row")}, newest first.`;
-  setText(about, rows.length ? some : "No row has been set aside since the server started.");
-  dialog.querySelector("ol").replaceChildren(...items);
+function show({ rows, refusals }) {
+  const entry = (reason, record, place) => element("li", "", element("b", "", reason), ...record, element("small", "", place));
+  const refused = refusals.map(({ reason, count, source: sender, time }) =>
+    entry(reason, [], `${sender} · ${count > 1 ? `${whole(count)} times, last on ` : ""}${when(time)}`),
+  );
+  byId("refused").hidden = !refused.length;
+  byId("refused").querySelector("ol").replaceChildren(...refused);
+
+  // A model that has started anew under its old name does not count the earlier rows.
+  const aside = counts.rejected + counts.late;
+  const own = rows.slice(0, aside);
+  const some = own.length < aside ? `The latest ${whole(own.length)} of ${plural(aside, "row")}` : plural(aside, "row");
+  setText(byId("about-rows"), aside ? `${some}, newest first.` : "No row has been set aside.");
+  const items = own.map((row) => entry(row.reason, [element("code", "", row.record)], `${row.source}, row ${row.row} · ${when(row.time)}`));
+  byId("bad-rows").replaceChildren(...items);
 }
 
 byId("rejected").addEventListener("click", () => change({ view: "rejects" }));

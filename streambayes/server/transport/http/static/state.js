@@ -1,6 +1,6 @@
 // What is on show. It lives in the URL, so that a view can be bookmarked and sent.
 
-const DEFAULTS = { model: "0", search: "", parameter: "", sort: "n:desc", decision: "", from: "0", key: "", view: "" };
+const DEFAULTS = { model: "", search: "", parameter: "", sort: "n:desc", decision: "", from: "0", key: "", span: "", view: "" };
 const listeners = [];
 
 export const state = {};

@@ -1,10 +1,11 @@
 // The rows of keys, with their intervals on one axis. Rows are reused, so that focus stays.
 
 import { numberAxis, quantile, rangeOf } from "./axes.js";
-import { byId, element, rem, setKey, setText } from "./dom.js";
-import { hasBounds, interval, moments, number, resolutionOf, whole } from "./format.js";
+import { byId, element, rem, setKey, setNote, setText } from "./dom.js";
+import { hasBounds, idleTime, interval, lastEvent, moments, number, resolutionOf, whole } from "./format.js";
 
 const LEAST_PLOT_REM = 16;
+const STACKED_REM = 40;
 const table = byId("keys");
 const body = table.tBodies[0];
 const buttonOf = (line) => line.cells[0].firstChild;
@@ -27,20 +28,30 @@ export function showRows(reply) {
     return [whole(row.n), number(row.mean, resolution), interval(row, resolution)];
   });
   const names = [reply.key_names, ...rows.map((row) => row.key)].map((key) => key.map((part) => part || "empty").join(" · "));
-  const widths = [7, 6, 12].map((least, i) => widthOf(texts.map((cells) => cells[i]), least, 0.58));
-  layOut(widthOf(names, 8, 0.66), ...widths);
+  const heading = Math.min(table.tHead.rows[0].cells[2].textContent.length + 1, 16);
+  const widths = [7, Math.max(heading, 6), 12].map((least, i) => widthOf(texts.map((cells) => cells[i]), least, 0.58));
+  const marks = rows.map((row) => (row.is_silent ? `silent ${idleTime(reply, row)}` : ""));
+  layOut(widthOf(names.map((name, i) => name + (marks[i - 1] ?? "")), 8, 0.66), ...widths);
 
   const axis = showAxis(rows);
   const when = moments(reply);
   rows.forEach((row, i) => {
     const line = body.rows[i];
     setKey(buttonOf(line), row.key);
-    line.title = row.window_start == null ? "" : `The window from ${when(row.window_start)}`;
+    const notes = [row.is_silent && `No event since ${lastEvent(reply, row)}`, row.window_start != null && `The window from ${when(row.window_start)}`];
+    line.title = notes.filter(Boolean).join("\n");
+    line.classList.toggle("is-silent", row.is_silent);
+    setNote(line.cells[0].lastChild, marks[i]);
     [1, 2, 4].forEach((cell, j) => setText(line.cells[cell], texts[i][j]));
-    showInterval(line.cells[3].firstChild, row, axis);
+    showInterval(line.cells[3].firstChild, row, axis, row.is_silent ? notes[0] : (row.reason ?? "no estimate yet"));
   });
   if (before && rows.length) focusLine(lineOf(followed) ?? body.rows[Math.min(place, rows.length - 1)]);
   else if (before) byId("search").focus();
+}
+
+/** `alerts` has those of each row, the firing first. */
+export function markAlerts(alerts) {
+  [...body.rows].forEach((line, i) => (line.dataset.alert = alerts[i][0]?.state ?? ""));
 }
 
 /** The rows take one stop of the Tab key between them. */
@@ -63,7 +74,7 @@ export const focusKey = (key) => focusLine(lineOf(key) ?? body.rows[0]);
 
 function newLine() {
   const track = element("div", "track", element("span", "bar"), element("span", "dot"), element("em"));
-  const name = element("th", "key", element("button"));
+  const name = element("th", "key", element("button"), element("small"));
   name.scope = "row";
   const cells = [element("td", "count"), element("td", "value"), element("td", "plot", track), element("td", "bounds")];
   return element("tr", "", name, ...cells);
@@ -71,10 +82,14 @@ function newLine() {
 
 const widthOf = (texts, least, each) => 2 + each * Math.max(least, ...texts.map((text) => text.length));
 
-/** In rem. The intervals keep their room, and the bounds and then the counts give way to them. */
+/**
+ * In rem. The intervals keep their room, and the bounds and then the counts give way to them.
+ * A key is never cut: it wraps, and on a phone it then has a line of its own.
+ */
 function layOut(key, count, value, bounds) {
   const room = byId("scroller").clientWidth / rem();
-  const widths = { key: Math.min(key, Math.max(0.3 * room, 9.5)), value, count, bounds };
+  const widths = { key: Math.min(key, Math.max(0.4 * room, 9.5)), value, count, bounds };
+  table.classList.toggle("is-stacked", room < STACKED_REM && key > widths.key);
   let left = room - widths.key - value;
   for (const column of ["count", "bounds"]) {
     const fits = left - widths[column] >= LEAST_PLOT_REM;
@@ -100,12 +115,12 @@ function showAxis(rows) {
   return axis;
 }
 
-function showInterval(track, row, axis) {
+function showInterval(track, row, axis, reason) {
   const [bar, dot, note] = track.children;
   const place = (value) => 100 * Math.min(Math.max(axis.share(value), 0), 1);
   bar.hidden = !hasBounds(row);
   dot.hidden = row.mean == null;
-  setText(note, bar.hidden && dot.hidden ? (row.reason ?? "no estimate yet") : "");
+  setText(note, bar.hidden && dot.hidden ? reason : "");
   if (!dot.hidden) dot.style.left = `${place(row.mean)}%`;
   if (bar.hidden) return;
   bar.style.left = `${place(row.lower)}%`;

@@ -2,7 +2,7 @@
 
 import { path } from "./chart.js";
 import { byId, setText } from "./dom.js";
-import { compact, duration, number, whole } from "./format.js";
+import { compact, duration, moments, number, whole } from "./format.js";
 
 const AVERAGED_SECONDS = 5;
 
@@ -27,12 +27,14 @@ export function showTiles(status, model) {
   fill("held", whole(model.keys), model.has_snapshot ? "in memory" : "variants");
 
   const behind = sources.reduce((sum, source) => sum + (source.behind ?? 0), 0);
-  const clock = model.clock ? `clock ${model.clock.replace(/T(\d\d:\d\d).*/, " $1")}` : "no event time";
+  const clock = model.clock ? `clock ${model.dated ? moments(model)(Date.parse(model.clock) / 1000, status.now) : model.clock}` : "no event time";
   fill("lag", model.lag === null ? "–" : duration(model.lag), behind ? `backlog of ${compact(behind)}` : clock);
 
-  const [aside, refused] = [counts.rejected + counts.late, status.refused_batches];
-  const kinds = [others(counts, ["rejected", "late"]), refused && `${whole(refused)} refused whole`];
-  fill("rejected", whole(aside), kinds.filter(Boolean).join(" · ") || "no bad rows", aside ? "warn" : "");
+  const [aside, refused] = [counts.rejected + counts.late, status.refused_for_any_reason];
+  const batches = refused && `${compact(refused)} ${refused === 1 ? "batch" : "batches"} refused`;
+  const kinds = [batches, others(counts, ["rejected", "late"])].filter(Boolean).join(" · ");
+  const tone = kinds || (counts.missing && !counts.used) ? "warn" : "";
+  fill("rejected", whole(aside), kinds || (counts.missing ? `${compact(counts.missing)} lacked a value` : "no bad rows"), tone);
 
   if (status.durable) fill("kept", "On disk", `checkpoint ${duration(status.checkpoint_age)} ago`);
   else fill("kept", "Not kept", "start with --state", "warn");

@@ -1,0 +1,62 @@
+"""When keys last had an event, and whether they have been silent for unusually long."""
+
+import time
+from typing import NamedTuple
+
+import numpy as np
+
+from streambayes.engine.keys.hashing import Ids
+from streambayes.engine.results.rows import ResultRows
+from streambayes.engine.results.view import EngineView
+from streambayes.io.arrays import Mask
+from streambayes.io.columns.numbers import Floats
+
+SILENT_GAPS = 5
+"""A key is silent after this many times the mean gap between its events."""
+SILENT_SECONDS = 300.0
+"""But never sooner than this, where times are in seconds, since producers send in batches."""
+
+
+class Silence(NamedTuple):
+    """For each row of a result, its key's last event, the time since, and whether that is long.
+
+    The times are the events' own or, for a model without any, those of their arrival. They are NaN
+    for a key that has had no event while a server held it.
+    """
+
+    last_event: Floats
+    idle: Floats
+    is_silent: Mask
+
+
+def measure_silence(engine: EngineView, rows: ResultRows) -> Silence:
+    """Return how long the keys of some rows have been without an event, at this moment."""
+    first, last, counts = _summarize_keys(engine, _list_key_ids(engine, rows))
+    is_timed, wall = bool(engine.spec.time.column), time.time()
+    last = np.where(np.isfinite(last), last, np.nan)
+    idle = np.maximum((engine.clock.at(wall).now if is_timed else wall) - last, 0)
+    usual = (last - first) / np.maximum(counts - 1, 1)
+    if engine.clock.dated or not is_timed:
+        return Silence(last, idle, idle > np.maximum(SILENT_GAPS * usual, SILENT_SECONDS))
+    return Silence(last, idle, (idle > SILENT_GAPS * usual) & (usual > 0))
+
+
+def _list_key_ids(engine: EngineView, rows: ResultRows) -> Ids:
+    if rows.owners is None:
+        return engine.slot_map.key_ids(rows.slots)
+    return rows.owners[:, 0].astype(np.int32)
+
+
+def _summarize_keys(engine: EngineView, ids: Ids) -> tuple[Floats, Floats, Floats]:
+    """Return each key's first time, last time and number of events, over all its slots."""
+    keys, places = np.unique(ids, return_inverse=True)
+    first, last = np.full(len(keys), np.inf), np.full(len(keys), -np.inf)
+    counts = np.zeros(len(keys))
+    if engine.activity:
+        slots = engine.slots[np.isin(engine.slot_map.key_ids(engine.slots), keys, kind="table")]
+        owners = np.searchsorted(keys, engine.slot_map.key_ids(slots))
+        spans = engine.activity.spans(slots)
+        np.minimum.at(first, owners, spans[:, 0])
+        np.maximum.at(last, owners, spans[:, 1])
+        np.add.at(counts, owners, engine.version.counts[slots])
+    return first[places], last[places], counts[places]

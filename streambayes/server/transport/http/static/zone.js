@@ -1,0 +1,30 @@
+// The one time zone in which the page writes every time.
+
+import { byId, setOptions } from "./dom.js";
+
+const STORED = "streambayes-zone";
+const own = Intl.DateTimeFormat().resolvedOptions().timeZone;
+let shown = own;
+
+export const zone = () => shown;
+
+/** Offers the model's `--timezone`, which is the default if it has one, the reader's own, and UTC. */
+export function offerZones(modelZone) {
+  const stated = modelZone && modelZone !== "UTC" ? [modelZone.replace(/^UTC(?=[-+])/, "")] : [];
+  const zones = [...new Set([...stated.filter(isKnown), own, "UTC"])];
+  shown = zones.find((each) => each === localStorage.getItem(STORED)) ?? zones[0];
+  const label = (name) => `${name.replace(/.*\//, "").replace(/^(?=[-+])/, "UTC").replaceAll("_", " ")} time`;
+  setOptions(byId("zone"), zones.map((name) => [name, name === "UTC" ? name : label(name)]), shown);
+}
+
+export function chooseZone(name) {
+  localStorage.setItem(STORED, name);
+}
+
+function isKnown(timeZone) {
+  try {
+    return Boolean(new Intl.DateTimeFormat("en", { timeZone }));
+  } catch {
+    return false;
+  }
+}

@@ -1,4 +1,7 @@
-"""What the dashboard asks of a server with a million text keys, and whole snapshots of them."""
+"""What the dashboard asks of a server with a million text keys, and whole snapshots of them.
+
+Before that, what it costs an engine to note each key's first and last event time.
+"""
 
 import itertools
 import json
@@ -6,12 +9,14 @@ import statistics
 import time
 import urllib.parse
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
+import streambayes as sb
 from benchmarks.servers import Server, server
-from benchmarks.timing import show
+from benchmarks.timing import median_seconds, show
 
 KEYS = 10**6
 MOVED = 10_000
@@ -21,6 +26,7 @@ QUERIES = {
     "By key, half way down": f"offset={KEYS // 2}",
     "By mean": "sort=mean",
     "By lower bound": "sort=lower",
+    "The longest silent": "sort=last_event:asc",
     "A search": "sort=n&search=77",
 }
 
@@ -44,7 +50,26 @@ def measure(to: Server, name: str, path: str, move: Callable[[], None]) -> None:
     show(f"  {name} ({first:,.0f} at first)", statistics.median(later), most=500)
 
 
+def feed(engine: sb.Engine, batches: list[pa.RecordBatch]) -> None:
+    for batch in batches:
+        engine.update(batch)
+    engine.pipeline.table.read()
+
+
+def compare_ingest() -> None:
+    print("A live engine's rate of ingest, with --time, against one that notes none:")
+    for keys in (1000, KEYS):
+        numbers = np.random.default_rng(0).integers(0, keys, 2**21)
+        table = pa.table(events(numbers)).append_column("t", pa.array(np.arange(2.0**21)))
+        batches, options = table.to_batches(2**17), {"time": "t", "half_life": 2**21, "live": True}
+        engines = [sb.Engine("normal", value="x", by="key", **options) for _ in range(2)]
+        engines[0].pipeline.activity = None
+        without, noting = median_seconds(*(partial(feed, e, batches) for e in engines), rounds=9)
+        show(f"  {keys:,} text keys", without / noting, least=0.8)
+
+
 def main() -> None:
+    compare_ingest()
     rng, rounds = np.random.default_rng(0), itertools.count()
     every = events(rng.permutation(KEYS))
     with server() as to, to.connect(every.schema) as connection:

@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from streambayes.engine.results.rows import ResultRows
-from streambayes.server.query.history import ModelHistory
+from streambayes.server.query.history import RECORDED, ModelHistory
 from streambayes.server.query.keys import Key, KeyFilter
 from streambayes.server.query.marginals import marginal_cdf, marginal_columns
 from streambayes.server.query.request import Query
@@ -80,15 +80,16 @@ class DashboardView:
             history = self._window_history(key, every, chosen)
         else:
             history = self._state_history(key, latest, chosen)
-        # A change that is found again after a crash comes twice.
         tables = self._history.outputs("changepoints", key)
         count = sum(map(len, tables))
-        changes = {row["at"]: row for row in self._last_rows(tables, _MAX_CHANGE_POINTS)}
+        # A change that is found again after a crash comes twice, and the first counts.
+        last = reversed(self._last_rows(tables, _MAX_CHANGE_POINTS))
+        changes = {row["at"]: row[RECORDED] for row in last}
         if not (detail["rows"] or history["points"] or changes):
             return None
         return detail | {
             "history": history,
-            "changes": [changes[at] for at in sorted(changes)],
+            "changes": [{"at": at, "found": changes[at]} for at in sorted(changes)],
             "earlier_changes": max(count - _MAX_CHANGE_POINTS, 0),
         }
 

@@ -22,7 +22,7 @@ from streambayes.server.query.keys import Key, KeyFilter
 
 BUDGETS = {"states": 64 * MIB, "closed": 32 * MIB, "changepoints": 16 * MIB}
 """The bytes for each kind of segment, which the models share equally."""
-_RECORDED = " recorded"
+RECORDED = " recorded"
 """The column that tells when each row of an output came, by the wall clock."""
 _UNUSED_COLUMNS = ("sd", "log_evidence", "p_above", "reason")
 _SMALL_BYTES = 2**16
@@ -47,8 +47,9 @@ class ModelHistory:
         """Return a key's closed windows or change points, in one table for each schema."""
         tables = (each.table for each in self.segments[kind] if each.table is not None)
         alike = (pa.concat_tables(run) for _, run in groupby(tables, lambda table: table.schema))
-        own = (table.filter(from_numpy(_has_key(table, key))) for table in alike)
-        return [table.drop_columns(_RECORDED) for table in own]
+        return [
+            t.filter(from_numpy(KeyFilter.from_table(t, len(key)).equal_to(key))) for t in alike
+        ]
 
     def add(self, kind: str, segment: Segment, budget: int) -> None:
         """Append a segment, and drop the oldest that no longer fit."""
@@ -66,7 +67,7 @@ class ModelHistory:
         values = [table[name].combine_chunks() for name in names]
         table = pa.Table.from_arrays(
             [*keys, *values, from_numpy(np.full(len(table), item.time))],
-            [*table.column_names[:width], *names, _RECORDED],
+            [*table.column_names[:width], *names, RECORDED],
         )
         if (size := table.nbytes) > budget:
             # Copied, since a slice would keep all of it in memory.
@@ -152,6 +153,9 @@ class History:
             return
         before, history, budget = self._times_forgotten, self.of(model), self._share("states")
         view = model.view().engine
+        if view.activity:
+            # Without event times, it is a reading that dates the keys' latest events.
+            view.activity.spans(view.slots[:0], view.version.counts)
         sample = samples.take_sample(view, history.watched, now, budget // samples.POINTS)
         with self._lock:
             if before == self._times_forgotten and sample.table:
@@ -165,12 +169,17 @@ class History:
             if self._archive:
                 self._archive.mirror(segments)
 
-    def forget_key(self, model: str, key: Key) -> None:
-        """Forget a key's states, closed windows and change points, in the model of this name.
+    def forget_keys(self, model: str, matches: Callable[[Sequence[pa.Array], int], Mask]) -> None:
+        """Forget some keys' states, closed windows and change points, after they were dropped.
 
-        Call it after the key was dropped. `key` has the text of each column, or None for null.
+        Args:
+            model: The model's name.
+            matches: Takes some columns, which start with the key's as text, and their length. It
+                marks the rows to forget.
         """
-        self._forget(model, lambda _, table: _has_key(table, key))
+        self._forget(
+            model, lambda _, table: matches([c.combine_chunks() for c in table.columns], len(table))
+        )
 
     def forget_after(self, moment: float) -> None:
         """Forget all that was recorded after a wall-clock time, in seconds since 1970.
@@ -179,8 +188,8 @@ class History:
         """
 
         def is_later(segment: Segment, table: pa.Table) -> Mask:
-            if _RECORDED in table.column_names:
-                return to_array(table[_RECORDED]) > moment
+            if RECORDED in table.column_names:
+                return to_array(table[RECORDED]) > moment
             return np.full(len(table), segment.about["time"] > moment)
 
         self._rejects.forget_after(moment)
@@ -218,10 +227,6 @@ class History:
 
     def _share(self, kind: str) -> int:
         return BUDGETS[kind] // max(len(self._served), 1)
-
-
-def _has_key(table: pa.Table, key: Key) -> Mask:
-    return KeyFilter.from_table(table, len(key)).equal_to(key)
 
 
 def _count_bytes(segment: Segment) -> int:

@@ -15,6 +15,9 @@ SILENT_GAPS = 5
 """A key is silent after this many times the mean gap between its events."""
 SILENT_SECONDS = 300.0
 """But never sooner than this, where times are in seconds, since producers send in batches."""
+_FEW_EVENTS = 5
+_FEW_EVENTS_SECONDS = 3600.0
+"""Fewer events do not tell a key's pace. It then has this long, or a window if that is longer."""
 
 
 class Silence(NamedTuple):
@@ -36,9 +39,12 @@ def measure_silence(engine: EngineView, rows: ResultRows) -> Silence:
     last = np.where(np.isfinite(last), last, np.nan)
     idle = np.maximum((engine.clock.at(wall).now if is_timed else wall) - last, 0)
     usual = (last - first) / np.maximum(counts - 1, 1)
+    window = engine.spec.time["window"] or 0.0
     if engine.clock.dated or not is_timed:
-        return Silence(last, idle, idle > np.maximum(SILENT_GAPS * usual, SILENT_SECONDS))
-    return Silence(last, idle, (idle > SILENT_GAPS * usual) & (usual > 0))
+        least = np.where(counts < _FEW_EVENTS, max(window, _FEW_EVENTS_SECONDS), SILENT_SECONDS)
+    else:
+        least = np.where((counts < _FEW_EVENTS) | (usual == 0), window or np.inf, 0.0)
+    return Silence(last, idle, idle > np.maximum(SILENT_GAPS * usual, least))
 
 
 def _list_key_ids(engine: EngineView, rows: ResultRows) -> Ids:
@@ -55,7 +61,7 @@ def _summarize_keys(engine: EngineView, ids: Ids) -> tuple[Floats, Floats, Float
     if engine.activity:
         slots = engine.slots[np.isin(engine.slot_map.key_ids(engine.slots), keys, kind="table")]
         owners = np.searchsorted(keys, engine.slot_map.key_ids(slots))
-        spans = engine.activity.spans(slots)
+        spans = engine.activity.spans(slots, engine.version.counts)
         np.minimum.at(first, owners, spans[:, 0])
         np.maximum.at(last, owners, spans[:, 1])
         np.add.at(counts, owners, engine.version.counts[slots])

@@ -129,7 +129,7 @@ def test_a_key_or_a_stretch_of_time_is_forgotten_on_disk_too(tmp_path):
         note(context, 1)
         moment = time.time()
         note(context, 2)
-        context.history.forget_key("0", ["a"])
+        context.history.forget_keys("0", lambda keys, _: np.array(keys[0].to_pylist()) == "a")
         context.history.forget_after(moment)
         with remembering(tmp_path, engine) as restarted:
             for each in (context, restarted):

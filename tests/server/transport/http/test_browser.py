@@ -232,7 +232,12 @@ def test_what_is_firing_comes_first_and_a_click_opens_its_key(page, served):
     big = 2**60 + 1
     served.context.coordinator.push([chunk(k=[7, 7, 7, big, big], x=[1.0, 2, 3, 4, 5])])
     reply = {"rules": [], "alerts": [], "trouble": None}
-    page.route(ALERTS, lambda route: route.fulfill(json=reply))
+
+    def answer(route):
+        limit = int(route.request.url.partition("limit=")[2] or 1000)
+        route.fulfill(json=reply | {"alerts": reply["alerts"][:limit]})
+
+    page.route(ALERTS, answer)
     page.goto(served.url)
     expect(page.locator(NAMES)).to_have_count(2)
     expect(page.locator("#alerts")).to_be_hidden()
@@ -241,7 +246,7 @@ def test_what_is_firing_comes_first_and_a_click_opens_its_key(page, served):
     expect(page.locator("#alerts-title")).to_have_text("Nothing is firing")
 
     reply["rules"] = [rule | {"name": "other", "pending": 1}, rule | {"firing": 5000}]
-    reply["alerts"] = [*map(alert, [big, *range(100, 1098)]), alert(7, "pending", "other")]
+    reply["alerts"] = [*map(alert, [big, *range(100, 5099)]), alert(7, "pending", "other")]
     reply["trouble"] = "The receiver answers 503."
     expect(page).to_have_title(re.compile(r"^\(5,000 firing\) "))
     expect(page.locator("#alerts-title")).to_have_text("5,000 firing · 1 pending")
@@ -284,8 +289,8 @@ def test_gaps_changes_and_silence_are_shown_in_one_labelled_zone(page):
         changes = pa.table({"k": ["a"] * 5, "at": stamps(10, 11, 12, 13, 14)})
         served.context.model().feed.add("changepoints", changes)
         page.goto(f"{served.url}/?key=%5B%22a%22%5D")
-        expect(page.locator("#lag small")).to_have_text("clock 2 Jan 1970, 18:00:00 PST")
-        expect(page.locator("#estimate-about")).to_contain_text("from 2 Jan 1970, 18:00:00 PST")
+        expect(page.locator("#lag small")).to_have_text("clock 2 Jan 1970, 18:00 PST")
+        expect(page.locator("#estimate-about")).to_contain_text("from 2 Jan 1970, 18:00 PST")
         expect(page.locator("#changes")).to_have_text(re.compile("^5 changes.*(PST.*){5}"))
         expect(page.locator("#history .change")).to_have_count(5)
         # Two windows are joined, and the one after the gap stands alone.
@@ -295,9 +300,7 @@ def test_gaps_changes_and_silence_are_shown_in_one_labelled_zone(page):
         expect(page.locator(".is-silent th")).to_have_text("ssilent 9 h")
         page.select_option("#zone", "UTC")
         page.click(".is-silent")
-        expect(page.locator("#silence")).to_have_text(
-            "Silent for 9 h, since 2 Jan 1970, 17:00:00 UTC"
-        )
+        expect(page.locator("#silence")).to_have_text("Silent for 9 h, since 2 Jan 1970, 17:00 UTC")
         assert "PST" not in page.locator("body").inner_text()
 
 

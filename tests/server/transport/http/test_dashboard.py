@@ -65,7 +65,7 @@ def test_a_windowed_key_s_history_has_its_closed_windows_and_changes():
         reply = opened(served, "a").json()
         points = [(point["time"], point["mean"]) for point in reply["history"]["points"]]
         assert points == [(0, 1), (10, 2), (20, 3)]
-        assert reply["changes"] == [{"key": ["a"], "at": 13}]
+        assert [change["at"] for change in reply["changes"]] == [13]
         (row,) = served.get("/dashboard/keys").json()["rows"]
         assert (row["key"], row["window_start"]) == (["a"], 20)
         closed = opened(served, "b").json()

@@ -5,11 +5,11 @@ import { path } from "./chart.js";
 import { shape } from "./dom.js";
 import { number, percent } from "./format.js";
 
-export function showDensity(chart, { density, parameter, level }, row) {
+export function showDensity(chart, { density, parameter, level }, row, hasFaded) {
   const heading = `Posterior of ${parameter}`;
   if (!density) {
     const isExact = row.lower != null && row.lower === row.upper;
-    return chart.showNote(heading, isExact ? "It is known exactly." : "There is no posterior yet.");
+    return chart.showNote(heading, isExact ? "It is known exactly." : hasFaded ? "Its events have faded." : "There is no posterior yet.");
   }
   const { below, discrete } = density;
   // A count's bar is centred on it.

@@ -29,11 +29,13 @@ export function showDetail(reply, alerts) {
   setText(byId("estimate"), number(row?.mean, row && resolutionOf(row)));
   setText(byId("estimate-about"), row ? describe(reply, row, labels) : "This key has expired, or its windows have closed.");
   byId("density").hidden = !row;
-  if (row) showDensity(density, { ...reply, density: detail.density, parameter: labels.get(reply.parameter) }, row);
+  if (row) showDensity(density, { ...reply, density: detail.density, parameter: labels.get(reply.parameter) }, row, hasFaded(row));
   showHistory(history, reply);
   showChanges(reply);
   showParameters(detail.rows, labels);
 }
+
+const hasFaded = (row) => row.mean == null && row.n > 0 && row.n_effective < 0.5;
 
 function describe(reply, row, labels) {
   const { detail } = reply;
@@ -43,8 +45,8 @@ function describe(reply, row, labels) {
     plural(row.n, "event"),
     row.n_effective != null && `${number(row.n_effective, row.n_effective < 100 ? 0.1 : 1)} effective`,
     row.window_start != null && `window from ${moments(reply)(row.window_start)}`,
-    detail.idle != null && !detail.is_silent && (detail.idle < 2 ? "last event just now" : `last event ${idleTime(reply, detail)} ago`),
-    row.reason,
+    detail.idle != null && !detail.is_silent && `last event ${lastEvent(reply, detail, Date.now() / 1000)}`,
+    !hasFaded(row) && row.reason,
   ];
   return facts.filter(Boolean).join(" · ");
 }
@@ -61,7 +63,7 @@ function showAlerts(alerts) {
 
 function showChanges(reply) {
   const { changes, earlier_changes: earlier } = reply.detail;
-  const times = changes.map((change) => `${reply.timed ? "" : "event "}${moments(reply)(change.at)}`).reverse();
+  const times = changes.map(({ at, found }) => (reply.timed ? moments(reply)(at) : `event ${whole(at)}, found ${moments({ dated: true })(found, Date.now() / 1000)}`)).reverse();
   const more = earlier ? `; and ${whole(earlier)} earlier` : "";
   setNote(byId("changes"), times.length && `${plural(times.length + earlier, "change")}${times.length > 1 ? ", newest first" : ""}: ${times.join("; ")}${more}`);
 }

@@ -36,13 +36,16 @@ export function setOptions(select, options, chosen) {
   if (select.value !== chosen) select.value = chosen;
 }
 
+/** A long path or name wraps after a slash or a dot, if it can. */
+const breakable = (text) => text.split(/(?<=[/._])/, 64).length === 64 ? [text] : text.split(/(?<=[/._])/).flatMap((piece) => [piece, element("wbr")]);
+
 /** A key's columns. Null and the empty string are told apart from keys that are spelled so. */
 export function setKey(node, key) {
   const identity = JSON.stringify(key);
   if (node.dataset.key === identity) return;
   node.dataset.key = identity;
   const parts = key.map((part) =>
-    part ? element("bdi", "", part) : element("bdi", "absent", part === null ? "null" : "empty"),
+    part ? element("bdi", "", ...breakable(part)) : element("bdi", "absent", part === null ? "null" : "empty"),
   );
   node.replaceChildren(...(parts.length ? parts : ["All events"]));
 }

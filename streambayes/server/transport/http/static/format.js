@@ -65,9 +65,10 @@ const formatters = new Map();
 /** A moment with its zone. The day is left out if it is that of `now`. */
 function moment(seconds, now) {
   if (!formatters.has(zone())) {
-    formatters.set(zone(), [dates({ dateStyle: "medium" }), dates({ timeStyle: "medium" }), dates({ timeZoneName: "short" }, LOCALE)]);
+    formatters.set(zone(), [dates({ dateStyle: "medium" }), dates({ timeStyle: "short" }), dates({ timeStyle: "medium" }), dates({ timeZoneName: "short" }, LOCALE)]);
   }
-  const [day, clock, named] = formatters.get(zone());
+  const [day, minute, second, named] = formatters.get(zone());
+  const clock = seconds % 60 ? second : minute;
   const isToday = now !== undefined && day(now) === day(seconds);
   return `${isToday ? "" : `${day(seconds)}, `}${clock(seconds)} ${named(seconds).split(" ").at(-1).replace("GMT", "UTC")}`;
 }
@@ -79,5 +80,5 @@ export const moments = ({ dated }) => (dated ? moment : plain);
 
 // A model without event times goes by the wall clock.
 const isInSeconds = ({ dated, timed }) => dated || !timed;
-export const lastEvent = (reply, key) => moments({ dated: isInSeconds(reply) })(key.last_event);
+export const lastEvent = (reply, key, now) => moments({ dated: isInSeconds(reply) })(key.last_event, now);
 export const idleTime = (reply, key) => (isInSeconds(reply) ? duration(key.idle, 1) : number(key.idle, Math.min(key.idle / 10, 1)));

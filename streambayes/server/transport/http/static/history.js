@@ -36,11 +36,11 @@ export function showHistory(chart, reply) {
     const [bands, lines] = [runs(drawn, hasBounds), runs(drawn, (point) => point.mean != null)];
     const known = lines.flat();
     const dots = new Set(isWindowed && known.length <= MOST_DOTS ? known : [...alone(lines), ...known.slice(-1)]);
-    const changes = axis === "wall" ? [] : reply.detail.changes;
+    const changes = reply.detail.changes.map(({ at, found }) => (axis === "wall" ? found : at));
     const shapes = [
       shape("path", { class: "band", d: bands.map((run) => path([...trace(run, "upper"), ...trace(run, "lower").reverse()])).join("") }),
       shape("path", { class: "whisker", d: alone(bands).map((point) => path([...trace([point], "upper"), ...trace([point], "lower")])).join("") }),
-      ...changes.map(({ at }) => frame.upright("change", x(at))),
+      ...changes.map((at) => frame.upright("change", x(at))),
       shape("path", { class: "line", d: lines.map((run) => path(trace(run, "mean"))).join("") }),
       ...trace([...dots], "mean").map(([cx, cy]) => shape("circle", { class: "point", cx, cy, r: frame.character * 0.45 })),
     ];

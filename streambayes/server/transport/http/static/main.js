@@ -1,6 +1,6 @@
 // Asks for the server's status and alerts each second, and shows the view that suits the chosen model.
 
-import { firingCount, showAlerts } from "./alerts.js";
+import { firingCount, getAlerts, showAlerts } from "./alerts.js";
 import { Refusal, get, hasToken, setToken, takeTokenFromUrl } from "./api.js";
 import { byId, setNote, setOptions, setText } from "./dom.js";
 import * as experiments from "./experiments.js";
@@ -90,12 +90,6 @@ function showCommands() {
   const token = hasToken() ? ' -H "Authorization: Bearer $STREAMBAYES_TOKEN"' : "";
   setText(byId("with-curl"), `curl${token} --data-binary @events.jsonl ${url}/events`);
   setText(byId("with-send"), `streambayes send events.parquet ${url}`);
-}
-
-/** The rest of the page is still of use if this fails, but it must not look as if nothing fires. */
-function getAlerts(signal) {
-  const none = { rules: [], alerts: [], trouble: null };
-  return get("alerts", {}, signal).catch((error) => (error.status === 404 ? none : { ...none, isUnknown: true, trouble: error.message }));
 }
 
 /** While the page is paused, this asks once, and the whole page moves to that moment. */

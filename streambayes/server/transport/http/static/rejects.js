@@ -35,7 +35,7 @@ function show({ rows, refusals }) {
   const aside = counts.rejected + counts.late;
   const own = rows.slice(0, aside);
   const some = own.length < aside ? `The latest ${whole(own.length)} of ${plural(aside, "row")}` : plural(aside, "row");
-  setText(byId("about-rows"), aside ? `${some}, newest first.` : "No row has been set aside.");
+  setText(byId("about-rows"), aside ? `${some}${aside > 1 ? ", newest first" : ""}.` : "No row has been set aside.");
   const items = own.map((row) => entry(row.reason, [element("code", "", row.record)], `${row.source}, row ${row.row} · ${when(row.time)}`));
   byId("bad-rows").replaceChildren(...items);
 }

@@ -13,8 +13,8 @@ export function offerZones(modelZone) {
   const stated = modelZone && modelZone !== "UTC" ? [modelZone.replace(/^UTC(?=[-+])/, "")] : [];
   const zones = [...new Set([...stated.filter(isKnown), own, "UTC"])];
   shown = zones.find((each) => each === localStorage.getItem(STORED)) ?? zones[0];
-  const label = (name) => `${name.replace(/.*\//, "").replace(/^(?=[-+])/, "UTC").replaceAll("_", " ")} time`;
-  setOptions(byId("zone"), zones.map((name) => [name, name === "UTC" ? name : label(name)]), shown);
+  const label = (name) => name.replace(/.*\//, "").replace(/^(?=[-+])/, "UTC").replaceAll("_", " ");
+  setOptions(byId("zone"), zones.map((name) => [name, label(name)]), shown);
 }
 
 export function chooseZone(name) {

@@ -47,7 +47,7 @@ class Activity:
         self._waiting = []
 
     def savepoint(self) -> Undo:
-        before = vars(self) | {"_waiting": []}
+        before: dict[str, Any] = vars(self) | {"_waiting": []}
         return lambda: vars(self).update(before)
 
     def compact(self, live: Ids, size: int) -> None:

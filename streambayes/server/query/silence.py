@@ -55,14 +55,19 @@ def _list_key_ids(engine: EngineView, rows: ResultRows) -> Ids:
 
 def _summarize_keys(engine: EngineView, ids: Ids) -> tuple[Floats, Floats, Floats]:
     """Return each key's first time, last time and number of events, over all its slots."""
+    if engine.activity is None:
+        return np.full(len(ids), np.inf), np.full(len(ids), -np.inf), np.zeros(len(ids))
+    slot_map, all_counts = engine.slot_map, engine.version.counts
+    if not slot_map.frees_slots:
+        # A key's id is its only slot.
+        first, last = engine.activity.spans(ids, all_counts).T
+        return first, last, all_counts[ids]
     keys, places = np.unique(ids, return_inverse=True)
+    slots = engine.slots[np.isin(slot_map.key_ids(engine.slots), keys, kind="table")]
+    owners = np.searchsorted(keys, slot_map.key_ids(slots))
+    spans = engine.activity.spans(slots, all_counts)
     first, last = np.full(len(keys), np.inf), np.full(len(keys), -np.inf)
-    counts = np.zeros(len(keys))
-    if engine.activity:
-        slots = engine.slots[np.isin(engine.slot_map.key_ids(engine.slots), keys, kind="table")]
-        owners = np.searchsorted(keys, engine.slot_map.key_ids(slots))
-        spans = engine.activity.spans(slots, engine.version.counts)
-        np.minimum.at(first, owners, spans[:, 0])
-        np.maximum.at(last, owners, spans[:, 1])
-        np.add.at(counts, owners, engine.version.counts[slots])
+    np.minimum.at(first, owners, spans[:, 0])
+    np.maximum.at(last, owners, spans[:, 1])
+    counts = np.bincount(owners, all_counts[slots], len(keys)).astype(float)
     return first[places], last[places], counts[places]

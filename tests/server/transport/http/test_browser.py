@@ -312,6 +312,8 @@ def test_a_phone_shows_long_keys_whole_and_a_tap_reads_a_chart(page):
     keys = [f"/api/v2/organisations/:id/projects/:id/{end}/summary" for end in ("builds", "users")]
     with serving(sb.Engine("lognormal", value="x", by="k")) as served:
         served.context.coordinator.push([chunk(k=sorted(keys * 3), x=[101.0, 103, 105] * 2)])
+        for hours in (9, 3, 0):
+            served.context.history.sample(served.context.model(), time.time() - 3600 * hours)
         page.goto(served.url)
         expect(page.locator(NAMES)).to_have_text(keys)
         expect(page.locator("#keys .value")).to_have_text(["median", "103.0", "103.0"])
@@ -321,6 +323,9 @@ def test_a_phone_shows_long_keys_whole_and_a_tap_reads_a_chart(page):
         page.locator(NAMES).last.tap()
         page.locator("#density .chart").tap()
         expect(page.locator("#density output")).to_contain_text("P(above 103.")
+        expect(page.locator("#history output")).to_have_text("The last 3.0 h.")
+        page.tap("#span")
+        expect(page.locator("#history output")).to_have_text("The last 9.0 h.")
 
 
 def test_a_paused_or_lost_page_shows_one_moment_and_says_which(page, served):

@@ -52,7 +52,7 @@ function render() {
   // The URL holds a name, since a reload may move the models.
   const numbered = !model && /^\d*$/.test(state.model) && models[Number(state.model)];
   if (numbered) return change({ model: numbered.name });
-  offerZones(model?.zone);
+  offerZones(model);
   showHeader(model);
   const view = VIEWS.find(({ suits }) => suits(model));
   reveal(view.id);

@@ -9,9 +9,12 @@ let shown = own;
 export const zone = () => shown;
 
 /** Offers the model's `--timezone`, which is the default if it has one, the reader's own, and UTC. */
-export function offerZones(modelZone) {
+export function offerZones(model) {
+  const modelZone = model?.zone;
   const stated = modelZone && modelZone !== "UTC" ? [modelZone.replace(/^UTC(?=[-+])/, "")] : [];
-  const zones = [...new Set([...stated.filter(isKnown), own, "UTC"])];
+  const offered = stated.filter(isKnown);
+  // The server draws the charts of experiments, in their own zone.
+  const zones = model?.has_snapshot === false ? [offered[0] ?? "UTC"] : [...new Set([...offered, own, "UTC"])];
   shown = zones.find((each) => each === localStorage.getItem(STORED)) ?? zones[0];
   const label = (name) => name.replace(/.*\//, "").replace(/^(?=[-+])/, "UTC").replaceAll("_", " ");
   setOptions(byId("zone"), zones.map((name) => [name, label(name)]), shown);

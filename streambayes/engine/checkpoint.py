@@ -54,6 +54,9 @@ def encode(view: "EngineView") -> StoredState:
     columns |= {name: from_numpy(values) for name, values in slot_columns.items()}
     if view.latest_times is not None:
         columns[_LATEST] = from_numpy(view.latest_times[slots])
+    if view.activity:
+        spans = view.activity.encode(slots, view.version.counts)
+        columns |= {name: from_numpy(times) for name, times in spans.items()}
     columns |= encode_summaries(view.summaries.gather(slots))
     new = ChangePoints.of(view.summaries, slot_map)
     changes = ChangePoints.concat(spec.by, [*state.changes, new])

@@ -23,6 +23,7 @@ from streambayes.engine.results.pooling import PoolCache
 from streambayes.engine.results.view import EngineView, ViewVersion
 from streambayes.engine.route.router import RoutedEvents, Router
 from streambayes.engine.spec import ModelSpec
+from streambayes.engine.state.activity import track_activity
 from streambayes.engine.state.changes import ChangePoints
 from streambayes.engine.state.engine_state import EngineState
 from streambayes.engine.state.merging import merge_into
@@ -73,13 +74,15 @@ class Pipeline:
         self.reported: ViewVersion | None = None
         """The version that `snapshot(changed=True)` last gave."""
         self.running_totals = RunningTotals(spec.prior.inputs, spec.terms)
+        is_timed = bool(spec.time.column)
+        self.activity = track_activity(is_timed=is_timed) if spec.has_live_clock else None
         self._pool_cache = PoolCache()
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
         """Undo all that the block does to this pipeline, if it raises."""
         before = self.spec, self.state, self.reported
-        stages = self.validator, self.router, self.table, self.scores, self.alerts
+        stages = self.validator, self.router, self.table, self.scores, self.alerts, self.activity
         undos = [stage.savepoint() for stage in stages if stage]
         try:
             yield
@@ -91,6 +94,8 @@ class Pipeline:
         # They hold the key index's old arrays, which should go before the table grows.
         del undos
         self.table.commit()
+        if self.activity:
+            self.activity.commit(self.router.slot_map.slots.stop)
 
     def add(
         self, data: Any, /, *, skip_bad: bool, now: float | None, hold: float | None = None
@@ -119,6 +124,7 @@ class Pipeline:
             seen_ids and (seen_ids.freeze() if lasting else seen_ids),
             self.table.copy() if lasting else done(self.table.read()),
             self._pool_cache,
+            self.activity and (self.activity.freeze() if lasting else self.activity),
         )
 
     def restore(self, stored: StoredState) -> None:
@@ -148,6 +154,8 @@ class Pipeline:
         if router.latest_times is not None and theirs.latest_times is not None:
             latest = router.latest_times.open(slots, router.slot_map.slots.stop)
             latest[slots] = np.maximum(latest[slots], theirs.latest_times)
+        if self.activity:
+            self.activity.restore(slots, theirs.slot_columns, theirs.summaries.counts())
         self.state = state._replace(
             origins=origins | state.origins if has_rows else origins,
             labels=state.labels and state.labels.merge(theirs.labels),
@@ -198,6 +206,10 @@ class Pipeline:
         if self.alerts:
             self.alerts.begin(rows, events, self.router.clock)
         self.table.append(events.slots, events.inputs)
+        if self.activity:
+            times = events.times
+            times = times if times is None or events.positions is None else times[events.positions]
+            self.activity.add(events.slots, times, now)
         if self.scores:
             self.table.flush()
             self.scores.add_batch(self.spec, self.router.clock, rows, events, before.read + 1)
@@ -302,6 +314,8 @@ class Pipeline:
         changes = ChangePoints.of(summaries, slot_map)
         self.table.replace(summaries.with_rows(summaries.take(np.pad(live, (1, 0)))))
         self.router.compact(live)
+        if self.activity:
+            self.activity.compact(live, slot_map.slots.stop)
         self.reported = self.reported and self.reported.compact(live)
         self.state = state._replace(
             changes=state.changes + (changes,) * bool(len(changes.numbers)),

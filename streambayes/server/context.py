@@ -4,6 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from streambayes.io.checkpoint.positions import SequenceUnit
@@ -14,6 +15,7 @@ from streambayes.server.access import Access
 from streambayes.server.ingest.coordinator import IngestCoordinator
 from streambayes.server.limits import Limits
 from streambayes.server.models import ServedModel, find_model
+from streambayes.server.query.history import History
 
 GAP_SECONDS = 900.0
 """For how long lost input fails the health check. After that it is a warning."""
@@ -74,6 +76,14 @@ class ServerContext:
     """How many connections are open, by scheme."""
     refusals: Counter[str] = field(default_factory=Counter)
     """The connections, requests and batches that were turned away, by scheme."""
+
+    def __post_init__(self) -> None:
+        self.coordinator.rejects.list_models = lambda: [each.name for each in self.models]
+
+    @cached_property
+    def history(self) -> History:
+        """What the dashboard remembers of the models."""
+        return History(self.models, self.coordinator.rejects)
 
     @property
     def is_durable(self) -> bool:

@@ -70,9 +70,13 @@ def serve(options: SharedOptions, server: ServerOptions, models: Sequence[ModelO
             runner.key_columns,
             push_seconds=period[1] or 1.0,
         )
+        if store:
+            context.history.open(store.folder.path, runner.log)
         sources = runner.open_sources(paths) if paths else []
         interval = server.checkpoint_every or _CHECKPOINT_SECONDS
         with runner.running(interval, context) as (_, outputs), ExitStack() as stopping:
+            if has_http:
+                stopping.callback(context.history.save)
             stopping.callback(Publisher(context, outputs, period, runner.stop).finish)
             stopping.callback((running := Server(context, runner.stop)).drain)
             _announce(context, options.state, [running.listen(each).url for each in addresses])

@@ -82,12 +82,14 @@ def describe_engine(engine: Engine) -> str:
     model = "pooled " * bool(engine.spec.pools) + model
     spans = [name for name in ("half_life", "window", "slide", "expire") if name in arguments]
     retention = "".join(f", {name.replace('_', '-')} {arguments[name]}" for name in spans)
-    return f"{value}{' by ' * bool(by)}{by}, {model} model{retention}"
+    where = f" where {arguments['where']}" if "where" in arguments else ""
+    return f"{value}{' by ' * bool(by)}{by}{where}, {model} model{retention}"
 
 
 def describe_experiments(design: "Design") -> str:
     """Return the title of a set of experiments, as in "revenue by country, experiments"."""
     by = f" by {', '.join(design.keys)}" if design.keys else ""
+    by += f" where {design.where}" if design.where else ""
     return f"{', '.join(metric.name for metric in design.metrics)}{by}, experiments"
 
 

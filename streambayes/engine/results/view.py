@@ -23,6 +23,7 @@ from streambayes.engine.results.rows import LAST_WINDOW, ResultRows, rows_of_key
 from streambayes.engine.results.snapshot import build_snapshot
 from streambayes.engine.route.slot_map import SlotMap
 from streambayes.engine.spec import ModelSpec
+from streambayes.engine.state.activity import Activity
 from streambayes.engine.state.engine_state import EngineState
 from streambayes.engine.state.summaries import Summaries
 from streambayes.engine.state.undo import UndoArray
@@ -69,6 +70,7 @@ class EngineView:
     seen_ids: SeenIds | None
     _summaries: Future[Summaries]
     _pool_cache: PoolCache
+    activity: Activity | None
 
     @property
     def summaries(self) -> Summaries:

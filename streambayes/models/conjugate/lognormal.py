@@ -42,6 +42,7 @@ class LogNormal(NormalInverseGamma):
     """
 
     name: ClassVar[str] = "lognormal"
+    log_parameters = ("mean", "variance")
     inputs = (
         Input("value", POSITIVE, "For values that may be 0 or negative, use --model normal."),
     )
@@ -109,6 +110,7 @@ class HurdleLogNormal(Model):
     df: Numbers = None
 
     name: ClassVar[str] = "hurdle-lognormal"
+    log_parameters = LogNormal.log_parameters
     inputs = (Input("value", NON_NEGATIVE, "Leave out refunds by --where, or use --model normal."),)
 
     def __post_init__(self) -> None:

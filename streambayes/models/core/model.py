@@ -69,6 +69,8 @@ class Model(Pytree, ABC):
     """Whether a key's `report`, or some events, take milliseconds. Batches are then padded less."""
     is_parametric: ClassVar[bool] = True
     """Whether the model assumes a shape for its values, which its predictive then has."""
+    log_parameters: ClassVar[tuple[str, ...]] = ()
+    """The parameters that describe the values' logarithms. The first is the log of the median."""
     added_fields: ClassVar[tuple[str, ...]] = ()
     """The fields that were added to the end of the summary after checkpoints had been stored.
 

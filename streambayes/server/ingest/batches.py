@@ -86,7 +86,12 @@ def _drop_duplicates(
 
 
 def add_chunks(
-    adds: Sequence[Add], chunks: Sequence[Chunk], entry: JournalEntry, *, is_pushed: bool
+    adds: Sequence[Add],
+    chunks: Sequence[Chunk],
+    entry: JournalEntry,
+    names: Sequence[str],
+    *,
+    is_pushed: bool,
 ) -> list[Rejection]:
     """Add the chunks to each operator's transaction, and return those with bad or broken rows.
 
@@ -99,7 +104,7 @@ def add_chunks(
             hold = entry.holds[number] if entry.holds else None
             found = add(chunk.batch, skip_bad=True, now=entry.now, hold=hold)
             own = _within_limits(chunk, found, max(allowed, 0)) if is_pushed else list(found)
-            whose = f"model {number}: " * (len(adds) > 1)
+            whose = reason_prefixes(names)[number] if own else ""
             rows += [replace(row, reason=whose + row.reason) for row in own] if whose else own
         if not chunk.batch.num_columns:
             rows = reject_all(chunk, "")[1]
@@ -107,6 +112,11 @@ def add_chunks(
         if rows or chunk.broken:
             rejections.append((chunk, rows))
     return rejections
+
+
+def reason_prefixes(names: Sequence[str]) -> list[str]:
+    """Return what each model's reasons for rejecting a row start with."""
+    return [f"model {name}: " * (len(names) > 1) for name in names]
 
 
 def reject_all(chunk: Chunk, reason: str) -> Rejection:

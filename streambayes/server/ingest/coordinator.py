@@ -57,6 +57,7 @@ class IngestCoordinator:
     ) -> None:
         self.state, self.operators, self.columns, self._log = state, state.operators, columns, log
         self.rejects = rejects or RejectLog(None)
+        self.rejects.list_models = lambda: list(map(str, range(len(self.operators))))
         state.output_syncs.append(self.rejects.sync)
         self.checkpointer: Checkpointer | None = None
         """Set before the first batch, if the state is to be kept on disk as it changes."""
@@ -238,7 +239,8 @@ class IngestCoordinator:
             if refusal:
                 rejections = [reject_all(chunk, refusal) for chunk in chunks]
             else:
-                rejections = add_chunks(adds, chunks, entry, is_pushed=is_pushed)
+                names = self.rejects.list_models()
+                rejections = add_chunks(adds, chunks, entry, names, is_pushed=is_pushed)
             if rejections:
                 self.rejects.write(rejections, entry.now, is_pushed=is_pushed)
             if self.checkpointer:

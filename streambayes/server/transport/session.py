@@ -73,7 +73,7 @@ class ProducerSession:
     def run(self, source: MessageSource) -> None:
         """Apply all streams of the source. Raises the error that refuses a batch."""
         decoder = StreamDecoder(source, self._context.limits, self._limiter.dictionary_limits)
-        with closing(decoder):
+        with closing(decoder), self._context.coordinator.rejects.noting_refusals(self._peer):
             while (stream := decoder.next_stream()) is not None:
                 self._open(stream.schema)
                 while arrived := decoder.next_batch(stream):

@@ -124,7 +124,8 @@ def test_a_state_holds_all_the_models_of_a_pass(command):
     )
     for _ in range(2):
         assert command("run events.csv --config two.toml", FIVE).status == 0
-    assert "0 is x by k, normal model; 1 is x, normal model" in command("show state").err
+    titles = "0 is x by k, normal model; 1 is x where x > 2, normal model"
+    assert titles in command("show state").err
     assert command("show state --number 1").column("n") == ["2", "2"]
     with pytest.raises(sb.UsageError, match="Choose a model"):
         sb.Engine.load("state")

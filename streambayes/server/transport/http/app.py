@@ -54,6 +54,7 @@ class App:
             Route("/metrics", self._status.metrics),
             Route("/dashboard/keys", self._dashboard.keys),
             Route("/dashboard/key", self._dashboard.key),
+            Route("/dashboard/rejects", self._dashboard.rejects),
             Route("/experiments", experiments.get),
             Route("/dashboard/experiments", experiments.listing),
             Route("/dashboard/experiment", experiments.detail),

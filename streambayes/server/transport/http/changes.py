@@ -137,7 +137,7 @@ class _Subscriber:
                 yield piece
 
     def _encode_item(self, item: FeedItem) -> Iterator[bytes]:
-        (event, table), query, names = item, self._query, self._key_names
+        (event, table, _), query, names = item, self._query, self._key_names
         if query.keys or query.words:
             wanted = KeyFilter.from_table(table, len(names)).matching(names, query)
             table = table.filter(from_numpy(wanted))

@@ -43,7 +43,8 @@ class EventRoutes:
 
     async def post(self, request: Request) -> Response:
         """Apply a batch, and reply once it is durable."""
-        receipt = await self._apply(request)
+        with self._context.coordinator.rejects.noting_refusals("POST /events"):
+            receipt = await self._apply(request)
         await asyncio.wrap_future(receipt.durable)
         return json_response(receipt.to_json() | {"durable": self._context.is_durable})
 

@@ -63,6 +63,7 @@ class StatusRoutes:
         return json_response(
             {
                 "started": self._started,
+                "now": now,
                 "version": coordinator.version,
                 "trouble": context.trouble,
                 "warnings": context.warnings,
@@ -70,6 +71,7 @@ class StatusRoutes:
                 "checkpoint_age": checkpointer and now - checkpointer.stats.time,
                 "last_batch_age": coordinator.last_batch and now - coordinator.last_batch,
                 "refused_batches": coordinator.refused,
+                "refused_for_any_reason": coordinator.rejects.refused,
                 "rates": [round(rate, 1) for rate in rates],
                 "sources": {name: vars(each) for name, each in list(context.sources.items())},
                 "models": [_describe_model(*each, now) for each in models],
@@ -81,7 +83,7 @@ class StatusRoutes:
         return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     async def rejects(self, request: Request) -> Response:
-        return json_response(self._context.coordinator.rejects.recent[::-1])
+        return json_response(self._context.coordinator.rejects.latest())
 
 
 def _clock_lag(vitals: Vitals, now: float) -> float | None:
@@ -98,6 +100,7 @@ def _describe_model(model: ServedModel, vitals: Vitals, now: float) -> dict[str,
     }
     clock = str(vitals.clock) if math.isfinite(vitals.clock.now) else None
     timing = {"clock": clock, "dated": vitals.clock.dated, "lag": _clock_lag(vitals, now)}
+    timing["zone"] = str(vitals.clock.zone)
     return {**about, "keys": vitals.keys, "counts": vars(vitals.counts), **timing}
 
 

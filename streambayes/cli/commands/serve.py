@@ -57,12 +57,15 @@ def serve(given: Options, reread: Callable[[], Options], hangups: Hangups) -> No
         )
         # A model that a reload replaces must be free to go.
         del jobs
+        if store:
+            context.history.open(store.folder.path, runner.log)
         sources = runner.open_sources(paths) if paths else []
         interval = server.checkpoint_every or _CHECKPOINT_SECONDS
         with runner.running(interval, context) as (writers, outputs), ExitStack() as stopping:
-            stopping.callback(
-                (publisher := Publisher(context, outputs, period, runner.stop)).finish
-            )
+            if has_http:
+                stopping.callback(context.history.save)
+            publisher = Publisher(context, outputs, period, runner.stop)
+            stopping.callback(publisher.finish)
             stopping.callback((running := Server(context, runner.stop)).drain)
             reloader = Reloader(
                 lambda: _check_config(*reread()), config, runner, context, writers, publisher

@@ -25,6 +25,7 @@ from streambayes.engine.results.snapshot import build_snapshot
 from streambayes.engine.route.panes import WindowedSlotMap
 from streambayes.engine.route.slot_map import SlotMap
 from streambayes.engine.spec import ModelSpec
+from streambayes.engine.state.activity import Activity
 from streambayes.engine.state.engine_state import EngineState
 from streambayes.engine.state.summaries import Summaries
 from streambayes.engine.state.undo import UndoArray
@@ -74,6 +75,7 @@ class EngineView:
     seen_ids: SeenIds | None
     _summaries: Future[Summaries]
     _pool_cache: PoolCache
+    activity: Activity | None
 
     @property
     def summaries(self) -> Summaries:

@@ -42,6 +42,7 @@ class LogNormal(NormalInverseGamma):
     """
 
     name: ClassVar[str] = "lognormal"
+    log_parameters = ("mean", "variance")
     inputs = (
         Input("value", POSITIVE, "For values that may be 0 or negative, use --model normal."),
     )
@@ -110,6 +111,7 @@ class HurdleLogNormal(Model):
 
     name: ClassVar[str] = "hurdle-lognormal"
     summary_depends_on_prior: ClassVar[bool] = False
+    log_parameters = LogNormal.log_parameters
     inputs = (Input("value", NON_NEGATIVE, "Leave out refunds by --where, or use --model normal."),)
 
     def __post_init__(self) -> None:

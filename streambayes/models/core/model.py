@@ -76,6 +76,8 @@ class Model(Pytree, ABC):
     If not, a stored state can go on under another prior. Static fields, and those named `known_…`,
     are no part of the prior, and can never change.
     """
+    log_parameters: ClassVar[tuple[str, ...]] = ()
+    """The parameters that describe the values' logarithms. The first is the log of the median."""
     added_fields: ClassVar[tuple[str, ...]] = ()
     """The fields that were added to the end of the summary after checkpoints had been stored.
 

@@ -105,7 +105,7 @@ class Batch:
         self.entry = JournalEntry(batches, now, unread, duplicate, cursors, sequences)
         self._outcomes: Outcomes | None = None
 
-    def add(self, adds: Sequence[Add], *, is_pushed: bool) -> list[Rejection]:
+    def add(self, adds: Sequence[Add], names: Sequence[str], *, is_pushed: bool) -> list[Rejection]:
         """Add the chunks to each operator's transaction, and return those with bad or broken rows.
 
         Clients' rows (`is_pushed`) raise LimitError if too many are bad, or they do not fit.
@@ -121,7 +121,7 @@ class Batch:
                 marks = None if self._outcomes is None else self._outcomes[number, start:stop]
                 found = add(chunk.batch, skip_bad=True, now=entry.now, hold=hold, outcomes=marks)
                 own = _within_limits(chunk, found, max(allowed, 0)) if is_pushed else list(found)
-                whose = f"model {number}: " * (len(adds) > 1)
+                whose = reason_prefixes(names)[number] if own else ""
                 rows += [replace(row, reason=whose + row.reason) for row in own] if whose else own
             if not chunk.batch.num_columns:
                 rows = reject_all(chunk, "")[1]
@@ -168,6 +168,11 @@ def _drop_duplicates(
         raise UsageError("Some of these rows have arrived before. Send the others alone.")
     first = sequence_id.number
     return [slice_chunk(chunks[0], low - first, high - first) for low, high in spans]
+
+
+def reason_prefixes(names: Sequence[str]) -> list[str]:
+    """Return what each model's reasons for rejecting a row start with."""
+    return [f"model {name}: " * (len(names) > 1) for name in names]
 
 
 def reject_all(chunk: Chunk, reason: str) -> Rejection:

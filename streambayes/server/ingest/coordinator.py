@@ -53,6 +53,7 @@ class IngestCoordinator:
     ) -> None:
         self.state, self.operators, self.columns, self._log = state, state.operators, columns, log
         self.rejects = rejects or RejectLog(None)
+        self.rejects.list_models = lambda: list(map(str, range(len(self.operators))))
         state.output_syncs.append(self.rejects.sync)
         self.checkpointer: Checkpointer | None = None
         """Set before the first batch, if the state is to be kept on disk as it changes."""
@@ -269,7 +270,7 @@ class IngestCoordinator:
             if refusal:
                 rejections = [reject_all(chunk, refusal) for chunk in batch.chunks]
             else:
-                rejections = batch.add(adds, is_pushed=is_pushed)
+                rejections = batch.add(adds, self.rejects.list_models(), is_pushed=is_pushed)
             if rejections and batch.is_gathered and not all(each.counts.used for each in before):
                 raise DataError("One client's bad row may not settle how all others' are read.")
             if rejections:

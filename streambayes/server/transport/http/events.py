@@ -46,7 +46,8 @@ class EventRoutes:
 
     async def post(self, request: Request) -> Response:
         """Apply a batch, and reply once it is durable."""
-        receipt = await self._apply(request)
+        with self._context.coordinator.rejects.noting_refusals("POST /events"):
+            receipt = await self._apply(request)
         if not receipt.durable.done():
             await asyncio.wrap_future(receipt.durable)
         receipt.durable.result()

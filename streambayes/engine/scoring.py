@@ -10,6 +10,8 @@ import pyarrow as pa
 from streambayes.engine.alerts.detector import AlertDetector, reserve_memory
 from streambayes.engine.alerts.incidents import Incidents
 from streambayes.engine.engine import Engine
+from streambayes.engine.keys.patterns import ALL_KEYS, KeyPattern
+from streambayes.engine.operators import Edit
 from streambayes.engine.pipeline import Pipeline
 from streambayes.engine.results.blocks import Interval, SnapshotOptions
 from streambayes.engine.results.score_log import ScoreLog, concat_tables
@@ -52,10 +54,14 @@ class ScoringEngine(Engine):
         super().__init__(model, **arguments)
         require_scorable(self.spec, alert)
         alerts = None if alert is None else AlertDetector(self.spec, alert)
-        self._log = ScoreLog(SnapshotOptions(level, interval), alerts)
         self._taking = threading.Lock()
         spec = reserve_memory(self.spec, alerts.blank.nbytes) if alerts else self.spec
-        self.pipeline = Pipeline(spec, self._log)
+        self.pipeline = Pipeline(spec, ScoreLog(SnapshotOptions(level, interval), alerts))
+
+    @property
+    def _log(self) -> ScoreLog:
+        assert self.pipeline.scores
+        return self.pipeline.scores
 
     @classmethod
     def like(cls, stored: StoredState, **changed: Any) -> Self:
@@ -124,9 +130,11 @@ class ScoringEngine(Engine):
             clear: Whether the engine then forgets those that have ended.
             with_open: Whether to list the open ones too, which takes a pass over all keys.
         """
-        if (alerts := self._log.alerts) is None:
-            raise UsageError("Incidents are stretches of alerts. Give the engine an `alert` rate.")
         with self._taking:
+            if (alerts := self._log.alerts) is None:
+                raise UsageError(
+                    "Incidents are stretches of alerts. Give the engine an `alert` rate."
+                )
             with self._lock:
                 by, clock = self.spec.by, self.pipeline.router.clock
                 if with_open:
@@ -135,3 +143,14 @@ class ScoringEngine(Engine):
             yield Incidents.concat(by, parts).to_table(by, clock if self.spec.time.column else None)
             with self._lock:
                 alerts.ended = alerts.ended[(len(parts) - 1) * clear :]
+
+    @contextmanager
+    def rewriting(self, edit: Edit, erased: KeyPattern = ALL_KEYS) -> Iterator[None]:
+        """Like that of `Engine`, once no scores or incidents are on their way out.
+
+        Args:
+            edit: Takes the state as it would be stored, and gives the one to go on with.
+            erased: The keys whose earlier results no longer hold.
+        """
+        with self._taking, super().rewriting(edit, erased):
+            yield

@@ -1,4 +1,4 @@
-"""The token and the certificates by which a server lets clients in."""
+"""The tokens and the certificates by which a server lets clients in."""
 
 import hmac
 import ssl
@@ -7,36 +7,49 @@ from dataclasses import dataclass, field
 from streambayes.errors import UsageError
 from streambayes.io.net.addresses import TOKEN_VARIABLE, Address
 
+ADMIN_TOKEN_VARIABLE = "STREAMBAYES_ADMIN_TOKEN"
 _MIN_TOKEN_LENGTH = 16
 
 
 @dataclass(frozen=True)
 class Access:
-    """A server's credentials. The `tls_` fields are the paths of PEM files."""
+    """A server's credentials. The `tls_` fields are the paths of PEM files.
+
+    `token` lets a client send events and read. `admin_token` does too, and also lets it change or
+    destroy what the server has learned.
+    """
 
     token: str | None = field(default=None, repr=False)
     tls_cert: str | None = None
     tls_key: str | None = None
     tls_client_ca: str | None = None
+    admin_token: str | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
-        token = self.token
-        if token is not None and not (
-            len(token) >= _MIN_TOKEN_LENGTH and token.isascii() and token.isprintable()
-        ):
+        for noun, token in (("A token", self.token), ("An admin token", self.admin_token)):
+            if token is not None and not (
+                len(token) >= _MIN_TOKEN_LENGTH and token.isascii() and token.isprintable()
+            ):
+                raise UsageError(
+                    f"{noun} has at least {_MIN_TOKEN_LENGTH} printable ASCII characters. "
+                    "`openssl rand -hex 24` makes one."
+                )
+        if self.admin_token is not None and self.admin_token == self.token:
             raise UsageError(
-                f"A token has at least {_MIN_TOKEN_LENGTH} printable ASCII characters. "
-                "`openssl rand -hex 24` makes one."
+                "The admin token is the same as the producers' token, so any producer could "
+                "destroy the state. `openssl rand -hex 24` makes another."
             )
         if not self.tls_cert and (self.tls_key or self.tls_client_ca):
             raise UsageError("--tls-key and --tls-client-ca need --tls-cert.")
         self.tls_context()
 
     def accepts(self, token: str | None) -> bool:
-        """Tell whether a client's token is right, in constant time. Without a token, any is."""
-        if self.token is None:
-            return True
-        return hmac.compare_digest((token or "").encode(errors="replace"), self.token.encode())
+        """Tell whether a client with this token may send and read. Without `token`, any may."""
+        return self.token is None or _is_equal(token, self.token) or self.is_admin(token)
+
+    def is_admin(self, token: str | None) -> bool:
+        """Tell whether this is the admin token. Without `admin_token`, none is."""
+        return self.admin_token is not None and _is_equal(token, self.admin_token)
 
     def tls_context(self) -> ssl.SSLContext | None:
         """Return a new TLS context for a listener, or None without a certificate."""
@@ -70,6 +83,11 @@ class Access:
                 f"Other machines can reach {address}, so it needs a token. Give --token-file, or "
                 f"set {TOKEN_VARIABLE}."
             )
+
+
+def _is_equal(given: str | None, token: str) -> bool:
+    """Compare tokens in constant time."""
+    return hmac.compare_digest((given or "").encode(errors="replace"), token.encode())
 
 
 def bearer_token(authorization: str) -> str | None:

@@ -1,9 +1,9 @@
-"""The commands that work on state folders alone: `show`, `merge`, `repair` and `archive`."""
+"""The commands that load the models of a state folder, such as `show`, `merge` and `rewind`."""
 
 import os
 import sys
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -21,18 +21,23 @@ from streambayes.cli.options.run import ResultOptions, SharedOptions
 from streambayes.cli.options.stored import StoredOptions
 from streambayes.cli.options.values import given_values
 from streambayes.cli.runtime import inputs
-from streambayes.cli.runtime.state import open_state
+from streambayes.cli.runtime.state import StateStore, open_state
 from streambayes.engine import Engine
 from streambayes.engine.arguments import needs_user_code
-from streambayes.engine.recovery import recover, require_state
+from streambayes.engine.recovery import checkpoint_of, recover, require_state
+from streambayes.engine.rewind import Rewind, RewindRequest
+from streambayes.engine.rewriting import drop_keys
+from streambayes.engine.scoring import ScoringEngine
 from streambayes.errors import UsageError, flag
 from streambayes.experiments.experiments import KIND, Experiments, choose_experiments
 from streambayes.io.checkpoint.folder import StateReader, list_journals, merge_logs, read_state
+from streambayes.io.checkpoint.older import find_kept, format_time, parse_time
 from streambayes.io.checkpoint.positions import SourcePositions
 from streambayes.io.columns import names
 from streambayes.options import options_of
 from streambayes.report.pages.document import DataSource
 from streambayes.report.terminal import print_verdicts
+from streambayes.server.models import find_model
 
 Restored = Engine | Experiments
 
@@ -71,45 +76,105 @@ def merge(options: StoredOptions) -> None:
 
 def repair(options: StoredOptions) -> None:
     """Store what can be read of a state. Journals that lost anything are kept under new names."""
-    folder = options.folder
-    with read_state(folder) as contents:
-        require_state(contents, folder)
-    with open_state(folder) as state:
-        assert state
-        contents = require_state(state.contents, folder)
+    with _open_to_change(options) as (state, contents, engines):
         contents.accept_loss = True
-        engines = _build_engines(contents, options)
         state.resume(engines)
         if contents.has_lost:
-            for path in list_journals(Path(folder)).values():
+            for path in list_journals(Path(options.folder)).values():
                 path.with_name(f"damaged-{path.name}").unlink(missing_ok=True)
                 path.with_name(f"damaged-{path.name}").hardlink_to(path)
         state.save(engines)
-        print_message(f"{folder} is sound, and holds {engines[0].counts}")
+        print_message(f"{options.folder} is sound, and holds {engines[0].counts}")
 
 
 def archive(options: StoredOptions) -> None:
     """End some experiments of a state that is not in use, and store it without their units."""
-    folder = options.folder
-    with read_state(folder) as contents:
-        require_state(contents, folder)
-    with open_state(folder) as state:
-        assert state
-        engines = _build_engines(require_state(state.contents, folder), options)
+    with _open_to_change(options) as (state, _, engines):
         experiments = choose_experiments(engines, options.number, "--number")
         state.resume(engines)
         experiments.archive(*options.names)
         state.save(engines)
         what = ", ".join(options.names) or "the experiment"
         size = state.folder.checkpoint_bytes
-        print_message(f"Archived {what}. The checkpoint in {folder} now has {size:,} bytes.")
+        print_message(
+            f"Archived {what}. The checkpoint in {options.folder} now has {size:,} bytes."
+        )
+
+
+def drop(options: StoredOptions) -> None:
+    """Forget some keys of a state that is not in use."""
+    with _open_to_change(options) as (state, contents, engines):
+        parts = enumerate(contents.checkpoint.parts)
+        titles = [part.manifest.get("name") or str(number) for number, part in parts]
+        chosen = range(len(titles)) if options.only is None else [find_model(titles, options.only)]
+        state.resume(engines)
+        models = {titles[n]: each for n in chosen if isinstance(each := engines[n], Engine)}
+        known = [name for engine in models.values() for name in engine.spec.by]
+        dropped = drop_keys(models, _parse_keys(options.keys, known))
+        if not any(dropped.values()):
+            raise UsageError(
+                f"No key matches, so none was dropped. `streambayes show {options.folder}` lists "
+                "them, and a value must be spelled as it is there."
+            )
+        state.save(engines)
+        for title, count in dropped.items():
+            print_message(f"Dropped {count:,} key{'s' * (count != 1)} from model {title}.")
+
+
+def rewind(options: StoredOptions) -> None:
+    """Take a state that is not in use back to an older checkpoint, or undo that."""
+    request = RewindRequest.parse(options.to, options.until, options.reread, options.undo, "--")
+    with _open_to_change(options) as (state, _, engines):
+        state.resume(engines)
+        present = checkpoint_of([each.freeze() for each in engines], state.positions)
+        planned = Rewind(state.folder, request, state.positions, can_seek=True)
+        report = planned.apply(engines, present)
+        state.save(engines)
+        print_message(str(report))
+        print_message(f"{options.folder} holds {engines[0].counts}")
+
+
+@contextmanager
+def _open_to_change(
+    options: StoredOptions,
+) -> Iterator[tuple[StateStore, StateReader, list[Restored]]]:
+    """Lock a folder that has a state. Yield it, what it holds, and engines to resume from it."""
+    with read_state(options.folder) as found:
+        require_state(found, options.folder)
+    with open_state(options.folder) as state:
+        assert state
+        contents = require_state(state.contents, options.folder)
+        yield state, contents, _build_engines(contents, options, with_alerts=True)
+
+
+def _parse_keys(pairs: Sequence[str], known: Sequence[str]) -> dict[str, list[str | None]]:
+    """Return the values of each column. An empty one stands for the null key too, as in CSV.
+
+    >>> _parse_keys(["url=/?a=1", "url=", "x = 1=true"], ["url", "x = 1"])
+    {'url': ['/?a=1', '', None], 'x = 1': ['true']}
+    """
+    columns: dict[str, list[str | None]] = {}
+    for pair in pairs:
+        if "=" not in pair:
+            example = f"{next(iter(known), 'COLUMN')}={pair}"
+            raise UsageError(f"{pair!r} names no key column. Write it as {example!r}.")
+        # A key that is an expression may have an equals sign of its own.
+        spelled = [name for name in known if pair.startswith(f"{name}=")]
+        name = max(spelled, key=len, default=pair.partition("=")[0])
+        value = pair[len(name) + 1 :]
+        columns.setdefault(name, []).extend([value] if value else ["", None])
+    return columns
 
 
 def _load(folder: str, options: StoredOptions) -> tuple[list[Restored], SourcePositions]:
     """Return a state's engines, with its journal replayed, and how far it has read its sources."""
     with read_state(folder) as found:
         contents = require_state(found, folder)
-        engines = _build_engines(contents, options)
+        if options.at is not None:
+            kept = find_kept(contents.folder, parse_time("--at", options.at))
+            contents.go_back(kept.read())
+            print_message(f"This is the checkpoint of {format_time(kept.time)}.")
+        engines = _build_engines(contents, options, with_alerts=options.state is not None)
         positions = recover(engines, contents)
     for note in contents.notes:
         print_message(note)
@@ -138,10 +203,13 @@ def _merge_folder(
         )
 
 
-def _build_engines(contents: StateReader, options: StoredOptions) -> list[Restored]:
+def _build_engines(
+    contents: StateReader, options: StoredOptions, *, with_alerts: bool
+) -> list[Restored]:
     """Return engines without events, made as the stored ones were.
 
-    `--model` and `--segment` supply the user's own code, for the models that have any.
+    `--model` and `--segment` supply the user's own code, for the models that have any. Engines that
+    will be stored again are made `with_alerts`, so that they keep what `--alert` has learned.
     """
     parts = contents.checkpoint.parts
     arguments = [part.manifest.get("arguments", {}) for part in parts]
@@ -158,7 +226,8 @@ def _build_engines(contents: StateReader, options: StoredOptions) -> list[Restor
             continue
         own = given_values(options, (n for n in _OWN_CODE if needs_user_code(stored.get(n))))
         pooling = _choose_pooling(options, stored) if options.number in (None, number) else {}
-        engines.append(Engine.like(part, **own, **pooling))
+        has_alerts = with_alerts and "alerts" in part.manifest and not any(pooling.values())
+        engines.append((ScoringEngine if has_alerts else Engine).like(part, **own, **pooling))
     return engines
 
 

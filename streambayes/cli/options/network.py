@@ -26,6 +26,11 @@ class ServerOptions:
     token_file: str | None = _server(
         "FILE", "The token that clients must show.", shown_default="$STREAMBAYES_TOKEN"
     )
+    admin_token_file: str | None = _server(
+        "FILE",
+        "Another token, for requests that change or destroy the state.",
+        shown_default="$STREAMBAYES_ADMIN_TOKEN",
+    )
     tls_cert: str | None = _server("FILE", "Use TLS, with this PEM certificate.")
     tls_key: str | None = _server("FILE", "The certificate's key.")
     tls_client_ca: str | None = _server(

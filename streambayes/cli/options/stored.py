@@ -1,4 +1,4 @@
-"""The options of the commands that work on stored states: `show`, `merge`, `repair`, `archive`."""
+"""The options of the commands that work on stored states, such as `show` and `rewind`."""
 
 from collections.abc import Sequence
 from dataclasses import MISSING, dataclass
@@ -13,7 +13,7 @@ _option = section(None)
 
 @dataclass(frozen=True, kw_only=True)
 class StoredOptions(ExperimentOptions):
-    """The options of all four commands. Each takes some of them."""
+    """The options of all these commands. Each takes some of them."""
 
     folder: str = _option("DIR", "A folder of --state.", positional=True, default="")
     folders: Sequence[str] = _option("DIR…", "Folders of --state.", positional=True, default=())
@@ -22,6 +22,25 @@ class StoredOptions(ExperimentOptions):
     )
     state: str | None = _option("DIR", "Store the result there, instead of giving it.")
     number: int | None = _option("N", "Which of several models to give, from 0.")
+    at: str | None = _option("TIME", "Give an older checkpoint: the last at or before this time.")
+    target: str = _option("NEW", "The folder to make.", positional=True, default="")
+    keys: Sequence[str] = _option(
+        "COLUMN=VALUE…",
+        "The keys to drop. Name a column again for more of its values.",
+        positional=True,
+        default=(),
+    )
+    only: str | None = _option(
+        "NAME", "One model, by name or number.", shown_default="all that have those columns"
+    )
+    to: str | None = _option(
+        "TIME", "When the bad rows began to arrive: 2024-03-08T14:00Z, or 90m for so long ago."
+    )
+    until: str | None = _option(
+        "TIME", "When they ended. Later rows are read again.", shown_default="all are skipped"
+    )
+    reread: bool = _option(None, "Skip nothing, and read all later rows again.")
+    undo: bool = _option(None, "Take back the last rewind.")
 
 
 _ALL = options_of(StoredOptions)
@@ -40,11 +59,17 @@ _OWN_CODE = {
 }
 _SHOWING = _OWN_CODE | select(_ALL, "number", "pool", "pool_by") | options_of(ResultOptions)
 
-REPAIR_OPTIONS = reword(_ALL["folder"], default=MISSING) | _OWN_CODE
-SHOW_OPTIONS = REPAIR_OPTIONS | _SHOWING | select(_ALL, "learn_prior", "weights", "report")
+_FOLDER = reword(_ALL["folder"], default=MISSING)
+
+REPAIR_OPTIONS = _FOLDER | _OWN_CODE
+SHOW_OPTIONS = REPAIR_OPTIONS | _SHOWING | select(_ALL, "at", "learn_prior", "weights", "report")
 MERGE_OPTIONS = reword(_ALL["folders"], default=MISSING) | select(_ALL, "state") | _SHOWING
 ARCHIVE_OPTIONS = {
     **REPAIR_OPTIONS,
     **select(_ALL, "names"),
     **reword(_ALL["number"], help="Which of several sets of experiments, by its model's number."),
 }
+DROP_OPTIONS = REPAIR_OPTIONS | reword(_ALL["keys"], default=MISSING) | select(_ALL, "only")
+REWIND_OPTIONS = REPAIR_OPTIONS | select(_ALL, "to", "until", "reread", "undo")
+CHECKPOINTS_OPTIONS = _FOLDER
+BACKUP_OPTIONS = _FOLDER | reword(_ALL["target"], default=MISSING)

@@ -9,22 +9,23 @@ import fcntl
 import os
 import re
 import shutil
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO, TypeVar
 
-import pyarrow as pa
-
 from streambayes.errors import DataError, StreambayesError, UsageError
 from streambayes.io.checkpoint.format import (
     Checkpoint,
     CorruptionError,
+    read_all,
     read_checkpoint,
     write_checkpoint,
 )
 from streambayes.io.checkpoint.journal import JournalEntry, JournalReader, JournalWriter
+from streambayes.io.checkpoint.older import OLDER, OlderCheckpoints, Retention
 from streambayes.io.write import atomic
 
 CHECKPOINT_FILES = ("checkpoint.arrow", "checkpoint-spare.arrow")
@@ -35,11 +36,13 @@ K = TypeVar("K")
 class StateFolder:
     """A state folder that this process has locked. Its methods raise OSError if the disk fails.
 
-    `generation` is the highest number that a checkpoint or a journal has been given.
+    `generation` is the highest number that a checkpoint or a journal has been given. `retention`
+    bounds the `older` checkpoints.
     """
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, retention: Retention | None = None) -> None:
         self.path, self._locked_status = path, path.stat()
+        self.older = OlderCheckpoints(path, retention)
         self.generation = max(list_journals(path), default=0)
 
     @contextmanager
@@ -53,16 +56,25 @@ class StateFolder:
     def new_journal(self) -> JournalWriter:
         """Create the journal that starts where the next checkpoint will end."""
         self._require_locked()
-        journal = JournalWriter(self.path / f"journal-{self.generation + 1}", self.generation + 1)
+        with self.older.yielding_room():
+            number = self.generation + 1
+            journal = JournalWriter(self.path / f"journal-{number}", number)
         self.generation += 1
         atomic.sync_folder(self.path)
         return journal
 
-    def write(self, checkpoint: Checkpoint, journal: JournalWriter | None = None) -> Checkpoint:
+    def write(
+        self,
+        checkpoint: Checkpoint,
+        journal: JournalWriter | None = None,
+        taken: float | None = None,
+    ) -> Checkpoint:
         """Write both copies of a checkpoint, remove older journals, and return it as written.
 
         `journal` is the one that continues from it. Without one, the checkpoint is the whole state.
+        `taken` is when the state was copied, in seconds since 1970, if that was not just now.
         """
+        taken = taken or time.time()
         if journal is None:
             self.generation += 1
         checkpoint = replace(
@@ -72,13 +84,20 @@ class StateFolder:
             revision=os.urandom(8).hex(),
         )
         first, spare = (self.path / name for name in CHECKPOINT_FILES)
-        with self._replace(first) as file:
-            write_checkpoint(checkpoint, file)
-        with first.open("rb") as written, self._replace(spare) as file:
-            shutil.copyfileobj(written, file, 2**22)
+        self._require_locked()
+        # The one that is replaced may be from a command or a version that kept none.
+        self.older.keep(first, checkpoint.nbytes)
+        with self.older.yielding_room():
+            with self._replace(first) as file:
+                write_checkpoint(checkpoint, file)
+                file.flush()
+                os.utime(file.fileno(), (taken, taken))
+            with first.open("rb") as written, self._replace(spare) as file:
+                shutil.copyfileobj(written, file, 2**22)
         for generation, path in list_journals(self.path).items():
             if generation < checkpoint.generation:
                 path.unlink()
+        self.older.keep(first, checkpoint.nbytes)
         return checkpoint
 
     @property
@@ -96,7 +115,9 @@ class StateFolder:
 
 
 @contextmanager
-def lock_state_folder(name: str | os.PathLike[str]) -> Iterator[StateFolder]:
+def lock_state_folder(
+    name: str | os.PathLike[str], retention: Retention | None = None
+) -> Iterator[StateFolder]:
     """Create a state folder if need be, and lock it. The lock ends with the block or the process.
 
     The folder itself is locked, because its file `lock` may be deleted. That file is locked too,
@@ -113,12 +134,13 @@ def lock_state_folder(name: str | os.PathLike[str]) -> Iterator[StateFolder]:
         except BlockingIOError:
             raise StreambayesError(
                 f"The state in {path} is in use by another process. Stop that one, or choose "
-                "another folder. `streambayes show` can read a state that is in use."
+                "another folder. `streambayes show` and `backup` can read a state that is in use, "
+                "and a server takes POST /drop and /rewind."
             ) from None
         except OSError as error:
             cause = "it is a file, not a folder" if path.is_file() else error.strerror
             raise UsageError(f"Cannot keep the state in {path}: {cause}.") from None
-        yield StateFolder(path)
+        yield StateFolder(path, retention)
 
 
 class StateReader:
@@ -137,6 +159,10 @@ class StateReader:
         self.replayed = 0
         self.accept_loss = self.has_lost = False
         self.checkpoint = self._read_newest(copies)
+
+    def go_back(self, older: Checkpoint) -> None:
+        """Give an older checkpoint in place of the newest, and no journal."""
+        self.checkpoint, self._journals = replace(older, has_journal=False), {}
 
     def has_batches(self) -> bool:
         """Return whether any journal may hold a batch."""
@@ -175,7 +201,7 @@ class StateReader:
             try:
                 if name not in copies:
                     raise CorruptionError("is missing")
-                sound.append(read_checkpoint(_read_all(copies[name])))
+                sound.append(read_checkpoint(read_all(copies[name])))
             except CorruptionError as damage:
                 faults.append(f"{self.folder / name} {damage}")
             except OSError as error:
@@ -183,7 +209,9 @@ class StateReader:
         if not sound:
             raise DataError(
                 f"The state is damaged: {' and '.join(faults)}. All that it had learned is lost, "
-                "unless you restore the folder from a backup. To start afresh, remove the folder."
+                f"unless you restore the folder from a backup, or copy a file of {OLDER}/ over "
+                f"{CHECKPOINT_FILES[0]} and run `streambayes repair`. To start afresh, remove the "
+                "folder."
             )
         self.notes += [f"{fault}. Its other copy is used instead." for fault in faults]
         return max(sound, key=lambda checkpoint: checkpoint.generation)
@@ -240,8 +268,3 @@ def _open_existing(stack: ExitStack, paths: Mapping[K, Path]) -> dict[K, BinaryI
         with suppress(FileNotFoundError, NotADirectoryError):
             files[key] = stack.enter_context(path.open("rb"))
     return files
-
-
-def _read_all(file: BinaryIO) -> pa.Buffer:
-    data = pa.allocate_buffer(os.fstat(file.fileno()).st_size)
-    return data[: file.readinto(data)]  # type: ignore[attr-defined]

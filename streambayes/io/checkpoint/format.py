@@ -5,9 +5,11 @@ list of structs.
 """
 
 import json
+import os
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -51,6 +53,11 @@ class Checkpoint:
     revision: str = ""
     """A random id, which tells apart checkpoints that have the same generation."""
 
+    @property
+    def nbytes(self) -> int:
+        """About the size of its file."""
+        return sum(table.nbytes for part in self.parts for table in part.tables.values())
+
 
 def write_checkpoint(checkpoint: Checkpoint, file: BinaryIO) -> None:
     """Write a checkpoint in one pass, computing its checksum on the way."""
@@ -73,6 +80,18 @@ def write_checkpoint(checkpoint: Checkpoint, file: BinaryIO) -> None:
     digits = _find_checksum_digits(footer)
     footer[digits] = b"%08x" % _checksum(footer, digits, sink.checksum)
     file.write(footer)
+
+
+def read_all(file: BinaryIO) -> pa.Buffer:
+    """Read a file into memory that is aligned as Arrow needs."""
+    data = pa.allocate_buffer(os.fstat(file.fileno()).st_size)
+    return data[: file.readinto(data)]  # type: ignore[attr-defined]
+
+
+def read_manifests(path: Path) -> list[dict[str, Any]]:
+    """Return the manifest of each part of a checkpoint, without reading or checking its tables."""
+    with pa.OSFile(str(path)) as file:
+        return list(json.loads(pa.ipc.open_file(file).schema.metadata[_MANIFEST])["parts"])
 
 
 def read_checkpoint(data: pa.Buffer) -> Checkpoint:

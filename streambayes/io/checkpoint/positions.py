@@ -91,6 +91,15 @@ class ProducerRecord(NamedTuple):
         return self._replace(spans=tuple(merged))
 
 
+class RewindRecord(NamedTuple):
+    """One rewind of a state. Its times are in seconds since 1970."""
+
+    at: float
+    """The time of the checkpoint that was kept just before it, by which it is undone."""
+    resumed: float | None
+    """The time of the checkpoint whose positions it took, or None if the positions stayed."""
+
+
 @dataclass
 class SourcePositions:
     """The position of all input: a cursor for each part of a source, and a record per producer."""
@@ -99,6 +108,8 @@ class SourcePositions:
     """JSON values, under keys that the sources choose."""
     producers: dict[str, ProducerRecord] = field(default_factory=dict)
     """By name. The one that has been silent longest comes first."""
+    rewinds: tuple[RewindRecord, ...] = ()
+    """The rewinds that led to these positions, oldest first."""
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
@@ -106,11 +117,20 @@ class SourcePositions:
             name: ProducerRecord(**{**fields, "spans": tuple(map(tuple, fields["spans"]))})
             for name, fields in stored["producers"].items()
         }
-        return cls(dict(stored["marks"]), producers)
+        rewinds = tuple(RewindRecord(**fields) for fields in stored.get("rewinds", ()))
+        return cls(dict(stored["marks"]), producers, rewinds)
 
     def to_json(self) -> dict[str, Any]:
         producers = {name: producer._asdict() for name, producer in self.producers.items()}
-        return {"marks": self.cursors, "producers": producers}
+        rewinds = {"rewinds": [each._asdict() for each in self.rewinds]} if self.rewinds else {}
+        return {"marks": self.cursors, "producers": producers, **rewinds}
+
+    def follows(self, time: float) -> bool:
+        """Tell whether these positions cover all the input of their folder's checkpoint of a time.
+
+        They do not if a rewind has since moved them back past that checkpoint.
+        """
+        return not any(r.resumed is not None and r.resumed < time <= r.at for r in self.rewinds)
 
     def copy(self) -> Self:
         return replace(self, cursors=dict(self.cursors), producers=dict(self.producers))

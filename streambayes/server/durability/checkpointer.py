@@ -97,9 +97,13 @@ class Checkpointer:
             # So that a journal without a checkpoint always means damage.
             folder.write(self._freeze()())
         self._journal = folder.new_journal()
-        self._write(self._freeze())
+        self._write(self._freeze(), time.time())
         self._thread = threading.Thread(target=self._run, name="streambayes-journal", daemon=True)
         self._thread.start()
+
+    @property
+    def folder(self) -> StateFolder:
+        return self._folder
 
     @property
     def stats(self) -> CheckpointStats:
@@ -247,7 +251,7 @@ class Checkpointer:
             with self._state.lock.first():
                 if self._is_cancelled:
                     return
-                checkpoint = self._state.freeze()
+                checkpoint, taken = self._state.freeze(), time.time()
                 if new or self._unsaved_since is not None:
                     self._journal = new or self._folder.new_journal()
                     with self._lock:
@@ -263,20 +267,20 @@ class Checkpointer:
         finally:
             if unused := new if self._journal is old else old:
                 unused.close()
-        self._writing = self._writer.submit(self._write, checkpoint)
+        self._writing = self._writer.submit(self._write, checkpoint, taken)
         self._writing.add_done_callback(lambda _: self._wake.set())
 
     def _freeze(self) -> Callable[[], Checkpoint]:
         with self._state.lock.first():
             return self._state.freeze()
 
-    def _write(self, checkpoint: Callable[[], Checkpoint]) -> None:
-        start, used, captured = time.monotonic(), time.thread_time(), time.time()
+    def _write(self, checkpoint: Callable[[], Checkpoint], taken: float) -> None:
+        start, used = time.monotonic(), time.thread_time()
         self._state.sync_outputs()
-        self._folder.write(checkpoint(), self._journal)
+        self._folder.write(checkpoint(), self._journal, taken)
         seconds, busy = time.monotonic() - start, time.thread_time() - used
         size = self._folder.checkpoint_bytes
-        self._schedule.stats = CheckpointStats(self.stats.count + 1, seconds, size, captured, busy)
+        self._schedule.stats = CheckpointStats(self.stats.count + 1, seconds, size, taken, busy)
 
     def _finish_checkpoint(self, writing: Future[None]) -> None:
         """Acknowledge the batches that waited for a checkpoint, or refuse them if it failed."""

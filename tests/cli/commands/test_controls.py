@@ -14,8 +14,15 @@ from tests.server.processes import Command, request
 
 DESIGN = "--variant arm --control a --metric x --unit user --experiment test --time t"
 SERVE = f"serve {DESIGN} --http 0 --state state --checkpoint-every 1h --split a=3,b=1"
+SERVE += " --admin-token-file admin"
 RAMP = "a=3,b=1; a=1,b=1 from 10"
 TOKEN = "made-up-token-for-tests"
+ADMIN = "made-up-admin-token-for-tests"
+
+
+@pytest.fixture(autouse=True)
+def _admin_token(tmp_path):
+    (tmp_path / "admin").write_text(ADMIN + "\n")
 
 
 def visits(test, first, count, t=1, arms="aaab"):
@@ -24,6 +31,7 @@ def visits(test, first, count, t=1, arms="aaab"):
 
 
 def post(server, path, body, **headers):
+    headers = {"Authorization": f"Bearer {ADMIN}"} | headers
     return request(f"{server.url()}/{path}", json.dumps(body).encode(), **headers)
 
 
@@ -40,7 +48,7 @@ def results(server, *columns):
 
 
 def checkpoint_bytes(folder):
-    return sum(p.stat().st_size for p in folder.rglob("*") if "journal" not in p.name)
+    return sum(p.stat().st_size for p in folder.glob("checkpoint*"))
 
 
 def stored_split(folder):
@@ -92,12 +100,13 @@ def test_a_changed_split_outlasts_a_crash_and_the_old_options(tmp_path, command)
 
 def test_a_change_that_is_refused_changes_nothing(tmp_path, command):
     (tmp_path / "token").write_text(TOKEN)
-    allowed = {"Authorization": f"Bearer {TOKEN}"}
+    allowed, producer = ({"Authorization": f"Bearer {each}"} for each in (ADMIN, TOKEN))
     bodies = {"archive": {"experiments": ["on"]}, "split": {"split": "any"}}
     with Command(f"{SERVE} --token-file token", tmp_path) as server:
-        post(server, "events", visits("on", 0, 40, t=5), **allowed)
+        post(server, "events", visits("on", 0, 40, t=5), **producer)
         for name, body in bodies.items():
-            assert refusal(server, f"experiments/{name}", body)[0] == 401
+            assert refusal(server, f"experiments/{name}", body, Authorization="")[0] == 401
+            assert refusal(server, f"experiments/{name}", body, **producer)[0] == 403
             for other in ({"Origin": "http://other.example"}, {"Sec-Fetch-Site": "cross-site"}):
                 assert refusal(server, f"experiments/{name}", body, **allowed, **other)[0] == 403
         for name, body, reason in [

@@ -1,32 +1,44 @@
-"""The routes that change running A/B tests: POST /experiments/archive and /experiments/split."""
+"""The routes that change the state of a running server. Each needs the admin token."""
 
 import asyncio
 import json
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Collection
+from typing import Any, TypeVar
 
 from starlette.requests import Request
 from starlette.responses import Response
 
+from streambayes.engine import Engine
+from streambayes.engine.keys.patterns import ALL_KEYS, KeyPattern
+from streambayes.engine.rewind import Rewind, RewindRequest
+from streambayes.engine.rewriting import drop_keys
 from streambayes.errors import LimitError, UsageError
 from streambayes.experiments.experiments import Experiments, choose_experiments
+from streambayes.io.checkpoint.folder import StateFolder
+from streambayes.io.checkpoint.older import describe_kept
 from streambayes.io.limits import MIB
 from streambayes.server.context import ServerContext
+from streambayes.server.transport.http.guard import require_admin
 from streambayes.server.transport.http.responses import HttpError, json_response
+
+_Result = TypeVar("_Result")
 
 _ARCHIVE = '{"experiments": ["checkout"]}, or {} if the server has no --experiment'
 _SPLIT = '{"split": "old=90,new=10; old=50,new=50 from 2024-03-08"}, or {"split": "any"}'
+_DROP = '{"key": {"route": "/old"}}, or {"key": {"route": ["/a", "/b"]}, "model": "errors"}'
+_REWIND = '{"to": "2024-03-08T14:00Z", "until": "2024-03-08T15:00Z"}, or {"undo": true}'
+_REWIND_FIELDS = {"to": str, "until": str, "reread": bool, "undo": bool}
 
 
 class ControlRoutes:
-    """Changes a set of experiments between two batches, and replies once that is durable."""
+    """Changes the models between two batches, and replies once that is durable."""
 
     def __init__(self, context: ServerContext) -> None:
         self._context = context
 
     async def archive(self, request: Request) -> Response:
         """End some experiments, and free their units."""
-        body = await self._read_object(request, "experiments", _ARCHIVE)
+        body = await self._read_order(request, ("experiments", "model"), _ARCHIVE)
         names = body.get("experiments", [])
         if not (isinstance(names, list) and all(isinstance(n, str | int | float) for n in names)):
             raise UsageError(f"experiments is a list of names. Send {_ARCHIVE}.")
@@ -35,24 +47,89 @@ class ControlRoutes:
 
     async def split(self, request: Request) -> Response:
         """Go on under another split."""
-        body = await self._read_object(request, "split", _SPLIT)
+        body = await self._read_order(request, ("split", "model"), _SPLIT)
         if not isinstance(split := body.get("split"), str):
             raise UsageError(f"split is text, as for --split. Send {_SPLIT}.")
         reply = {"split": split}
         return await self._apply(body, lambda experiments: experiments.change_split(split), reply)
 
+    async def drop(self, request: Request) -> Response:
+        """Forget some keys, in one model or in all that have their columns."""
+        body, context = await self._read_order(request, ("key", "model"), _DROP), self._context
+        key, wanted = body.get("key"), body.get("model")
+        if not (isinstance(key, dict) and all(map(_is_values, key.values()))):
+            raise UsageError(f"key has a value, or a list of them, by column. Send {_DROP}.")
+
+        def change() -> dict[str, int]:
+            models = list(context.models) if wanted is None else [context.model(str(wanted))]
+            engines = {m.name: m.operator for m in models if isinstance(m.operator, Engine)}
+            dropped = drop_keys(engines, key)
+            for model in (each for each in models if each.name in dropped):
+                model.feed.erase(KeyPattern.of(engines[model.name].spec.by, (), key))
+            # The key is left out of the log, since it may be dropped for being private.
+            context.log(f"A request has dropped keys. By model: {json.dumps(dropped)}")
+            return dropped
+
+        return self._reply({"dropped": await self._alter(change)})
+
+    async def rewind(self, request: Request) -> Response:
+        """Go back to an older checkpoint, or undo that."""
+        body, context = await self._read_order(request, _REWIND_FIELDS, _REWIND), self._context
+        if any(type(value) is not _REWIND_FIELDS[name] for name, value in body.items()):
+            raise UsageError(f"A time is text, and reread and undo are true. Send {_REWIND}.")
+        order = RewindRequest.parse(
+            body.get("to"), body.get("until"), body.get("reread", False), body.get("undo", False)
+        )
+        state = context.coordinator.state
+        rewind = await asyncio.to_thread(
+            Rewind, self._folder(), order, state.positions, can_seek=not context.sources
+        )
+
+        def change() -> dict[str, Any]:
+            report = rewind.apply(state.operators, state.freeze()())
+            for model in context.models:
+                model.feed.erase(ALL_KEYS)
+            context.log(f"A request has rewound the state. {report}")
+            return report._asdict()
+
+        return self._reply(await self._alter(change))
+
+    async def checkpoints(self, request: Request) -> Response:
+        """List the checkpoints that a rewind can go back to. Any reader may."""
+        return json_response(await asyncio.to_thread(describe_kept, self._folder().path))
+
+    def _folder(self) -> StateFolder:
+        if (checkpointer := self._context.coordinator.checkpointer) is None:
+            raise UsageError("The server keeps no checkpoints. Start it with --state.")
+        return checkpointer.folder
+
     async def _apply(
         self, body: dict[str, Any], change: Callable[[Experiments], None], reply: dict[str, Any]
     ) -> Response:
-        context, coordinator = self._context, self._context.coordinator
-        experiments = choose_experiments(coordinator.operators, body.get("model"), "model")
-        durable = await asyncio.to_thread(coordinator.alter, lambda: change(experiments))
-        context.log(f"A request has changed the experiments: {json.dumps(reply)[:500]}")
-        await asyncio.wrap_future(durable)
-        return json_response(reply | {"durable": context.is_durable})
+        context = self._context
 
-    async def _read_object(self, request: Request, field: str, example: str) -> dict[str, Any]:
-        """Receive a small JSON object, which may have only this field and `model`."""
+        def change_and_log() -> None:
+            change(choose_experiments(context.coordinator.operators, body.get("model"), "model"))
+            context.log(f"A request has changed the experiments: {json.dumps(reply)[:500]}")
+
+        await self._alter(change_and_log)
+        return self._reply(reply)
+
+    async def _alter(self, change: Callable[[], _Result]) -> _Result:
+        """Make a change between two batches, and return its result once it is on disk."""
+        results: list[_Result] = []
+        alter = self._context.coordinator.alter
+        await asyncio.wrap_future(await asyncio.to_thread(alter, lambda: results.append(change())))
+        return results[0]
+
+    def _reply(self, fields: dict[str, Any]) -> Response:
+        return json_response(fields | {"durable": self._context.is_durable})
+
+    async def _read_order(
+        self, request: Request, fields: Collection[str], example: str
+    ) -> dict[str, Any]:
+        """Demand the admin token, and receive a small JSON object that has no other fields."""
+        require_admin(request, self._context.access)
         data = bytearray()
         try:
             async with asyncio.timeout(self._context.limits.idle_seconds):
@@ -66,6 +143,11 @@ class ControlRoutes:
             body = json.loads(data)
         except (ValueError, RecursionError):
             body = None
-        if not isinstance(body, dict) or body.keys() - {field, "model"}:
-            raise UsageError(f"The body is a JSON object of {field} and model. Send {example}.")
+        if not isinstance(body, dict) or body.keys() - fields:
+            raise UsageError(f"The body is a JSON object of {', '.join(fields)}. Send {example}.")
         return body
+
+
+def _is_values(given: object) -> bool:
+    values = given if isinstance(given, list) else [given]
+    return not any(isinstance(value, list | dict) for value in values)

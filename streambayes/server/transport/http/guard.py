@@ -1,11 +1,11 @@
-"""Decides who is let in over HTTP: checks the token, and keeps out pages of other origins."""
+"""Decides who is let in over HTTP: checks the tokens, and keeps out pages of other origins."""
 
 import re
 
 from starlette.requests import Request
 
 from streambayes.io.net.addresses import Address
-from streambayes.server.access import Access, bearer_token
+from streambayes.server.access import ADMIN_TOKEN_VARIABLE, Access, bearer_token
 from streambayes.server.transport.http.responses import HttpError
 
 _CONTENT_SECURITY_POLICY = (
@@ -53,6 +53,27 @@ def authorize(request: Request, access: Access) -> None:
         reason = "Send the server's token in a header: Authorization: Bearer TOKEN."
         wrong = "The token is wrong. " * ("authorization" in headers)
         raise HttpError(401, wrong + reason, {"WWW-Authenticate": "Bearer"})
+
+
+def require_admin(request: Request, access: Access) -> None:
+    """Raise HttpError unless the request has the admin token.
+
+    Every route that changes or destroys state calls this first. Loopback is no exception, since
+    producers reach it too.
+    """
+    if access.admin_token is None:
+        raise HttpError(
+            403,
+            "This request needs an admin token, and the server has none. Restart it with "
+            f"--admin-token-file, or with {ADMIN_TOKEN_VARIABLE} set.",
+        )
+    if access.is_admin(token := bearer_token(request.headers.get("authorization", ""))):
+        return
+    reason = "Send the admin token in a header: Authorization: Bearer TOKEN."
+    if access.token is not None and access.accepts(token):
+        raise HttpError(403, f"The producers' token may not change the state. {reason}")
+    wrong = "The token is wrong. " * (token is not None)
+    raise HttpError(401, wrong + reason, {"WWW-Authenticate": "Bearer"})
 
 
 def _is_local(host: str) -> bool:

@@ -1,0 +1,243 @@
+"""Takes operators back to an older checkpoint, so that bad events no longer count.
+
+A rewind takes the summaries from one checkpoint, and the positions in the input from the same or a
+later one, which by default is the present. The rows between the two are skipped. Those after the
+second are given back: files and Kafka are read again from there, and producers may send them again.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from streambayes.engine.operators import Operator
+from streambayes.errors import StreambayesError, UsageError
+from streambayes.io.checkpoint.folder import StateFolder
+from streambayes.io.checkpoint.format import Checkpoint, StoredState
+from streambayes.io.checkpoint.older import (
+    KeptCheckpoint,
+    find_kept,
+    format_time,
+    list_kept,
+    parse_time,
+)
+from streambayes.io.checkpoint.positions import RewindRecord, SourcePositions
+from streambayes.io.counts import Counts
+from streambayes.io.write.atomic import translate_write_errors
+
+_ID_TABLES = ("ids", "earlier_ids", "forgotten_ids")
+"""They say which events have been read, so they go with the positions."""
+
+
+@dataclass(frozen=True)
+class RewindRequest:
+    """Where to go back `to`, and `until` when to skip the input. None stands for the present.
+
+    Times are in seconds since 1970. A request without `to` undoes the last rewind.
+    """
+
+    to: float | None
+    until: float | None = None
+    reread: bool = False
+
+    @classmethod
+    def parse(
+        cls, to: str | None, until: str | None, reread: bool, undo: bool, dashes: str = ""
+    ) -> Self:
+        """Check what a user gave. `dashes` go before the name of an option in an error."""
+        if (to is not None) == undo or (until is not None) + reread + undo > 1:
+            raise UsageError(
+                f"Give {dashes}to, alone or with one of {dashes}until and {dashes}reread. Or give "
+                f"{dashes}undo alone."
+            )
+        if to is None:
+            return cls(None)
+        start = parse_time(f"{dashes}to", to)
+        stop = None if until is None else parse_time(f"{dashes}until", until)
+        if stop is not None and stop <= start:
+            raise UsageError(
+                f"{dashes}until is the end of the bad rows, so it is after {dashes}to."
+            )
+        return cls(start, stop, reread)
+
+
+class RewindReport(NamedTuple):
+    """What a rewind did. Its counts are those of the first model."""
+
+    to: str
+    """The time of the checkpoint whose summaries it took."""
+    resumed: str | None
+    """That of the checkpoint whose positions it took, or None if they stayed."""
+    skipped: int
+    """The used rows that now count as filtered. It is negative if skipped rows count again."""
+    given_back: int
+    """The rows that no longer count as read."""
+    notes: list[str]
+
+    def __str__(self) -> str:
+        lines = [f"The summaries are those of {self.to}."]
+        if self.skipped > 0:
+            lines.append(f"{self.skipped:,} later rows are skipped, and count as filtered.")
+        elif self.skipped < 0:
+            lines.append(f"{-self.skipped:,} rows that were skipped count again.")
+        if self.given_back:
+            lines.append(
+                f"The {self.given_back:,} rows that came after {self.resumed} count as unread: "
+                "files and Kafka are read again from there, and other rows must be sent again."
+            )
+        return " ".join([*lines, *self.notes])
+
+
+class Rewind:
+    """A rewind of a locked folder's operators. Making one reads the older checkpoints.
+
+    Unless it `can_seek`, files or topics are being read, so their positions must stay.
+    """
+
+    def __init__(
+        self,
+        folder: StateFolder,
+        request: RewindRequest,
+        positions: SourcePositions,
+        *,
+        can_seek: bool,
+    ) -> None:
+        self._folder, self._positions, self._can_seek = folder, positions, can_seek
+        self._rewinds = positions.rewinds
+        if request.to is None:
+            self._start = _find_before_rewind(folder.path, positions)
+        else:
+            self._start = find_kept(folder.path, request.to)
+        self._summaries = self._start.read()
+        self._stop: KeptCheckpoint | None = None
+        if request.until is not None:
+            later = (each for each in list_kept(folder.path) if each.time >= request.until)
+            self._stop = next(later, None)
+        self._resumed = self._stop and self._stop.read()
+        kept = SourcePositions.from_json(self._resumed.positions) if self._resumed else positions
+        rereads = request.reread or (request.to is None and can_seek)
+        # Positions from before the summaries would count the rows between them twice.
+        if rereads or not kept.follows(self._start.time):
+            self._stop, self._resumed = self._start, self._summaries
+
+    def apply(self, operators: Sequence[Operator], present: Checkpoint) -> RewindReport:
+        """Keep the `present` state, and then rewind all the operators and the positions, or none.
+
+        The caller writes the checkpoint that makes it last.
+        """
+        positions = self._positions
+        moved = SourcePositions.from_json((self._resumed or present).positions)
+        if positions.rewinds != self._rewinds:
+            raise UsageError("Another rewind came first. Look at the state, and try again.")
+        if self._resumed and not self._can_seek and moved.cursors != positions.cursors:
+            raise UsageError(
+                "A running server cannot move its place in files or Kafka. Stop it, and use "
+                "`streambayes rewind` on its folder."
+            )
+        older = _match_parts(operators, present, self._summaries)
+        read = _match_parts(operators, present, self._resumed) if self._resumed else present.parts
+        with ExitStack() as stack:
+            for number, operator in enumerate(operators):
+                edit = partial(_join, operator, older[number], read[number])
+                try:
+                    stack.enter_context(operator.rewriting(edit))
+                except StreambayesError as error:
+                    name = present.parts[number].manifest.get("name", number)
+                    raise UsageError(f"Model {name} cannot go back so far. {error}") from None
+            with translate_write_errors(f"the state in {self._folder.path}"):
+                at = self._folder.older.keep_before_rewind(present)
+        resumed = self._stop.time if self._stop else None
+        positions.cursors, positions.producers = moved.cursors, moved.producers
+        positions.rewinds = (*moved.rewinds, RewindRecord(at, resumed))
+        after = operators[0].vitals.counts
+        return RewindReport(
+            format_time(self._start.time),
+            None if resumed is None else format_time(resumed),
+            after.filtered - (_counts_of(read[0]) if read[0] else after).filtered,
+            max(_counts_of(present.parts[0]).read - after.read, 0),
+            _describe_unmatched(present, older, self._summaries),
+        )
+
+
+def _find_before_rewind(folder: Path, positions: SourcePositions) -> KeptCheckpoint:
+    if not positions.rewinds:
+        raise UsageError("The state has not been rewound, so there is nothing to undo.")
+    at = positions.rewinds[-1].at
+    if found := [each for each in list_kept(folder) if each.time == at and each.is_before_rewind]:
+        return found[0]
+    raise UsageError(f"The checkpoint from before the rewind of {format_time(at)} is gone.")
+
+
+def _match_parts(
+    operators: Sequence[Operator], present: Checkpoint, older: Checkpoint
+) -> list[StoredState | None]:
+    """Return each operator's part of an older checkpoint, or None if it had none.
+
+    A part with its origins is its own, whatever has changed since. Otherwise a part must fit it,
+    and one with its name comes first.
+    """
+
+    def fits(number: int, part: StoredState) -> bool:
+        try:
+            operators[number].as_stored(part)
+        except UsageError:
+            return False
+        return True
+
+    def shares_origins(number: int, part: StoredState) -> bool:
+        own = present.parts[number].manifest.get("origins", ())
+        return not set(own).isdisjoint(part.manifest.get("origins", ()))
+
+    def has_name(number: int, part: StoredState) -> bool:
+        name = present.parts[number].manifest.get("name")
+        return name is not None and name == part.manifest.get("name") and fits(number, part)
+
+    matched: list[StoredState | None] = [None] * len(operators)
+    tests: list[Callable[[int, StoredState], bool]] = [shares_origins, has_name, fits]
+    for test in tests:
+        for number in range(len(operators)):
+            if matched[number] is None:
+                free = (p for p in older.parts if all(p is not taken for taken in matched))
+                matched[number] = next((part for part in free if test(number, part)), None)
+    return matched
+
+
+def _join(
+    operator: Operator, older: StoredState | None, read: StoredState | None, present: StoredState
+) -> StoredState:
+    """Return the `older` state, with the counts and the event ids of the one that has been `read`.
+
+    Rows that it used and the older one did not count as filtered.
+    """
+    if older is None:
+        older = operator.as_stored(present).freeze().stored()
+    if read is None:
+        return older
+    used, counts = _counts_of(older).used, _counts_of(read)
+    # A model that was started anew since may have read fewer rows than it had then.
+    counts = replace(counts, used=used, filtered=max(counts.filtered + counts.used - used, 0))
+    tables = {name: table for name, table in older.tables.items() if name not in _ID_TABLES}
+    tables |= {name: table for name, table in read.tables.items() if name in _ID_TABLES}
+    return StoredState({**older.manifest, "counts": vars(counts)}, tables)
+
+
+def _counts_of(part: StoredState) -> Counts:
+    counts: Mapping[str, int] = part.manifest["counts"]
+    return Counts(**counts)
+
+
+def _describe_unmatched(
+    present: Checkpoint, matched: Sequence[StoredState | None], older: Checkpoint
+) -> list[str]:
+    added = [
+        f"Model {part.manifest.get('name', number)} was added since, so it starts anew."
+        for number, (part, found) in enumerate(zip(present.parts, matched, strict=True))
+        if found is None
+    ]
+    return added + [
+        f"What was then model {part.manifest.get('name', number)} has been removed, and stays so."
+        for number, part in enumerate(older.parts)
+        if all(part is not found for found in matched)
+    ]

@@ -86,7 +86,7 @@ class StateFolder:
         first, spare = (self.path / name for name in CHECKPOINT_FILES)
         self._require_locked()
         # The one that is replaced may be from a command or a version that kept none.
-        self.older.keep(first, checkpoint.nbytes)
+        self.older.keep(first, size := checkpoint.nbytes)
         with self.older.yielding_room():
             with self._replace(first) as file:
                 write_checkpoint(checkpoint, file)
@@ -97,7 +97,7 @@ class StateFolder:
         for generation, path in list_journals(self.path).items():
             if generation < checkpoint.generation:
                 path.unlink()
-        self.older.keep(first, checkpoint.nbytes)
+        self.older.keep(first, size)
         return checkpoint
 
     @property

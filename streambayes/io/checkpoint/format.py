@@ -56,7 +56,7 @@ class Checkpoint:
     @property
     def nbytes(self) -> int:
         """About the size of its file."""
-        return sum(table.nbytes for part in self.parts for table in part.tables.values())
+        return sum(t.get_total_buffer_size() for part in self.parts for t in part.tables.values())
 
 
 def write_checkpoint(checkpoint: Checkpoint, file: BinaryIO) -> None:

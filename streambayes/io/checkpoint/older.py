@@ -12,6 +12,7 @@ import os
 import re
 import shutil
 import time
+from bisect import insort
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -41,8 +42,10 @@ _RECENT_SECONDS = 600
 """Added to every age, so that the last minutes do not take most of the checkpoints."""
 _LIVE_COPIES, _LIVE_BYTES = 7, 512 * MIB
 """The room that is left free: for three checkpoints, and for a journal at its longest."""
+_LISTING_SECONDS = 5
+"""In a flood, listing the folder for each checkpoint would take as long as writing a small one."""
 _BEFORE_REWIND = "-before-rewind"
-_NAME = re.compile(rf"(\d{{8}}T\d{{6}}\.\d{{6}}Z)({_BEFORE_REWIND})?\.arrow")
+_NAME = re.compile(rf"\d{{8}}T\d{{6}}\.\d{{6}}Z({_BEFORE_REWIND})?\.arrow")
 
 
 @dataclass(frozen=True)
@@ -89,7 +92,8 @@ class OlderCheckpoints:
             kept = list_kept(folder)
             count = max(Retention.count, len(kept) - 1) if kept else 0
             retention = Retention(count, max(Retention.bytes, _count_bytes(kept[:-1])))
-        self._retention = retention
+        self._retention, self._listed_at = retention, -math.inf
+        self._kept: list[KeptCheckpoint] = []
 
     def keep(self, checkpoint: Path, live_bytes: int) -> None:
         """Keep a checkpoint's file if it is there, and thin the others.
@@ -98,10 +102,13 @@ class OlderCheckpoints:
         checkpoints, so it is logged and not raised.
         """
         try:
+            if time.monotonic() - self._listed_at > _LISTING_SECONDS:
+                self._kept, self._listed_at = list_kept(self._folder), time.monotonic()
             if self._retention.count and checkpoint.exists():
-                link = self._path_for(checkpoint.stat().st_mtime)
+                link = self._path_for((status := checkpoint.stat()).st_mtime)
                 with suppress(FileExistsError):
                     link.hardlink_to(checkpoint)
+                    insort(self._kept, KeptCheckpoint(_time_of(link), False, link, status.st_size))
             self._thin(live_bytes)
         except OSError as error:
             if not self._has_warned:
@@ -115,7 +122,8 @@ class OlderCheckpoints:
         with atomic.replace_atomically(path, path.with_name("rewind.draft"), 0o600) as file:
             write_checkpoint(checkpoint, file)
         atomic.sync_folder(self._folder)
-        return _time_of(path.name)
+        self._listed_at = -math.inf
+        return _time_of(path)
 
     @contextmanager
     def yielding_room(self) -> Iterator[None]:
@@ -124,12 +132,12 @@ class OlderCheckpoints:
             yield
         except OSError as error:
             if error.errno in (errno.ENOSPC, errno.EDQUOT):
-                kept = list_kept(self._folder)
+                self._kept = kept = list_kept(self._folder)
                 _remove_until(kept, len(kept), _count_bytes(kept[:-1]) // 2)
             raise
 
     def _thin(self, live_bytes: int) -> None:
-        kept, (count, most_bytes) = list_kept(self._folder), vars(self._retention).values()
+        kept, count, most_bytes = self._kept, self._retention.count, self._retention.bytes
         while kept and (not count or (kept[1:] and kept[1].time < time.time() - KEPT_SECONDS)):
             kept.pop(0).path.unlink(missing_ok=True)
         spare = shutil.disk_usage(self._folder).free - _LIVE_COPIES * live_bytes - _LIVE_BYTES
@@ -148,8 +156,8 @@ def list_kept(folder: Path) -> list[KeptCheckpoint]:
         for entry in entries:
             with suppress(FileNotFoundError, ValueError):
                 if name := _NAME.fullmatch(entry.name):
-                    about = _time_of(entry.name), bool(name[2]), Path(entry.path)
-                    kept.append(KeptCheckpoint(*about, entry.stat().st_size))
+                    path, size = Path(entry.path), entry.stat().st_size
+                    kept.append(KeptCheckpoint(_time_of(path), bool(name[1]), path, size))
     return sorted(kept)
 
 
@@ -245,5 +253,5 @@ def _count_bytes(kept: Sequence[KeptCheckpoint]) -> int:
     return sum(each.bytes for each in kept)
 
 
-def _time_of(name: str) -> float:
-    return datetime.fromisoformat(name[: name.index("Z") + 1]).timestamp()
+def _time_of(path: Path) -> float:
+    return datetime.fromisoformat(path.stem.removesuffix(_BEFORE_REWIND)).timestamp()

@@ -122,6 +122,11 @@ class Rewind:
         if rereads or not kept.follows(self._start.time):
             self._stop, self._resumed = self._start, self._summaries
 
+    @property
+    def time(self) -> float:
+        """That of the checkpoint that it goes back to."""
+        return self._start.time
+
     def apply(self, operators: Sequence[Operator], present: Checkpoint) -> RewindReport:
         """Keep the `present` state, and then rewind all the operators and the positions, or none.
 

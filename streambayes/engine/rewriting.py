@@ -32,7 +32,7 @@ _CLOCK_KEYS = {"last_key": None, "newer_key": "newer", "older_key": "older", "wi
 """The live clock's fields that name a key, in the order of their table, and each one's time."""
 
 
-def rewrite_pipeline(old: Pipeline, edit: Edit, erased: KeyPattern) -> Pipeline:
+def rewrite_pipeline(old: Pipeline, edit: Edit) -> Pipeline:
     """Return a new pipeline that holds the edited state. The old one is left as it is."""
     stored, scores = edit(old.view().stored()), copy(old.scores)
     if scores and scores.alerts:
@@ -42,7 +42,7 @@ def rewrite_pipeline(old: Pipeline, edit: Edit, erased: KeyPattern) -> Pipeline:
         new.restore(stored)
     new.running_totals = old.running_totals
     # A new epoch, since slots are renumbered and readers keep what they have sorted by slot.
-    new.state = new.state._replace(epoch=old.state.epoch + 1, erased=(*old.state.erased, erased))
+    new.state = new.state._replace(epoch=old.state.epoch + 1, rewrites=old.state.rewrites + 1)
     return new
 
 
@@ -69,10 +69,10 @@ class KeyRemoval:
         return StoredState(manifest, tables)
 
 
-def drop_keys(engines: Mapping[str, "Engine"], columns: Mapping[str, Any]) -> dict[str, int]:
+def drop_keys(engines: Mapping[str, "Engine"], columns: Mapping[str, Any]) -> dict[str, KeyRemoval]:
     """Drop the matching keys from each engine that has all these key columns, or from none.
 
-    Returns how many keys each of those engines lost, by its name.
+    Returns what each of those engines lost, by its name.
     """
     if not columns:
         raise UsageError("Name the keys to drop, by a value of at least one key column.")
@@ -90,8 +90,8 @@ def drop_keys(engines: Mapping[str, "Engine"], columns: Mapping[str, Any]) -> di
         raise UsageError(f"No one model has all of the key columns {', '.join(columns)}.")
     with ExitStack() as stack:
         for name, removal in removals.items():
-            stack.enter_context(engines[name].rewriting(removal, removal.pattern))
-    return {name: removal.count for name, removal in removals.items()}
+            stack.enter_context(engines[name].rewriting(removal))
+    return removals
 
 
 def _forget_in_clock(clock: Mapping[str, Any], gone: Mask) -> dict[str, Any]:

@@ -10,7 +10,6 @@ import pyarrow as pa
 from streambayes.engine.alerts.detector import AlertDetector, reserve_memory
 from streambayes.engine.alerts.incidents import Incidents
 from streambayes.engine.engine import Engine
-from streambayes.engine.keys.patterns import ALL_KEYS, KeyPattern
 from streambayes.engine.operators import Edit
 from streambayes.engine.pipeline import Pipeline
 from streambayes.engine.results.blocks import Interval, SnapshotOptions
@@ -145,12 +144,11 @@ class ScoringEngine(Engine):
                 alerts.ended = alerts.ended[(len(parts) - 1) * clear :]
 
     @contextmanager
-    def rewriting(self, edit: Edit, erased: KeyPattern = ALL_KEYS) -> Iterator[None]:
+    def rewriting(self, edit: Edit) -> Iterator[None]:
         """Like that of `Engine`, once no scores or incidents are on their way out.
 
         Args:
             edit: Takes the state as it would be stored, and gives the one to go on with.
-            erased: The keys whose earlier results no longer hold.
         """
-        with self._taking, super().rewriting(edit, erased):
+        with self._taking, super().rewriting(edit):
             yield

@@ -37,7 +37,9 @@ from streambayes.io.columns import names
 from streambayes.options import options_of
 from streambayes.report.pages.document import DataSource
 from streambayes.report.terminal import print_verdicts
+from streambayes.server.ingest.rejects import RejectLog
 from streambayes.server.models import find_model
+from streambayes.server.query.history import History
 
 Restored = Engine | Experiments
 
@@ -110,14 +112,18 @@ def drop(options: StoredOptions) -> None:
         state.resume(engines)
         models = {titles[n]: each for n in chosen if isinstance(each := engines[n], Engine)}
         known = [name for engine in models.values() for name in engine.spec.by]
-        dropped = drop_keys(models, _parse_keys(options.keys, known))
-        if not any(dropped.values()):
+        removals = drop_keys(models, _parse_keys(options.keys, known))
+        if not any(removal.count for removal in removals.values()):
             raise UsageError(
                 f"No key matches, so none was dropped. `streambayes show {options.folder}` lists "
                 "them, and a value must be spelled as it is there."
             )
+        history = _open_history(options.folder)
+        for title, removal in removals.items():
+            history.forget_keys(title, removal.pattern.matches)
         state.save(engines)
-        for title, count in dropped.items():
+        for title, removal in removals.items():
+            count = removal.count
             print_message(f"Dropped {count:,} key{'s' * (count != 1)} from model {title}.")
 
 
@@ -129,6 +135,7 @@ def rewind(options: StoredOptions) -> None:
         present = checkpoint_of([each.freeze() for each in engines], state.positions)
         planned = Rewind(state.folder, request, state.positions, can_seek=True)
         report = planned.apply(engines, present)
+        _open_history(options.folder).forget_after(planned.time)
         state.save(engines)
         print_message(str(report))
         print_message(f"{options.folder} holds {engines[0].counts}")
@@ -145,6 +152,13 @@ def _open_to_change(
         assert state
         contents = require_state(state.contents, options.folder)
         yield state, contents, _build_engines(contents, options, with_alerts=True)
+
+
+def _open_history(folder: str) -> History:
+    """Return the history that a server has kept in a folder for its dashboard."""
+    history = History([], RejectLog(None))
+    history.open(Path(folder), print_message)
+    return history
 
 
 def _parse_keys(pairs: Sequence[str], known: Sequence[str]) -> dict[str, list[str | None]]:

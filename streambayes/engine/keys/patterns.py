@@ -56,9 +56,6 @@ class KeyPattern:
         return found
 
 
-ALL_KEYS = KeyPattern({})
-
-
 def _spell(values: Iterable[Any]) -> list[bytes | None]:
     texts: list[bytes | None] = []
     for value in values:

@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-from streambayes.engine.keys.patterns import KeyPattern
 from streambayes.engine.state.changes import ChangePoints
 from streambayes.engine.state.sample import EventSample
 from streambayes.engine.validate.labels import Labels
@@ -29,11 +28,8 @@ class EngineState(NamedTuple):
     """How many slots were live when that was last looked into."""
     sample: EventSample = EventSample()
     """Of this epoch's events, if the model's fit is checked. It is not stored."""
-    erased: tuple[KeyPattern, ...] = ()
-    """The keys of each drop and rewind since the engine was made, which is not stored.
-
-    A reader that keeps earlier results forgets those keys when this grows.
-    """
+    rewrites: int = 0
+    """How many drops and rewinds there have been since the engine was made. It is not stored."""
 
     @property
     def open_labels(self) -> Labels | None:

@@ -2,16 +2,17 @@
 
 import asyncio
 import json
-from collections.abc import Callable, Collection
+from collections.abc import AsyncIterator, Callable, Collection
+from contextlib import asynccontextmanager
+from functools import partial
 from typing import Any, TypeVar
 
 from starlette.requests import Request
 from starlette.responses import Response
 
 from streambayes.engine import Engine
-from streambayes.engine.keys.patterns import ALL_KEYS, KeyPattern
 from streambayes.engine.rewind import Rewind, RewindRequest
-from streambayes.engine.rewriting import drop_keys
+from streambayes.engine.rewriting import KeyRemoval, drop_keys
 from streambayes.errors import LimitError, UsageError
 from streambayes.experiments.experiments import Experiments, choose_experiments
 from streambayes.io.checkpoint.folder import StateFolder
@@ -60,17 +61,18 @@ class ControlRoutes:
         if not (isinstance(key, dict) and all(map(_is_values, key.values()))):
             raise UsageError(f"key has a value, or a list of them, by column. Send {_DROP}.")
 
-        def change() -> dict[str, int]:
+        def change() -> dict[str, KeyRemoval]:
             models = list(context.models) if wanted is None else [context.model(str(wanted))]
             engines = {m.name: m.operator for m in models if isinstance(m.operator, Engine)}
-            dropped = drop_keys(engines, key)
-            for model in (each for each in models if each.name in dropped):
-                model.feed.erase(KeyPattern.of(engines[model.name].spec.by, (), key))
+            return drop_keys(engines, key)
+
+        async with self._altered(change) as removals:
+            dropped = {name: removal.count for name, removal in removals.items()}
             # The key is left out of the log, since it may be dropped for being private.
             context.log(f"A request has dropped keys. By model: {json.dumps(dropped)}")
-            return dropped
-
-        return self._reply({"dropped": await self._alter(change)})
+            for name, removal in removals.items():
+                await asyncio.to_thread(context.history.forget_keys, name, removal.pattern.matches)
+        return self._reply({"dropped": dropped})
 
     async def rewind(self, request: Request) -> Response:
         """Go back to an older checkpoint, or undo that."""
@@ -84,15 +86,10 @@ class ControlRoutes:
         rewind = await asyncio.to_thread(
             Rewind, self._folder(), order, state.positions, can_seek=not context.sources
         )
-
-        def change() -> dict[str, Any]:
-            report = rewind.apply(state.operators, state.freeze()())
-            for model in context.models:
-                model.feed.erase(ALL_KEYS)
+        async with self._altered(lambda: rewind.apply(state.operators, state.freeze()())) as report:
             context.log(f"A request has rewound the state. {report}")
-            return report._asdict()
-
-        return self._reply(await self._alter(change))
+            await asyncio.to_thread(context.history.forget_after, rewind.time)
+        return self._reply(report._asdict())
 
     async def checkpoints(self, request: Request) -> Response:
         """List the checkpoints that a rewind can go back to. Any reader may."""
@@ -107,20 +104,22 @@ class ControlRoutes:
         self, body: dict[str, Any], change: Callable[[Experiments], None], reply: dict[str, Any]
     ) -> Response:
         context = self._context
-
-        def change_and_log() -> None:
-            change(choose_experiments(context.coordinator.operators, body.get("model"), "model"))
+        # Chosen under the lock, since the models may be replaced until then.
+        choose = partial(
+            choose_experiments, context.coordinator.operators, body.get("model"), "model"
+        )
+        async with self._altered(lambda: change(choose())):
             context.log(f"A request has changed the experiments: {json.dumps(reply)[:500]}")
-
-        await self._alter(change_and_log)
         return self._reply(reply)
 
-    async def _alter(self, change: Callable[[], _Result]) -> _Result:
-        """Make a change between two batches, and return its result once it is on disk."""
+    @asynccontextmanager
+    async def _altered(self, change: Callable[[], _Result]) -> AsyncIterator[_Result]:
+        """Make a change between two batches, and yield its result. The block ends once it lasts."""
         results: list[_Result] = []
         alter = self._context.coordinator.alter
-        await asyncio.wrap_future(await asyncio.to_thread(alter, lambda: results.append(change())))
-        return results[0]
+        durable = await asyncio.to_thread(alter, lambda: results.append(change()))
+        yield results[0]
+        await asyncio.wrap_future(durable)
 
     def _reply(self, fields: dict[str, Any]) -> Response:
         return json_response(fields | {"durable": self._context.is_durable})

@@ -150,6 +150,20 @@ def test_a_rewind_skips_the_bad_batches_and_takes_the_later_ones_again(tmp_path)
             refused(served.post("/rewind", json=body, headers=bearer(ADMIN)), 400, "undo")
 
 
+def test_the_dashboards_history_goes_back_too(tmp_path):
+    def history():
+        reply = served.get("/dashboard/key", params={"key": '["a"]'})
+        return [point["n"] for point in reply.json()["history"]["points"]]
+
+    with administered(state=tmp_path, push_seconds=0.01) as served:
+        send(served, "a")
+        _, start = checkpoint(served)
+        send(served, "aa")
+        until(lambda: history().count(3) > 1)
+        order(served, "/rewind", to=start)
+        assert set(history()) == {1}
+
+
 def test_a_server_that_reads_a_source_keeps_its_place_in_it(tmp_path):
     with administered(state=tmp_path) as served:
         served.context.sources["log"] = SourceStatus()

@@ -42,7 +42,7 @@ def store(folder: StateFolder, engine: sb.Engine, positions: SourcePositions) ->
     folder.write(checkpoint_of([engine.freeze()], positions))
 
 
-def measure(root: Path, keys: int, kept: int) -> None:
+def measure(root: Path, keys: int, kept: int, rounds: int) -> None:
     engine, positions, numbers = fill(keys), SourcePositions(), itertools.count()
     with (
         lock_state_folder(root / "plain", Retention(count=0)) as plain,
@@ -66,16 +66,17 @@ def measure(root: Path, keys: int, kept: int) -> None:
             "a rewind": rewind,
             "a backup": backup,
         }
-        base, *others = median_seconds(lambda: store(plain, engine, positions), *tasks.values())
+        rivals = lambda: store(plain, engine, positions), *tasks.values()
+        base, *others = median_seconds(*rivals, rounds=rounds)
     print(f"{keys:,} keys: a checkpoint that keeps none takes {1000 * base:,.1f} ms")
     for name, seconds in zip(tasks, others, strict=True):
         print(f"  {name}: {seconds / base:.2f} times that", flush=True)
 
 
 def main() -> None:
-    for keys, kept in ((1000, 100), (1_000_000, 4)):
+    for keys, kept, rounds in ((1000, 100, 50), (1_000_000, 4, 5)):
         with tempfile.TemporaryDirectory() as root:
-            measure(Path(root), keys, kept)
+            measure(Path(root), keys, kept, rounds)
     for model in SIZED:
         stored = checkpoint_of([fill(10_000, model).freeze()], SourcePositions())
         print(f"{model}: {stored.nbytes / 10_000:,.0f} bytes a key in a checkpoint")

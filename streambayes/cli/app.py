@@ -18,8 +18,12 @@ from streambayes.cli.options.replay import NOT_REPLAYED, REPLAY_OPTIONS
 from streambayes.cli.options.run import RUN_OPTIONS
 from streambayes.cli.options.stored import (
     ARCHIVE_OPTIONS,
+    BACKUP_OPTIONS,
+    CHECKPOINTS_OPTIONS,
+    DROP_OPTIONS,
     MERGE_OPTIONS,
     REPAIR_OPTIONS,
+    REWIND_OPTIONS,
     SHOW_OPTIONS,
     StoredOptions,
 )
@@ -221,3 +225,46 @@ def archive(given: Values) -> None:
     from streambayes.cli.commands.stored import archive
 
     archive(parse_options(StoredOptions, given))
+
+
+@_command(DROP_OPTIONS)
+def drop(given: Values) -> None:
+    """Forget some keys in a stored state. Later events start them anew.
+
+    For example: streambayes drop ./state route=/old
+    """
+    jax_settings.configure_jax()
+    from streambayes.cli.commands.stored import drop
+
+    drop(parse_options(StoredOptions, given))
+
+
+@_command(CHECKPOINTS_OPTIONS)
+def checkpoints(given: Values) -> None:
+    """List the older checkpoints of a state, which `show --at` and `rewind` can go back to."""
+    from streambayes.cli.commands.copies import list_checkpoints
+
+    list_checkpoints(parse_options(StoredOptions, given))
+
+
+@_command(REWIND_OPTIONS)
+def rewind(given: Values) -> None:
+    """Take a stored state back to an older checkpoint, and skip the bad rows that came after it.
+
+    For example: streambayes rewind ./state --to 2024-03-08T14:00Z --until 2024-03-08T15:00Z
+    """
+    jax_settings.configure_jax()
+    from streambayes.cli.commands.stored import rewind
+
+    rewind(parse_options(StoredOptions, given))
+
+
+@_command(BACKUP_OPTIONS)
+def backup(given: Values) -> None:
+    """Copy a state as of one moment, even one that a server is using.
+
+    For example: streambayes backup ./state /backups/monday
+    """
+    from streambayes.cli.commands.copies import backup
+
+    backup(parse_options(StoredOptions, given))

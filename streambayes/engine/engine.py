@@ -19,13 +19,15 @@ from streambayes.engine.context import engine_context
 from streambayes.engine.kernels.gpu.device import Device
 from streambayes.engine.keys.hashing import NO_SLOT, Ids
 from streambayes.engine.keys.key_types import narrow_offsets
-from streambayes.engine.operators import Add, Vitals
+from streambayes.engine.keys.patterns import KeyPattern
+from streambayes.engine.operators import Add, Edit, Vitals
 from streambayes.engine.pipeline import Pipeline
 from streambayes.engine.recovery import Provenance, Savable
 from streambayes.engine.results.blocks import Interval, SnapshotOptions
 from streambayes.engine.results.misfit import Misfit, find_misfit
 from streambayes.engine.results.prediction import NewRowReader, classify, predict
 from streambayes.engine.results.view import EngineView
+from streambayes.engine.rewriting import KeyRemoval, rewrite_pipeline
 from streambayes.engine.route.slot_map import NO_WINDOW
 from streambayes.engine.spec import ModelSpec, build_spec
 from streambayes.engine.state.changes import ChangePoints
@@ -450,6 +452,27 @@ class Engine(Savable):
         self.restore(stored)
         self._provenance.positions = positions
 
+    def drop(self, /, *key: Any, **columns: Any) -> int:
+        """Forget all that was learned of some keys, and return how many there were.
+
+        Other keys keep their summaries, and a later event starts a dropped key anew. Each call
+        takes a pass over all keys, so drop many at once.
+
+        Args:
+            *key: A value for each column of `by`.
+            **columns: Or a value, or a list of them, for any of those columns. Every key that
+                matches in all of them is dropped.
+
+        Example:
+            >>> engine = Engine("bernoulli", value="x", by="k")
+            >>> _ = engine.update({"k": ["a", "b", "c", "d"], "x": [1, 0, 1, 1]})
+            >>> engine.drop("a"), engine.drop(k=["b", "c"]), engine.snapshot()["k"].to_pylist()
+            (1, 2, ['d'])
+        """
+        removal = KeyRemoval(KeyPattern.of(self.spec.by, key, columns))
+        with self.rewriting(removal):
+            return removal.count
+
     def columns(self, names: Sequence[str]) -> list[str]:
         """Return which of a source's columns this engine reads.
 
@@ -508,6 +531,18 @@ class Engine(Savable):
         """
         with self._lock, engine_context(), self.pipeline.transaction():
             self.pipeline.restore(stored)
+
+    @contextmanager
+    def rewriting(self, edit: Edit) -> Iterator[None]:
+        """Replace all that was learned by an edited copy, if the block ends well.
+
+        Args:
+            edit: Takes the state as it would be stored, and gives the one to go on with.
+        """
+        with self._handing_over, self._lock:
+            successor = rewrite_pipeline(self.pipeline, edit)
+            yield
+            self.pipeline = successor
 
     def as_stored(self, stored: StoredState) -> Self:
         """Make an engine with a stored one's limits, which turns away the same rows of a journal.

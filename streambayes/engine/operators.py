@@ -1,6 +1,6 @@
 """The protocol of a stateful operator, such as an engine, which a server feeds and stores."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from typing import NamedTuple, Protocol, runtime_checkable
 
@@ -11,6 +11,8 @@ from streambayes.engine.validate.bad_rows import BadRow
 from streambayes.io.checkpoint.format import StoredState
 from streambayes.io.columns.numbers import Floats
 from streambayes.io.counts import Counts
+
+Edit = Callable[[StoredState], StoredState]
 
 
 class Add(Protocol):
@@ -72,6 +74,9 @@ class Operator(Protocol):
 
     def restore(self, stored: StoredState) -> None:
         """Take in a stored state. Raises UsageError if it was made with other options."""
+
+    def rewriting(self, edit: Edit) -> AbstractContextManager[None]:
+        """Replace its whole state by an edited copy, if the block ends well. Ending cannot fail."""
 
 
 @runtime_checkable

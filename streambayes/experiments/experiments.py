@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from streambayes.engine.arguments import require_same
-from streambayes.engine.operators import Add, Vitals
+from streambayes.engine.operators import Add, Edit, Vitals
 from streambayes.engine.recovery import Provenance, Savable
 from streambayes.engine.state.undo import undo_all
 from streambayes.engine.time.clock import Clock
@@ -349,6 +349,20 @@ class Experiments(Savable):
                 is_added = self.design.incremental and "incremental" not in arguments
                 # A state without cells has no verdicts yet over all of its segments.
                 self._state.look(at_all=is_added or "cells" not in stored.tables)
+
+    @contextmanager
+    def rewriting(self, edit: Edit) -> Iterator[None]:
+        """Replace all that was learned by an edited copy, if the block ends well.
+
+        Args:
+            edit: Takes the state as it would be stored, and gives the one to go on with.
+        """
+        with self._lock:
+            other = self.like(stored := self._freeze().stored())
+            other.restore(edit(stored))
+            yield
+            self._validator, self._state = other._validator, other._state
+            self._counts, self._projection = other._counts, other._projection
 
     def _add(
         self,

@@ -12,7 +12,7 @@ from streambayes.cli.options.run import ModelOptions, SharedOptions
 from streambayes.cli.runtime.feeder import Feeder
 from streambayes.cli.runtime.inputs import read_options
 from streambayes.cli.runtime.runner import JobRunner, build_jobs
-from streambayes.cli.runtime.state import open_state
+from streambayes.cli.runtime.state import choose_retention, open_state
 from streambayes.errors import DataError
 from streambayes.io.follow.sources import is_source_url
 from streambayes.io.read.chunks import Chunk, join_small_chunks
@@ -29,7 +29,7 @@ def run(
 ) -> None:
     """Run models or experiments over `paths`, which stand for these `files`."""
     setting = JobSetting(options, [] if options.follow else files)
-    with open_state(options.state) as store:
+    with open_state(options.state, choose_retention(options)) as store:
         try:
             runner = JobRunner(build_jobs(models, setting, store), setting, store)
             run_jobs(runner, paths, may_restart=_can_restart(runner))

@@ -15,11 +15,11 @@ from streambayes.cli.options.run import ModelOptions, SharedOptions
 from streambayes.cli.options.values import read_text_file
 from streambayes.cli.runtime import inputs
 from streambayes.cli.runtime.runner import JobRunner, build_jobs
-from streambayes.cli.runtime.state import StateStore, open_state
+from streambayes.cli.runtime.state import StateStore, choose_retention, open_state
 from streambayes.errors import UsageError, flag
 from streambayes.io.net.addresses import TOKEN_VARIABLE, Address
 from streambayes.io.write.appending import FileAppender, is_appendable
-from streambayes.server.access import Access
+from streambayes.server.access import ADMIN_TOKEN_VARIABLE, Access
 from streambayes.server.context import ServerContext
 from streambayes.server.ingest.coordinator import IngestCoordinator
 from streambayes.server.ingest.rejects import RejectLog
@@ -56,7 +56,7 @@ def serve(options: SharedOptions, server: ServerOptions, models: Sequence[ModelO
     has_http = any(address.scheme == "http" for address in addresses)
     setting = JobSetting(options, is_served=True, has_http=has_http)
     period = values.parse_period(options.every)
-    with open_state(options.state) as store:
+    with open_state(options.state, choose_retention(options)) as store:
         jobs = build_jobs(models, setting, store)
         inputs.require_one_printer(sum(map(_count_printed, jobs)))
         runner = JobRunner(jobs, setting, store, _open_rejects(options, store))
@@ -126,9 +126,14 @@ def _choose_addresses(
 
 
 def _load_access(server: ServerOptions) -> Access:
-    file = server.token_file
-    token = (os.environ.get(TOKEN_VARIABLE) or None) if file is None else read_text_file(file)
-    return Access(token and token.strip(), server.tls_cert, server.tls_key, server.tls_client_ca)
+    token = _read_token(server.token_file, TOKEN_VARIABLE)
+    admin_token = _read_token(server.admin_token_file, ADMIN_TOKEN_VARIABLE)
+    return Access(token, server.tls_cert, server.tls_key, server.tls_client_ca, admin_token)
+
+
+def _read_token(file: str | None, variable: str) -> str | None:
+    token = (os.environ.get(variable) or None) if file is None else read_text_file(file)
+    return token and token.strip()
 
 
 def _choose_limits(server: ServerOptions) -> Limits:

@@ -122,6 +122,12 @@ class SharedOptions(ReadingOptions):
     state: str | None = _reading(
         "DIR", "Checkpoint there, and resume from there, counting nothing twice."
     )
+    keep_checkpoints: int | None = _reading(
+        "N", "How many older checkpoints to keep, for `rewind`.", shown_default="100"
+    )
+    max_kept: int | None = _reading(
+        "SIZE", "The disk that older checkpoints may take.", Syntax.SIZE, "10GiB"
+    )
     follow: bool = _reading(None, "Go on reading as the files grow and rotate.")
     kafka: Mapping[str, str] | None = _reading(
         "NAME=VALUE",

@@ -7,13 +7,14 @@ from typing import Any
 
 from streambayes.cli.messages import print_message
 from streambayes.cli.options.experiments import ExperimentOptions
-from streambayes.cli.options.run import ModelOptions
+from streambayes.cli.options.run import ModelOptions, SharedOptions
 from streambayes.engine.arguments import decode_arguments
 from streambayes.engine.operators import Operator
 from streambayes.engine.recovery import checkpoint_of, recover
 from streambayes.errors import UsageError
 from streambayes.io.checkpoint.folder import StateFolder, StateReader, lock_state_folder
 from streambayes.io.checkpoint.format import StoredState
+from streambayes.io.checkpoint.older import Retention
 from streambayes.io.checkpoint.positions import SourcePositions
 from streambayes.io.follow.cursors import PATH_PREFIX
 from streambayes.io.write.atomic import require_local, translate_write_errors
@@ -94,7 +95,8 @@ def _is_false_start(contents: StateReader, operators: Sequence[Operator]) -> boo
     That happens after a misspelt column or a forgotten option. Its files are then read again.
     """
     stored = [part.manifest for part in contents.checkpoint.parts]
-    if contents.has_batches() or any(each["counts"]["used"] for each in stored):
+    was_rewound = "rewinds" in contents.checkpoint.positions
+    if was_rewound or contents.has_batches() or any(each["counts"]["used"] for each in stored):
         return False
     given = [operator.freeze().stored().manifest.get("arguments") for operator in operators]
     return list(map(_stated, given)) != [_stated(each.get("arguments")) for each in stored]
@@ -118,12 +120,18 @@ def _complete_options(options: ModelOptions, stored: Mapping[str, Any]) -> Model
     return replace(options, **changes)
 
 
+def choose_retention(options: SharedOptions) -> Retention:
+    """Return the bounds on older checkpoints that the options ask for."""
+    given = {"count": options.keep_checkpoints, "bytes": options.max_kept}
+    return Retention(**{name: value for name, value in given.items() if value is not None})
+
+
 @contextmanager
-def open_state(path: str | None) -> Iterator[StateStore | None]:
+def open_state(path: str | None, retention: Retention | None = None) -> Iterator[StateStore | None]:
     """Lock and open the folder of `--state`, or yield None if there is none."""
     if path is None:
         yield None
         return
     require_local(path, "a state is locked and synced, so its folder must be on a disk")
-    with lock_state_folder(path) as folder, ExitStack() as open_files:
+    with lock_state_folder(path, retention) as folder, ExitStack() as open_files:
         yield StateStore(folder, open_files)

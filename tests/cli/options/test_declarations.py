@@ -28,6 +28,8 @@ REWORDED = {
     "merge": "model segment state",
     "plan": "split",
     "repair": "model segment",
+    "drop": "model segment",
+    "rewind": "model segment to",
     "replay": "every level token_file tls_cert",
     "send": "name token_file tls_cert",
     "show": "model segment",

@@ -44,6 +44,9 @@ class App:
             Route("/events", self._events.post, methods=["POST"]),
             Route("/experiments/archive", controls.archive, methods=["POST"]),
             Route("/experiments/split", controls.split, methods=["POST"]),
+            Route("/drop", controls.drop, methods=["POST"]),
+            Route("/rewind", controls.rewind, methods=["POST"]),
+            Route("/checkpoints", controls.checkpoints),
             Route("/producers/{name:path}", self._events.producer),
             Route("/snapshot", snapshots.get),
             Route("/prior", snapshots.prior),
@@ -97,9 +100,9 @@ class App:
             return error
         if isinstance(error, HTTPException):
             reason = (
-                f"{error.detail}. There are POST /events, /experiments/archive and "
+                f"{error.detail}. There are POST /events, /drop, /rewind, /experiments/archive and "
                 "/experiments/split, and GET /snapshot, /changes, /experiments, /producers/NAME, "
-                "/status, /healthz and /metrics."
+                "/checkpoints, /status, /healthz and /metrics."
             )
             return HttpError(error.status_code, reason, error.headers)
         what = f"{request.method} {request.scope['path'][:100]!r}"

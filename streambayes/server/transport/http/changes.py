@@ -93,6 +93,7 @@ class _Subscriber:
         self._sent: ViewVersion | None = None
         self._selected: ViewVersion | None = None
         self._key_names: list[str] = []
+        self._rewrites = 0
         self._has_written = False
 
     async def catch_up(self, writer: ResponseWriter) -> bool:
@@ -110,6 +111,9 @@ class _Subscriber:
         """Return the keys that have changed since the last round."""
         view, query = self._model.view(), self._query
         self._selected, self._key_names = view.engine.version, view.engine.key_names
+        if self._rewrites != view.engine.state.rewrites:
+            # Keys have gone, which only a new snapshot can say.
+            self._sent, self._rewrites = None, view.engine.state.rewrites
         if query.parameters and view.engine.state.open_labels is not None:
             # The category may be one that is still to come.
             known = [p for p in query.parameters if find_column(p, view.parameters) is not None]

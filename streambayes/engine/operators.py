@@ -1,6 +1,6 @@
 """The protocol of a stateful operator, such as an engine, which a server feeds and stores."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from typing import NamedTuple, Protocol, runtime_checkable
 
@@ -13,6 +13,8 @@ from streambayes.engine.validate.bad_rows import BadRow
 from streambayes.io.checkpoint.format import StoredState
 from streambayes.io.columns.numbers import Floats
 from streambayes.io.counts import Counts, Outcomes
+
+Edit = Callable[[StoredState], StoredState]
 
 
 class Add(Protocol):
@@ -86,6 +88,9 @@ class Operator(Protocol):
 
     def resume(self, stored: StoredState) -> None:
         """Go on from a stored state. Raises UsageError unless all changes carry over."""
+
+    def rewriting(self, edit: Edit) -> AbstractContextManager[None]:
+        """Replace its whole state by an edited copy, if the block ends well. Ending cannot fail."""
 
 
 @runtime_checkable

@@ -38,7 +38,7 @@ from streambayes.server.models import ServedModel
 from streambayes.server.outputs import Publisher
 from streambayes.server.query.views import ViewCache
 
-_RELOADED = ("token_file",)
+_RELOADED = ("token_file", "admin_token_file")
 """The options outside the models that a reload may change."""
 
 
@@ -143,7 +143,7 @@ class Reloader:
             with self._publisher.paused():
                 durable = context.coordinator.alter(lambda: changes.extend(self._swap(plan)))
         if plan.config.access != context.access:
-            changes.append("The token has changed.")
+            changes.append("A token has changed.")
         context.access, self._config = plan.config.access, plan.config
         return changes, durable
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from streambayes.cli.jobs.job import JobSetting, OperatorJob
 from streambayes.cli.messages import print_message
-from streambayes.cli.options.run import ModelOptions
+from streambayes.cli.options.run import ModelOptions, SharedOptions
 from streambayes.cli.runtime.building import describe_kept_split, match_jobs
 from streambayes.cli.runtime.matching import (
     Matching,
@@ -24,6 +24,7 @@ from streambayes.engine.recovery import checkpoint_of, list_parts, name_of, reco
 from streambayes.errors import UsageError
 from streambayes.io.checkpoint.folder import StateFolder, StateReader, lock_state_folder
 from streambayes.io.checkpoint.format import StoredState
+from streambayes.io.checkpoint.older import Retention
 from streambayes.io.checkpoint.positions import SourcePositions
 from streambayes.io.checkpoint.removed import RemovedModels
 from streambayes.io.follow.cursors import PATH_PREFIX
@@ -54,7 +55,8 @@ class StateStore:
         except MismatchError as error:
             raise UsageError(f"{self.folder.path}: {error}") from None
         jobs = [match.job for match in matching.matches]
-        if contents and _is_false_start(stored, jobs):
+        was_rewound = contents and "rewinds" in contents.checkpoint.positions
+        if contents and not was_rewound and _is_false_start(stored, jobs):
             self._start_anew(contents)
         else:
             self._resume_matches(matching, stored)
@@ -171,12 +173,18 @@ def _stated(arguments: Mapping[str, Any] | None) -> dict[str, Any]:
     return {n: v for n, v in pairs if v not in empty and (n, v) != ("intercept", True)}
 
 
+def choose_retention(options: SharedOptions) -> Retention:
+    """Return the bounds on older checkpoints that the options ask for."""
+    given = {"count": options.keep_checkpoints, "bytes": options.max_kept}
+    return Retention(**{name: value for name, value in given.items() if value is not None})
+
+
 @contextmanager
-def open_state(path: str | None) -> Iterator[StateStore | None]:
+def open_state(path: str | None, retention: Retention | None = None) -> Iterator[StateStore | None]:
     """Lock and open the folder of `--state`, or yield None if there is none."""
     if path is None:
         yield None
         return
     require_local(path, "a state is locked and synced, so its folder must be on a disk")
-    with lock_state_folder(path) as folder, ExitStack() as open_files:
+    with lock_state_folder(path, retention) as folder, ExitStack() as open_files:
         yield StateStore(folder, open_files)

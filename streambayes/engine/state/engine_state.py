@@ -28,6 +28,8 @@ class EngineState(NamedTuple):
     """How many slots were live when that was last looked into."""
     sample: EventSample = EventSample()
     """Of this epoch's events, if the model's fit is checked. It is not stored."""
+    rewrites: int = 0
+    """How many drops and rewinds there have been since the engine was made. It is not stored."""
 
     @property
     def open_labels(self) -> Labels | None:

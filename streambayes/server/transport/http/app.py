@@ -44,6 +44,10 @@ class App:
             Route("/events", self._events.post, methods=["POST"]),
             Route("/experiments/archive", controls.archive, methods=["POST"]),
             Route("/experiments/split", controls.split, methods=["POST"]),
+            Route("/drop", controls.drop, methods=["POST"]),
+            Route("/reload", controls.reload, methods=["POST"]),
+            Route("/rewind", controls.rewind, methods=["POST"]),
+            Route("/checkpoints", controls.checkpoints),
             Route("/producers/{name:path}", self._events.producer),
             Route("/snapshot", snapshots.get),
             Route("/prior", snapshots.prior),
@@ -61,6 +65,11 @@ class App:
             Route("/static/results.css", experiments.style, methods=["GET"]),
             *_static_routes(),
         ]
+        self._requests = ", ".join(
+            f"{min(each.methods or ())} {each.path_format}"
+            for each in routes
+            if not each.path.startswith(("/static/", "/dashboard/"))
+        )
         self._router = Router(routes, redirect_slashes=False)
 
     @asynccontextmanager
@@ -97,11 +106,7 @@ class App:
         if isinstance(error, StreambayesError):
             return error
         if isinstance(error, HTTPException):
-            reason = (
-                f"{error.detail}. There are POST /events, /experiments/archive and "
-                "/experiments/split, and GET /snapshot, /changes, /experiments, /producers/NAME, "
-                "/status, /healthz and /metrics."
-            )
+            reason = f"{error.detail}. There are {self._requests}."
             return HttpError(error.status_code, reason, error.headers)
         what = f"{request.method} {request.scope['path'][:100]!r}"
         self._context.log(f"{what} failed: {type(error).__name__}: {str(error)[:500]!r}")

@@ -74,9 +74,13 @@ class IngestCoordinator:
         self._quiet_until = 0.0
 
     @cached_property
-    def vitals(self) -> list[Vitals]:
+    def vitals_of(self) -> dict[Operator, Vitals]:
         """Those of each operator after the last `push` or `pull`, so that a reader never waits."""
-        return [operator.vitals for operator in self.operators]
+        return self._read_vitals()
+
+    @property
+    def vitals(self) -> list[Vitals]:
+        return list(self.vitals_of.values())
 
     @property
     def trouble(self) -> str | None:
@@ -167,7 +171,7 @@ class IngestCoordinator:
             if self.checkpointer:
                 self.checkpointer.record_gap()
             self.version += 1
-            self.vitals = [operator.vitals for operator in self.operators]
+            self.vitals_of = self._read_vitals()
             return self._durable()
 
     def replace_operators(
@@ -178,7 +182,7 @@ class IngestCoordinator:
         `complete` gives a chunk that was parsed for the old ones the columns of the new.
         """
         self.operators[:], self._complete = operators, complete
-        self.vitals = [operator.vitals for operator in operators]
+        self.vitals_of = self._read_vitals()
         engines = Backlog.of(operators, (), endless=True).engines
         self._backlog = replace(self._backlog, engines=engines, times={})
 
@@ -286,7 +290,7 @@ class IngestCoordinator:
         # The version first, so that whoever sees the new counts finds that it has risen.
         self.version += 1
         self.last_batch = entry.now if batch.rows else self.last_batch
-        self.vitals = [operator.vitals for operator in self.operators]
+        self.vitals_of = self._read_vitals()
         counts = [new.counts - old.counts for old, new in zip(before, self.vitals, strict=True)]
         return batch.receipts(counts, rejections, self._durable(awaited=awaited))
 
@@ -304,6 +308,9 @@ class IngestCoordinator:
                 raise UnavailableError(f"{why} This batch was not kept.") from None
             self._log(f"A batch could not be applied: {type(error).__name__}: {error}")
             raise DataError("The batch cannot be used. The server's log says why.") from None
+
+    def _read_vitals(self) -> dict[Operator, Vitals]:
+        return {operator: operator.vitals for operator in self.operators}
 
     def _log_sparingly(self, line: str) -> None:
         """Log at most once a minute, and not while the checkpointer has logged the cause."""

@@ -58,7 +58,7 @@ class StatusRoutes:
         """Reply with the counts, rates and lag that the dashboard shows."""
         context, now = self._context, time.time()
         coordinator, checkpointer = context.coordinator, context.coordinator.checkpointer
-        models = zip(context.models, coordinator.vitals, strict=True)
+        models = _list_vitals(context).items()
         rates = [(b - a) / (end - start) for (start, a), (end, b) in pairwise(self._rows_read)]
         return json_response(
             {
@@ -84,6 +84,12 @@ class StatusRoutes:
 
     async def rejects(self, request: Request) -> Response:
         return json_response(self._context.coordinator.rejects.latest())
+
+
+def _list_vitals(context: ServerContext) -> dict[ServedModel, Vitals]:
+    """Return each model's vitals. One that a reload is just replacing is left out."""
+    known = context.coordinator.vitals_of
+    return {each: known[each.operator] for each in list(context.models) if each.operator in known}
 
 
 def _clock_lag(vitals: Vitals, now: float) -> float | None:
@@ -118,8 +124,9 @@ class MetricsCollector(Collector):
         yield from (family for family in PROCESS_COLLECTOR.collect() if family.type == "gauge")
 
     def _of_models(self) -> Iterator[_Figure]:
-        models, now = dict(enumerate(self._context.coordinator.vitals)), time.time()
-        titles = {(n, each.title): 1 for n, each in enumerate(self._context.models)}
+        served, now = _list_vitals(self._context), time.time()
+        models = {model.name: vitals for model, vitals in served.items()}
+        titles = {(model.name, model.title): 1 for model in served}
         yield "model_info", "What each model is.", titles, "model", "title"
         rows = {(n, how): c for n, each in models.items() for how, c in vars(each.counts).items()}
         yield "rows_total", "Rows read, by what became of them.", rows, "model", "outcome"

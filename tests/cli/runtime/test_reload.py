@@ -101,20 +101,27 @@ def test_a_token_is_reread_and_experiments_are_chosen_by_name(tmp_path):
     config, token = tmp_path / "c.toml", tmp_path / "token"
     config.write_text(table.format("one", "x") + table.format("two", "x>0"))
     token.write_text("a" * 16)
-    line = "serve --config c.toml --http 0 --token-file token --state state"
+    line = "serve --config c.toml --http 0 --token-file token --admin-token-file admin --state s"
+    (tmp_path / "admin").write_text("c" * 16)
     with Command(line, tmp_path) as server:
         request(f"{server.url()}/events", ROW, Authorization=f"Bearer {'a' * 16}")
         token.write_text("b" * 16)
         config.write_text(table.format("two", "(x > 0)") + table.format("one", "x"))
-        assert "The token has changed" in hang_up(server)
+        assert "A token has changed" in hang_up(server)
         with pytest.raises(urllib.error.HTTPError, match="401") as refusal:
             used(server, Authorization=f"Bearer {'a' * 16}")
         refusal.value.close()
         headers = {"Authorization": f"Bearer {'b' * 16}"}
-        request(f"{server.url()}/experiments/archive", b'{"model": "two"}', **headers)
+        admin = {"Authorization": f"Bearer {'c' * 16}"}
+        with pytest.raises(urllib.error.HTTPError, match="403") as refusal:
+            request(f"{server.url()}/reload", b"", **headers)
+        refusal.value.close()
+        config.write_text(table.format("one", "x") + table.format("two", "(x > 0)"))
+        assert "a new order" in str(request(f"{server.url()}/reload", b"", **admin))
+        request(f"{server.url()}/experiments/archive", b'{"model": "two"}', **admin)
         request(f"{server.url()}/events", ROW, **headers)
         assert used(server, **headers) == {"two": 1, "one": 2}
-    assert sb.Experiments.load(tmp_path / "state", number="two").counts.filtered == 1
+    assert sb.Experiments.load(tmp_path / "s", number="two").counts.filtered == 1
 
 
 def _attach(path):

@@ -14,6 +14,7 @@ from streambayes.cli.options.binding import Options
 from streambayes.cli.options.config import resolve_options
 from streambayes.cli.options.experiments import AB_OPTIONS, PLAN_OPTIONS
 from streambayes.cli.options.network import NOT_SERVED, SERVE_OPTIONS, SendOptions
+from streambayes.cli.options.predict import PREDICT_OPTIONS, PredictOptions
 from streambayes.cli.options.replay import NOT_REPLAYED, REPLAY_OPTIONS
 from streambayes.cli.options.run import RUN_OPTIONS
 from streambayes.cli.options.stored import (
@@ -191,6 +192,18 @@ def show(given: Values) -> None:
     from streambayes.cli.commands.stored import show
 
     show(parse_options(StoredOptions, given))
+
+
+@_command(PREDICT_OPTIONS)
+def predict(given: Values) -> None:
+    """Predict each row of some files from a stored state, even one that a server is using.
+
+    For example: streambayes predict ./state tomorrow.csv --out predicted.csv
+    """
+    jax_settings.configure_jax()
+    from streambayes.cli.commands.predict import predict
+
+    predict(parse_options(PredictOptions, given))
 
 
 @_command(MERGE_OPTIONS)

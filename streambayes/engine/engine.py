@@ -14,6 +14,8 @@ import pyarrow as pa
 
 from streambayes.engine import checkpoint, limits
 from streambayes.engine.alerts.detector import reserve_memory
+from streambayes.engine.answers.answerer import Answerer
+from streambayes.engine.answers.choice import Choice, ChoiceOptions, read_offer
 from streambayes.engine.arguments import decode_arguments, needs_user_code
 from streambayes.engine.context import engine_context
 from streambayes.engine.kernels.gpu.device import Device
@@ -24,7 +26,6 @@ from streambayes.engine.pipeline import Pipeline
 from streambayes.engine.recovery import Provenance, Savable
 from streambayes.engine.results.blocks import Interval, SnapshotOptions
 from streambayes.engine.results.misfit import Misfit, find_misfit
-from streambayes.engine.results.prediction import NewRowReader, classify, predict
 from streambayes.engine.results.view import EngineView
 from streambayes.engine.route.slot_map import NO_WINDOW
 from streambayes.engine.spec import ModelSpec, build_spec
@@ -125,7 +126,7 @@ class Engine(Savable):
         self._lock, self._provenance = ProcessLock("An engine"), Provenance()
         # Held while windows or changes are on their way out, so that none goes out twice.
         self._handing_over = threading.Lock()
-        self._predicted_rows: NewRowReader | None = None
+        self._answerer: Answerer | None = None
 
     @classmethod
     def like(cls, stored: StoredState, **changed: Any) -> Self:
@@ -208,6 +209,13 @@ class Engine(Savable):
     def label_columns(self) -> tuple[str, ...]:
         """The columns that give categories, or the levels of a feature."""
         return self.pipeline.validator.selector.labels
+
+    @property
+    def answerer(self) -> Answerer:
+        """What `predict`, `memberships` and `choose` are made of, for a server to call in steps."""
+        if (answerer := self._answerer) is None or answerer.pipeline is not self.pipeline:
+            self._answerer = answerer = Answerer(self.pipeline, self._lock)
+        return answerer
 
     def update(
         self, data: Any, *, skip_bad: bool = False, hold: float | None = None
@@ -313,7 +321,8 @@ class Engine(Savable):
         """Return the predictive of each row's value. Nothing is learned.
 
         A key that has not been seen, or will have expired by a row's time, is predicted from the
-        prior and has an `n` of 0. Rows without the time column are predicted at the clock.
+        prior and has an `n` of 0. Rows without the time column are predicted at the clock. With
+        windows, a key's state is that of the earliest window that holds the clock.
 
         Args:
             data: Rows with the keys, and all of the model's inputs but the value.
@@ -326,14 +335,48 @@ class Engine(Savable):
             >>> engine.predict({"k": ["a", "new"]})["mean"].to_pylist()
             [0.75, 0.5]
         """
-        if not self.prior.can("predictive"):
-            raise UsageError(f"{self.prior.name} cannot predict: it has no predictive method.")
-        options = SnapshotOptions(level, interval)
-        with self._lock, engine_context():
-            view = self.pipeline.view()
-            self._predicted_rows = self._predicted_rows or NewRowReader(self.spec, with_value=False)
-            batches = self._predicted_rows.read(data, view)
-            return pa.concat_tables(predict(rows, slots, view, options) for rows, slots in batches)
+        options, answerer = SnapshotOptions(level, interval), self.answerer
+        batches = answerer.rows_to_predict.read_all(data)
+        return pa.concat_tables(
+            answerer.predict(b, options).to_table(self.spec.by) for b in batches
+        )
+
+    def choose(
+        self,
+        offered: Any,
+        *,
+        parameter: str | None = None,
+        lower_is_better: bool = False,
+        seed: int | None = None,
+        probability: bool = False,
+    ) -> Choice:
+        """Choose one of some keys by Thompson sampling. Nothing is learned.
+
+        One value is drawn from each key's posterior as of now, and the best wins. A key that has
+        not been seen has the prior, and is explored even if that is improper.
+
+        Args:
+            offered: A row for each key, with any features. In a dict, a single value in place of
+                a column holds for every row.
+            parameter: What is drawn. By default it is the model's main parameter or, for a model
+                with features, the expected value at each row's.
+            lower_is_better: Whether the smallest draw wins, as for a latency.
+            seed: Makes the choice repeatable. Give each choice another.
+            probability: Whether to estimate the probability with which the key was chosen.
+
+        Example:
+            >>> engine = Engine("bernoulli", value="clicked", by=["country", "arm"])
+            >>> _ = engine.update(
+            ...     {"country": ["FR"] * 60, "arm": ["a", "b"] * 30, "clicked": [0, 1] * 30}
+            ... )
+            >>> engine.choose({"country": "FR", "arm": ["a", "b"]}).key
+            {'country': 'FR', 'arm': 'b'}
+        """
+        options = ChoiceOptions(parameter, lower_is_better, seed, probability)
+        answerer, batch = self.answerer, read_offer(offered, options)
+        reader = answerer.rows_to_offer(options)
+        rows, names = reader.read(batch), reader.key_columns(batch.schema.names)
+        return answerer.choose(rows, options, lambda at: {n: batch[n][at].as_py() for n in names})
 
     def memberships(self, data: Any) -> pa.Table:
         """Return each row's likeliest `component` of a mixture, and the probability `p[i]` of each.
@@ -341,12 +384,8 @@ class Engine(Savable):
         Args:
             data: Rows with the keys and the value.
         """
-        if not self.prior.can("classifier"):
-            raise UsageError(f"{self.prior.name} has no components. Use --model mixture.")
-        with self._lock, engine_context():
-            view = self.pipeline.view()
-            batches = NewRowReader(self.spec, with_value=True).read(data, view)
-            return pa.concat_tables(classify(rows, slots, view) for rows, slots in batches)
+        answerer = self.answerer
+        return pa.concat_tables(map(answerer.classify, answerer.rows_to_classify.read_all(data)))
 
     def check_fit(self) -> Misfit | None:
         """Return how the events contradict the model, or None unless they plainly do.
@@ -534,7 +573,6 @@ class Engine(Savable):
         given, pipeline = self._given, self.pipeline
         if pipeline.state.counts.read or not (levels := declared_levels(data, given)):
             return pipeline
-        self._predicted_rows = None
         spec = build_spec(given | {"levels": levels | dict(given["levels"] or {})})
         if pipeline.alerts:
             spec = reserve_memory(spec, pipeline.alerts.blank.nbytes)

@@ -13,6 +13,7 @@ import pyarrow as pa
 import scipy
 
 from streambayes.engine import BadRow, BadRowError
+from streambayes.engine.answers.choice import pick_best
 from streambayes.engine.keys.hashing import Ids
 from streambayes.engine.keys.index import KeyIndex
 from streambayes.engine.results.blocks import with_nulls
@@ -32,8 +33,6 @@ MOST_VARIANTS = 256
 _LONGEST_BLOCK = 4096
 """The most rows between two updates of the policy, unless `every` is given."""
 _UNEVEN_P_VALUE = 1e-4
-_FEWEST_REWARDS = 3
-"""A variant is tried this often before its Student posterior counts."""
 _INPUTS = Input("value"), Input("variant", labels=())
 
 
@@ -169,7 +168,8 @@ class ThompsonReplay(ReplayTarget):
 class ThompsonPolicy:
     """Chooses the variant whose draw from its posterior is the best.
 
-    The posteriors are Beta while all rewards are 0 or 1, and otherwise Student's.
+    It chooses as `Engine.choose` does under the default priors: as for `bernoulli` while all
+    rewards are 0 or 1, and otherwise as for `normal`. It does so for many rows at once, in NumPy.
     """
 
     def __init__(self, seed: int, sign: int) -> None:
@@ -178,18 +178,17 @@ class ThompsonPolicy:
 
     def choose(self, segments: Ids, variants: int) -> Ids:
         """Choose for each of some rows, among the first so many variants."""
-        n, mean, squares = moments = self.rewards.moments[:, segments, :variants]
+        n, mean, squares = self.rewards.moments[:, segments, :variants]
         if self._is_binary:
-            draws = self._sign * self._random.beta(1 + n * mean, 1 + n * (1 - mean))
-            return np.asarray(draws.argmax(1), np.int32)
-        # One event's worth of the common spread, or a variant with only zeros would seem certain.
-        total, _, spread = _pool(moments)
-        variance = (squares + (spread / np.maximum(total, 1))[:, None]) / np.maximum(n, 1)
-        noise = self._random.standard_t(np.maximum(n, 1))
-        draws = self._sign * mean + noise * np.sqrt(variance / np.maximum(n, 1))
-        untried = (n < _FEWEST_REWARDS) | (variance == 0)
-        chosen = np.where(untried.any(1, keepdims=True), np.where(untried, noise, -np.inf), draws)
-        return np.asarray(chosen.argmax(1), np.int32)
+            draws = self._random.beta(1 + n * mean, 1 + n * (1 - mean))
+            is_vague = np.zeros(n.shape, bool)
+        else:
+            df = np.maximum(n - 1, 1)
+            scale = np.sqrt(squares / df / np.maximum(n, 1))
+            draws = np.where(n > 0, mean + scale * self._random.standard_t(df), np.nan)
+            # Student's distribution has a standard deviation only past two degrees of freedom.
+            is_vague = (df <= 2) | (squares == 0)
+        return pick_best(self._sign * draws, is_vague, n, self._random).astype(np.int32)
 
     def learn(self, segments: Ids, variants: Ids, rewards: Floats) -> None:
         """Update the posteriors with the rewards of some choices."""

@@ -1,0 +1,51 @@
+"""`streambayes predict`: predicts the rows of files from a stored state, a chunk at a time."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from typing import Any
+
+from streambayes.cli.jobs.writers import Writers
+from streambayes.cli.messages import print_message
+from streambayes.cli.options.predict import PredictOptions
+from streambayes.cli.options.run import SharedOptions
+from streambayes.cli.options.values import given_values
+from streambayes.cli.runtime import inputs
+from streambayes.engine import Engine
+from streambayes.engine.answers.prediction import Predictions
+from streambayes.engine.results.blocks import SnapshotOptions
+from streambayes.io.read.chunks import Chunk
+from streambayes.io.read.paths import expand_paths
+from streambayes.io.sources import read
+from streambayes.io.write.rejects import find_first_error
+
+_BLOCK_CELLS = 2**16
+
+
+def predict(options: PredictOptions) -> None:
+    """Write the predictive of each row, in order. The folder is neither locked nor changed."""
+    paths = inputs.paths_or_pipe(options.files)
+    inputs.check_outputs(paths, expand_paths(paths), SharedOptions(), [options])
+    report = SnapshotOptions(**given_values(options, ("level", "interval")))
+    text = options.number
+    number: Any = int(text) if text and text.isdecimal() else text
+    engine = Engine.load(
+        options.folder, number=number, **given_values(options, ("model", "segment"))
+    )
+    answerer, by = engine.answerer, engine.spec.by
+    reader, rows, unknown = answerer.rows_to_predict, 0, 0
+
+    def predict_chunk(chunk: Chunk) -> Iterator[Predictions]:
+        for row in chunk.broken:
+            if not row.is_error:
+                print_message(row.describe(chunk.source))
+        if chunk.batch.num_columns or len(chunk.batch) or find_first_error(chunk):
+            yield from answerer.predict_blocks(reader.read_chunk(chunk), report, _BLOCK_CELLS)
+
+    chunks = read(paths, reader.columns, inputs.read_options(options), dictionary=by)
+    with closing(chunks), ExitStack() as files:
+        write = Writers(files, files).open(options.out or "-")
+        for block in (block for chunk in chunks for block in predict_chunk(chunk)):
+            write(block.to_table(by))
+            rows, unknown = rows + len(block.counts), unknown + int((block.counts == 0).sum())
+    note = f" The keys of {unknown:,} have no events, and so have the prior." * bool(unknown)
+    print_message(f"Predicted {rows:,} {'row' if rows == 1 else 'rows'}.{note}")

@@ -1,0 +1,136 @@
+"""Answers questions about new rows from a pipeline, which it holds up only to copy their keys."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from functools import cached_property
+from typing import Any
+
+import pyarrow as pa
+
+from streambayes.engine.answers import choice, prediction
+from streambayes.engine.answers.choice import Choice, ChoiceOptions
+from streambayes.engine.answers.prediction import Predictions
+from streambayes.engine.answers.rows import NewRowReader, NewRows
+from streambayes.engine.answers.states import FoundKeys, KeyStates, PackedBuilder
+from streambayes.engine.context import engine_context
+from streambayes.engine.pipeline import Pipeline
+from streambayes.engine.results.blocks import SnapshotOptions
+from streambayes.errors import UsageError
+from streambayes.models.core.inputs import Input
+from streambayes.models.core.model import marginal_names
+
+
+class Answerer:
+    """Predicts, classifies and chooses for one pipeline, whose `lock` it is given. Thread-safe.
+
+    A caller validates its rows with the reader for its question, and then asks. An answer holds
+    every batch that was applied before it was asked for, and no part of one. Nothing is learned.
+    """
+
+    def __init__(self, pipeline: Pipeline, lock: AbstractContextManager[None]) -> None:
+        self.pipeline, self._lock = pipeline, lock
+        self._packed: tuple[object, PackedBuilder] | None = None
+        self._parameters: tuple[PackedBuilder, list[str]] | None = None
+
+    @cached_property
+    def rows_to_predict(self) -> NewRowReader:
+        """The reader of rows with the keys, and all of the model's inputs but the value."""
+        if not (prior := self.pipeline.spec.prior).can("predictive"):
+            raise UsageError(f"{prior.name} cannot predict: it has no predictive method.")
+        return self._make_reader(prior.inputs[1:])
+
+    @cached_property
+    def rows_to_classify(self) -> NewRowReader:
+        """The reader of rows with the keys and the value."""
+        if not (prior := self.pipeline.spec.prior).can("classifier"):
+            raise UsageError(f"{prior.name} has no components. Use --model mixture.")
+        return self._make_reader(prior.inputs)
+
+    def rows_to_offer(self, options: ChoiceOptions) -> NewRowReader:
+        """Return the reader of rows with the keys, and any features if no parameter is named."""
+        if options.parameter is None and self._rows_with_features:
+            if not (prior := self.pipeline.spec.prior).can("posterior"):
+                raise UsageError(
+                    f"With these options {prior.name} has no joint posterior, so it cannot choose "
+                    "by features. Name a coefficient as `parameter`."
+                )
+            return self._rows_with_features
+        return self._rows_of_keys
+
+    def predict(self, rows: NewRows, options: SnapshotOptions) -> Predictions:
+        with engine_context():
+            return prediction.predict(rows, self._look_up(rows), options)
+
+    def predict_blocks(
+        self, rows: NewRows, options: SnapshotOptions, cells: int
+    ) -> Iterator[Predictions]:
+        """Like `predict`, in blocks of about `cells` rows and entries, to bound their memory."""
+        if rows.size <= (step := max(cells // self.count_entries(), 1)):
+            yield self.predict(rows, options)
+            return
+        with engine_context():
+            states = self._look_up(rows)
+        for part in (slice(start, start + step) for start in range(0, rows.size, step)):
+            # Not around the yield, since the next block may be asked for on another thread.
+            with engine_context():
+                block = prediction.predict(rows.part(part), states.part(part), options)
+            yield block
+
+    def count_entries(self) -> int:
+        """Return how many predictives a row has: one, or one for each entry of its value."""
+        labels, value = self.pipeline.state.labels, self.pipeline.spec.prior.inputs[0]
+        return max(len(value.entries or (labels.names if labels else ())), 1)
+
+    def classify(self, rows: NewRows) -> pa.Table:
+        with engine_context():
+            return prediction.classify(rows, self._look_up(rows), self.pipeline.spec.by)
+
+    def choose(
+        self, rows: NewRows, options: ChoiceOptions, key_at: Callable[[int], dict[str, Any]]
+    ) -> Choice:
+        """Choose among the rows. `key_at` gives the key columns of the row at a position."""
+        choice.require_offer(rows.size, options)
+        choice.require_complete(rows)
+        with engine_context():
+            states, parameter = self._look_up(rows), None
+            if not rows.inputs:
+                names, model = self._list_parameters(states), states.builder.prior.name
+                parameter = choice.find_parameter(options.parameter, names, model)
+            position, count, probability = choice.choose(rows, states, parameter, options)
+        return Choice(key_at(position), position, count, probability)
+
+    @cached_property
+    def _rows_of_keys(self) -> NewRowReader:
+        return self._make_reader(())
+
+    @cached_property
+    def _rows_with_features(self) -> NewRowReader | None:
+        features = [part for part in self.pipeline.spec.prior.inputs if part.name == "features"]
+        return self._make_reader(features) if features else None
+
+    def _make_reader(self, inputs: Sequence[Input]) -> NewRowReader:
+        return NewRowReader(self.pipeline.spec, inputs, self.pipeline.validator)
+
+    def _look_up(self, rows: NewRows) -> KeyStates:
+        """Copy the states of the rows' keys. All that takes long comes after the lock."""
+        with self._lock:
+            # A prior that is learned from all keys needs a copy of them all.
+            view = self.pipeline.view(lasting=self.pipeline.spec.pools)
+            found = FoundKeys.of(view, rows)
+        # Neither of these is ever changed in place, and each is equal only to itself.
+        basis, cached = (view.summaries.prior, view.state.open_labels), self._packed
+        if cached is None or cached[0] != basis:
+            self._packed = cached = basis, PackedBuilder.of(view)
+        summaries = found.merge(view.slot_map.windows, cached[1].blank)
+        priors = found.pooled_priors(view, rows) if view.spec.pools else None
+        return KeyStates(cached[1], summaries, found.places, view.clock.now, priors)
+
+    def _list_parameters(self, states: KeyStates) -> list[str]:
+        if (cached := self._parameters) is None or cached[0] is not states.packed:
+            builder = states.builder
+            if builder.labels is None:
+                names = marginal_names(builder.prior)
+            else:
+                names = marginal_names(builder.prior.with_labels(builder.labels, builder.positions))
+            self._parameters = cached = states.packed, names
+        return cached[1]

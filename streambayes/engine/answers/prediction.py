@@ -1,0 +1,110 @@
+"""Predicts new rows' values, and finds the components of a mixture that they belong to."""
+
+from collections.abc import Sequence
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pyarrow as pa
+from jax import Array
+
+from streambayes.engine.answers.rows import NewRows
+from streambayes.engine.answers.states import KeyStates
+from streambayes.engine.keys.key_types import narrow_offsets
+from streambayes.engine.results.blocks import (
+    Columns,
+    SnapshotOptions,
+    concat_blocks,
+    concat_trees,
+    with_nulls,
+)
+from streambayes.engine.results.columns import avoid_clashes
+from streambayes.io.arrays import Positions, decode_array, from_numpy, from_texts
+from streambayes.io.columns.numbers import Floats
+from streambayes.models.core.model import Model
+
+_MEMBERSHIP_ROWS = 4096
+
+
+class Predictions(NamedTuple):
+    """The predictive of each of some rows."""
+
+    keys: list[pa.Array]
+    counts: Positions
+    """The events that each row's key has had."""
+    entries: Sequence[str] | None
+    """The names of the value's entries, if it is a vector or a label."""
+    columns: Columns
+    """The mean, sd and interval, as rows × entries. NaN stands for null."""
+
+    def to_table(self, by: Sequence[str]) -> pa.Table:
+        """Return a row for each row or, where the value has entries, for each of its entries."""
+        count, width = self.columns["mean"].shape
+        of_row = np.repeat(np.arange(count), width)
+        keys = (narrow_offsets(decode_array(key).take(from_numpy(of_row))) for key in self.keys)
+        arrays = dict(zip(avoid_clashes(by, ["entry"]), keys, strict=True))
+        if self.entries is not None:
+            places = np.tile(np.arange(width), count)
+            arrays["entry"] = from_texts(self.entries).take(from_numpy(places))
+        arrays["n"] = from_numpy(self.counts[of_row])
+        arrays |= with_nulls({name: values.ravel() for name, values in self.columns.items()})
+        return pa.Table.from_arrays(list(arrays.values()), list(arrays))
+
+
+def predict(rows: NewRows, states: KeyStates, options: SnapshotOptions) -> Predictions:
+    """Return the predictive of each row, which has all the model's inputs but the value."""
+    builder, value = states.builder, states.builder.prior.inputs[0]
+    entries = value.entries or (value.labels if builder.labels is None else builder.labels)
+    width = 1 if entries is None else len(entries)
+    # With nothing given, all rows of a key have one answer.
+    is_shared = not rows.inputs and states.priors is None and states.summaries.size < rows.size
+    asked = states.of_each_key() if is_shared else states
+    answers = asked.map(_predict, None, rows.inputs)
+    blocks = [{"n": n} | options.columns(*described) for n, *described in answers]
+    columns = concat_blocks(blocks) if blocks[1:] else blocks[0]
+    counts = columns.pop("n").round().astype(np.int64)
+    columns = {name: values.reshape(len(counts), width) for name, values in columns.items()}
+    if is_shared:
+        counts, columns = counts[states.places], {n: c[states.places] for n, c in columns.items()}
+    if rows.used is not None:
+        columns = {name: np.where(rows.used[:, None], c, np.nan) for name, c in columns.items()}
+    return Predictions(rows.keys, counts, entries, columns)
+
+
+def classify(rows: NewRows, states: KeyStates, by: Sequence[str]) -> pa.Table:
+    """Return each row's probability of each component. A key is fitted once for all its rows."""
+    classifiers = concat_trees(states.of_each_key().map(_fit_classifier, None))
+    shares = np.empty((rows.size, classifiers.weights.shape[1]))
+    for start in range(0, rows.size, _MEMBERSHIP_ROWS):
+        block = np.minimum(np.arange(start, start + _MEMBERSHIP_ROWS), rows.size - 1)
+        chosen = jax.tree.map(itemgetter(states.places[block]), classifiers)
+        shares[block] = _memberships(chosen, rows.inputs[0][block])
+    if rows.used is not None:
+        shares[~rows.used] = np.nan
+    keys = (narrow_offsets(decode_array(key)) for key in rows.keys)
+    arrays = dict(zip(avoid_clashes(by, ["component"]), keys, strict=True))
+    arrays["component"] = from_numpy(shares.argmax(1), ~np.isnan(shares[:, 0]))
+    arrays |= with_nulls({f"p[{k}]": column.copy() for k, column in enumerate(shares.T)})
+    return pa.Table.from_arrays(list(arrays.values()), list(arrays))
+
+
+def _predict(_: None, state: Model, count: Array, *given: Array) -> Any:
+    predictive = state.predictive(*given)
+    if (labels := state.inputs[0].labels) is not None:
+        # Positions in a list have no mean, so each label is predicted as a yes or a no.
+        log_chances = predictive.log_prob(jnp.arange(len(labels)))
+        from streambayes.distributions.discrete.bounded import Bernoulli
+
+        predictive = Bernoulli(jnp.exp(log_chances), -jnp.expm1(log_chances))
+    return count, predictive, predictive.mean(), predictive.sd()
+
+
+def _fit_classifier(_: None, state: Model, count: Array) -> Any:
+    return state.classifier()
+
+
+@jax.jit
+def _memberships(classifiers: Any, values: Floats) -> Any:
+    return classifiers.memberships(values)

@@ -336,10 +336,9 @@ class Engine(Savable):
             [0.75, 0.5]
         """
         options, answerer = SnapshotOptions(level, interval), self.answerer
-        batches = answerer.rows_to_predict.read_all(data)
-        return pa.concat_tables(
-            answerer.predict(b, options).to_table(self.spec.by) for b in batches
-        )
+        with engine_context():
+            made = (answerer.predict(b, options) for b in answerer.rows_to_predict.read_all(data))
+            return pa.concat_tables(each.to_table(self.spec.by) for each in made)
 
     def choose(
         self,
@@ -376,7 +375,8 @@ class Engine(Savable):
         answerer, batch = self.answerer, read_offer(offered, options)
         reader = answerer.rows_to_offer(options)
         rows, names = reader.read(batch), reader.key_columns(batch.schema.names)
-        return answerer.choose(rows, options, lambda at: {n: batch[n][at].as_py() for n in names})
+        with engine_context():
+            return answerer.choose(rows, options, lambda i: {n: batch[n][i].as_py() for n in names})
 
     def memberships(self, data: Any) -> pa.Table:
         """Return each row's likeliest `component` of a mixture, and the probability `p[i]` of each.
@@ -385,7 +385,9 @@ class Engine(Savable):
             data: Rows with the keys and the value.
         """
         answerer = self.answerer
-        return pa.concat_tables(map(answerer.classify, answerer.rows_to_classify.read_all(data)))
+        with engine_context():
+            batches = answerer.rows_to_classify.read_all(data)
+            return pa.concat_tables(map(answerer.classify, batches))
 
     def check_fit(self) -> Misfit | None:
         """Return how the events contradict the model, or None unless they plainly do.

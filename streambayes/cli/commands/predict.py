@@ -12,6 +12,7 @@ from streambayes.cli.options.values import given_values
 from streambayes.cli.runtime import inputs
 from streambayes.engine import Engine
 from streambayes.engine.answers.prediction import Predictions
+from streambayes.engine.context import engine_context
 from streambayes.engine.results.blocks import SnapshotOptions
 from streambayes.io.read.chunks import Chunk
 from streambayes.io.read.paths import expand_paths
@@ -42,7 +43,7 @@ def predict(options: PredictOptions) -> None:
             yield from answerer.predict_blocks(reader.read_chunk(chunk), report, _BLOCK_CELLS)
 
     chunks = read(paths, reader.columns, inputs.read_options(options), dictionary=by)
-    with closing(chunks), ExitStack() as files:
+    with closing(chunks), engine_context(), ExitStack() as files:
         write = Writers(files, files).open(options.out or "-")
         for block in (block for chunk in chunks for block in predict_chunk(chunk)):
             write(block.to_table(by))

@@ -11,26 +11,26 @@ from streambayes.engine.answers import choice, prediction
 from streambayes.engine.answers.choice import Choice, ChoiceOptions
 from streambayes.engine.answers.prediction import Predictions
 from streambayes.engine.answers.rows import NewRowReader, NewRows
-from streambayes.engine.answers.states import FoundKeys, KeyStates, PackedBuilder
-from streambayes.engine.context import engine_context
+from streambayes.engine.answers.states import FoundKeys, KeyStates, ModelBasis
 from streambayes.engine.pipeline import Pipeline
 from streambayes.engine.results.blocks import SnapshotOptions
 from streambayes.errors import UsageError
 from streambayes.models.core.inputs import Input
-from streambayes.models.core.model import marginal_names
+
+_KEPT_BYTES, _ENTRY_OVERHEAD_BYTES = 2**23, 2**11
 
 
 class Answerer:
     """Predicts, classifies and chooses for one pipeline, whose `lock` it is given. Thread-safe.
 
-    A caller validates its rows with the reader for its question, and then asks. An answer holds
-    every batch that was applied before it was asked for, and no part of one. Nothing is learned.
+    A caller validates its rows with the reader for its question, and then asks, inside
+    `engine_context`. An answer holds every batch that was applied before it was asked for, and no
+    part of one. Nothing is learned.
     """
 
     def __init__(self, pipeline: Pipeline, lock: AbstractContextManager[None]) -> None:
         self.pipeline, self._lock = pipeline, lock
-        self._packed: tuple[object, PackedBuilder] | None = None
-        self._parameters: tuple[PackedBuilder, list[str]] | None = None
+        self._basis: ModelBasis | None = None
 
     @cached_property
     def rows_to_predict(self) -> NewRowReader:
@@ -58,8 +58,20 @@ class Answerer:
         return self._rows_of_keys
 
     def predict(self, rows: NewRows, options: SnapshotOptions) -> Predictions:
-        with engine_context():
-            return prediction.predict(rows, self._look_up(rows), options)
+        """Return the rows' predictives. A single row's is kept while its state is the same."""
+        states = self._look_up(rows)
+        if rows.size != 1 or rows.used is not None or states.priors is not None:
+            return prediction.predict(rows, states, options)
+        numbers = b"".join([each.tobytes() for each in (states.summaries.shards[0], *rows.inputs)])
+        basis, moment = states.basis, states.basis.moves_with_clock and states.now
+        if (known := basis.predictions.get(key := (numbers, moment, options))) is not None:
+            return known._replace(keys=rows.keys)
+        made = prediction.predict(rows, states, options)
+        entry_bytes = len(numbers) + 4 * made.columns["mean"].nbytes + _ENTRY_OVERHEAD_BYTES
+        if len(basis.predictions) * entry_bytes > _KEPT_BYTES:
+            basis.predictions.clear()
+        basis.predictions[key] = made._replace(keys=[])
+        return made
 
     def predict_blocks(
         self, rows: NewRows, options: SnapshotOptions, cells: int
@@ -68,13 +80,9 @@ class Answerer:
         if rows.size <= (step := max(cells // self.count_entries(), 1)):
             yield self.predict(rows, options)
             return
-        with engine_context():
-            states = self._look_up(rows)
+        states = self._look_up(rows)
         for part in (slice(start, start + step) for start in range(0, rows.size, step)):
-            # Not around the yield, since the next block may be asked for on another thread.
-            with engine_context():
-                block = prediction.predict(rows.part(part), states.part(part), options)
-            yield block
+            yield prediction.predict(rows.part(part), states.part(part), options)
 
     def count_entries(self) -> int:
         """Return how many predictives a row has: one, or one for each entry of its value."""
@@ -82,8 +90,7 @@ class Answerer:
         return max(len(value.entries or (labels.names if labels else ())), 1)
 
     def classify(self, rows: NewRows) -> pa.Table:
-        with engine_context():
-            return prediction.classify(rows, self._look_up(rows), self.pipeline.spec.by)
+        return prediction.classify(rows, self._look_up(rows), self.pipeline.spec.by)
 
     def choose(
         self, rows: NewRows, options: ChoiceOptions, key_at: Callable[[int], dict[str, Any]]
@@ -91,12 +98,12 @@ class Answerer:
         """Choose among the rows. `key_at` gives the key columns of the row at a position."""
         choice.require_offer(rows.size, options)
         choice.require_complete(rows)
-        with engine_context():
-            states, parameter = self._look_up(rows), None
-            if not rows.inputs:
-                names, model = self._list_parameters(states), states.builder.prior.name
-                parameter = choice.find_parameter(options.parameter, names, model)
-            position, count, probability = choice.choose(rows, states, parameter, options)
+        basis, parameter = (states := self._look_up(rows)).basis, None
+        if not rows.inputs:
+            model = basis.builder.prior.name
+            parameter = choice.find_parameter(options.parameter, basis.parameters, model)
+        target = choice.Target(parameter, basis.has_proper_prior)
+        position, count, probability = choice.choose(rows, states, target, options)
         return Choice(key_at(position), position, count, probability)
 
     @cached_property
@@ -117,20 +124,8 @@ class Answerer:
             # A prior that is learned from all keys needs a copy of them all.
             view = self.pipeline.view(lasting=self.pipeline.spec.pools)
             found = FoundKeys.of(view, rows)
-        # Neither of these is ever changed in place, and each is equal only to itself.
-        basis, cached = (view.summaries.prior, view.state.open_labels), self._packed
-        if cached is None or cached[0] != basis:
-            self._packed = cached = basis, PackedBuilder.of(view)
-        summaries = found.merge(view.slot_map.windows, cached[1].blank)
+        if (basis := self._basis) is None or not basis.suits(view):
+            self._basis = basis = ModelBasis(view)
+        summaries = found.merge(view.slot_map.windows, basis.blank)
         priors = found.pooled_priors(view, rows) if view.spec.pools else None
-        return KeyStates(cached[1], summaries, found.places, view.clock.now, priors)
-
-    def _list_parameters(self, states: KeyStates) -> list[str]:
-        if (cached := self._parameters) is None or cached[0] is not states.packed:
-            builder = states.builder
-            if builder.labels is None:
-                names = marginal_names(builder.prior)
-            else:
-                names = marginal_names(builder.prior.with_labels(builder.labels, builder.positions))
-            self._parameters = cached = states.packed, names
-        return cached[1]
+        return KeyStates(basis, summaries, found.places, view.clock.now, priors)

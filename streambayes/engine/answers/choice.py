@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence, Sized
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,9 +11,11 @@ import pyarrow as pa
 from jax import Array
 
 from streambayes.distributions.arrays import validate_integer
+from streambayes.distributions.host.small_batches import finish_draws, prepare_draws
 from streambayes.distributions.univariate import Univariate
 from streambayes.engine.answers.rows import NewRows
 from streambayes.engine.answers.states import KeyStates
+from streambayes.engine.results.blocks import concat_trees
 from streambayes.errors import DataError, LimitError, UsageError
 from streambayes.io.arrays import Mask, Positions
 from streambayes.io.batches import iter_batches
@@ -67,22 +69,28 @@ class Choice:
     probability: float | None = None
 
 
-def choose(
-    rows: NewRows, states: KeyStates, parameter: str | None, options: ChoiceOptions
-) -> tuple[int, int, float | None]:
-    """Return the chosen row's position, its key's events, and any probability of that choice.
+class Target(NamedTuple):
+    """What is drawn for each key."""
 
-    Without a `parameter`, the rows have features, and their linear predictor is drawn.
-    """
+    parameter: str | None
+    """None stands for the linear predictor at each row's features."""
+    has_proper_prior: bool
+
+
+def choose(
+    rows: NewRows, states: KeyStates, target: Target, options: ChoiceOptions
+) -> tuple[int, int, float | None]:
+    """Return the chosen row's position, its key's events, and any probability of that choice."""
     random = np.random.default_rng(options.seed)
     sign, times = -1 if options.lower_is_better else 1, rows.times and rows.times.values
 
     def repeat(count: int) -> tuple[Positions, Floats]:
-        seeds = np.floor(random.random(rows.size) * _SEEDS)
-        blocks = list(states.map(_draw, (parameter, count), [seeds, *rows.inputs], times))
-        table = np.concatenate(blocks).T
-        events, weights, is_vague, draws = table[0], table[1], table[2] > 0, table[3:]
-        return pick_best(sign * draws, is_vague, weights, random), events
+        seeds = random.random(rows.size)
+        blocks = list(states.map(_describe, (target, count), [seeds, *rows.inputs], times))
+        numbers, prepared = concat_trees(blocks) if blocks[1:] else blocks[0]
+        events, weights, estimates, is_proper, is_vague = numbers.T
+        draws = np.where(is_proper, finish_draws(prepared, random, (count, rows.size)), estimates)
+        return pick_best(sign * draws, is_vague > 0, weights, random), events
 
     (position,), events = repeat(1)
     probability = None
@@ -162,7 +170,7 @@ def find_parameter(wanted: str | None, names: Sequence[str], model: str) -> str:
     if not names:
         raise UsageError(f"{model} has seen no category yet. List them with --categories.")
     if wanted is not None:
-        return require_column(wanted[:200], names, "parameter")
+        return wanted if wanted in names else require_column(wanted[:200], names, "parameter")
     main = [name for name in names if name not in _SECONDARY] or names
     if len(main) > 1:
         shown = ", ".join(names[:20]) + ", …" * (len(names) > 20)
@@ -170,25 +178,30 @@ def find_parameter(wanted: str | None, names: Sequence[str], model: str) -> str:
     return main[0]
 
 
-def _draw(
-    setting: tuple[str | None, int], state: Model, events: Array, seed: Array, *features: Array
-) -> Array:
-    """Return a key's events, their weight, whether its posterior is vague, and some draws."""
-    (parameter, count), key = setting, jax.random.key(seed.astype(np.int64))
+def _describe(
+    setting: tuple[Target, int], state: Model, events: Array, seed: Array, *features: Array
+) -> tuple[Array, Any]:
+    """Return the numbers that `choose` needs of one key, and its draws or what they come from."""
+    (parameter, has_proper_prior), count = setting
+    key = jax.random.key((seed * _SEEDS).astype(np.int64))
     if parameter is None and not state.can("predictor"):
         # The coefficients come first in the posterior, and any intercept is the first of them.
         size, joint = len(next(iter(state.marginals()))), state.posterior()
         design = jnp.append(1.0, features[0])[-size:]
         drawn = joint.sample(key, (count,)), joint.mean(), joint.sd()
-        draws, estimate, spread = (each[..., :size] @ design for each in drawn)
+        prepared, estimate, spread = (each[..., :size] @ design for each in drawn)
+        is_proper = ~jnp.isnan(prepared).any()
     else:
         one = state.predictor(*features) if parameter is None else _marginal(state, parameter)
-        draws, estimate, spread = one.sample(key, (count,)), one.mean(), one.sd()
-    is_absent = jnp.isnan(draws)
-    is_vague = is_absent.any() | (~jnp.isfinite(spread) & ~state.has_proper_prior())
+        (prepared, is_proper), estimate, spread = (
+            prepare_draws(one, key, count),
+            one.mean(),
+            one.sd(),
+        )
+    is_vague = ~(is_proper & (has_proper_prior | jnp.isfinite(spread)))
     weight = state.measures().get("n_effective", events)
     weight = jnp.where(jnp.isnan(weight), events, weight)
-    return jnp.hstack([events, weight, is_vague, jnp.where(is_absent, estimate, draws)])
+    return jnp.stack([events, weight, estimate, is_proper, is_vague]), prepared
 
 
 def _marginal(state: Model, parameter: str) -> Univariate:

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 from jax import Array
 
+from streambayes.distributions.host.small_batches import central_interval
 from streambayes.engine.answers.rows import NewRows
 from streambayes.engine.answers.states import KeyStates
 from streambayes.engine.keys.key_types import narrow_offsets
@@ -55,14 +56,14 @@ class Predictions(NamedTuple):
 
 def predict(rows: NewRows, states: KeyStates, options: SnapshotOptions) -> Predictions:
     """Return the predictive of each row, which has all the model's inputs but the value."""
-    builder, value = states.builder, states.builder.prior.inputs[0]
+    value = (builder := states.basis.builder).prior.inputs[0]
     entries = value.entries or (value.labels if builder.labels is None else builder.labels)
     width = 1 if entries is None else len(entries)
     # With nothing given, all rows of a key have one answer.
     is_shared = not rows.inputs and states.priors is None and states.summaries.size < rows.size
     asked = states.of_each_key() if is_shared else states
     answers = asked.map(_predict, None, rows.inputs)
-    blocks = [{"n": n} | options.columns(*described) for n, *described in answers]
+    blocks = [_to_columns(options, *answer) for answer in answers]
     columns = concat_blocks(blocks) if blocks[1:] else blocks[0]
     counts = columns.pop("n").round().astype(np.int64)
     columns = {name: values.reshape(len(counts), width) for name, values in columns.items()}
@@ -88,6 +89,16 @@ def classify(rows: NewRows, states: KeyStates, by: Sequence[str]) -> pa.Table:
     arrays["component"] = from_numpy(shares.argmax(1), ~np.isnan(shares[:, 0]))
     arrays |= with_nulls({f"p[{k}]": column.copy() for k, column in enumerate(shares.T)})
     return pa.Table.from_arrays(list(arrays.values()), list(arrays))
+
+
+def _to_columns(
+    options: SnapshotOptions, count: Floats, predictive: Any, mean: Floats, sd: Floats
+) -> Columns:
+    if options.interval == "hpd":
+        lower, upper = predictive.hpd(options.level)
+    else:
+        lower, upper = central_interval(predictive, options.level)
+    return {"n": count, "mean": mean, "sd": sd, "lower": lower, "upper": upper}
 
 
 def _predict(_: None, state: Model, count: Array, *given: Array) -> Any:

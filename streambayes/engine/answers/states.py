@@ -6,7 +6,7 @@ takes one compiled call, whose arguments and result travel packed: JAX's cost is
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -14,7 +14,7 @@ import numpy as np
 
 from streambayes.engine.answers.rows import NewRows
 from streambayes.engine.keys.hashing import NO_SLOT, Ids
-from streambayes.engine.results.blocks import StateBuilder, block_size
+from streambayes.engine.results.blocks import block_size
 from streambayes.engine.results.pooling import PooledPriors
 from streambayes.engine.results.rows import ResultRows
 from streambayes.engine.results.sliding import WindowCover, merge_panes
@@ -27,6 +27,7 @@ from streambayes.errors import UsageError
 from streambayes.io.arrays import Positions
 from streambayes.io.columns.numbers import Floats
 from streambayes.models.core.inputs import NO_TIME
+from streambayes.models.core.model import Model, marginal_names
 
 Answer = Callable[..., Any]
 """A function at the top of a module, of (setting, a key's state, its events, *what is given)."""
@@ -36,18 +37,35 @@ _FEW_ROWS = 16
 _KEPT_PROGRAMS = 256
 
 
-class PackedBuilder(NamedTuple):
-    """A `StateBuilder` without its pool, also as one row of numbers, and a summary of no events."""
+class ModelBasis:
+    """What all keys' states have in common, and what has been worked out from that.
 
-    builder: StateBuilder
-    layout: Layout
-    numbers: Floats
-    blank: Floats
+    It holds for as long as the engine has the same prior and the same categories.
+    """
 
-    @classmethod
-    def of(cls, view: EngineView) -> Self:
-        layout = Layout.of(builder := view.builder.replace(pool=None))
-        return cls(builder, layout, layout.pack(builder, np), view.summaries.blank)
+    def __init__(self, view: EngineView) -> None:
+        self._made_of = view.summaries.prior, view.state.open_labels
+        self.builder, self.blank = view.builder.replace(pool=None), view.summaries.blank
+        self.layout = Layout.of(self.builder)
+        self.numbers: Floats = self.layout.pack(self.builder, np)
+        self.moves_with_clock = self.builder.prior.can("at")
+        self.predictions: dict[Hashable, Any] = {}
+        """The latest of single rows, by all that they depend on."""
+
+    def suits(self, view: EngineView) -> bool:
+        # Neither is ever changed in place, and each is equal only to itself.
+        return self._made_of == (view.summaries.prior, view.state.open_labels)
+
+    @cached_property
+    def parameters(self) -> list[str]:
+        prior, labels = self.builder.prior, self.builder.labels
+        if labels is not None:
+            prior = prior.with_labels(labels, self.builder.positions)
+        return marginal_names(prior)
+
+    @cached_property
+    def has_proper_prior(self) -> bool:
+        return bool(_has_proper_prior(self.builder.prior))
 
 
 class FoundKeys(NamedTuple):
@@ -114,16 +132,12 @@ class FoundKeys(NamedTuple):
 class KeyStates:
     """All that the states of some rows' keys are made of. No later event changes it."""
 
-    packed: PackedBuilder
+    basis: ModelBasis
     summaries: Summaries
     places: Positions
     """Each row's summary."""
     now: float
     priors: PooledPriors | None = None
-
-    @property
-    def builder(self) -> StateBuilder:
-        return self.packed.builder
 
     def part(self, rows: slice) -> "KeyStates":
         """Return the states of some consecutive rows."""
@@ -133,7 +147,7 @@ class KeyStates:
     def of_each_key(self) -> "KeyStates":
         """Return these with one row for each summary, for an answer that depends on no more."""
         assert self.priors is None
-        return KeyStates(self.packed, self.summaries, np.arange(self.summaries.size), self.now)
+        return KeyStates(self.basis, self.summaries, np.arange(self.summaries.size), self.now)
 
     def map(
         self,
@@ -151,14 +165,14 @@ class KeyStates:
         size = min(next((size for size in _BLOCK_SIZES if size >= count), most), most)
         pooled = None if self.priors is None else self.priors.table.shape[1:]
         shapes = tuple(each.shape[1:] for each in given)
-        program = _program(answer, setting, self.packed.layout, summaries.layout, pooled, shapes)
+        program = _program(answer, setting, self.basis.layout, summaries.layout, pooled, shapes)
         for start in range(0, max(count, 1), size):
             block = slice(start, start + size)
             rows = summaries.shards[0][self.places[block]]
             moments = np.full(len(rows), now) if times is None else np.fmax(times[block], now)
             parts = [rows, moments, *(each[block] for each in given)]
             parts += [] if self.priors is None else [self.priors[block]]
-            yield program(self.packed.numbers, parts, size)
+            yield program(self.basis.numbers, parts, size)
 
 
 class _Program:
@@ -201,6 +215,11 @@ class _Program:
 
 
 _program = lru_cache(_KEPT_PROGRAMS)(_Program)
+
+
+@jax.jit
+def _has_proper_prior(prior: Model) -> Any:
+    return prior.has_proper_prior()
 
 
 def _distinct(ids: Ids) -> tuple[Ids, Positions]:

@@ -2,9 +2,10 @@
 
 import asyncio
 import math
+import threading
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any, Protocol, TypeVar
@@ -16,6 +17,7 @@ from starlette.responses import Response
 from streambayes.engine import Engine
 from streambayes.engine.answers.choice import ChoiceOptions
 from streambayes.engine.answers.prediction import Predictions
+from streambayes.engine.context import engine_context
 from streambayes.engine.results.columns import avoid_clashes
 from streambayes.errors import UsageError, unknown_name
 from streambayes.server.context import ServerContext
@@ -32,7 +34,9 @@ from streambayes.server.transport.http.responses import (
 T = TypeVar("T")
 
 _SMALL_BYTES = 4096
+_PATIENCE_SECONDS = 0.001
 _PIECE_CELLS = 2**12
+_thread = threading.local()
 _FLAGS = {"true": True, "1": True, "": True, "false": False, "0": False}
 _PREDICT = (("model", str), ("level", float), ("interval", str))
 _CHOOSE = (
@@ -56,12 +60,16 @@ class AnswerRoutes:
     """Serves predictions and choices from the engines themselves, and not from a copy.
 
     Small bodies have threads of their own, so that they never queue behind a snapshot. The event
-    loop computes nothing, since an answer may have to wait for a compilation or a long batch.
+    loop computes nothing, since an answer may have to wait for a compilation or a long batch. It
+    does wait for up to a millisecond, unless an earlier answer is overdue, because that is
+    quicker than being woken through its selector.
     """
 
     def __init__(self, context: ServerContext, executor: QueryExecutor, read: ReadBody) -> None:
         self._context, self._executor, self._read_body = context, executor, read
-        self._small_pool = ThreadPoolExecutor(4, "streambayes-answer")
+        self._small_pool = ThreadPoolExecutor(4, "streambayes-answer", _stay_in_engine_context)
+        self._awaited = 0
+        """How many small answers are taking longer than the event loop waited for them."""
 
     def close(self) -> None:
         self._small_pool.shutdown(wait=False, cancel_futures=True)
@@ -70,7 +78,7 @@ class AnswerRoutes:
         """Reply with a JSON array that has the predictive of each row, in their order."""
         model, given = _parse_query(request.scope["query_string"], _PREDICT)
         engine = _engine_of(served := self._context.model(model))
-        options = replace(served.views.options, above=None, **given)
+        options = replace(served.views.options, **given) if given else served.views.options
         answerer = engine.answerer
         reader, by = answerer.rows_to_predict, engine.spec.by
 
@@ -91,7 +99,8 @@ class AnswerRoutes:
         async def produce(writer: ResponseWriter) -> None:
             async with reserved, self._executor.download_slot(writer, WAIT_SECONDS):
                 writer.headers = {"content-type": "application/json"}
-                await self._executor.send(writer, _encode_array(blocks, by))
+                take = partial(engine_context()(next), _encode_array(blocks, by), None)
+                await self._executor.send(writer, iter(take, None))
 
         return StreamedResponse(produce)
 
@@ -119,8 +128,22 @@ class AnswerRoutes:
         data = await self._read_body(request, stack, is_packed=bool(parser.codec))
         body = QuestionBody(f"POST {request.scope['path']}", data, parser, self._context)
         if len(data) > _SMALL_BYTES or parser.codec:
-            return await self._executor.run(partial(work, body))
-        return await asyncio.wrap_future(self._small_pool.submit(work, body))
+            return await self._executor.run(partial(engine_context()(work), body))
+        answer = self._small_pool.submit(work, body)
+        if not self._awaited:
+            with suppress(TimeoutError):
+                return answer.result(_PATIENCE_SECONDS)
+        self._awaited += 1
+        try:
+            return await asyncio.wrap_future(answer)
+        finally:
+            self._awaited -= 1
+
+
+def _stay_in_engine_context() -> None:
+    """Enter it once for the life of a thread, and not for each answer."""
+    _thread.context = engine_context()
+    _thread.context.__enter__()
 
 
 def _engine_of(served: ServedModel) -> Engine:

@@ -1,6 +1,7 @@
 """POST /predict and POST /choose: their latency beside /healthz, and regret beside river's."""
 
 import csv
+import http.client
 import itertools
 import json
 import multiprocessing
@@ -10,10 +11,12 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+from scipy import stats
 
 import streambayes as sb
 from benchmarks.servers import Server, server
@@ -22,9 +25,9 @@ from benchmarks.workloads import Workload
 
 KEYS = 10**6
 LOAD_ROWS = 2**14
-PROBES = 1000
+PROBES = 500
 UPWORTHY = Path(__file__).resolve().parents[2] / "shared/data/ab/upworthy.csv"
-TESTS, ROUNDS = 40, 4000
+TESTS, ROUNDS = 50, 5000
 
 
 def load_messages() -> tuple[pa.Schema, list[pa.Buffer]]:
@@ -56,10 +59,26 @@ def greatest_rate(to: Server) -> float:
     return 2 * len(messages) * LOAD_ROWS / median_seconds(stream, rounds=3)[0]
 
 
-def probe(to: Server) -> dict[str, float]:
-    """Each request's median latency. They take turns, and each names other keys than the last.
+def ask_by_socket(connection: socket.socket, request: str, body: bytes) -> None:
+    head = f"{request} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}\r\n\r\n"
+    connection.sendall(head.encode() + body)
+    reply = b""
+    while not reply.endswith((b"}\n", b"]\n")):
+        reply += connection.recv(2**16)
+    assert reply.startswith(b"HTTP/1.1 200"), reply
 
-    The client is a bare socket, so that its own time does not pad both sides of the ratio.
+
+def ask_by_client(connection: http.client.HTTPConnection, request: str, body: bytes) -> None:
+    connection.request(*request.split(), body or None)
+    reply = connection.getresponse()
+    content = json.loads(reply.read())
+    assert reply.status == 200, content
+
+
+def probe(to: Server, *, is_loaded: bool) -> None:
+    """The requests take turns, from Python's own client and from a bare socket.
+
+    A bare socket adds the least to both sides of a ratio, and so gives the higher one.
     """
     random, keys = np.random.default_rng(0), Workload(KEYS).ids().to_numpy()
     bodies: dict[str, Callable[[], object]] = {
@@ -67,40 +86,40 @@ def probe(to: Server) -> dict[str, float]:
         "POST /predict": lambda: {"key": int(random.choice(keys))},
         "POST /choose": lambda: {"key": random.choice(keys, 3, replace=False).tolist()},
     }
+    client, bare = (http.client.HTTPConnection(to.http[7:]) for _ in range(2))
+    bare.connect()
+    askers = {
+        "http.client": partial(ask_by_client, client),
+        "a socket": partial(ask_by_socket, bare.sock),
+    }
     taken = defaultdict(list)
-    with socket.create_connection(("127.0.0.1", int(to.http.rpartition(":")[2]))) as connection:
-        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
-        for _, (name, make) in itertools.product(range(PROBES + 10), bodies.items()):
-            body = json.dumps(content) if (content := make()) else ""
-            head = f"{name} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}\r\n\r\n"
-            time.sleep(random.uniform(0, 0.004))
-            start, reply = time.perf_counter(), b""
-            connection.sendall((head + body).encode())
-            while not reply.endswith((b"}\n", b"]\n")):
-                reply += connection.recv(2**16)
-            taken[name].append(1000 * (time.perf_counter() - start))
-            assert reply.startswith(b"HTTP/1.1 200"), reply
-    for name, each in taken.items():
+    for _, asker, request in itertools.product(range(PROBES + 10), askers, bodies):
+        body = json.dumps(content).encode() if (content := bodies[request]()) else b""
+        time.sleep(random.uniform(0, 0.004))
+        start = time.perf_counter()
+        askers[asker](request, body)
+        taken[asker, request].append(1000 * (time.perf_counter() - start))
+    for (asker, request), each in taken.items():
         median, tail = np.percentile(each[10:], [50, 99])
-        print(f"  {name}: median {median:.2f} ms, 99th percentile {tail:.2f} ms", flush=True)
-    return {name: float(np.median(each[10:])) for name, each in taken.items()}
+        print(f"  {request} from {asker}: median {median:.2f} ms, 99th percentile {tail:.2f} ms")
+        if is_loaded and request != "GET /healthz":
+            show("    Over /healthz", median / np.median(taken[asker, "GET /healthz"][10:]), most=3)
 
 
 def latency() -> None:
+    """Each request names other keys than the last, so none is answered from a cache."""
     spawn = multiprocessing.get_context("spawn")
     with server() as to:
         rate = greatest_rate(to) / 2
         print("A million keys, with no load:")
-        probe(to)
+        probe(to, is_loaded=False)
         print(f"At half load, {rate / 1e6:.1f} million rows a second:")
         loader = spawn.Process(target=load, args=(to, rate, stop := spawn.Event()), daemon=True)
         loader.start()
         to.wait_for(to.rows + 10**6)
-        health, predict, choose = probe(to).values()
+        probe(to, is_loaded=True)
         stop.set()
         loader.join()
-    show("  /predict of one row, over /healthz", predict / health, most=3)
-    show("  /choose among three keys, over /healthz", choose / health, most=3)
 
 
 def click_rates(tests: int) -> list[np.ndarray]:
@@ -113,15 +132,23 @@ def click_rates(tests: int) -> list[np.ndarray]:
     return [usable[i] for i in np.random.default_rng(0).permutation(len(usable))[:tests]]
 
 
-def play_ours(model: str, clicks: np.ndarray, seed: int) -> list[int]:
-    """`clicks[arm, n]` is the outcome of that arm's nth showing, which is the same for all."""
-    engine, shown = sb.Engine(model, value="clicked", by="arm"), [0] * len(clicks)
-    offered = pa.record_batch({"arm": range(len(clicks))})
-    for step in range(clicks.shape[1]):
-        arm = engine.choose(offered, seed=seed * clicks.shape[1] + step).position
-        reward = pa.array(clicks[arm, shown[arm] : shown[arm] + 1])
-        engine.update(pa.record_batch([offered["arm"][arm : arm + 1], reward], ["arm", "clicked"]))
-        shown[arm] += 1
+def play_ours(clicks: list[np.ndarray]) -> list[np.ndarray]:
+    """Return how often each arm of each test was shown. One engine plays them all, in turn.
+
+    `clicks[test][arm, n]` is the outcome of that arm's nth showing, which is the same for river.
+    """
+    engine = sb.Engine("bernoulli", value="clicked", by=["test", "arm"])
+    shown, seeds = [np.zeros(len(each), int) for each in clicks], itertools.count()
+    offers = [
+        pa.record_batch({"test": [t] * len(c), "arm": range(len(c))}) for t, c in enumerate(clicks)
+    ]
+    for _ in range(ROUNDS):
+        events = []
+        for offer, outcomes, counts in zip(offers, clicks, shown, strict=True):
+            choice = engine.choose(offer, seed=next(seeds))
+            events.append(choice.key | {"clicked": outcomes[choice.position, choice.n]})
+            counts[choice.position] += 1
+        engine.update(pa.Table.from_pylist(events))
     return shown
 
 
@@ -136,23 +163,24 @@ def play_river(clicks: np.ndarray, seed: int) -> list[int]:
     return shown
 
 
-def regret(tests: int = TESTS, rounds: int = ROUNDS) -> None:
+def regret() -> None:
     """Regret is the clicks that are expected of the best headline, less those of the chosen."""
-    regrets = defaultdict(list)
-    for seed, rates in enumerate(click_rates(tests)):
-        clicks = 1.0 * (np.random.default_rng(seed).random((len(rates), rounds)) < rates[:, None])
-        shown = {
-            "An even split": np.full(len(rates), rounds / len(rates)),
-            "river": play_river(clicks, seed),
-            "bernoulli": play_ours("bernoulli", clicks, seed),
-        }
-        for name, counts in shown.items():
-            regrets[name].append((rates.max() - rates) @ counts)
-    print(f"Clicks lost in {rounds:,} showings, as the mean of {tests} of Upworthy's tests:")
-    regrets["bernoulli less river, paired"] = np.subtract(regrets["bernoulli"], regrets["river"])
+    rates, random = click_rates(TESTS), np.random.default_rng(0)
+    clicks = [1.0 * (random.random((len(each), ROUNDS)) < each[:, None]) for each in rates]
+    shown = {
+        "An even split": [np.full(len(each), ROUNDS / len(each)) for each in rates],
+        "river": [play_river(each, seed) for seed, each in enumerate(clicks)],
+        "streambayes": play_ours(clicks),
+    }
+    regrets = {
+        name: np.array([(p.max() - p) @ n for p, n in zip(rates, counts, strict=True)])
+        for name, counts in shown.items()
+    }
+    regrets["streambayes less river, paired"] = gap = regrets["streambayes"] - regrets["river"]
+    print(f"Clicks lost in {ROUNDS:,} showings, as the mean of {TESTS} of Upworthy's tests:")
     for name, each in regrets.items():
-        print(f"  {name}: {np.mean(each):.2f} ± {(error := np.std(each, ddof=1) / tests**0.5):.2f}")
-    show("  That difference, in standard errors", np.mean(each) / error, most=2)
+        print(f"  {name}: {each.mean():.2f} ± {stats.sem(each):.2f}")
+    show("  That difference, in standard errors", gap.mean() / stats.sem(gap), most=2)
 
 
 PARTS = {"latency": latency, "regret": regret}

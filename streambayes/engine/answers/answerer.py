@@ -1,5 +1,6 @@
 """Answers questions about new rows from a pipeline, which it holds up only to copy their keys."""
 
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from functools import cached_property
@@ -120,12 +121,22 @@ class Answerer:
 
     def _look_up(self, rows: NewRows) -> KeyStates:
         """Copy the states of the rows' keys. All that takes long comes after the lock."""
+        pipeline, basis, view = self.pipeline, self._basis, None
         with self._lock:
+            router, table = pipeline.router, pipeline.table.read()
+            clock, slot_map = router.clock.at(time.time()), router.slot_map
+            found = FoundKeys.of(slot_map, table, clock.now, rows)
+            is_stale = basis is None or not basis.suits(table.prior, pipeline.state.open_labels)
             # A prior that is learned from all keys needs a copy of them all.
-            view = self.pipeline.view(lasting=self.pipeline.spec.pools)
-            found = FoundKeys.of(view, rows)
-        if (basis := self._basis) is None or not basis.suits(view):
+            if (pools := pipeline.spec.pools) or is_stale:
+                view = pipeline.view(lasting=pools)
+        if rows.times and {rows.times.dated, clock.dated} == {True, False}:
+            kind = "timestamps" if clock.dated else "plain numbers"
+            name = pipeline.spec.time.column
+            raise UsageError(f"{name} must hold {kind}, as it did in the events.")
+        if view and is_stale:
             self._basis = basis = ModelBasis(view)
-        summaries = found.merge(view.slot_map.windows, basis.blank)
-        priors = found.pooled_priors(view, rows) if view.spec.pools else None
-        return KeyStates(basis, summaries, found.places, view.clock.now, priors)
+        assert basis
+        summaries = found.merge(slot_map.windows, basis.blank)
+        priors = found.pooled_priors(view, rows) if view and pools else None
+        return KeyStates(basis, summaries, found.places, clock.now, priors)

@@ -20,10 +20,11 @@ from streambayes.engine.results.rows import ResultRows
 from streambayes.engine.results.sliding import WindowCover, merge_panes
 from streambayes.engine.results.view import EngineView
 from streambayes.engine.route.panes import WindowedSlotMap
+from streambayes.engine.route.slot_map import SlotMap
 from streambayes.engine.state.layout import Layout
 from streambayes.engine.state.summaries import Summaries
 from streambayes.engine.time.windows import Windows
-from streambayes.errors import UsageError
+from streambayes.engine.validate.labels import Labels
 from streambayes.io.arrays import Positions
 from streambayes.io.columns.numbers import Floats
 from streambayes.models.core.inputs import NO_TIME
@@ -52,9 +53,9 @@ class ModelBasis:
         self.predictions: dict[Hashable, Any] = {}
         """The latest of single rows, by all that they depend on."""
 
-    def suits(self, view: EngineView) -> bool:
+    def suits(self, prior: Model, labels: Labels | None) -> bool:
         # Neither is ever changed in place, and each is equal only to itself.
-        return self._made_of == (view.summaries.prior, view.state.open_labels)
+        return self._made_of == (prior, labels)
 
     @cached_property
     def parameters(self) -> list[str]:
@@ -86,11 +87,7 @@ class FoundKeys(NamedTuple):
     window: int = 0
 
     @classmethod
-    def of(cls, view: EngineView, rows: NewRows) -> Self:
-        slot_map, now, summaries = view.slot_map, view.clock.now, view.summaries
-        if rows.times and {rows.times.dated, view.clock.dated} == {True, False}:
-            kind = "timestamps" if view.clock.dated else "plain numbers"
-            raise UsageError(f"{view.spec.time.column} must hold {kind}, as it did in the events.")
+    def of(cls, slot_map: SlotMap, summaries: Summaries, now: float, rows: NewRows) -> Self:
         if isinstance(slot_map, WindowedSlotMap):
             ids, places = _distinct(slot_map.keys.find(rows.keys, rows.size))
             window, owners, panes, slots = slot_map.find_in_window(ids, now)

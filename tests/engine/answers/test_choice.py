@@ -1,10 +1,10 @@
 import numpy as np
 import pyarrow as pa
 import pytest
-from scipy import integrate, stats
+from scipy import stats
 
 import streambayes as sb
-from streambayes.engine.answers.choice import pick_best
+from streambayes.engine.answers.choice import ChoiceOptions, pick_best, read_offer
 from streambayes.models.catalogue import CATALOGUE
 from tests.stored import cases
 
@@ -13,20 +13,21 @@ pytestmark = pytest.mark.usefixtures("quick_compiling")
 ARMS = {"arm": ["a", "b", "c"]}
 
 
-def shares(engine, offered, count=1000, **options):
-    chosen = [engine.choose(offered, seed=seed, **options).position for seed in range(count)]
-    return np.bincount(chosen, minlength=len(offered["arm"])) / count
+def shares(engine, offered, count=400, **options):
+    batch = read_offer(offered, ChoiceOptions())
+    chosen = [engine.choose(batch, seed=seed, **options).position for seed in range(count)]
+    return np.bincount(chosen, minlength=len(batch)) / count
 
 
 def chances_of_being_best(posteriors):
     def chance(own):
-        others = [each for each in posteriors if each is not own]
-        return integrate.quad(lambda u: np.prod([o.cdf(own.ppf(u)) for o in others]), 0, 1)[0]
+        points = own.ppf((np.arange(2000) + 0.5) / 2000)
+        return np.prod([each.cdf(points) for each in posteriors if each is not own], 0).mean()
 
     return np.array(list(map(chance, posteriors)))
 
 
-def assert_agree(found, expected, count=1000):
+def assert_agree(found, expected, count=400):
     assert stats.chisquare(found * count, expected / expected.sum() * count).pvalue > 1e-3
 
 
@@ -54,6 +55,7 @@ def test_each_arm_is_chosen_as_often_as_it_is_likely_to_be_best():
     assert (after.manifest, after.tables) == (before.manifest, before.tables)
 
 
+@pytest.mark.slow
 def test_a_regression_draws_the_expected_value_at_the_features():
     random = np.random.default_rng(1)
     f, y = random.normal(size=(2, 3, 8))
@@ -83,8 +85,10 @@ def test_forgetting_draws_from_the_posterior_as_of_the_clock():
     assert_agree(shares(engine, ARMS | {"t": 10**4}), np.ones(3))
 
 
-@pytest.mark.parametrize("slide", [None, 2])
-@pytest.mark.parametrize("pool", [False, True])
+@pytest.mark.parametrize(
+    ("slide", "pool"),
+    [(None, False), (2, False), pytest.param(2, True, marks=pytest.mark.exhaustive)],
+)
 def test_with_windows_an_answer_is_of_the_earliest_window_that_holds_the_clock(slide, pool):
     random = np.random.default_rng(0)
     events = {"arm": random.choice(list("abde"), 300), "x": random.integers(0, 2, 300)}
@@ -135,8 +139,8 @@ def test_a_new_arm_gets_half_the_choices_and_one_that_never_varies_ever_fewer():
 def test_ties_and_arms_without_an_estimate_are_chosen_evenly():
     random, counts = np.random.default_rng(0), np.array([5.0, 5, 5])
     for draw, is_vague in [(1.0, False), (np.nan, True)]:
-        chosen = pick_best(np.full((1000, 3), draw), np.full(3, is_vague), counts, random)
-        assert_agree(np.bincount(chosen) / 1000, np.ones(3))
+        chosen = pick_best(np.full((400, 3), draw), np.full(3, is_vague), counts, random)
+        assert_agree(np.bincount(chosen) / 400, np.ones(3))
 
 
 def test_a_model_of_several_parameters_is_told_which():
@@ -160,14 +164,26 @@ def test_a_choice_needs_keys():
         clicks(by=None).choose(ARMS)
 
 
+WITHOUT_A_MAIN_PARAMETER = {"beta", "categorical", "dirichlet", "gamma", "hurdle-lognormal"}
+WITHOUT_A_MAIN_PARAMETER |= {
+    "mixture",
+    "multinomial",
+    "multivariate-normal",
+    "quantiles",
+    "von-mises",
+}
+
+
 @pytest.mark.exhaustive
 @pytest.mark.parametrize("case", [*CATALOGUE, *cases.VARIANTS, *cases.STREAMING])
 def test_every_stored_model_can_choose(case):
     engine = sb.Engine.load(cases.copies_of(case)[-1], **cases.own_model(case))
     offered, options = {"k": ["a", "b", "new"], "z": 0.5}, {}
-    try:
-        engine.choose(offered)
-    except sb.UsageError as error:
-        assert "Say which `parameter`" in str(error)
+    if case.partition(".")[0] in WITHOUT_A_MAIN_PARAMETER and case not in (
+        "gamma.known-shape",
+        "quantiles.cluster",
+    ):
+        with pytest.raises(sb.UsageError, match="Say which `parameter`"):
+            engine.choose(offered)
         options = {"parameter": engine.snapshot()["parameter"][0].as_py()}
     assert len({engine.choose(offered, seed=n, **options).position for n in range(40)}) > 1

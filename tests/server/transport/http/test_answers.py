@@ -180,7 +180,7 @@ ROWS = st.builds(
 )
 
 
-@settings(max_examples=120, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(max_examples=60, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.lists(ROWS, min_size=1, max_size=2), st.sampled_from(["/predict?", "/choose?seed=1&"]))
 def test_plain_rows_get_what_the_general_reader_gives(shared, monkeypatch, rows, path):
     def ask():

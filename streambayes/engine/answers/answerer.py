@@ -65,7 +65,8 @@ class Answerer:
             return prediction.predict(rows, states, options)
         numbers = b"".join([each.tobytes() for each in (states.summaries.shards[0], *rows.inputs)])
         basis, moment = states.basis, states.basis.moves_with_clock and states.now
-        if (known := basis.predictions.get(key := (numbers, moment, options))) is not None:
+        known: Predictions | None = basis.predictions.get(key := (numbers, moment, options))
+        if known is not None:
             return known._replace(keys=rows.keys)
         made = prediction.predict(rows, states, options)
         entry_bytes = len(numbers) + 4 * made.columns["mean"].nbytes + _ENTRY_OVERHEAD_BYTES

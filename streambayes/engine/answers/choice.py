@@ -82,7 +82,7 @@ def choose(
 ) -> tuple[int, int, float | None]:
     """Return the chosen row's position, its key's events, and any probability of that choice."""
     random = np.random.default_rng(options.seed)
-    sign, times = -1 if options.lower_is_better else 1, rows.times and rows.times.values
+    sign, times = -1 if options.lower_is_better else 1, rows.times.values if rows.times else None
 
     def repeat(count: int) -> tuple[Positions, Floats]:
         seeds = random.random(rows.size)

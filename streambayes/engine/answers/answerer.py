@@ -50,7 +50,8 @@ class Answerer:
     def rows_to_offer(self, options: ChoiceOptions) -> NewRowReader:
         """Return the reader of rows with the keys, and any features if no parameter is named."""
         if options.parameter is None and self._rows_with_features:
-            if not (prior := self.pipeline.spec.prior).can("posterior"):
+            prior = self.pipeline.spec.prior
+            if not (prior.can("predictor") or prior.can("posterior")):
                 raise UsageError(
                     f"With these options {prior.name} has no joint posterior, so it cannot choose "
                     "by features. Name a coefficient as `parameter`."

@@ -201,6 +201,8 @@ def _describe(
     is_vague = ~(is_proper & (has_proper_prior | jnp.isfinite(spread)))
     weight = state.measures().get("n_effective", events)
     weight = jnp.where(jnp.isnan(weight), events, weight)
+    # Without even an estimate, as at a level that it has never met, a key is as good as new.
+    weight = jnp.where(is_proper | ~jnp.isnan(estimate), weight, 0.0)
     return jnp.stack([events, weight, estimate, is_proper, is_vague]), prepared
 
 

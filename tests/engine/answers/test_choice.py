@@ -71,6 +71,9 @@ def test_a_regression_draws_the_expected_value_at_the_features():
         error = np.sqrt(noise * (1 / 8 + (2 - x.mean()) ** 2 / (8 * x.var())))
         posteriors.append(stats.t(6, line.intercept + 2 * line.slope, error))
     assert_agree(shares(engine, ARMS | {"f": 2, "same": 1}), chances_of_being_best(posteriors))
+    # Only the arm a has met this value of `same`, and the others must still be tried at it.
+    engine.update({"arm": ["a"], "f": [0], "same": [5], "y": [0]})
+    assert_agree(shares(engine, ARMS | {"f": 0, "same": 5}), np.array([2, 3, 3]))
     with pytest.raises(sb.DataError, match="Row 2 of those offered lacks"):
         engine.choose(ARMS | {"f": [1, None, 1], "same": 1})
 

@@ -99,7 +99,7 @@ class AnswerRoutes:
         async def produce(writer: ResponseWriter) -> None:
             async with reserved, self._executor.download_slot(writer, WAIT_SECONDS):
                 writer.headers = {"content-type": "application/json"}
-                take = partial(engine_context()(next), _encode_array(blocks, by), None)
+                take = partial(self._take_piece, _encode_array(blocks, by))
                 await self._executor.send(writer, iter(take, None))
 
         return StreamedResponse(produce)
@@ -118,6 +118,11 @@ class AnswerRoutes:
 
         async with AsyncExitStack() as stack:
             return Response(await self._run(request, stack, answer), media_type="application/json")
+
+    def _take_piece(self, pieces: Iterator[bytes]) -> bytes | None:
+        """Compute the next piece of a long reply, which yields to ingest as a snapshot's does."""
+        with self._context.coordinator.throttle.step(), engine_context():
+            return next(pieces, None)
 
     async def _run(
         self, request: Request, stack: AsyncExitStack, work: Callable[[QuestionBody], T]

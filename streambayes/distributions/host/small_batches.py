@@ -34,7 +34,7 @@ def central_interval(batch: Any, level: float) -> Interval:
     >>> print(np.round(central_interval(Student([0.0], [1.0], [4.0]), 0.95), 4).ravel())
     [-2.7764  2.7764]
     """
-    if isinstance(batch, Univariate) and not batch._parameter_axes:
+    if type(batch).interval is Univariate.interval and not batch._parameter_axes:
         shape, *others = {leaf.shape for leaf in jax.tree.leaves(batch)}
         with np.errstate(all="ignore"):
             if len(shape) == 1 and shape[0] and not others and batch._proper().all():

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -24,7 +25,7 @@ from streambayes.io.columns.times.parser import Times
 from streambayes.io.read.chunks import Chunk
 from streambayes.io.read.projection import Projection
 from streambayes.io.write.rejects import find_first_error
-from streambayes.models.core.inputs import Input, Support
+from streambayes.models.core.inputs import NO_TIME, Input, Support
 
 Record = Mapping[str, Any]
 """One row, as Python's `json` gives it."""
@@ -57,6 +58,8 @@ class NewRowReader:
     """
 
     def __init__(self, spec: ModelSpec, inputs: Sequence[Input], events: Validator) -> None:
+        # A row may lack the time, even where an event may not.
+        inputs = [replace(part, default=NO_TIME) if part.is_time else part for part in inputs]
         self._by, self._inputs, self._events = spec.by, inputs, events.selector
         # An answer does not depend on an event's cluster.
         names = {part.name for part in inputs if not part.is_id}

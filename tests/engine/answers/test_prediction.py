@@ -50,3 +50,20 @@ def test_before_any_category_has_come_there_is_nothing_to_predict():
 def test_an_engine_with_expiry_predicts_from_the_prior_before_its_clock_is_set():
     engine = sb.Engine("bernoulli", value="x", by="k", time="t", expire=5)
     assert engine.predict({"k": ["a"]})["mean"].to_pylist() == [0.5]
+
+
+def test_the_default_model_that_forgets_predicts_a_row_without_a_time_at_the_clock():
+    engine = sb.Engine(value="x", time="t", half_life=1)
+    engine.update({"x": [7, 0, 7], "t": [0, 1, 2]})
+    untimed = engine.predict({"other": [0]})
+    assert untimed["mean"].to_pylist() == pytest.approx([(7 / 4 + 7) / (1 / 4 + 1 / 2 + 1)])
+    assert untimed.equals(engine.predict({"t": [2]}))
+
+
+def test_a_kept_prediction_is_not_given_once_the_clock_has_moved():
+    engine = sb.Engine("bernoulli", value="x", by="k", time="t", half_life=1)
+    engine.update({"k": ["a", "a"], "x": [1, 1], "t": [0, 0]})
+    means = [engine.predict({"k": ["a"]})["mean"][0].as_py() for _ in range(2)]
+    engine.update({"k": ["b"], "x": [1], "t": [1]})
+    means.append(engine.predict({"k": ["a"]})["mean"][0].as_py())
+    assert means == pytest.approx([3 / 4, 3 / 4, 2 / 3])

@@ -44,7 +44,7 @@ def predict(options: PredictOptions) -> None:
 
     chunks = read(paths, reader.columns, inputs.read_options(options), dictionary=by)
     with closing(chunks), engine_context(), ExitStack() as files:
-        write = Writers(files, files).open(options.out or "-")
+        write = Writers(files, files).open(options.out)
         for block in (block for chunk in chunks for block in predict_chunk(chunk)):
             write(block.to_table(by))
             rows, unknown = rows + len(block.counts), unknown + int((block.counts == 0).sum())

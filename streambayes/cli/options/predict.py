@@ -28,7 +28,7 @@ _ALL = options_of(PredictOptions)
 PREDICT_OPTIONS = {
     **select(_ALL, "folder", "files", "number"),
     **select(SHOW_OPTIONS, "model", "segment"),
-    **reword(_ALL["out"], shown_default="CSV on standard output"),
+    **select(_ALL, "out"),
     **reword(_ALL["level"], help="The probability of each prediction interval."),
     **select(_ALL, "interval", *(name for name in options_of(ReadingOptions) if name != "rejects")),
 }

@@ -90,7 +90,11 @@ def test_forgetting_draws_from_the_posterior_as_of_the_clock():
 
 @pytest.mark.parametrize(
     ("slide", "pool"),
-    [(None, False), (2, False), pytest.param(2, True, marks=pytest.mark.exhaustive)],
+    [
+        (None, False),
+        (2, False),
+        pytest.param(2, True, marks=[pytest.mark.slow, pytest.mark.exhaustive]),
+    ],
 )
 def test_with_windows_an_answer_is_of_the_earliest_window_that_holds_the_clock(slide, pool):
     random = np.random.default_rng(0)
@@ -177,6 +181,7 @@ WITHOUT_A_MAIN_PARAMETER |= {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.exhaustive
 @pytest.mark.parametrize("case", [*CATALOGUE, *cases.VARIANTS, *cases.STREAMING])
 def test_every_stored_model_can_choose(case):

@@ -10,6 +10,7 @@ from .engine import BadRow as BadRow
 from .engine import BadRowError as BadRowError
 from .engine import Counts as Counts
 from .engine import Engine as Engine
+from .engine.answers.choice import Choice as Choice
 from .engine.results.misfit import Misfit as Misfit
 from .engine.scoring import ScoringEngine as ScoringEngine
 from .errors import DataError as DataError

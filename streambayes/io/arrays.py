@@ -6,6 +6,7 @@ the package uses these functions instead.
 """
 
 from collections.abc import Iterable
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -72,9 +73,10 @@ def from_texts(texts: Iterable[str | None]) -> pa.Array:
     """Convert Python strings to an Arrow array."""
     given = list(texts)
     encoded = [(text or "").encode(errors="backslashreplace") for text in given]
-    offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
-    bitmap = np.packbits(np.array([text is not None for text in given], bool), bitorder="little")
-    buffers = [pa.py_buffer(part) for part in (bitmap, offsets, b"".join(encoded))]
+    offsets = np.fromiter(accumulate(map(len, encoded), initial=0), np.int32, len(given) + 1)
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
+    if None in given:
+        buffers[0] = pa.py_buffer(np.packbits([t is not None for t in given], bitorder="little"))
     return pa.Array.from_buffers(pa.string(), len(given), buffers)
 
 

@@ -191,6 +191,9 @@ class Forgetting(Wrapper):
         state = self.at(check_parameter("time", time, REAL))
         return mask_tree(state._has_faded(), state.weighted.predictive(*given, **named))
 
+    def predictor(self, features: Any) -> Any:
+        return mask_tree(self._has_faded(), self.weighted.predictor(features))
+
     def classifier(self) -> Any:
         return mask_tree(self._has_faded(), self.weighted.classifier())
 

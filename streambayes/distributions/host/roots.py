@@ -112,7 +112,8 @@ def map_unique_rows(function: Callable[..., Numbers], *columns: Numbers) -> Numb
     A million keys have few distinct counts between them, and sorting costs far less than
     inverting a distribution.
     """
-    size = len(columns[0])
+    if (size := len(columns[0])) == 1:
+        return np.asarray(function(*(column.copy() for column in columns)))
     codes, distinct = np.zeros(size, np.intp), min(size, 1)
     for column in columns:
         if (column != column[:1]).any():

@@ -58,10 +58,20 @@ class KeyColumn:
     def find(self, array: pa.Array) -> Ids:
         """Return each id, or `NO_SLOT` for a new value. Not even the column's type changes."""
         array = key_text.decode_keys(array)
-        ids = np.full(len(array), 0 if self.has_null else NO_SLOT, np.int32)
-        found = self.freeze()._look_up(array.drop_null(), adding=False)
-        ids[is_valid(array)] = np.where(found, found, NO_SLOT)
-        return ids
+        if array.null_count:
+            ids = np.full(len(array), 0 if self.has_null else NO_SLOT, np.int32)
+            ids[is_valid(array)] = self.find(array.drop_null())
+            return ids
+        table, is_text = self._table, array.type in key_text.STRINGS
+        if is_text and isinstance(table, TextTable):
+            found = table.find(array)
+        elif is_text and isinstance(table, IntegerTable) and self._type in key_types.NUMBERS:
+            # `_look_up` would turn every key so far into text, at each call.
+            integers, are_integers = key_types.parse_integers(array)
+            found = table.find(integers.view(np.uint64)) * are_integers
+        else:
+            found = self.freeze()._look_up(array, adding=False)
+        return np.where(found, found, NO_SLOT)
 
     def match(self, array: pa.Array) -> Ids:
         """Return the ids of a decoded array without nulls, and 0 for a new value.

@@ -4,6 +4,7 @@ A key is its plain text: the integer 7, the float 7.0 and the string `7` are one
 fit 64 bits are compared as integers until a column meets a second type.
 """
 
+import re
 from functools import lru_cache
 
 import numpy as np
@@ -13,6 +14,9 @@ from numpy.typing import NDArray
 from streambayes.errors import DataError
 from streambayes.io.arrays import from_numpy, view_values
 from streambayes.io.columns.key_text import BINARIES, BYTES, STRINGS, TEXT, is_integral
+
+NUMBERS = pa.int64(), pa.uint64(), pa.float64()
+_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
 
 
 @lru_cache(maxsize=64)
@@ -65,6 +69,14 @@ def as_integers(array: pa.Array) -> NDArray[np.int64] | None:
         integers = view_values(array.cast(pa.int64(), safe=False), np.int64)
         return None if kind == pa.uint64() and (integers < 0).any() else integers
     return None
+
+
+def parse_integers(text: pa.Array) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
+    """Return text without nulls as int64, and which entries are the plain text of one."""
+    numbers = [int(each) if _INTEGER.fullmatch(each) else 2**63 for each in text.to_pylist()]
+    fit = [-(2**63) <= number < 2**63 for number in numbers]
+    integers = [number * fits for number, fits in zip(numbers, fit, strict=True)]
+    return np.array(integers, np.int64), np.array(fit, bool)
 
 
 def from_integers(integers: NDArray[np.int64], kind: pa.DataType) -> pa.Array:

@@ -96,7 +96,9 @@ class Pool:
     def priors_for_new_rows(self, keys: Sequence[pa.Array], seen: ResultRows) -> PooledPriors:
         """Return the prior of rows with these key columns. `seen` has their slots, or `NO_SLOT`."""
         groups = self._index.find([keys[place] for place in self._columns], len(seen.slots))
-        places, known = self._group_priors(groups, 0), np.flatnonzero(seen.slots >= 0)
+        window = np.int64(0) if seen.owners is None else _find(self._windows, seen.owners[:, 1])
+        places = self._group_priors(np.where(window < 0, -1, groups), window)
+        known = np.flatnonzero(seen.slots >= 0)
         places[known] = self.priors(seen.take(known)).places
         return PooledPriors(self._learned.priors, places)
 

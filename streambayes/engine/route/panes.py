@@ -79,6 +79,21 @@ class WindowedSlotMap(TimedSlotMap):
     def find(self, arrays: Sequence[pa.Array], count: int, time: float | Floats) -> Ids:
         raise UsageError("With windows, a key has a state for each. `states` gives them all.")
 
+    def find_in_window(self, ids: Ids, time: float) -> tuple[int, Positions, Positions, Ids]:
+        """Return the earliest window that holds a time, and the panes that these keys have in it.
+
+        Each pane comes as its key's place among `ids`, its number and its slot, sorted that way.
+        """
+        window, known = self._first_unfinished(time), np.arange(1, self._panes.size + 1)
+        numbers = self._panes.words(known.astype(np.int32)).view(np.int64)
+        start, found = window * self.windows.stride, [np.zeros((3, 0), np.int64)]
+        for pane in np.flatnonzero((numbers >= start) & (numbers < start + self.windows.size)):
+            slots = self._pairs.find(pack_pairs(ids, np.full_like(ids, known[pane])))
+            places = np.flatnonzero(slots)
+            found.append(np.stack([places, np.full_like(places, numbers[pane]), slots[places]]))
+        places, panes, slots = (table := np.hstack(found))[:, np.lexsort(table[1::-1])]
+        return window, places, panes, slots.astype(np.int32)
+
     def live_slots(self, time: float) -> Ids:
         return self._slots_from(self.first_window)
 

@@ -299,6 +299,16 @@ class Model(Pytree, ABC):
         """
         raise NotImplementedError(f"{type(self).__name__} cannot predict.")
 
+    def predictor(self, features: Any) -> Univariate:
+        """Return the posterior of a regression's linear predictor, xᵀβ.
+
+        Without this method a choice draws the coefficients, so the data must determine them all.
+
+        Args:
+            features: One number for each feature.
+        """
+        raise NotImplementedError(f"{type(self).__name__} has no linear predictor.")
+
     def log_likelihood(self, parameters: Array, *event: Any, **named: Any) -> Array:
         """Return the log probability of one event's value, given the parameters.
 

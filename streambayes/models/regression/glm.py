@@ -122,6 +122,9 @@ class GeneralisedLinearModel(RegressionModel):
         chol = triangularise_known(fit.root, jnp.isnan(fit.loc))
         return Gaussian._unchecked(loc=fit.loc, chol=chol)
 
+    def predictor(self, features: Any) -> Normal:
+        return Normal(*self._predictor_moments(features))
+
     def marginals(self) -> Marginals:
         return self.report()[0]
 

@@ -177,6 +177,12 @@ class Regression(LinearModel):
         return Student(self._mask_before_data(height.loc), scale, df)
 
     @in_float64
+    def predictor(self, features: Any) -> Student:
+        fitted = self._fit()
+        height, (variance, df) = fitted.at(self._check_features(features)), self._noise(fitted)
+        return Student(self._mask_before_data(height.loc), safe_sqrt(variance) * height.spread, df)
+
+    @in_float64
     def log_evidence(self) -> Array:
         fitted, n = self._fit(), self.summary.count
         return noise_log_evidence(self.df, self.variance, n, fitted.squares) - fitted.log_shrinkage
@@ -269,6 +275,11 @@ class RegressionKnownNoise(LinearModel):
         """
         height = self._fit().at(self._check_features(features))
         return Normal(height.loc, self.noise_sd * jnp.hypot(1.0, height.spread))
+
+    @in_float64
+    def predictor(self, features: Any) -> Normal:
+        height = self._fit().at(self._check_features(features))
+        return Normal(height.loc, self.noise_sd * height.spread)
 
     @in_float64
     def log_evidence(self) -> Array:

@@ -206,6 +206,9 @@ class SemiConjugateRegression(SemiConjugateModel, LinearModel):
         """
         return self._mix_over_noise(lambda state: state.predictive(features))
 
+    def predictor(self, features: Any) -> Mixture:
+        return self._mix_over_noise(lambda state: state.predictor(features))
+
     def _penalty(self) -> Numbers:
         raise NotImplementedError("The prior's weight depends on the noise.")
 

@@ -193,7 +193,7 @@ class ViewCache:
     def __init__(
         self, coordinator: IngestCoordinator, engine: Operator, options: SnapshotOptions
     ) -> None:
-        self._coordinator, self._engine, self._options = coordinator, engine, options
+        self._coordinator, self._engine, self.options = coordinator, engine, options
         self._lock = threading.Lock()
         self._view: QueryView | None = None
         self._version, self._allowed_at = -1, 0.0
@@ -208,6 +208,6 @@ class ViewCache:
                 assert isinstance(copy, EngineView)
                 cost = copy.summaries.nbytes / _COPIED_BYTES_A_SECOND
                 self._allowed_at = time.monotonic() + _COPY_PAUSE * cost
-                self._view = QueryView(copy, self._options, self._view, coordinator.throttle)
+                self._view = QueryView(copy, self.options, self._view, coordinator.throttle)
                 self._version = version
             return self._view

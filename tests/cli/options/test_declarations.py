@@ -23,6 +23,7 @@ OPTIONS = {
     for name, command in typer.main.get_command(app).commands.items()
 }
 REWORDED = {
+    "predict": "level model number segment",
     "ab": "by every level trials",
     "archive": "model number segment",
     "merge": "model segment state",

@@ -14,6 +14,7 @@ from starlette.types import Message, Receive, Scope, Send
 from streambayes.errors import StreambayesError
 from streambayes.server.context import ServerContext
 from streambayes.server.transport.http import guard
+from streambayes.server.transport.http.answers import AnswerRoutes
 from streambayes.server.transport.http.changes import ChangeRoutes
 from streambayes.server.transport.http.controls import ControlRoutes
 from streambayes.server.transport.http.dashboard import DashboardRoutes
@@ -40,8 +41,11 @@ class App:
         self._status = StatusRoutes(context, self.changes)
         snapshots, controls = SnapshotRoutes(context, self._executor), ControlRoutes(context)
         experiments = ExperimentRoutes(context, self._executor)
+        self._answers = AnswerRoutes(context, self._executor, self._events.read_body)
         routes = [
             Route("/events", self._events.post, methods=["POST"]),
+            Route("/predict", self._answers.predict, methods=["POST"]),
+            Route("/choose", self._answers.choose, methods=["POST"]),
             Route("/experiments/archive", controls.archive, methods=["POST"]),
             Route("/experiments/split", controls.split, methods=["POST"]),
             Route("/producers/{name:path}", self._events.producer),
@@ -73,6 +77,7 @@ class App:
             for task in tasks:
                 task.cancel()
             self._events.close()
+            self._answers.close()
             self._executor.close()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -97,7 +102,8 @@ class App:
             return error
         if isinstance(error, HTTPException):
             reason = (
-                f"{error.detail}. There are POST /events, /experiments/archive and "
+                f"{error.detail}. There are POST /events, /predict, /choose, "
+                "/experiments/archive and "
                 "/experiments/split, and GET /snapshot, /changes, /experiments, /producers/NAME, "
                 "/status, /healthz and /metrics."
             )

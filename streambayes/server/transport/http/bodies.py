@@ -16,6 +16,7 @@ from streambayes.io.read.containers import HEAD_BYTES, is_packed
 from streambayes.io.read.files import name_in_errors
 from streambayes.io.read.formats.ipc_messages import CONTINUATION, CheckedStream, check_file
 from streambayes.io.read.options import LOG_FORMATS, ReadRequest
+from streambayes.io.read.projection import Projection
 from streambayes.io.sources import read_message
 from streambayes.server.context import ServerContext
 from streambayes.server.limits import MAX_BAD_ROWS, Limits
@@ -70,16 +71,32 @@ class BodyParser:
             raise HttpError(415, reason, {"Accept-Encoding": "gzip, zstd"})
         self.codec = _CODECS[encoding]
 
-    def parse(self, data: bytes, context: ServerContext) -> list[Chunk]:
-        """Return the rows of the body. Raises if it is empty, damaged or too large."""
+    @property
+    def takes_plain_json(self) -> bool:
+        """Whether the body may be JSON in UTF-8, and is not compressed."""
+        is_plain = not self.codec and self._charset in (None, "utf-8")
+        return is_plain and _FORMATS[self._type] in (None, "jsonl")
+
+    def parse(
+        self,
+        data: bytes,
+        context: ServerContext,
+        columns: Projection | None = None,
+        source: str = SOURCE_NAME,
+    ) -> list[Chunk]:
+        """Return the rows of the body. Raises if it is empty, damaged or too large.
+
+        They have the `columns` that events need, unless others are given.
+        """
+        columns = columns or context.coordinator.columns
         if self.codec:
             data = _decompress(data, self.codec, context.limits)
         if not data or data.isspace():
             raise DataError("The body is empty. Send Arrow, JSON lines or CSV.")
         kind = _FORMATS[self._type]
         if kind == "arrow" or data.startswith(_ARROW_STARTS):
-            with name_in_errors(SOURCE_NAME):
-                return list(chunk_batches(SOURCE_NAME, _read_arrow(data, context), None))
+            with name_in_errors(source):
+                return list(chunk_batches(source, _read_arrow(data, context, columns), None))
         if kind in (None, "jsonl") and is_json(data):
             kind, data = "jsonl", to_json_lines(data)
         elif is_packed(data[:HEAD_BYTES]) or data.startswith(b"PAR1"):
@@ -102,8 +119,8 @@ class BodyParser:
             encoding=encoding,
             skip=None,
         )
-        request = ReadRequest(context.coordinator.columns, options, True, context.key_columns)
-        return _limit_broken_rows(read_message(SOURCE_NAME, data, request))
+        request = ReadRequest(columns, options, True, context.key_columns)
+        return _limit_broken_rows(read_message(source, data, request))
 
 
 def _limit_broken_rows(chunks: Iterator[Chunk]) -> list[Chunk]:
@@ -136,13 +153,13 @@ def _decompress(data: bytes, codec: str, limits: Limits) -> bytes:
     return unpacked.getvalue()
 
 
-def _read_arrow(data: bytes, context: ServerContext) -> list[pa.RecordBatch]:
+def _read_arrow(data: bytes, context: ServerContext, columns: Projection) -> list[pa.RecordBatch]:
     """Return the validated batches of an Arrow body, whose total size is held to the limit.
 
     A dictionary that several batches share counts once.
     """
     batches, size, dictionaries = [], 0, set()
-    for batch in _open_arrow(data, context):
+    for batch in _open_arrow(data, context, columns):
         size += max(batch.get_total_buffer_size(), len(batch))
         for column in batch.columns:
             if pa.types.is_dictionary(column.type):
@@ -151,24 +168,26 @@ def _read_arrow(data: bytes, context: ServerContext) -> list[pa.RecordBatch]:
                 dictionaries.add(held)
         context.limits.check(size, _UNPACKED)
         batch.validate(full=True)
-        batches.append(context.coordinator.columns.add_absent(batch))
+        batches.append(columns.add_absent(batch))
     return batches
 
 
-def _open_arrow(data: bytes, context: ServerContext) -> Iterator[pa.RecordBatch]:
+def _open_arrow(
+    data: bytes, context: ServerContext, columns: Projection
+) -> Iterator[pa.RecordBatch]:
     """Yield the batches of an Arrow file or of streams, measuring each before unpacking it."""
     limit = context.limits.message_bytes
     if data.startswith(b"ARROW1"):
         check_file(file := pa.BufferReader(data), limit)
         reader = pa.ipc.open_file(file)
-        context.coordinator.columns.check_schema(reader.schema)
+        columns.check_schema(reader.schema)
         yield from map(reader.get_batch, range(reader.num_record_batches))
         return
     stream = io.BytesIO(data)
     while stream.tell() < len(data):
         messages = CheckedStream(stream, limit, are_whole=True)
         reader = pa.ipc.open_stream(pa.PythonFile(messages, mode="r"))
-        context.coordinator.columns.check_schema(reader.schema)
+        columns.check_schema(reader.schema)
         yield from reader
 
 

@@ -64,7 +64,7 @@ class EventRoutes:
             return context.coordinator.push(chunks, sequence_id)
 
         async with AsyncExitStack() as stack:
-            data = await self._read_body(request, stack, is_packed=bool(parser.codec))
+            data = await self.read_body(request, stack, is_packed=bool(parser.codec))
             if len(data) <= MIB:
                 if receipt := await asyncio.wrap_future(self._small_pool.submit(push_if_small)):
                     return receipt
@@ -79,9 +79,7 @@ class EventRoutes:
         asked = self._small_pool.submit(self._context.describe_producer, name, unit)
         return json_response(await asyncio.wrap_future(asked))
 
-    async def _read_body(
-        self, request: Request, stack: AsyncExitStack, *, is_packed: bool
-    ) -> bytes:
+    async def read_body(self, request: Request, stack: AsyncExitStack, *, is_packed: bool) -> bytes:
         """Receive a body within the limits. Past 1 MiB, memory is reserved on `stack`."""
         limits, data = self._context.limits, io.BytesIO()
         limits.check(stated := int(request.headers.get("content-length", 0)), "The body")

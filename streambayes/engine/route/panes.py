@@ -96,7 +96,7 @@ class WindowedSlotMap(TimedSlotMap):
 
         Each pane comes as its key's place among `ids`, its number and its slot, sorted that way.
         """
-        window, known = self._first_unfinished(time), np.arange(1, self._panes.size + 1)
+        window, known = self.first_unfinished(time), np.arange(1, self._panes.size + 1)
         numbers = self._panes.words(known.astype(np.int32)).view(np.int64)
         start, found = window * self.windows.stride, [np.zeros((3, 0), np.int64)]
         for pane in np.flatnonzero((numbers >= start) & (numbers < start + self.windows.size)):

@@ -1,6 +1,6 @@
-"""`streambayes replay`: a ranking of models, an experiment, a bandit, or a load test.
+"""`streambayes replay`: a ranking of models, alert rules, an experiment, a bandit, or a load test.
 
-The options say which of the four it is. All but the load test run as a job, so they
+The options say which of the five it is. All but the load test run as a job, so they
 read, sort and reject rows as `run` does. JAX is imported only once the options are checked.
 """
 
@@ -11,7 +11,12 @@ from typing import TYPE_CHECKING, Any
 
 from streambayes.cli import jax_settings
 from streambayes.cli.messages import print_message, set_verbose
-from streambayes.cli.options.config import parse_shared_options
+from streambayes.cli.options.config import (
+    ConfigFile,
+    parse_shared_options,
+    read_config,
+    resolve_options,
+)
 from streambayes.cli.options.experiments import ExperimentOptions
 from streambayes.cli.options.network import ClientOptions
 from streambayes.cli.options.replay import (
@@ -19,6 +24,8 @@ from streambayes.cli.options.replay import (
     EXPERIMENT_OPTIONS,
     INPUT_OPTIONS,
     REPLAY_OPTIONS,
+    as_run_options,
+    asks_for_rules,
     parse_candidate_options,
     resolve_replay_options,
 )
@@ -42,7 +49,9 @@ _KEPT_BY_WINNER = ("delimiter", "decimal", "encoding", "skip", "missing_words", 
 
 def replay(given: Values) -> None:
     """Run the kind of replay that the command line's options ask for."""
-    values, tables = resolve_replay_options(given)
+    if asks_for_rules(given, file := read_config(given)):
+        return _replay_rules(given, file)
+    values, tables = resolve_replay_options(given, file)
     values = direct_alerts(values)
     shared = parse_shared_options(
         _pick(values, INPUT_OPTIONS), (each.get("where") for each in (values, *tables))
@@ -72,6 +81,24 @@ def replay(given: Values) -> None:
             _require_only(asked, taken, "a ranking of models")
         job = _build_ranking_job(values, tables, options, files, shared)
     return run_jobs(JobRunner([job], JobSetting(shared)), paths)
+
+
+def _replay_rules(given: Values, file: ConfigFile) -> None:
+    """Replay the rules of a server's file. Its state, outputs and rejects are left alone."""
+    _require_only(given, (*CANDIDATE_OPTIONS, "alert", "every"), "a replay of rules")
+    shared, _, models = resolve_options(as_run_options(given), file=file)
+    out, every = given.get("out"), given.get("every")
+    shared = replace(shared, state=None, follow=False, every=None, rejects=given.get("rejects"))
+    paths, files = inputs.resolve_inputs(shared, [ModelOptions(out=out)])
+    set_verbose(shared.verbose)
+    jax_settings.configure_jax(options.device for options in models)
+    from streambayes.cli.commands.run import run_jobs
+    from streambayes.cli.jobs.job import JobSetting
+    from streambayes.cli.jobs.rules import build_rule_jobs
+    from streambayes.cli.runtime.runner import JobRunner
+
+    jobs = build_rule_jobs(file.rules, models, JobSetting(shared, files), out=out, every=every)
+    run_jobs(JobRunner(jobs, JobSetting(shared)), paths)
 
 
 def _build_ranking_job(

@@ -2,12 +2,13 @@
 
 import re
 import tomllib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import date, datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from streambayes.cli.messages import print_message
 from streambayes.cli.options.binding import Options
 from streambayes.cli.options.databases import check_query, check_repeats
 from streambayes.cli.options.experiments import DesignOptions, ExperimentOptions
@@ -22,6 +23,9 @@ from streambayes.cli.options.values import (
 )
 from streambayes.errors import UsageError, unknown_name
 from streambayes.options import DEFAULT_MODEL, Option, options_of
+
+if TYPE_CHECKING:
+    from streambayes.alerting.rules import Rule
 
 Tables = dict[str, list[Values]]
 """The tables of a file, by their heading."""
@@ -38,15 +42,33 @@ _TABLE_TYPES = {"models": ModelOptions, "experiments": ExperimentOptions}
 _TYPE_NAMES = {str: "text", float: "a number", int: "a whole number", bool: "true or false"}
 
 
+class ConfigFile(NamedTuple):
+    """A file's `rules`, and its other options, which are not yet checked."""
+
+    path: str
+    top: Values
+    tables: Tables
+    rules: Sequence["Rule"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ServerSettings(ServerOptions):
+    """The server's options, and the rules of `[[alerts]]`, which only a file can give."""
+
+    rules: Sequence["Rule"] = ()
+
+
 def resolve_options(
-    given: Values, *, only: str | None = None
-) -> tuple[SharedOptions, ServerOptions, list[ModelOptions]]:
+    given: Values, *, only: str | None = None, file: ConfigFile | None = None
+) -> tuple[SharedOptions, ServerSettings, list[ModelOptions]]:
     """Return the shared options, the server's, and those of each model or set of experiments.
 
     The command line's options come first, then a table's, then those at the top of the file.
-    Experiments follow models in the result. A command may take `only` one of those two headings.
+    Experiments follow models in the result. A command may take `only` one of those two headings,
+    and then passes over the rules. `file` is that of `--config`, if it has been read already.
     """
-    top, tables = _read_config(given["config"]) if "config" in given else ({}, {})
+    file = file or read_config(given)
+    top, tables = _check_options(file)
     common = top | given
     of_experiments = [name for name in options_of(DesignOptions) if name in common]
     if not any(tables.values()):
@@ -68,7 +90,10 @@ def resolve_options(
     ]
     shared = parse_shared_options(common, (options.where for options in models))
     check_repeats(shared, models)
-    return shared, parse_options(ServerOptions, common), models
+    if only and file.rules:
+        print_message("The rules of [[alerts]] are passed over. `serve` and `replay` run them.")
+    server = ServerSettings(**vars(parse_options(ServerOptions, common)), rules=file.rules)
+    return shared, server, models
 
 
 def _with_default_model(options: ModelOptions) -> ModelOptions:
@@ -89,17 +114,29 @@ def parse_shared_options(values: Values, filters: Iterable[str | None]) -> Share
     return replace(options, keep_totals=options.keep_totals or names_total)
 
 
-@contextmanager
-def open_config(path: str) -> Iterator[tuple[Values, Tables]]:
-    """Yield a file's top and its tables, unchecked. The block's errors gain the file's name."""
+def read_config(given: Values) -> ConfigFile:
+    """Read the file of `--config`, which may be a pipe. Without that option the result is empty."""
+    if (path := given.get("config")) is None:
+        return ConfigFile("", {}, {kind: [] for kind in _TABLE_TYPES}, ())
     contents = read_file(path)
-    try:
+    with naming_file(path):
         top = tomllib.loads(contents.decode("utf-8-sig"))
-        tables = {kind: top.pop(kind, []) for kind in _TABLE_TYPES}
+        tables = {kind: top.pop(kind, []) for kind in (*_TABLE_TYPES, "alerts")}
         for kind, some in tables.items():
             if not isinstance(some, list) or not all(isinstance(table, dict) for table in some):
                 raise UsageError(f"Give each {kind[:-1]} a table of its own, headed [[{kind}]].")
-        yield top, tables
+        if not (alerts := tables.pop("alerts")):
+            return ConfigFile(path, top, tables, ())
+        from streambayes.alerting.rules import parse_rules
+
+        return ConfigFile(path, top, tables, parse_rules(alerts))
+
+
+@contextmanager
+def naming_file(path: str) -> Iterator[None]:
+    """Give the block's errors the name of the file that they are about."""
+    try:
+        yield
     except (ValueError, TypeError, RecursionError) as error:
         raise UsageError(f"{path}: {error}") from None
 
@@ -141,13 +178,13 @@ def check_table(
     return values
 
 
-def _read_config(path: str) -> tuple[Values, Tables]:
-    with open_config(path) as (top, tables):
+def _check_options(file: ConfigFile) -> tuple[Values, Tables]:
+    with naming_file(file.path):
         checked = {
             kind: [check_table(table, options_of(_TABLE_TYPES[kind])) for table in some]
-            for kind, some in tables.items()
+            for kind, some in file.tables.items()
         }
-        return check_table(top, TOP_OPTIONS), checked
+        return check_table(file.top, TOP_OPTIONS), checked
 
 
 def _convert(key: str, value: Any, kind: type) -> Any:

@@ -4,6 +4,7 @@ The options that are declared with `grid=True` span the grid of candidates. The 
 list of alternatives.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,14 +12,15 @@ from streambayes.cli.options.binding import reword, select
 from streambayes.cli.options.config import (
     SHARED_OPTIONS,
     TOP_OPTIONS,
+    ConfigFile,
     check_table,
     check_value,
-    open_config,
+    naming_file,
 )
 from streambayes.cli.options.experiments import AB_OPTIONS, DESIGN, DesignOptions
 from streambayes.cli.options.network import ClientOptions, ServerOptions
 from streambayes.cli.options.run import RUN_OPTIONS, ModelOptions, ReadingOptions
-from streambayes.cli.options.values import Values, parse_array, parse_value
+from streambayes.cli.options.values import Values, command_line_type, parse_array, parse_value
 from streambayes.errors import UsageError
 from streambayes.io.columns.names import split_list
 from streambayes.options import ENGINE_OPTIONS, Option, Syntax, options_of, section
@@ -79,7 +81,11 @@ REPLAY_OPTIONS = {
     **reword(RUN_OPTIONS["level"], help="The predictive interval's probability."),
     **reword(AB_OPTIONS["report"], section="The result"),
     **EXPERIMENT_OPTIONS,
-    **reword(AB_OPTIONS["every"], section=DESIGN, help="Look, or update the policy, this often."),
+    **reword(
+        AB_OPTIONS["every"],
+        section=DESIGN,
+        help="Look, or update the policy or the rules, this often.",
+    ),
     **INPUT_OPTIONS,
     **options_of(ClientOptions, ReplayOptions),
 }
@@ -92,12 +98,39 @@ _OWN = options_of(ReplayOptions)
 _IN_FILES = TOP_OPTIONS | _OWN
 
 
-def resolve_replay_options(given: Values) -> tuple[Values, list[Values]]:
+def asks_for_rules(given: Values, file: ConfigFile) -> bool:
+    """Tell whether to replay a file's rules: it has some, and no option asks for another replay."""
+    others = {*_OWN, "scores", "incidents", "report", "variant"}
+    return bool(file.rules) and not others & _drop_switches_left_off(given).keys()
+
+
+def as_run_options(given: Values) -> Values:
+    """Return the command line's options as `run` would have them, each with one value."""
+    values = dict(given)
+    for name, option in CANDIDATE_OPTIONS.items():
+        if name in given and option.grid and (kind := command_line_type(option)) != list[str]:
+            if len(_parse_alternatives(option, given[name])) > 1:
+                raise UsageError(
+                    f"{option.flag} has several values, but a replay of rules takes one. To rank "
+                    "them, use a file without [[alerts]]."
+                )
+            values[name] = check_value(option.flag, option, _as_toml(given[name][0], kind))
+    return values
+
+
+def _as_toml(text: str, kind: type) -> Any:
+    """Return a number as a number if it is one of that kind. `check_value` refuses any other."""
+    with suppress(ValueError):
+        return kind(text)
+    return text
+
+
+def resolve_replay_options(given: Values, file: ConfigFile) -> tuple[Values, list[Values]]:
     """Return the values that hold for all candidates, and those of each table of `[[models]]`.
 
     The command line's options come before both. The values are not yet parsed.
     """
-    top, tables = _read_config(given["config"]) if "config" in given else ({}, [])
+    top, tables = _check_options(file)
     shared = _drop_switches_left_off(top) | _drop_switches_left_off(given)
     return shared, [{n: v for n, v in table.items() if n not in given} for table in tables]
 
@@ -145,8 +178,9 @@ def _drop_switches_left_off(values: Values) -> Values:
     return {name: v for name, v in values.items() if v is not options[name].from_key(False)}
 
 
-def _read_config(path: str) -> tuple[Values, list[Values]]:
-    with open_config(path) as (top, tables):
+def _check_options(file: ConfigFile) -> tuple[Values, list[Values]]:
+    top, tables = dict(file.top), file.tables
+    with naming_file(file.path):
         if experiments := tables["experiments"]:
             if tables["models"] or len(experiments) > 1:
                 raise UsageError("A replay takes [[models]], or one table of [[experiments]].")

@@ -82,6 +82,8 @@ class RuleState:
         self.alerts: dict[Key, Alert] = {}
         self.excess = 0
         """How many more keys meet the rule, and have no alert of their own."""
+        self.is_excess_known = True
+        """Whether all keys have been looked at, so that an `excess` of 0 means that none is."""
 
     @property
     def room(self) -> int:
@@ -137,7 +139,7 @@ class RuleState:
 
     def _note_excess(self, now: Moment) -> None:
         if not self.excess:
-            if alert := self.alerts.get(OVERFLOW):
+            if self.is_excess_known and (alert := self.alerts.get(OVERFLOW)):
                 alert.lapse()
             return
         more = "1 more key meets" if self.excess == 1 else f"{self.excess:,} more keys meet"

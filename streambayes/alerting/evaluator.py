@@ -89,7 +89,7 @@ class Evaluator:
         keys = self._keys
         window = window_in_progress(view, view.clock.now if now.event is None else now.event)
         if keys.refresh(view, owner, now.wall, window) or self._keyed is None:
-            keys.forget_evaluations()
+            keys.start_over()
             ids = keys.find({key for state in states for key in state.alerts} - {OVERFLOW})
             self._keyed = [_KeyedRule(state, keys, view, ids) for state in states]
         for keyed in self._keyed:
@@ -100,6 +100,8 @@ class Evaluator:
             return
         most = _BLOCKS_A_LOOK * block_size(view.summaries, len(keys.marks))
         chosen = keys.choose(len(keys.marks) if is_thorough else most)
+        for keyed in bounded:
+            keyed.state.is_excess_known = not keys.unvisited
         next_in_line = [each.next_in_line() for each in bounded]
         if not any(map(len, [chosen, *next_in_line])):
             return
@@ -125,6 +127,8 @@ class _KeyedRule:
         self._passes = np.zeros(0, np.int8)
         """Whether each key passes the rule's filter, where that has been worked out."""
         for key, alert in state.alerts.items():
+            if key == OVERFLOW:
+                continue
             if key not in ids:
                 alert.lapse()
             elif rule.silent and alert.finding.mark == keys.marks[ids[key]]:

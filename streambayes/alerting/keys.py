@@ -93,7 +93,9 @@ class KeyTracker:
         self.marks: Floats = np.zeros(0)
         self.heard: Floats = np.zeros(0)
         self.is_behind = False
-        """Whether `choose` last left out keys that have had events."""
+        """Whether keys that have had events are still waiting for `choose`."""
+        self.unvisited = 0
+        """How many keys have had no turn since `start_over`."""
         self._evaluated: Floats = np.zeros(0)
         self._index: KeyIndex | None = None
         self._names: Sequence[str] = ()
@@ -118,13 +120,12 @@ class KeyTracker:
         # An event in an earlier pane changes no mark, so with windows any event has all keys due.
         panes = view.slot_map.windows and (view.state.counts.used, view.slot_map.first_window)
         if (context := (view.version.context, window, panes)) != self._context:
-            self._context = context
-            self.forget_evaluations()
+            self._context, self._unswept = context, len(marks)
         return is_renumbered
 
-    def forget_evaluations(self) -> None:
-        """Have every key evaluated again."""
-        self._unswept = len(self.marks)
+    def start_over(self) -> None:
+        """Have every key evaluated, as if none had been."""
+        self._unswept = self.unvisited = len(self.marks)
 
     def choose(self, most: int) -> Ids:
         """Return about `most` ids that are due, which then count as evaluated.
@@ -132,9 +133,8 @@ class KeyTracker:
         Those with most new events come first. The others take turns, so each is reached in time.
         """
         news, count = np.abs(self.marks - self._evaluated), len(self.marks)
-        self.is_behind = bool(np.count_nonzero(news) > most)
-        if self.is_behind:
-            self.forget_evaluations()
+        if np.count_nonzero(news) > most:
+            self._unswept = count
             sample = news[:: max(count // _SAMPLE, 1)]
             ids = np.flatnonzero(news > np.quantile(sample, 1 - most / 4 / count))
             if len(ids) > most:
@@ -144,7 +144,9 @@ class KeyTracker:
         if turns := min(self._unswept, most):
             ids = np.union1d(ids, (self._cursor + np.arange(turns)) % count)
             self._cursor, self._unswept = (self._cursor + turns) % count, self._unswept - turns
-        self._evaluated[ids] = self.marks[ids]
+            self.unvisited = max(self.unvisited - turns, 0)
+        self._evaluated[ids], news[ids] = self.marks[ids], 0
+        self.is_behind = bool(self.unvisited or news.any())
         return ids.astype(np.int32)
 
     def columns(self, ids: Ids) -> KeyColumns:

@@ -1,7 +1,8 @@
 """Works out which keys are probably above or below a rule's bound."""
 
 import math
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -61,11 +62,9 @@ class Posteriors:
             rows = _rows_at_clock(view, slots)
         else:
             # The window before counts too, since the one in progress starts without events.
-            is_recent = slot_map.panes(slots) >= (window - 1) * slot_map.windows.stride
-            rows = view.rows(slots[is_recent], stop=window + 1)
+            rows = _rows_of_windows(view, slots, range(window - 1, window + 1))
             assert rows.owners is not None
-            kept = np.flatnonzero(rows.owners[:, 1] >= window - 1)
-            owners, rows = rows.owners[kept, 0], rows.take(kept)
+            owners = rows.owners[:, 0]
         return cls(len(ids), ids.searchsorted(owners), *_describe(view, rows))
 
     def judge(self, rule: Rule, level: float, wanted: Mask, exact: Mask) -> Verdicts:
@@ -109,6 +108,8 @@ def prior_probability(rule: Rule, view: EngineView) -> float:
     """Return the rule's probability for a key without events. It is NaN for a learned prior."""
     if view.spec.pools:
         return math.nan
+    # Before any time has passed, since a silence is evidence to a model of rates.
+    view = replace(view, clock=view.spec.time.first_clock())
     _, marginals = _describe(view, _rows_at_clock(view, np.array([NO_SLOT], np.int32)))
     found = _find_marginal(marginals, rule.parameter)
     return float(_tail(rule, *found[:2], np.arange(1))[0]) if found else math.nan
@@ -132,6 +133,19 @@ def window_in_progress(view: EngineView, time: float) -> int:
 
 def _rows_at_clock(view: EngineView, slots: Ids) -> ResultRows:
     return ResultRows({}, view.summaries, slots, np.full(len(slots), max(view.clock.now, NO_TIME)))
+
+
+def _rows_of_windows(view: EngineView, slots: Ids, wanted: range) -> ResultRows:
+    """Return the rows of some windows, without the work of any others."""
+    slot_map = copy(view.slot_map)
+    assert slot_map.windows
+    slot_map.first_window = max(slot_map.first_window, wanted.start)
+    panes, ids = slot_map.panes(slots), slot_map.key_ids(slots)
+    is_old = panes < wanted.start * slot_map.windows.stride
+    # A key's last earlier pane stays, for a model to which the empty windows after it are results.
+    last_old = np.full(slot_map.keys.slots.stop, NO_WINDOW)
+    np.maximum.at(last_old, ids[is_old], panes[is_old])
+    return replace(view, slot_map=slot_map).rows(slots[panes >= last_old[ids]], stop=wanted.stop)
 
 
 def _describe(view: EngineView, rows: ResultRows) -> tuple[Floats, dict[Any, Any]]:

@@ -6,7 +6,8 @@ import statistics
 import threading
 import time
 from collections import Counter, deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 from weakref import WeakKeyDictionary
@@ -120,21 +121,27 @@ class AlertMonitor:
     def look(self) -> None:
         """Evaluate each model's rules once, and publish what has changed."""
         with self._lock:
-            models, has_changed = {each.name: each for each in list(self._context.models)}, False
+            models, changed = {each.name: each for each in list(self._context.models)}, []
             for name, evaluator in self._evaluators.items():
-                try:
+                with self._reporting(f"The rules of model {name} cannot be evaluated"):
                     # A reload may have removed the model, and not yet its rules.
                     if name in models and (now := self._look_at(models[name], evaluator)):
-                        has_changed |= any([state.advance(now) for state in evaluator.states])  # noqa: C419
-                    self._failures.pop(name, None)
-                except Exception as error:
-                    reason = error if isinstance(error, StreambayesError) else repr(error)
-                    failure = f"The rules of model {name} cannot be evaluated: {reason}"
-                    if name not in self._failures:
-                        self._context.log(failure)
-                    self._failures[name] = failure
+                        changed += [each for s in evaluator.states for each in s.advance(now)]
             titles = {name: model.title for name, model in models.items()}
-            self._notifier.publish(self._states, titles, has_changed=has_changed)
+            with self._reporting("Alerts cannot be sent"):
+                self._notifier.publish(self._states, titles, has_changed=bool(changed))
+
+    @contextmanager
+    def _reporting(self, what: str) -> Iterator[None]:
+        """Make an error in the block the `trouble`, since the thread must outlast it."""
+        try:
+            yield
+            self._failures.pop(what, None)
+        except Exception as error:
+            failure = f"{what}: {error if isinstance(error, StreambayesError) else repr(error)}"
+            if what not in self._failures:
+                self._context.log(failure)
+            self._failures[what] = failure
 
     def _run(self) -> None:
         # The median leaves out the few looks that compile, which would else delay a page.

@@ -65,6 +65,7 @@ class Notifier:
                 outbox.update(firing[name], now)
                 outbox.is_dirty = False
                 if is_due and name not in webhooks and outbox.has_expired(now):
+                    self.counts["dropped"] += outbox.waiting
                     self._outboxes.pop(name).close()
             self._write(states)
 

@@ -129,8 +129,8 @@ def _find_parameter(rule: Rule, view: EngineView) -> str:
         names = list_parameters(view)
         return require_column(rule.parameter or names[0], names, "parameter")
     # A category that is watched may be one that has not come yet.
-    if not (rule.parameter and rule.parameter.startswith("p[") and rule.parameter.endswith("]")):
-        raise UsageError('say which category to watch, as in parameter = "p[error]".')
+    if rule.parameter is None:
+        raise UsageError('say which category to watch, as in parameter = "error".')
     return rule.parameter
 
 

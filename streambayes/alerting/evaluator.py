@@ -36,7 +36,7 @@ class Evaluator:
     @property
     def is_behind(self) -> bool:
         """Whether keys that have had events are still waiting to be evaluated."""
-        return self._keys.is_behind
+        return self._keys.is_behind and any(each.rule.bound is not None for each in self.states)
 
     def look_at_engine(
         self,
@@ -68,6 +68,10 @@ class Evaluator:
         for state in self.states:
             wanted = state.rule.decision or ()
             apply_found(state, [find_decisions(results, wanted)] if len(results) else [], now)
+
+    def pass_over(self) -> None:
+        """Leave out a look. Incidents that end before the next one will not fire."""
+        self._incidents = IncidentFinder()
 
     def deadlines(self, after: float) -> Iterator[float]:
         """Yield the later times at which an alert may begin, fire or resolve without any event."""

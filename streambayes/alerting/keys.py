@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from typing import Any
+from weakref import ref
 
 import numpy as np
 import pyarrow as pa
@@ -93,7 +94,7 @@ class KeyTracker:
         self.marks: Floats = np.zeros(0)
         self.heard: Floats = np.zeros(0)
         self.is_behind = False
-        """Whether keys that have had events are still waiting for `choose`."""
+        """Whether keys that have had events may still be waiting for `choose`."""
         self.unvisited = 0
         """How many keys have had no turn since `start_over`."""
         self._evaluated: Floats = np.zeros(0)
@@ -101,6 +102,7 @@ class KeyTracker:
         self._names: Sequence[str] = ()
         self._lineage: object = None
         self._context: object = None
+        self._view: ref[EngineView] | None = None
         self._cursor = self._unswept = 0
 
     def refresh(self, view: EngineView, owner: object, wall: float, window: int) -> bool:
@@ -108,19 +110,12 @@ class KeyTracker:
 
         `window` is the number of the window in progress, if there are windows.
         """
-        index, marks, earlier = view.slot_map.keys.freeze(), _mark_keys(view), self.marks
-        lineage = owner, view.state.epoch
-        if is_renumbered := lineage != self._lineage or len(marks) < len(earlier):
-            earlier = self._renumber(index, len(marks), wall)
-            self._evaluated, self._context = np.zeros(0), None
-        self.heard = grow(self.heard, len(marks), wall)
-        np.putmask(self.heard[: len(earlier)], marks[: len(earlier)] != earlier, wall)
-        self.marks, self._evaluated = marks, grow(self._evaluated, len(marks), 0)
-        self._index, self._names, self._lineage = index, view.key_names, lineage
+        is_same = self._view is not None and self._view() is view
+        is_renumbered = not is_same and self._take_marks(view, owner, wall)
         # An event in an earlier pane changes no mark, so with windows any event has all keys due.
         panes = view.slot_map.windows and (view.state.counts.used, view.slot_map.first_window)
         if (context := (view.version.context, window, panes)) != self._context:
-            self._context, self._unswept = context, len(marks)
+            self._context, self._unswept = context, len(self.marks)
         return is_renumbered
 
     def start_over(self) -> None:
@@ -132,6 +127,8 @@ class KeyTracker:
 
         Those with most new events come first. The others take turns, so each is reached in time.
         """
+        if not (self.is_behind or self._unswept):
+            return np.zeros(0, np.int32)
         news, count = np.abs(self.marks - self._evaluated), len(self.marks)
         if np.count_nonzero(news) > most:
             self._unswept = count
@@ -159,6 +156,19 @@ class KeyTracker:
         assert self._index
         ids = _all_ids(self._index) if keys else np.zeros(0, np.int32)
         return {key: int(ids[place]) for key, place in self.columns(ids).find(keys).items()}
+
+    def _take_marks(self, view: EngineView, owner: object, wall: float) -> bool:
+        index, marks, earlier = view.slot_map.keys.freeze(), _mark_keys(view), self.marks
+        lineage = owner, view.state.epoch
+        if is_renumbered := lineage != self._lineage or len(marks) < len(earlier):
+            earlier = self._renumber(index, len(marks), wall)
+            self._evaluated, self._context = np.zeros(0), None
+        self.heard = grow(self.heard, len(marks), wall)
+        np.putmask(self.heard[: len(earlier)], marks[: len(earlier)] != earlier, wall)
+        self.marks, self._evaluated = marks, grow(self._evaluated, len(marks), 0)
+        self._index, self._names, self._lineage = index, view.key_names, lineage
+        self._view, self.is_behind = ref(view), True
+        return is_renumbered
 
     def _renumber(self, index: KeyIndex, count: int, wall: float) -> Floats:
         """Move `heard` to the ids of a new index, and return the earlier marks by those ids."""

@@ -64,7 +64,7 @@ class Posteriors:
             # The window before counts too, since the one in progress starts without events.
             rows = _rows_of_windows(view, slots, range(window - 1, window + 1))
             assert rows.owners is not None
-            owners = rows.owners[:, 0]
+            owners = rows.owners[:, 0].astype(np.int32)
         return cls(len(ids), ids.searchsorted(owners), *_describe(view, rows))
 
     def judge(self, rule: Rule, level: float, wanted: Mask, exact: Mask) -> Verdicts:

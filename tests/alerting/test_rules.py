@@ -78,7 +78,7 @@ def test_a_bad_webhook_is_not_quoted(url):
         ("above = 0.5", "errors", "p"),
         ("decision = true", "tests", None),
         ("above = 0.5\nmodel = 2", "brief", "p"),
-        ('above = 0.5\nmodel = "kinds"\nparameter = "p[new]"', "kinds", "p[new]"),
+        ('above = 0.5\nmodel = "kinds"\nparameter = "new"', "kinds", "new"),
     ],
 )
 def test_a_rule_finds_its_model_and_parameter(models, table, model, parameter):

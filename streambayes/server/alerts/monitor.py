@@ -1,7 +1,6 @@
 """Evaluates a server's rules on a thread of its own, within a share of one core."""
 
 import heapq
-import math
 import statistics
 import threading
 import time
@@ -18,6 +17,7 @@ from streambayes.alerting.evaluator import Evaluator
 from streambayes.alerting.rules import Rule
 from streambayes.engine import Engine
 from streambayes.errors import StreambayesError, UsageError
+from streambayes.server.alerts.backlog import BacklogWatch
 from streambayes.server.alerts.notices import Notice
 from streambayes.server.alerts.notifier import Notifier
 from streambayes.server.alerts.storage import FILE_NAME, StoredRule, read_alerts
@@ -32,10 +32,6 @@ LOOK_SECONDS = 0.25
 """The shortest time between looks, unless keys are waiting and no events are coming."""
 _CORE_SHARE = 0.1
 _QUIET_SECONDS = 1.0
-_BACKLOG_SECONDS = 300.0
-"""Events that are older than this, from a source that has more to read, are a backlog."""
-_STALLED_SECONDS = 10.0
-"""A backlog that has not shrunk for this long is not being caught up with."""
 
 
 def check_served_rules(rules: Sequence[Rule], models: Mapping[str, object]) -> list[Rule]:
@@ -64,8 +60,7 @@ class AlertMonitor:
         self._lock, self._stop = threading.Lock(), threading.Event()
         self._thread = threading.Thread(target=self._run, name="streambayes-alerts", daemon=True)
         self._failures: dict[str, str] = {}
-        self._backlogs: dict[str, tuple[float, float]] = {}
-        """For each model that is behind, its least lag so far and when it had that."""
+        self._backlogs: dict[str, BacklogWatch] = {}
         self._changes_read = WeakKeyDictionary[OutputFeed, int]()
         self._versions_read: dict[str, object] = {}
 
@@ -187,43 +182,31 @@ class AlertMonitor:
 
     def _look_at(self, model: ServedModel, evaluator: Evaluator) -> Moment | None:
         """Evaluate a model's rules and return the time, unless it is catching up with a backlog."""
-        operator, coordinator, wall = model.operator, self._context.coordinator, time.time()
-        clock = operator.vitals.clock
-        if clock.dated and self._is_catching_up(model.name, wall - clock.latest):
-            self._changes_read[model.feed] = model.feed.count
+        operator, backlog = model.operator, self._backlogs.setdefault(model.name, BacklogWatch())
+        # The copy comes first, since a source's first batch may arrive while it is being made.
+        view = model.view().engine if isinstance(operator, Engine) else None
+        clock, wall = view.clock if view else operator.vitals.clock, time.time()
+        had_waited = backlog.has_waited
+        if backlog.is_catching_up(clock, list(self._context.sources.values()), wall):
+            if backlog.has_waited and not had_waited:
+                self._context.log(
+                    f"The rules of model {model.name} wait while it catches up with old events."
+                )
+            evaluator.pass_over()
             return None
-        if not isinstance(operator, Engine):
-            version = operator, coordinator.version
+        if view is None:
+            version = operator, self._context.coordinator.version
             if self._versions_read.get(model.name) != version:
                 results = cast("Experiments", operator).look().snapshot()
                 evaluator.look_at_experiments(results, Moment(wall))
                 self._versions_read[model.name] = version
             return Moment(wall)
-        view = model.view().engine
-        now = Moment(wall, finite(view.clock.at(wall).now), bool(view.clock.dated))
+        now = Moment(wall, finite(clock.at(wall).now), bool(clock.dated))
         first, items = model.feed.since(self._changes_read.get(model.feed, 0))
-        changes = [item.table for item in items if item.event == "changepoints"]
+        changes = [backlog.drop_old(each.table) for each in items if each.event == "changepoints"]
         evaluator.look_at_engine(view, operator, now, changes, is_thorough=False)
         self._changes_read[model.feed] = first + len(items)
         return now
-
-    def _is_catching_up(self, name: str, lag: float) -> bool:
-        """Tell whether a model is working through old events, whose troubles are long over.
-
-        One that stays behind is evaluated all the same, since it would else never alert.
-        """
-        has_backlog = any(each.behind for each in list(self._context.sources.values()))
-        if not (has_backlog and lag > _BACKLOG_SECONDS):
-            self._backlogs.pop(name, None)
-            return False
-        if name not in self._backlogs:
-            self._context.log(
-                f"The rules of model {name} wait while it catches up with old events."
-            )
-        least, since = self._backlogs.get(name, (math.inf, 0.0))
-        if lag < least - _STALLED_SECONDS or math.isinf(least):
-            self._backlogs[name] = lag, (since := time.monotonic())
-        return time.monotonic() - since < _STALLED_SECONDS
 
 
 def _describe_alert(state: RuleState, alert: Alert) -> dict[str, Any]:

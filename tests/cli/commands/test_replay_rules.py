@@ -75,6 +75,13 @@ def test_a_prior_alone_neither_fires_nor_keeps_firing(spells):
     assert "the prior alone" in spells.outcome.err
 
 
+def test_a_category_may_come_after_its_rule(spells):
+    rows = steady("a", 0, 3, "fine") + steady("a", 3, 30, "error") + steady("b", 0, 30, "fine")
+    config = f'{CHANCES.replace("bernoulli", "categorical")}{RULE}above = 0.5\nparameter = "error"'
+    needed = next(n for n in range(30) if stats.beta(1 + n, 4).sf(0.5) >= 0.99)
+    assert spells(config, rows) == [("a", 2 + needed, None)]
+
+
 def test_filters_and_min_events(spells):
     rows = [row for key in ("/api/a", "/api/b_", "/api/bc", "/x") for row in steady(key, 0, 30, 1)]
     rule = 'above = 0.5\nmin-events = 20\nkeys.k = "/api/*"\nexcept.k = ["/api/b_*"]'
@@ -120,15 +127,16 @@ def test_a_storm_is_cut(spells):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "rule"),
-    [('model = "changepoint"', "changepoint = true"), ("alert = 0.0001", "incident = true")],
+    [
+        ('model = "changepoint"', "changepoint = true"),
+        ('model = "normal"\nalert = 0.0001', "incident = true"),
+    ],
 )
 def test_a_brief_finding_fires_for_a_while(spells, model, rule):
     values = np.random.default_rng(1).normal(size=700) + 50 * (np.arange(700) == 405)
     values += 50 * (np.arange(700) > 405) * ("changepoint" in rule)
     rows = [(n / 5, "a", value) for n, value in enumerate(values)]
-    top = CHANCES.replace(
-        'model = "bernoulli"', model if "model" in model else f'model = "normal"\n{model}'
-    )
+    top = CHANCES.replace('model = "bernoulli"', model)
     found = spells(f'{top}{RULE}{rule}\nkeep-firing-for = "20s"', rows, "--every 10s")
     assert found == [("a", 90, 120)]
 

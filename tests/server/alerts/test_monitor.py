@@ -11,7 +11,7 @@ from scipy import stats
 import streambayes as sb
 from streambayes.alerting import evaluator
 from streambayes.alerting.rules import parse_rules
-from streambayes.server.alerts import monitor, outbox
+from streambayes.server.alerts import backlog, monitor, outbox
 from streambayes.server.alerts.monitor import check_served_rules
 from streambayes.server.context import SourceStatus
 from tests.server.alerts.crashes import list_faults, survive
@@ -287,8 +287,27 @@ def test_old_events_page_no_one_while_a_source_catches_up(monkeypatch):
         watch.context.sources["log"] = SourceStatus(behind=10**6)
         assert watch.push({"a": 1}, t="2020-01-01T00:00:00Z") == {}
         assert "catches up" in watch.log[0]
-        monkeypatch.setattr(monitor, "_STALLED_SECONDS", 0)
+        monkeypatch.setattr(backlog, "_STALLED_SECONDS", 0)
         assert watch.look() == {"a": "firing"}
+
+
+@pytest.mark.slow
+def test_only_a_change_point_from_after_a_backlog_fires():
+    engine = sb.Engine("changepoint", value="x", by="k", time="t", live=True)
+    with watching('name = "shift"\nchangepoint = true', engine=engine) as watch:
+        watch.context.sources["log"] = source = SourceStatus(behind=10**6)
+
+        def shift(key, end):
+            times = np.datetime64(int(end), "s") - np.arange(100)[::-1]
+            values = np.random.default_rng(0).normal(size=100) + 50 * (np.arange(100) > 80)
+            watch.context.coordinator.push([chunk(k=[key] * 100, x=values, t=times)])
+            watch.context.models[0].feed.add("changepoints", engine.changes(clear=True))
+            return watch.look()
+
+        assert shift("old", time.time() - 1000) == {}
+        source.behind = 0
+        assert shift("new", time.time()) == {"new": "firing"}
+        assert watch.context.models[0].feed.count == 2
 
 
 def test_a_decision_fires_until_its_experiment_is_archived():

@@ -3,11 +3,15 @@
 Name any of `pages`, `kills` and `ingest` to run only those.
 """
 
+import json
+import os
+import signal
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -143,7 +147,7 @@ def kills() -> None:
 
 def ingest() -> None:
     """Ten rules with bounds in both tails, of which some fire for more keys than their limit."""
-    chance, rows, repeats = np.random.default_rng(0), 2**22, 40
+    chance, rows, repeats = np.random.default_rng(0), 2**22, 25
     events = pa.table({"key": chance.integers(0, 10**6, rows), "x": chance.normal(size=rows)})
     events = pa.Table.from_batches(events.to_batches(2**16))
     bounds = [(side, sign * b) for side, sign in (("above", 1), ("below", -1)) for b in range(1, 6)]
@@ -151,27 +155,41 @@ def ingest() -> None:
     with tempfile.NamedTemporaryFile("w", suffix=".toml") as config:
         print(*rules, file=config, flush=True)
         with server() as plain, server("--config", config.name) as watched:
-            streams = [streamer(each, events, 1, repeats) for each in (plain, watched)]
+            streams = [
+                partial(alone, streamer(one, events, 1, repeats), other)
+                for one, other in ((plain, watched), (watched, plain))
+            ]
             without, with_rules = median_seconds(*streams, rounds=3)
-            delay = time_to_fire(watched, events)
+            delays = [time_to_fire(watched, events, 10**6 + n) for n in range(3)]
     rates = [rows * repeats / seconds / 1e6 for seconds in (with_rules, without)]
     title = "Ingest with ten rules over a million keys ({:.1f}), over none ({:.1f})"
     show(title.format(*rates), without / with_rules, least=0.8)
-    print(f"Under that load, a busy key fired {delay:.1f} s after its events were sent.")
+    print("Under that load, a busy key fired after", ", ".join(f"{d:.1f} s" for d in delays))
 
 
-def time_to_fire(to: Server, events: pa.Table) -> float:
-    key, messages = 10**6 + 1, [batch.serialize() for batch in events.to_batches()]
+def alone(stream: Callable[[], None], other: Server) -> None:
+    """The other server is suspended, since it would go on with its rules in a pause."""
+    os.kill(other.pid, signal.SIGSTOP)
+    try:
+        stream()
+    finally:
+        os.kill(other.pid, signal.SIGCONT)
+
+
+def time_to_fire(to: Server, events: pa.Table, key: int) -> float:
+    """From when a new key's 500 events are sent amid a full load, or inf past five seconds."""
+    messages = [batch.serialize() for batch in events.to_batches()]
     values = np.random.default_rng(0).normal(10, 1, 500)
     with to.connect(events.schema) as connection:
-        for message in messages * 10:
+        for message in messages * 5:
             connection.sendall(message)
         connection.sendall(pa.record_batch({"key": [key] * 500, "x": values}).serialize())
-        start = time.monotonic()
-        while f"key={key}:".encode() not in to.get("/alerts?limit=20"):
-            for message in messages[:32]:
+        start = time.time()
+        while time.time() < start + 5:
+            for message in messages[:16]:
                 connection.sendall(message)
-    return time.monotonic() - start
+        alerts = json.loads(to.get("/alerts?limit=20000"))["alerts"]
+    return min((a["since"] - start for a in alerts if a["key"] == {"key": key}), default=np.inf)
 
 
 if __name__ == "__main__":

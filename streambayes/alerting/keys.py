@@ -98,6 +98,8 @@ class KeyTracker:
         self.unvisited = 0
         """How many keys have had no turn since `start_over`."""
         self._evaluated: Floats = np.zeros(0)
+        self._recent: Floats = np.zeros(0)
+        """The events of each key between the last two views, until it is evaluated."""
         self._index: KeyIndex | None = None
         self._names: Sequence[str] = ()
         self._lineage: object = None
@@ -125,25 +127,26 @@ class KeyTracker:
     def choose(self, most: int) -> Ids:
         """Return about `most` ids that are due, which then count as evaluated.
 
-        Those with most new events come first. The others take turns, so each is reached in time.
+        Those with most events since the last view come first, however many the others have piled up
+        while they wait. Those take turns, so each is reached in time.
         """
         if not (self.is_behind or self._unswept):
             return np.zeros(0, np.int32)
-        news, count = np.abs(self.marks - self._evaluated), len(self.marks)
-        if np.count_nonzero(news) > most:
+        is_due, news, count = self.marks != self._evaluated, self._recent, len(self.marks)
+        if np.count_nonzero(is_due) > most:
             self._unswept = count
             sample = news[:: max(count // _SAMPLE, 1)]
             ids = np.flatnonzero(news > np.quantile(sample, 1 - most / 4 / count))
             if len(ids) > most:
                 ids = ids[np.argpartition(-news[ids], most // 2)[: most // 2]]
         else:
-            ids = np.flatnonzero(news)
+            ids = np.flatnonzero(is_due)
         if turns := min(self._unswept, most):
             ids = np.union1d(ids, (self._cursor + np.arange(turns)) % count)
             self._cursor, self._unswept = (self._cursor + turns) % count, self._unswept - turns
             self.unvisited = max(self.unvisited - turns, 0)
-        self._evaluated[ids], news[ids] = self.marks[ids], 0
-        self.is_behind = bool(self.unvisited or news.any())
+        self._evaluated[ids], is_due[ids], news[ids] = self.marks[ids], False, 0
+        self.is_behind = bool(self.unvisited or is_due.any())
         return ids.astype(np.int32)
 
     def columns(self, ids: Ids) -> KeyColumns:
@@ -164,7 +167,8 @@ class KeyTracker:
             earlier = self._renumber(index, len(marks), wall)
             self._evaluated, self._context = np.zeros(0), None
         self.heard = grow(self.heard, len(marks), wall)
-        np.putmask(self.heard[: len(earlier)], marks[: len(earlier)] != earlier, wall)
+        self._recent = np.abs(marks - grow(earlier, len(marks), 0))
+        np.putmask(self.heard, self._recent > 0, wall)
         self.marks, self._evaluated = marks, grow(self._evaluated, len(marks), 0)
         self._index, self._names, self._lineage = index, view.key_names, lineage
         self._view, self.is_behind = ref(view), True

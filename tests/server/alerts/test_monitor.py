@@ -256,6 +256,8 @@ def test_a_storm_is_cut_and_says_so_through_a_restart(tmp_path, monkeypatch):
 def test_the_busiest_key_does_not_wait_its_turn(monkeypatch):
     monkeypatch.setattr(evaluator, "block_size", lambda *_: 4)
     with watching(ERRORS) as watch:
+        watch.push(dict.fromkeys(range(500), 0), 1)
+        assert watch.push(dict.fromkeys(set(range(500)) - {400}, 0), 50) == {}
         keys = [*range(500), *[400] * 30]
         watch.context.coordinator.push([chunk(k=keys, x=[int(key == 400) for key in keys])])
         assert watch.look() == {400: "firing"}

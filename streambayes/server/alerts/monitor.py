@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 LOOK_SECONDS = 0.25
 """The shortest time between looks, unless keys are waiting and no events are coming."""
-_CORE_SHARE = 0.05
+_CORE_SHARE = 0.1
 _QUIET_SECONDS = 1.0
 
 

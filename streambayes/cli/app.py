@@ -167,6 +167,7 @@ def replay(given: Values) -> None:
     For example: streambayes replay log.csv --model normal --value x --time ts --half-life 1h,1d,7d
 
     With --variant it replays an experiment or a bandit, and with --to it tests a server's load.
+    If the file of --config has [[alerts]], it says when each would have fired.
     """
     from streambayes.cli.commands.replay import replay
 

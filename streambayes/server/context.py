@@ -11,6 +11,7 @@ from streambayes.io.read.chunks import Chunk
 from streambayes.io.read.options import ReadOptions
 from streambayes.io.read.projection import describe_unseen
 from streambayes.server.access import Access
+from streambayes.server.alerts.monitor import AlertMonitor
 from streambayes.server.ingest.coordinator import IngestCoordinator
 from streambayes.server.limits import Limits
 from streambayes.server.models import ServedModel, find_model
@@ -69,6 +70,7 @@ class ServerContext:
     push_seconds: float = 1.0
     """The seconds between one push of changes and the next."""
     sources: dict[str, SourceStatus] = field(default_factory=dict)
+    alerts: AlertMonitor = field(default_factory=AlertMonitor)
     output_failures: list[str] = field(default_factory=list)
     connections: Counter[str] = field(default_factory=Counter)
     """How many connections are open, by scheme."""
@@ -104,4 +106,4 @@ class ServerContext:
         unseen = [describe_unseen(*each) for each in self.coordinator.columns.unseen.items()]
         limit = self.coordinator.last_limit
         recent = [limit[1]] if limit and time.time() - limit[0] < _LIMIT_SECONDS else []
-        return [*gaps, *unseen, *recent]
+        return [*gaps, *unseen, *recent, *filter(None, [self.alerts.trouble])]

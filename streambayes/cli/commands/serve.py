@@ -10,6 +10,7 @@ from typing import Any
 
 from streambayes.cli.jobs.job import Job, JobSetting
 from streambayes.cli.options import values
+from streambayes.cli.options.config import ServerSettings
 from streambayes.cli.options.network import NOT_SERVED, ServerOptions
 from streambayes.cli.options.run import ModelOptions, SharedOptions
 from streambayes.cli.options.values import read_text_file
@@ -20,6 +21,7 @@ from streambayes.errors import UsageError, flag
 from streambayes.io.net.addresses import TOKEN_VARIABLE, Address
 from streambayes.io.write.appending import FileAppender, is_appendable
 from streambayes.server.access import Access
+from streambayes.server.alerts.monitor import check_served_rules
 from streambayes.server.context import ServerContext
 from streambayes.server.ingest.coordinator import IngestCoordinator
 from streambayes.server.ingest.rejects import RejectLog
@@ -34,7 +36,7 @@ _DEFAULT_LISTENER, _DEFAULT_HTTP = "tcp://127.0.0.1:7410", "127.0.0.1:7411"
 _CHECKPOINT_SECONDS = 10.0
 
 
-def serve(options: SharedOptions, server: ServerOptions, models: Sequence[ModelOptions]) -> None:
+def serve(options: SharedOptions, server: ServerSettings, models: Sequence[ModelOptions]) -> None:
     """Run a server."""
     for name, instead in NOT_SERVED.items():
         if any(getattr(each, name, None) is not None for each in models):
@@ -70,9 +72,12 @@ def serve(options: SharedOptions, server: ServerOptions, models: Sequence[ModelO
             runner.key_columns,
             push_seconds=period[1] or 1.0,
         )
+        rules = check_served_rules(server.rules, {m.name: m.operator for m in context.models})
         sources = runner.open_sources(paths) if paths else []
         interval = server.checkpoint_every or _CHECKPOINT_SECONDS
         with runner.running(interval, context) as (_, outputs), ExitStack() as stopping:
+            context.alerts.start(context, rules, options.state)
+            stopping.callback(context.alerts.finish)
             stopping.callback(Publisher(context, outputs, period, runner.stop).finish)
             stopping.callback((running := Server(context, runner.stop)).drain)
             _announce(context, options.state, [running.listen(each).url for each in addresses])

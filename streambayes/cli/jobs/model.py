@@ -231,7 +231,7 @@ class ModelJob(OperatorJob):
         with self.operator.taking_changes() as changes:
             if self._results.changes:
                 self._results.changes.write(changes)
-            if self._server and self._has_http:
+            if self._server:
                 self._server.models[self._number].feed.add("changepoints", changes)
 
     def _describe_time(self, counts: Counts) -> list[str]:

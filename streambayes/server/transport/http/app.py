@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 from starlette.exceptions import HTTPException
@@ -14,6 +15,7 @@ from starlette.types import Message, Receive, Scope, Send
 from streambayes.errors import StreambayesError
 from streambayes.server.context import ServerContext
 from streambayes.server.transport.http import guard
+from streambayes.server.transport.http.alerts import get_alerts
 from streambayes.server.transport.http.changes import ChangeRoutes
 from streambayes.server.transport.http.controls import ControlRoutes
 from streambayes.server.transport.http.dashboard import DashboardRoutes
@@ -48,6 +50,7 @@ class App:
             Route("/snapshot", snapshots.get),
             Route("/prior", snapshots.prior),
             Route("/changes", self.changes.get),
+            Route("/alerts", partial(get_alerts, context)),
             Route("/healthz", self._status.health),
             Route("/status", self._status.get),
             Route("/rejects", self._status.rejects),
@@ -99,7 +102,7 @@ class App:
             reason = (
                 f"{error.detail}. There are POST /events, /experiments/archive and "
                 "/experiments/split, and GET /snapshot, /changes, /experiments, /producers/NAME, "
-                "/status, /healthz and /metrics."
+                "/alerts, /status, /healthz and /metrics."
             )
             return HttpError(error.status_code, reason, error.headers)
         what = f"{request.method} {request.scope['path'][:100]!r}"

@@ -109,6 +109,7 @@ class MetricsCollector(Collector):
 
     def collect(self) -> Iterator[Metric]:
         figures = [*self._of_models(), *self._of_sources(), *self._of_server(), *self._of_state()]
+        figures += self._of_alerts()
         yield from (family for each in figures if (family := _family(*each)).samples)
         # The library reads the process's figures from /proc, but this one is for macOS too.
         yield CounterMetricFamily("process_cpu_seconds", "Processor time.", time.process_time())
@@ -147,6 +148,17 @@ class MetricsCollector(Collector):
         refusals = {scheme: context.refusals[scheme] for scheme in schemes}
         yield "refusals_total", "Connections, requests and batches turned away.", refusals, "scheme"
         yield "event_streams", "Readers of /changes.", self._streams
+
+    def _of_alerts(self) -> Iterator[_Figure]:
+        monitor = self._context.alerts
+        if rules := monitor.describe(0)["rules"]:
+            counts = {(r["name"], s): r[s] for r in rules for s in ("pending", "firing", "cut")}
+            yield "alerts", "Keys that meet a rule.", counts, "rule", "state"
+            sent = monitor.deliveries
+            yield "alerts_delivered_total", "Alerts that webhooks accepted.", sent["delivered"]
+            yield "alerts_waiting", "Alerts that are due at webhooks.", sent["waiting"]
+            yield "alerts_dropped_total", "Resolved alerts that found no room.", sent["dropped"]
+            yield "webhook_failures_total", "Requests to webhooks that failed.", sent["failed"]
 
     def _of_state(self) -> Iterator[_Figure]:
         yield "durable", "1 if the server keeps its state on disk.", self._context.is_durable

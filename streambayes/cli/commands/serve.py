@@ -10,6 +10,7 @@ from typing import Any
 
 from streambayes.cli.jobs.job import JobSetting
 from streambayes.cli.options import values
+from streambayes.cli.options.config import ServerSettings
 from streambayes.cli.options.network import NOT_SERVED, ServerOptions
 from streambayes.cli.options.run import ModelOptions, SharedOptions
 from streambayes.cli.options.values import read_text_file
@@ -22,6 +23,7 @@ from streambayes.errors import UsageError, flag
 from streambayes.io.net.addresses import TOKEN_VARIABLE, Address
 from streambayes.io.write.appending import FileAppender, is_appendable
 from streambayes.server.access import ADMIN_TOKEN_VARIABLE, Access
+from streambayes.server.alerts.monitor import check_served_rules
 from streambayes.server.context import ServerContext
 from streambayes.server.ingest.rejects import RejectLog
 from streambayes.server.limits import Limits
@@ -32,7 +34,7 @@ from streambayes.server.transport import check_addresses
 _DEFAULT_LISTENER, _DEFAULT_HTTP = "tcp://127.0.0.1:7410", "127.0.0.1:7411"
 _CHECKPOINT_SECONDS = 10.0
 
-Options = tuple[SharedOptions, ServerOptions, Sequence[ModelOptions]]
+Options = tuple[SharedOptions, ServerSettings, Sequence[ModelOptions]]
 
 
 def serve(given: Options, reread: Callable[[], Options], hangups: Hangups) -> None:
@@ -57,6 +59,7 @@ def serve(given: Options, reread: Callable[[], Options], hangups: Hangups) -> No
         )
         # A model that a reload replaces must be free to go.
         del jobs
+        rules = check_served_rules(server.rules, {m.name: m.operator for m in context.models})
         if store:
             context.history.open(store.folder.path, runner.log)
         sources = runner.open_sources(paths) if paths else []
@@ -64,6 +67,8 @@ def serve(given: Options, reread: Callable[[], Options], hangups: Hangups) -> No
         with runner.running(interval, context) as (writers, outputs), ExitStack() as stopping:
             if has_http:
                 stopping.callback(context.history.save)
+            context.alerts.start(context, rules, options.state)
+            stopping.callback(context.alerts.finish)
             publisher = Publisher(context, outputs, period, runner.stop)
             stopping.callback(publisher.finish)
             stopping.callback((running := Server(context, runner.stop)).drain)
@@ -81,7 +86,7 @@ def serve(given: Options, reread: Callable[[], Options], hangups: Hangups) -> No
 
 
 def _check_config(
-    options: SharedOptions, server: ServerOptions, models: Sequence[ModelOptions]
+    options: SharedOptions, server: ServerSettings, models: Sequence[ModelOptions]
 ) -> ServerConfig:
     """Check all that can be checked without a model, and read the token."""
     for name, instead in NOT_SERVED.items():

@@ -1,4 +1,4 @@
-"""Changes the models of a running server to those that its config names now."""
+"""Changes the models and rules of a running server to those that its config names now."""
 
 import gc
 import threading
@@ -9,9 +9,10 @@ from dataclasses import dataclass, fields
 from functools import partial
 from typing import NamedTuple, cast
 
+from streambayes.alerting.rules import Rule
 from streambayes.cli.jobs.job import OperatorJob
 from streambayes.cli.jobs.writers import Writers
-from streambayes.cli.options.network import ServerOptions
+from streambayes.cli.options.config import ServerSettings
 from streambayes.cli.options.run import ModelOptions, SharedOptions
 from streambayes.cli.runtime import inputs
 from streambayes.cli.runtime.building import describe_kept_split, match_jobs, naming_in_errors
@@ -33,12 +34,13 @@ from streambayes.io.read.completion import complete_chunk
 from streambayes.io.read.options import ReadRequest
 from streambayes.io.write.atomic import translate_write_errors
 from streambayes.server.access import Access
+from streambayes.server.alerts.monitor import check_served_rules
 from streambayes.server.context import ServerContext
 from streambayes.server.models import ServedModel
 from streambayes.server.outputs import Publisher
 from streambayes.server.query.views import ViewCache
 
-_RELOADED = ("token_file", "admin_token_file")
+_RELOADED = ("token_file", "admin_token_file", "rules")
 """The options outside the models that a reload may change."""
 
 
@@ -46,7 +48,7 @@ class ServerConfig(NamedTuple):
     """All that a server's command line, config and token file say, once it has been checked."""
 
     shared: SharedOptions
-    server: ServerOptions
+    server: ServerSettings
     models: Sequence[ModelOptions]
     paths: Sequence[str]
     """The sources, with the exposures first."""
@@ -60,6 +62,7 @@ class ReloadPlan:
 
     config: ServerConfig
     matching: Matching
+    rules: Sequence[Rule]
 
 
 class Reloader:
@@ -129,7 +132,8 @@ class Reloader:
         stored = StoredModels(running, removed, self._removed.list_numbers())
         matching = match_jobs(config.models, self._runner.setting, stored, jobs)
         inputs.require_one_printer(sum(count_printed(match.job) for match in matching.matches))
-        return ReloadPlan(config, matching)
+        operators = {match.tag.name: match.job.operator for match in matching.matches}
+        return ReloadPlan(config, matching, check_served_rules(config.server.rules, operators))
 
     def commit(self, plan: ReloadPlan) -> tuple[list[str], Future[None]]:
         """Make the change between two batches: all of it or, if this raises, none.
@@ -142,6 +146,10 @@ class Reloader:
         else:
             with self._publisher.paused():
                 durable = context.coordinator.alter(lambda: changes.extend(self._swap(plan)))
+        if list(plan.config.server.rules) != list(self._config.server.rules):
+            changes.append("The alert rules have changed.")
+        if changes:
+            context.alerts.set_rules(plan.rules)
         if plan.config.access != context.access:
             changes.append("A token has changed.")
         context.access, self._config = plan.config.access, plan.config

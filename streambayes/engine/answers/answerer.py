@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from streambayes.engine.answers import choice, prediction
@@ -62,7 +63,8 @@ class Answerer:
     def predict(self, rows: NewRows, options: SnapshotOptions) -> Predictions:
         """Return the rows' predictives. A single row's is kept while its state is the same."""
         states = self._look_up(rows)
-        if rows.size != 1 or rows.used is not None or states.priors is not None:
+        depends_on_others = states.priors is not None or states.exposure is not None
+        if rows.size != 1 or rows.used is not None or depends_on_others:
             return prediction.predict(rows, states, options)
         numbers = b"".join([each.tobytes() for each in (states.summaries.shards[0], *rows.inputs)])
         basis, moment = states.basis, states.basis.moves_with_clock and states.now
@@ -141,4 +143,9 @@ class Answerer:
         assert basis
         summaries = found.merge(slot_map.windows, basis.blank)
         priors = found.pooled_priors(view, rows) if view and pools else None
-        return KeyStates(basis, summaries, found.places, clock.now, priors)
+        exposure = clock.exposure(pipeline.spec.time["expire"]) if basis.has_exposure else None
+        if exposure is not None and (windows := slot_map.windows):
+            first = found.window * windows.stride
+            start, stop = windows.edges(np.array([first, first + windows.size]))
+            exposure = exposure.replace(start=np.maximum(exposure.start, start), stop=stop)
+        return KeyStates(basis, summaries, found.places, clock.now, priors, exposure)

@@ -27,6 +27,7 @@ from streambayes.engine.time.windows import Windows
 from streambayes.engine.validate.labels import Labels
 from streambayes.io.arrays import Positions
 from streambayes.io.columns.numbers import Floats
+from streambayes.models.core.exposure import Exposure
 from streambayes.models.core.inputs import NO_TIME
 from streambayes.models.core.model import Model, marginal_names
 
@@ -49,6 +50,7 @@ class ModelBasis:
         self.builder, self.blank = view.builder.replace(pool=None), view.summaries.blank
         self.layout = Layout.of(self.builder)
         self.numbers: Floats = self.layout.pack(self.builder, np)
+        self.has_exposure = self.builder.exposure is not None
         self.moves_with_clock = self.builder.prior.can("at")
         self.predictions: dict[Hashable, Any] = {}
         """The latest of single rows, by all that they depend on."""
@@ -56,6 +58,12 @@ class ModelBasis:
     def suits(self, prior: Model, labels: Labels | None) -> bool:
         # Neither is ever changed in place, and each is equal only to itself.
         return self._made_of == (prior, labels)
+
+    def numbers_with(self, exposure: Exposure | None) -> Floats:
+        """Return the builder's `numbers`, for a model that needs it with the present exposure."""
+        if exposure is None:
+            return self.numbers
+        return self.layout.pack(self.builder.replace(exposure=exposure), np)
 
     @cached_property
     def parameters(self) -> list[str]:
@@ -135,6 +143,8 @@ class KeyStates:
     """Each row's summary."""
     now: float
     priors: PooledPriors | None = None
+    exposure: Exposure | None = None
+    """That of the clock's window or else of the stream, for a model that has `with_exposure`."""
 
     def part(self, rows: slice) -> "KeyStates":
         """Return the states of some consecutive rows."""
@@ -144,7 +154,7 @@ class KeyStates:
     def of_each_key(self) -> "KeyStates":
         """Return these with one row for each summary, for an answer that depends on no more."""
         assert self.priors is None
-        return KeyStates(self.basis, self.summaries, np.arange(self.summaries.size), self.now)
+        return replace(self, places=np.arange(self.summaries.size))
 
     def map(
         self,
@@ -163,13 +173,14 @@ class KeyStates:
         pooled = None if self.priors is None else self.priors.table.shape[1:]
         shapes = tuple(each.shape[1:] for each in given)
         program = _program(answer, setting, self.basis.layout, summaries.layout, pooled, shapes)
+        numbers = self.basis.numbers_with(self.exposure)
         for start in range(0, max(count, 1), size):
             block = slice(start, start + size)
             rows = summaries.shards[0][self.places[block]]
             moments = np.full(len(rows), now) if times is None else np.fmax(times[block], now)
             parts = [rows, moments, *(each[block] for each in given)]
             parts += [] if self.priors is None else [self.priors[block]]
-            yield program(self.basis.numbers, parts, size)
+            yield program(numbers, parts, size)
 
 
 class _Program:

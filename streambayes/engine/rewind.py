@@ -5,7 +5,7 @@ later one, which by default is the present. The rows between the two are skipped
 second are given back: files and Kafka are read again from there, and producers may send them again.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
@@ -25,6 +25,7 @@ from streambayes.io.checkpoint.older import (
     parse_time,
 )
 from streambayes.io.checkpoint.positions import RewindRecord, SourcePositions
+from streambayes.io.checkpoint.removed import RemovedModels
 from streambayes.io.counts import Counts
 from streambayes.io.write.atomic import translate_write_errors
 
@@ -65,7 +66,7 @@ class RewindRequest:
 
 
 class RewindReport(NamedTuple):
-    """What a rewind did. Its counts are those of the first model."""
+    """What a rewind did. Its counts are those of the first model that the checkpoint has."""
 
     to: str
     """The time of the checkpoint whose summaries it took."""
@@ -142,8 +143,10 @@ class Rewind:
                 "A running server cannot move its place in files or Kafka. Stop it, and use "
                 "`streambayes rewind` on its folder."
             )
-        older = _match_parts(present, self._summaries)
-        read = _match_parts(present, self._resumed) if self._resumed else present.parts
+        older = self._find_states(present, self._summaries, self._start.time)
+        read: Sequence[StoredState | None] = present.parts
+        if self._resumed and self._stop:
+            read = self._find_states(present, self._resumed, self._stop.time)
         with ExitStack() as stack:
             for number, operator in enumerate(operators):
                 edit = partial(_join, operator, older[number], read[number])
@@ -157,14 +160,26 @@ class Rewind:
         resumed = self._stop.time if self._stop else None
         positions.cursors, positions.producers = moved.cursors, moved.producers
         positions.rewinds = (*moved.rewinds, RewindRecord(at, resumed))
-        after = operators[0].vitals.counts
+        first = next((n for n, p in enumerate(older) if p and "removed" not in p.manifest), 0)
+        after, then = operators[first].vitals.counts, read[first]
         return RewindReport(
             format_time(self._start.time),
             None if resumed is None else format_time(resumed),
-            after.filtered - (_counts_of(read[0]) if read[0] else after).filtered,
-            max(_counts_of(present.parts[0]).read - after.read, 0),
-            _describe_unmatched(present, self._summaries),
+            after.filtered - (_counts_of(then) if then else after).filtered,
+            max(_counts_of(present.parts[first]).read - after.read, 0),
+            list(_describe_unmatched(present, older, self._summaries)),
         )
+
+    def _find_states(
+        self, present: Checkpoint, older: Checkpoint, seconds: float
+    ) -> list[StoredState | None]:
+        """Return each model's state at the time of an older checkpoint, or None if it had none."""
+        removed = RemovedModels(self._folder.path)
+        return [
+            _find_same(part, list_parts(older))
+            or _find_same(part, [removed.read_at(part.manifest["number"], seconds)])
+            for part in list_parts(present)
+        ]
 
 
 def _find_before_rewind(folder: Path, positions: SourcePositions) -> KeptCheckpoint:
@@ -176,10 +191,18 @@ def _find_before_rewind(folder: Path, positions: SourcePositions) -> KeptCheckpo
     raise UsageError(f"The checkpoint from before the rewind of {format_time(at)} is gone.")
 
 
-def _match_parts(present: Checkpoint, older: Checkpoint) -> list[StoredState | None]:
-    """Return each model's part of an older checkpoint, or None if it had none."""
-    by_number = {part.manifest["number"]: part for part in list_parts(older)}
-    return [by_number.get(part.manifest["number"]) for part in list_parts(present)]
+def _find_same(part: StoredState, others: Sequence[StoredState | None]) -> StoredState | None:
+    """Return the state of the same model from another time.
+
+    Its number does not settle that, since a deleted model's number is given out again.
+    """
+    ours = part.manifest
+    for other in filter(None, others):
+        theirs = other.manifest
+        is_alike = all(ours[name] == theirs[name] for name in ("number", "kind"))
+        if is_alike and ("origins" not in ours or set(ours["origins"]) & set(theirs["origins"])):
+            return other
+    return None
 
 
 def _join(
@@ -190,7 +213,10 @@ def _join(
     Rows that it used and the older one did not count as filtered.
     """
     if older is None:
-        older = operator.as_stored(present).freeze().stored()
+        blank = operator.as_stored(present).freeze().stored()
+        # It stays the same model, which an undo must find.
+        kept = {name: value for name, value in present.manifest.items() if name == "origins"}
+        older = replace(blank, manifest={**blank.manifest, **kept})
     if read is None:
         return older
     used, counts = _counts_of(older).used, _counts_of(read)
@@ -206,14 +232,15 @@ def _counts_of(part: StoredState) -> Counts:
     return Counts(**counts)
 
 
-def _describe_unmatched(present: Checkpoint, older: Checkpoint) -> list[str]:
-    """Say which models were added or removed between the two."""
-
-    def list_own(one: Checkpoint, other: Checkpoint) -> list[str]:
-        pairs = zip(list_parts(one), _match_parts(one, other), strict=True)
-        return [name_of(part) for part, found in pairs if found is None]
-
-    return [
-        *(f"Model {name} was added since, so it starts anew." for name in list_own(present, older)),
-        *(f"Model {name} was removed since, and stays so." for name in list_own(older, present)),
-    ]
+def _describe_unmatched(
+    present: Checkpoint, states: Sequence[StoredState | None], older: Checkpoint
+) -> Iterator[str]:
+    """Say which models only one of two checkpoints has. `states` are those that were found."""
+    for part, state in zip(list_parts(present), states, strict=True):
+        if state is None:
+            yield f"Model {name_of(part)} was added since, so it starts anew."
+        elif "removed" in state.manifest:
+            yield f"Model {name_of(part)} was away then, so it has the state that it left with."
+    for part in list_parts(older):
+        if not _find_same(part, list_parts(present)):
+            yield f"Model {name_of(part)} was removed since, and stays so."

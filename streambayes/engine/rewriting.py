@@ -5,10 +5,9 @@ to know nothing of slots, windows or kernels.
 """
 
 from collections.abc import Mapping
-from contextlib import ExitStack
 from copy import copy
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -20,13 +19,8 @@ from streambayes.engine.keys.patterns import KeyPattern
 from streambayes.engine.operators import Edit
 from streambayes.engine.pipeline import Pipeline
 from streambayes.engine.time.clock import NO_KEY
-from streambayes.errors import UsageError
 from streambayes.io.arrays import Mask, from_numpy
 from streambayes.io.checkpoint.format import StoredState
-from streambayes.io.columns.names import find_column, require_column
-
-if TYPE_CHECKING:
-    from streambayes.engine.engine import Engine
 
 _CLOCK_KEYS = {"last_key": None, "newer_key": "newer", "older_key": "older", "wild_key": "wild"}
 """The live clock's fields that name a key, in the order of their table, and each one's time."""
@@ -67,31 +61,6 @@ class KeyRemoval:
                     manifest["live_clock"] = _forget_in_clock(manifest["live_clock"], gone)
         self.count = len(found.slots)
         return StoredState(manifest, tables)
-
-
-def drop_keys(engines: Mapping[str, "Engine"], columns: Mapping[str, Any]) -> dict[str, KeyRemoval]:
-    """Drop the matching keys from each engine that has all these key columns, or from none.
-
-    Returns what each of those engines lost, by its name.
-    """
-    if not columns:
-        raise UsageError("Name the keys to drop, by a value of at least one key column.")
-    known = sorted({name for engine in engines.values() for name in engine.spec.by})
-    if not known:
-        raise UsageError("Only a model with --by has keys to drop. An experiment is archived.")
-    for column in columns:
-        require_column(column[:200], known, "key column")
-    removals = {
-        name: KeyRemoval(KeyPattern.of(engine.spec.by, (), columns))
-        for name, engine in engines.items()
-        if all(find_column(column, engine.spec.by) for column in columns)
-    }
-    if not removals:
-        raise UsageError(f"No one model has all of the key columns {', '.join(columns)}.")
-    with ExitStack() as stack:
-        for name, removal in removals.items():
-            stack.enter_context(engines[name].rewriting(removal))
-    return removals
 
 
 def _forget_in_clock(clock: Mapping[str, Any], gone: Mask) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """What the threads of a running server share, and its health."""
 
+import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -9,6 +10,7 @@ from typing import Any
 
 from streambayes.engine.names import find_model
 from streambayes.io.checkpoint.positions import SequenceUnit
+from streambayes.io.checkpoint.removed import RemovedModels
 from streambayes.io.read.chunks import Chunk
 from streambayes.io.read.options import ReadOptions
 from streambayes.io.read.projection import describe_unseen
@@ -81,6 +83,8 @@ class ServerContext:
     """Rereads the config, and returns what changed. It raises StreambayesError to refuse."""
     reload_failure: str | None = None
     """Why the last reload was refused, unless one has succeeded since."""
+    changing: threading.Lock = field(default_factory=threading.Lock)
+    """Held by a reload, a drop or a rewind, so that none works from what another has outdated."""
 
     def __post_init__(self) -> None:
         self.coordinator.rejects.list_models = lambda: [each.name for each in self.models]
@@ -89,6 +93,12 @@ class ServerContext:
     def history(self) -> History:
         """What the dashboard remembers of the models."""
         return History(self.models, self.coordinator.rejects)
+
+    @cached_property
+    def removed(self) -> RemovedModels:
+        """The states of the models that were taken out of the config."""
+        checkpointer = self.coordinator.checkpointer
+        return RemovedModels(checkpointer.folder.path if checkpointer else None)
 
     @property
     def is_durable(self) -> bool:

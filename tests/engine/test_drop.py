@@ -9,8 +9,9 @@ import pyarrow.compute as pc
 import pytest
 
 import streambayes as sb
-from streambayes.engine.rewriting import drop_keys
+from streambayes.engine.dropping import KeyedModels
 from streambayes.engine.scoring import ScoringEngine
+from streambayes.io.checkpoint.removed import RemovedModels
 
 
 def events(start, count=60):
@@ -135,7 +136,7 @@ def test_mistakes_drop_nothing():
         (lambda: engine.drop(kk="a"), "no key column 'kk'"),
         (lambda: engine.drop(k=object()), "cannot be the value"),
         (lambda: sb.Engine("normal", value="x").drop(), "no keys"),
-        (lambda: drop_keys({"0": engine}, {}), "at least one"),
+        (lambda: KeyedModels([engine], RemovedModels(None), None, print).drop({}), "at least one"),
     ]:
         with pytest.raises(sb.UsageError, match=reason):
             call()

@@ -26,6 +26,7 @@ from streambayes.cli.runtime import inputs
 from streambayes.cli.runtime.state import StateStore, open_state
 from streambayes.engine import Engine
 from streambayes.engine.arguments import needs_user_code
+from streambayes.engine.dropping import KeyedModels
 from streambayes.engine.names import find_model
 from streambayes.engine.operators import list_names
 from streambayes.engine.recovery import (
@@ -37,7 +38,6 @@ from streambayes.engine.recovery import (
     require_state,
 )
 from streambayes.engine.rewind import Rewind, RewindRequest
-from streambayes.engine.rewriting import drop_keys
 from streambayes.engine.scoring import ScoringEngine
 from streambayes.errors import UsageError, flag
 from streambayes.experiments.experiments import KIND, Experiments, choose_experiments
@@ -133,13 +133,10 @@ def archive(options: StoredOptions) -> None:
 
 def drop(options: StoredOptions) -> None:
     """Forget some keys of a state that is not in use."""
-    with _open_to_change(options) as (state, contents, engines):
-        titles = list(map(name_of, list_parts(contents.checkpoint)))
-        chosen = range(len(titles)) if options.only is None else [find_model(titles, options.only)]
+    with _open_to_change(options) as (state, _, engines):
         state.resume(engines)
-        models = {titles[n]: each for n in chosen if isinstance(each := engines[n], Engine)}
-        known = [name for engine in models.values() for name in engine.spec.by]
-        removals = drop_keys(models, _parse_keys(options.keys, known))
+        models = KeyedModels(engines, state.removed, options.only, print_message)
+        removals = models.drop(_parse_keys(options.keys, models.columns))
         if not any(removal.count for removal in removals.values()):
             raise UsageError(
                 f"No key matches, so none was dropped. `streambayes show {options.folder}` lists "

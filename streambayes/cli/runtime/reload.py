@@ -27,7 +27,6 @@ from streambayes.cli.runtime.runner import JobRunner
 from streambayes.cli.runtime.signals import Hangups
 from streambayes.cli.runtime.state import count_rows
 from streambayes.errors import StreambayesError, UnavailableError, UsageError, flag
-from streambayes.io.checkpoint.removed import RemovedModels
 from streambayes.io.net.addresses import Address
 from streambayes.io.read.completion import complete_chunk
 from streambayes.io.read.options import ReadRequest
@@ -86,8 +85,7 @@ class Reloader:
         self._read_config, self._config = read_config, config
         self._runner, self._context = runner, context
         self._writers, self._publisher = writers, publisher
-        self._removed = runner.store.removed if runner.store else RemovedModels(None)
-        self._lock = threading.Lock()
+        self._removed, self._lock = context.removed, context.changing
 
     def reload(self) -> list[str]:
         """Reread the config, and return a sentence for each change once all are on disk.

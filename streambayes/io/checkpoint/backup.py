@@ -5,8 +5,9 @@ A plain copy is not safe then: a checkpoint may replace the journal between the 
 
 import os
 import shutil
+import sqlite3
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -16,7 +17,13 @@ from streambayes.io.checkpoint.older import OLDER
 from streambayes.io.write import atomic
 
 _NOT_COPIED = shutil.ignore_patterns(
-    *CHECKPOINT_FILES, OLDER, "lock", "*journal-*", "*.draft", ".streambayes-*.tmp"
+    *CHECKPOINT_FILES,
+    OLDER,
+    "lock",
+    "*journal-*",
+    "*.sqlite-*",
+    "*.draft",
+    ".streambayes-*.tmp",
 )
 
 
@@ -34,7 +41,7 @@ def back_up(reader: StateReader, target: Path) -> None:
     draft = Path(tempfile.mkdtemp(".tmp", ".streambayes-", place.parent))
     try:
         # After the state was opened, so that the logs have all the rows that it has passed.
-        _copy_others(reader.folder, draft)
+        _copy_others(reader.folder, draft, reader.notes.append)
         folder = StateFolder(draft)
         if reader.has_batches():
             with closing(folder.new_journal()) as journal:
@@ -52,17 +59,32 @@ def back_up(reader: StateReader, target: Path) -> None:
         shutil.rmtree(draft, ignore_errors=True)
 
 
-def _copy_others(source: Path, target: Path) -> None:
+def _copy_others(source: Path, target: Path, report: Callable[[str], None]) -> None:
     """Copy a folder's other files, such as its rejects. Any may be replaced or go meanwhile."""
     names: Sequence[str] = os.listdir(source)  # noqa: PTH208
     for name in set(names) - _NOT_COPIED(source, list(names)):
         with suppress(FileNotFoundError):
             if (source / name).is_dir():
                 (target / name).mkdir(0o700)
-                _copy_others(source / name, target / name)
+                _copy_others(source / name, target / name, report)
+            elif name.endswith(".sqlite"):
+                _copy_database(source / name, target / name, report)
             elif (source / name).is_file():
                 _copy_file(source / name, target / name)
     atomic.sync_folder(target)
+
+
+def _copy_database(source: Path, target: Path, report: Callable[[str], None]) -> None:
+    """Copy a SQLite file between two of its transactions. The state is worth having without it."""
+    try:
+        with (
+            closing(sqlite3.connect(f"{source.resolve().as_uri()}?mode=rw", uri=True)) as database,
+            closing(sqlite3.connect(target)) as copy,
+        ):
+            database.backup(copy)
+    except sqlite3.Error as error:
+        target.unlink(missing_ok=True)
+        report(f"{source} cannot be copied ({error}), and is left out.")
 
 
 def _copy_file(source: Path, target: Path) -> None:

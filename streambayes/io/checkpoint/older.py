@@ -45,6 +45,7 @@ _LIVE_COPIES, _LIVE_BYTES = 7, 512 * MIB
 _LISTING_SECONDS = 5
 """In a flood, listing the folder for each checkpoint would take as long as writing a small one."""
 _BEFORE_REWIND = "-before-rewind"
+_RETURNED = ".returned"
 _NAME = re.compile(rf"\d{{8}}T\d{{6}}\.\d{{6}}Z({_BEFORE_REWIND})?\.arrow")
 
 
@@ -104,6 +105,7 @@ class OlderCheckpoints:
         try:
             if time.monotonic() - self._listed_at > _LISTING_SECONDS:
                 self._kept, self._listed_at = list_kept(self._folder), time.monotonic()
+                self._thin_returned()
             if self._retention.count and checkpoint.exists():
                 link = self._path_for((status := checkpoint.stat()).st_mtime)
                 with suppress(FileExistsError):
@@ -143,10 +145,31 @@ class OlderCheckpoints:
         spare = shutil.disk_usage(self._folder).free - _LIVE_COPIES * live_bytes - _LIVE_BYTES
         _remove_until(kept, count, min(most_bytes, _count_bytes(kept[:-1]) + spare))
 
+    def _thin_returned(self) -> None:
+        """Delete the copies of models that were back before the oldest checkpoint."""
+        for path in (self._folder / OLDER).glob(f"*{_RETURNED}"):
+            if not (self._retention.count and self._kept and self._kept[0].path < path):
+                path.unlink(missing_ok=True)
+
     def _path_for(self, seconds: float, label: str = "") -> Path:
         (self._folder / OLDER).mkdir(0o700, exist_ok=True)
-        name = f"{datetime.fromtimestamp(seconds, UTC):%Y%m%dT%H%M%S.%fZ}{label}.arrow"
-        return self._folder / OLDER / name
+        return self._folder / OLDER / f"{_spell_time(seconds)}{label}.arrow"
+
+
+def keep_returned(path: Path) -> None:
+    """Move the file of a removed model that is back to `older/`, or delete it if that is empty.
+
+    The checkpoints from while the model was away lack it, so a rewind to one needs this file.
+    """
+    if list_kept(path.parent):
+        path.replace(path.parent / OLDER / f"{_spell_time(time.time())}-{path.stem}{_RETURNED}")
+    else:
+        path.unlink()
+
+
+def list_returned(folder: Path, stem: str) -> list[Path]:
+    """Return what `keep_returned` has kept of the files with this stem, oldest first."""
+    return sorted((folder / OLDER).glob(f"*-{stem}{_RETURNED}"))
 
 
 def list_kept(folder: Path) -> list[KeptCheckpoint]:
@@ -251,6 +274,10 @@ def _remove_until(kept: list[KeptCheckpoint], count: int, most_bytes: int) -> No
 
 def _count_bytes(kept: Sequence[KeptCheckpoint]) -> int:
     return sum(each.bytes for each in kept)
+
+
+def _spell_time(seconds: float) -> str:
+    return f"{datetime.fromtimestamp(seconds, UTC):%Y%m%dT%H%M%S.%fZ}"
 
 
 def _time_of(path: Path) -> float:

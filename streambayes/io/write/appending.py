@@ -1,9 +1,12 @@
 """Writes outputs that grow for as long as a stream lasts, and go on growing after a restart."""
 
+import logging
 import os
 import re
 import threading
 from contextlib import suppress
+from io import FileIO
+from itertools import count
 from pathlib import Path, PurePath
 
 import pyarrow as pa
@@ -34,13 +37,14 @@ def is_appendable(path: str) -> bool:
 class FileAppender:
     """Appends rows to a CSV, TSV or JSON lines file. Thread-safe.
 
-    The file is opened anew for each table, so it may be rotated.
+    The file is opened anew for each table, so it may be rotated. One that earlier options have left
+    with other columns is renamed, and a new one is started.
     """
 
     def __init__(self, path: str) -> None:
         require_local(path, "rows are added to it as they come, so it must be on a disk")
         self._path, self._format = Path(path), format_from_extension(path) or "csv"
-        self._lock = threading.Lock()
+        self._lock, self._has_written = threading.Lock(), False
         self._unsynced: dict[int, int] = {}
         """A descriptor for each file that has been written to since `sync`, by inode."""
         with translate_write_errors(path, UsageError), self._path.open("ab+") as file:
@@ -58,10 +62,9 @@ class FileAppender:
 
     def write(self, table: pa.Table) -> None:
         """Append all of the table or, if this raises OSError, none of it."""
-        with self._lock, self._path.open("ab+", buffering=0) as file:
-            start, header = file.tell(), render_header(table.schema, self._format)
-            if start and os.pread(file.fileno(), len(header), 0) != header:
-                raise DataError(f"Cannot add to {self._path}: it has other columns. Move it away.")
+        header = render_header(table.schema, self._format)
+        with self._lock, self._open_under(header) as file:
+            start = file.tell()
             try:
                 write_all(file.write, b"" if start else header)
                 for batch in filter(len, table.to_batches(_BATCH_ROWS)):
@@ -72,6 +75,7 @@ class FileAppender:
                 raise
             if (inode := os.fstat(file.fileno()).st_ino) not in self._unsynced:
                 self._unsynced[inode] = os.dup(file.fileno())
+            self._has_written = True
 
     def sync(self) -> None:
         """Make all that has been written survive a power cut, in rotated files too."""
@@ -82,6 +86,23 @@ class FileAppender:
                     sync_file(descriptor)
                 finally:
                     os.close(descriptor)
+
+    def _open_under(self, header: bytes) -> FileIO:
+        """Open the file at its end, once it is empty or starts with this header."""
+        file = self._path.open("ab+", buffering=0)
+        if not file.tell() or os.pread(file.fileno(), len(header), 0) == header:
+            return file
+        file.close()
+        if self._has_written:
+            raise DataError(f"Cannot add to {self._path}: it has other columns. Move it away.")
+        path = self._path.resolve()
+        names = (path.with_stem(f"{path.stem}.{number}") for number in count(1))
+        aside = path.rename(next(name for name in names if not name.exists()))
+        note = "%s had other columns, so it starts anew. Its rows are now in %s."
+        logging.getLogger("streambayes.notes").warning(note, self._path, aside.name)
+        file = self._path.open("ab+", buffering=0)
+        sync_folder(path.parent)
+        return file
 
 
 class PartFileWriter:

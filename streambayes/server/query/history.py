@@ -31,7 +31,7 @@ _REMOVED_MODELS = 2
 """How many models keep their history after they were removed, in case they come back."""
 
 
-@dataclass
+@dataclass(eq=False)
 class ModelHistory:
     """One model's segments, oldest first for each kind. A list is replaced, and never changed."""
 
@@ -58,6 +58,11 @@ class ModelHistory:
         kept = samples.thin(kept) if kind == "states" else kept
         newest_first = np.cumsum([_count_bytes(each) for each in reversed(kept)])
         self.segments[kind] = kept[-max(int(np.sum(newest_first <= budget)), 1) :]
+
+    def rename(self, name: str) -> None:
+        self.name = name
+        for kind, segments in self.segments.items():
+            self.segments[kind] = [Segment({**s.about, "model": name}, s.table) for s in segments]
 
     def add_output(self, item: FeedItem, width: int, budget: int) -> None:
         """Append a table whose first `width` columns are the key, which is kept as text."""
@@ -94,7 +99,7 @@ class ModelHistory:
 
 
 class History:
-    """The histories of a server's models by name, which a state folder keeps too. Thread-safe.
+    """The histories of a server's models, which a state folder keeps too. Thread-safe.
 
     No method takes the lock of the server's state while it holds its own.
 
@@ -106,7 +111,7 @@ class History:
     def __init__(self, models: Sequence[ServedModel], rejects: RejectLog) -> None:
         self._served, self._rejects = models, rejects
         self._lock, self._saving = threading.RLock(), threading.Lock()
-        self._models: dict[str, ModelHistory] = {}
+        self._models: list[ModelHistory] = []
         self._archive: Archive | None = None
         self._rejects_segment = self._encode_rejects()
         self._times_forgotten = 0
@@ -114,6 +119,7 @@ class History:
     def open(self, folder: Path, log: Callable[[str], None]) -> None:
         """Take in the history that a state folder holds, and keep it there from now on."""
         self._archive = Archive(folder / ARCHIVE_FILE, log)
+        found: dict[frozenset[str], ModelHistory] = {}
         for segment in sorted(self._archive.load(), key=lambda each: each.about.get("time", 0)):
             about = segment.about
             if about["kind"] == "rejects":
@@ -121,24 +127,28 @@ class History:
                 self._rejects_segment = segment
             elif about["kind"] in BUDGETS:
                 blank = ModelHistory(about["model"], frozenset(about["origins"]))
-                self._models.setdefault(blank.name, blank).segments[about["kind"]].append(segment)
+                found.setdefault(blank.origins, blank).segments[about["kind"]].append(segment)
+        self._models = list(found.values())
 
     def of(self, model: ServedModel) -> ModelHistory:
         """Return an engine's history, up to its latest outputs.
 
-        It starts anew if the engine does not carry on the state that the history was made of.
+        That is the one made of the state which the engine carries on, whatever its name was then.
         """
         engine = model.operator
         assert isinstance(engine, Engine)
         with self._lock:
-            origins, found = engine.pipeline.state.origins, self._models.get(model.name)
-            if found is None or found.origins.isdisjoint(origins):
-                found = ModelHistory(model.name, origins)
-                # A reader may still hold a model that has just been replaced.
-                if model in self._served:
-                    self._models[model.name] = found
-            if found.feed is not model.feed and model in self._served:
-                found.feed, found.next_item = model.feed, 0
+            origins = engine.pipeline.state.origins
+            found = next((each for each in self._models if each.origins & origins), None)
+            found = found or ModelHistory(model.name, origins)
+            # A reader may still hold a model that has just been replaced.
+            if model in self._served:
+                if found not in self._models:
+                    self._models.append(found)
+                if found.name != model.name:
+                    found.rename(model.name)
+                if found.feed is not model.feed:
+                    found.feed, found.next_item = model.feed, 0
             if found.feed:
                 first, items = found.feed.since(found.next_item)
                 found.next_item = first + len(items)
@@ -199,23 +209,23 @@ class History:
         with self._lock:
             self._catch_up()
             self._times_forgotten += 1
-            for history in self._models.values():
+            for history in self._models:
                 if model in (None, history.name):
                     history.drop_rows(choose)
         self.save()
 
-    def _catch_up(self) -> set[str]:
-        """Take in the outputs of the engines that are served, and return their names."""
-        return {self.of(m).name for m in list(self._served) if isinstance(m.operator, Engine)}
+    def _catch_up(self) -> list[ModelHistory]:
+        """Take in the outputs of the engines that are served, and return their histories."""
+        return [self.of(m) for m in list(self._served) if isinstance(m.operator, Engine)]
 
     def _collect(self) -> Iterator[Segment]:
         """Yield all that is to be kept."""
         served = self._catch_up()
-        removed = [each for each in self._models.values() if each.name not in served]
+        removed = [each for each in self._models if each not in served]
         # Without any models, this is a command that changes a state folder.
         for history in sorted(removed, key=_last_recorded)[:-_REMOVED_MODELS] if served else ():
-            del self._models[history.name]
-        for history in self._models.values():
+            self._models.remove(history)
+        for history in self._models:
             for segments in history.segments.values():
                 yield from segments
         if (rejects := self._encode_rejects()).about != self._rejects_segment.about:

@@ -117,7 +117,7 @@ def test_models_may_move_leave_and_come_back_while_the_server_runs(tmp_path):
         context.models[:] = [second, first]
         assert counts(context, "a", "0") == [3, 3]
         context.models[:] = [replace(first, name="1")]
-        assert counts(context, "a", "1") == [3]
+        assert counts(context, "a", "1") == [3, 3]
 
 
 def test_a_key_or_a_stretch_of_time_is_forgotten_on_disk_too(tmp_path):

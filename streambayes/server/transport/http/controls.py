@@ -3,6 +3,7 @@
 import asyncio
 import json
 from collections.abc import AsyncIterator, Callable, Collection
+from concurrent.futures import Future
 from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any, TypeVar
@@ -10,9 +11,9 @@ from typing import Any, TypeVar
 from starlette.requests import Request
 from starlette.responses import Response
 
-from streambayes.engine import Engine
+from streambayes.engine.dropping import KeyedModels
 from streambayes.engine.rewind import Rewind, RewindRequest
-from streambayes.engine.rewriting import KeyRemoval, drop_keys
+from streambayes.engine.rewriting import KeyRemoval
 from streambayes.errors import LimitError, UsageError
 from streambayes.experiments.experiments import Experiments, choose_experiments
 from streambayes.io.checkpoint.folder import StateFolder
@@ -62,9 +63,8 @@ class ControlRoutes:
             raise UsageError(f"key has a value, or a list of them, by column. Send {_DROP}.")
 
         def change() -> dict[str, KeyRemoval]:
-            models = list(context.models) if wanted is None else [context.model(str(wanted))]
-            engines = {m.name: m.operator for m in models if isinstance(m.operator, Engine)}
-            return drop_keys(engines, key)
+            operators, only = context.coordinator.operators, None if wanted is None else str(wanted)
+            return KeyedModels(operators, context.removed, only, context.log).drop(key)
 
         async with self._altered(change) as removals:
             dropped = {name: removal.count for name, removal in removals.items()}
@@ -123,8 +123,12 @@ class ControlRoutes:
     async def _altered(self, change: Callable[[], _Result]) -> AsyncIterator[_Result]:
         """Make a change between two batches, and yield its result. The block ends once it lasts."""
         results: list[_Result] = []
-        alter = self._context.coordinator.alter
-        durable = await asyncio.to_thread(alter, lambda: results.append(change()))
+
+        def alter() -> Future[None]:
+            with self._context.changing:
+                return self._context.coordinator.alter(lambda: results.append(change()))
+
+        durable = await asyncio.to_thread(alter)
         yield results[0]
         await asyncio.wrap_future(durable)
 

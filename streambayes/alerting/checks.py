@@ -6,14 +6,13 @@ from dataclasses import replace
 
 from streambayes.alerting.findings import DECISION_KEY
 from streambayes.alerting.rules import Patterns, Rule
-from streambayes.alerting.thresholds import list_parameters, prior_probability
+from streambayes.alerting.thresholds import list_parameters
 from streambayes.engine import Engine
 from streambayes.engine.results.view import EngineView
 from streambayes.engine.spec import ModelSpec
 from streambayes.errors import UsageError, unknown_name
 from streambayes.io.columns.names import require_column
 from streambayes.io.columns.times.durations import Duration
-from streambayes.report.formats import format_probability
 
 _BRIEF_ALERT = Duration(300.0, has_unit=True)
 """How long an alert goes on firing after a change point or an incident, which may last no time."""
@@ -37,23 +36,6 @@ def check_rules(rules: Sequence[Rule], models: Mapping[str, object]) -> list[Rul
         except UsageError as error:
             raise UsageError(f"The rule {rule.name!r}: {error}") from None
     return checked
-
-
-def warn_of_priors(rules: Sequence[Rule], models: Mapping[str, object]) -> list[str]:
-    """Return a note for each checked rule that its model's prior already leans towards."""
-    notes, views = [], dict[str, EngineView]()
-    for rule in rules:
-        engine = models[name := str(rule.model)]
-        if rule.bound is None or rule.min_events or not isinstance(engine, Engine):
-            continue
-        views[name] = views.get(name) or engine.freeze()
-        if (probability := prior_probability(rule, views[name])) > 0.75:
-            notes.append(
-                f"The rule {rule.name!r}: the prior alone gives it a probability of "
-                f"{format_probability(probability)}, so very few events can fire it. Give the "
-                "model a prior that says what is usual, or the rule min-events."
-            )
-    return notes
 
 
 def key_lifetime(spec: ModelSpec) -> float:

@@ -8,7 +8,7 @@ import pyarrow as pa
 from streambayes.alerting.alerts import OVERFLOW, Alert, Finding, Key, Moment, RuleState, finite
 from streambayes.alerting.findings import IncidentFinder, apply_found, find_changes, find_decisions
 from streambayes.alerting.keys import KeyTracker, grow
-from streambayes.alerting.thresholds import Posteriors, Verdicts, firing_level, window_in_progress
+from streambayes.alerting.thresholds import FiringLevels, Posteriors, Verdicts, window_in_progress
 from streambayes.engine.keys.hashing import Ids
 from streambayes.engine.results.blocks import block_size
 from streambayes.engine.results.view import EngineView
@@ -124,7 +124,7 @@ class _KeyedRule:
         self, state: RuleState, keys: KeyTracker, view: EngineView, ids: dict[Key, int]
     ) -> None:
         self.state, self._keys, rule = state, keys, state.rule
-        self._level = 0.0 if rule.silent else firing_level(rule, view)
+        self._levels = FiringLevels(0, 0) if rule.silent else FiringLevels.of(rule, view)
         self._alerts = {ids[key]: alert for key, alert in state.alerts.items() if key in ids}
         self._is_waiting = np.zeros(0, bool)
         """The keys that meet the rule, and have found no room under its limit."""
@@ -161,9 +161,9 @@ class _KeyedRule:
     def judge_bound(self, ids: Ids, posteriors: Posteriors, now: Moment) -> None:
         """Hold the keys with these sorted ids against the bound."""
         rule, wanted, has_alert = self.state.rule, self._filter(ids), np.isin(ids, self.ids)
-        verdicts = posteriors.judge(rule, self._level, wanted, has_alert)
+        verdicts = posteriors.judge(rule, self._levels, wanted, has_alert)
         if self.state.room and (verdicts.holds & ~has_alert).any():
-            verdicts = posteriors.judge(rule, self._level, wanted, has_alert | verdicts.holds)
+            verdicts = posteriors.judge(rule, self._levels, wanted, has_alert | verdicts.holds)
         self._apply(ids, verdicts, has_alert, now)
 
     def judge_silence(self, now: Moment, *, has_keys: bool) -> None:

@@ -24,6 +24,26 @@ _FADED_EVENTS = 0.5
 """With less weight than this, a key's posterior is its prior, which must not keep it firing."""
 _EVIDENCE = 3.0
 """Where the prior alone meets a rule, the events must multiply its odds by this."""
+_FEW_EVENTS = 10
+"""A key with fewer gets no help from a prior that leans towards the rule."""
+
+
+class FiringLevels(NamedTuple):
+    """The probability at which a rule fires, and the one for a key with few events."""
+
+    usual: float
+    of_few_events: float
+
+    @classmethod
+    def of(cls, rule: Rule, view: EngineView) -> "FiringLevels":
+        """Return the rule's `probability`, raised where the prior would do the events' work.
+
+        Under a uniform prior, one error in one request is above 5% with probability 99.75%.
+        """
+        prior, level = _prior_probability(rule, view), rule.probability
+        usual = _multiply_odds(prior, _EVIDENCE) if prior >= level else level
+        from_even_odds = _multiply_odds(prior, level / (1 - level)) if prior > 0.5 else level
+        return cls(usual, max(usual, from_even_odds))
 
 
 class Verdicts(NamedTuple):
@@ -67,8 +87,8 @@ class Posteriors:
             owners = rows.owners[:, 0].astype(np.int32)
         return cls(len(ids), ids.searchsorted(owners), *_describe(view, rows))
 
-    def judge(self, rule: Rule, level: float, wanted: Mask, exact: Mask) -> Verdicts:
-        """Hold the `wanted` keys against a rule that fires at the probability `level`.
+    def judge(self, rule: Rule, levels: FiringLevels, wanted: Mask, exact: Mask) -> Verdicts:
+        """Hold the `wanted` keys against a rule.
 
         Only the `exact` keys, and those that their mean and sd leave in doubt, get a probability.
         """
@@ -80,8 +100,9 @@ class Posteriors:
         posterior, place, mean, sd = found
         with np.errstate(all="ignore"):
             distance = (mean - rule.bound) / sd * (1 if rule.kind == "above" else -1)
+        level = np.where(self.events < _FEW_EVENTS, levels.of_few_events, levels.usual)
         # Cantelli's inequality: a tail that starts k sds from the mean holds 1 / (1 + k²) at most.
-        reach = math.sqrt(level / (1 - level))
+        reach = np.sqrt(level / (1 - level))
         is_sure, is_out = distance > reach, distance < -1 / reach
         is_wanted, probability = wanted[owners], np.full(len(owners), np.nan)
         rows = np.flatnonzero(is_wanted & (exact[owners] | ~(is_sure | is_out)))
@@ -104,7 +125,15 @@ def list_parameters(view: EngineView) -> list[str]:
     return [entry for name in marginals for entry in ((name,) if isinstance(name, str) else name)]
 
 
-def prior_probability(rule: Rule, view: EngineView) -> float:
+def window_in_progress(view: EngineView, time: float) -> int:
+    """Return the number of the earliest window that holds a time, or else `NO_WINDOW`."""
+    if (windows := view.slot_map.windows) is None or not math.isfinite(time):
+        return NO_WINDOW
+    times, length = windows.rescale(np.array([time]))
+    return int(windows.first_window((times // float(length)).astype(np.int64))[0])
+
+
+def _prior_probability(rule: Rule, view: EngineView) -> float:
     """Return the rule's probability for a key without events. It is NaN for a learned prior."""
     if view.spec.pools:
         return math.nan
@@ -115,20 +144,8 @@ def prior_probability(rule: Rule, view: EngineView) -> float:
     return float(_tail(rule, *found[:2], np.arange(1))[0]) if found else math.nan
 
 
-def firing_level(rule: Rule, view: EngineView) -> float:
-    """Return the rule's `probability`, or more than the prior gives if that alone would do."""
-    prior = prior_probability(rule, view)
-    if not prior >= rule.probability:
-        return rule.probability
-    return min(_EVIDENCE * prior / (_EVIDENCE * prior + 1 - prior), 1 - 2**-53)
-
-
-def window_in_progress(view: EngineView, time: float) -> int:
-    """Return the number of the earliest window that holds a time, or else `NO_WINDOW`."""
-    if (windows := view.slot_map.windows) is None or not math.isfinite(time):
-        return NO_WINDOW
-    times, length = windows.rescale(np.array([time]))
-    return int(windows.first_window((times // float(length)).astype(np.int64))[0])
+def _multiply_odds(probability: float, factor: float) -> float:
+    return min(factor * probability / (factor * probability + 1 - probability), 1 - 2**-53)
 
 
 def _rows_at_clock(view: EngineView, slots: Ids) -> ResultRows:

@@ -131,7 +131,10 @@ def _choose_part(reader: StateReader, wanted: str | int | None) -> int:
     if wanted is not None or len(names) == 1:
         with suppress(UsageError):
             return find_model(names, wanted)
-    raise UsageError(f"Choose a model of {reader.folder}, with number=: {' or '.join(names)}.")
+    raise UsageError(
+        f"Choose a model of {reader.folder}, with number= in Python or --number: "
+        f"{' or '.join(names)}."
+    )
 
 
 @dataclass

@@ -3,7 +3,7 @@ import tomllib
 import pytest
 
 import streambayes as sb
-from streambayes.alerting.checks import check_rules, warn_of_priors
+from streambayes.alerting.checks import check_rules
 from streambayes.alerting.rules import parse_rules
 from streambayes.errors import UsageError
 
@@ -104,9 +104,3 @@ def test_a_rule_finds_its_model_and_parameter(models, table, model, parameter):
 def test_a_rule_that_could_not_work_is_refused(models, table, reason):
     with pytest.raises(UsageError, match=f"The rule 'a': .*{reason}"):
         check_rules(parse(table), models)
-
-
-def test_a_prior_that_leans_towards_a_rule_is_noted(models):
-    (note,) = warn_of_priors(check_rules(parse("above = 0.05"), models), models)
-    assert "the prior alone gives it a probability of 95.0%" in note
-    assert not warn_of_priors(check_rules(parse("above = 0.5"), models), models)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
-from typing import Any
 
 from streambayes.cli.jobs.writers import Writers
 from streambayes.cli.messages import print_message
@@ -27,11 +26,7 @@ def predict(options: PredictOptions) -> None:
     paths = inputs.paths_or_pipe(options.files)
     inputs.check_outputs(paths, expand_paths(paths), SharedOptions(), [options])
     report = SnapshotOptions(**given_values(options, ("level", "interval")))
-    text = options.number
-    number: Any = int(text) if text and text.isdecimal() else text
-    engine = Engine.load(
-        options.folder, number=number, **given_values(options, ("model", "segment"))
-    )
+    engine = Engine.load(options.folder, **given_values(options, ("number", "model", "segment")))
     answerer, by = engine.answerer, engine.spec.by
     reader, rows, unknown = answerer.rows_to_predict, 0, 0
 

@@ -7,13 +7,12 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 
 from streambayes.alerting.alerts import OVERFLOW
-from streambayes.alerting.checks import check_rules, warn_of_priors
+from streambayes.alerting.checks import check_rules
 from streambayes.alerting.rules import Rule
 from streambayes.cli.jobs.engines import build_engine, build_experiments
 from streambayes.cli.jobs.job import Job, JobResult, JobSetting
 from streambayes.cli.jobs.prescan import find_levels, make_time_reader, resolve_date_order
 from streambayes.cli.jobs.writers import ResultWriter, Writers
-from streambayes.cli.messages import print_message
 from streambayes.cli.options.experiments import ExperimentOptions
 from streambayes.cli.options.run import ModelOptions
 from streambayes.cli.runtime.inputs import read_options
@@ -47,8 +46,6 @@ def build_rule_jobs(
     built = {each.name or str(n): _build(each, setting) for n, each in enumerate(models)}
     operators = {name: operator for name, (_, operator) in built.items()}
     rules, jobs = check_rules(rules, operators), list["RuleJob"]()
-    for note in warn_of_priors(rules, operators):
-        print_message(note)
     for name, (options, operator) in built.items():
         if own := [rule for rule in rules if rule.model == name]:
             jobs.append(RuleJob(name, replace(options, out=out), operator, own, step, jobs))

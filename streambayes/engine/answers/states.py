@@ -63,7 +63,8 @@ class ModelBasis:
         """Return the builder's `numbers`, for a model that needs it with the present exposure."""
         if exposure is None:
             return self.numbers
-        return self.layout.pack(self.builder.replace(exposure=exposure), np)
+        numbers: Floats = self.layout.pack(self.builder.replace(exposure=exposure), np)
+        return numbers
 
     @cached_property
     def parameters(self) -> list[str]:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, cast
 from weakref import WeakKeyDictionary
 
 from streambayes.alerting.alerts import Alert, Moment, RuleState, finite
-from streambayes.alerting.checks import check_rules, warn_of_priors
+from streambayes.alerting.checks import check_rules
 from streambayes.alerting.evaluator import Evaluator
 from streambayes.alerting.rules import Rule
 from streambayes.engine import Engine
@@ -163,9 +163,6 @@ class AlertMonitor:
         }
         self._states, self._failures, self._versions_read = states, {}, {}
         self._notifier.invalidate()
-        operators = {model.name: model.operator for model in self._context.models}
-        for note in warn_of_priors(rules, operators):
-            self._context.log(note)
 
     def _read(
         self, folder: Path, *, has_rules: bool

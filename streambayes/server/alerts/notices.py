@@ -1,15 +1,14 @@
 """An alert as Alertmanager's API v2 takes it."""
 
 import hashlib
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
 from streambayes.alerting.alerts import OVERFLOW, Alert, RuleState
-from streambayes.alerting.rules import OWN_LABELS
 from streambayes.report.formats import format_label
+from streambayes.server.labels import label_names
 
 VALID_SECONDS = 300.0
 """A firing alert ends at its receiver after this long, unless it is sent again."""
@@ -48,10 +47,8 @@ def label_alert(state: RuleState, alert: Alert) -> Labels:
     labels = {"alertname": rule.name, "model": str(rule.model), **rule.labels}
     if alert.key == OVERFLOW:
         return tuple(sorted({**labels, "overflow": "true"}.items()))
-    for column, text in alert.key:
-        name = re.sub("[^A-Za-z0-9_]+", "_", column).strip("_")
-        while name in labels or name in OWN_LABELS or not name[:1].isalpha():
-            name = f"key_{name}"
+    names = label_names([column for column, _ in alert.key], labels)
+    for name, (_, text) in zip(names, alert.key, strict=True):
         # A receiver drops a label that is empty.
         value = text or format_label(text)
         if len(value) > _LABEL_CHARACTERS:

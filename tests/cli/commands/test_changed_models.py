@@ -1,6 +1,7 @@
 """Rewinds, drops and backups of a folder whose models have changed."""
 
 import json
+import shutil
 import sqlite3
 import time
 from contextlib import closing
@@ -12,6 +13,7 @@ import pytest
 
 import streambayes as sb
 from streambayes.io.checkpoint.older import format_time
+from streambayes.server.alerts.storage import read_alerts
 from tests.cli.runtime.changing import hang_up, write_config
 from tests.server.processes import Command, request, until
 
@@ -78,6 +80,17 @@ def test_a_dropped_key_does_not_come_back_with_a_removed_model(command, run):
     assert (counts("x"), counts("y")) == ({"b": 1, "c": 1}, {"c": 1})
 
 
+def test_a_stored_folder_opens_with_all_that_it_holds(command, run):
+    shutil.copytree(Path(__file__).parents[2] / "stored" / "named-models", "state")
+    assert (counts("kept"), counts("gone")) == ({"a": 11, "b": 1}, {"a": 3, "b": 1})
+    older = command("show state --at 2027-01-02T03:54:36Z --number kept --parameter mean")
+    assert older.column("n") == ["3", "1"]
+    (alert,) = read_alerts(Path("state"))[0]["high"].alerts
+    assert (alert.values, alert.fired is not None) == ({"k": "a"}, True)
+    run("b,1", X | {"name": "kept"}, Y | {"name": "gone"})
+    assert (counts("kept"), counts("gone")) == ({"a": 11, "b": 2}, {"a": 3, "b": 2})
+
+
 def test_a_backup_has_what_the_dashboard_has_committed(command, run):
     run("a,1", X)
     path = Path("state/dashboard.sqlite")
@@ -99,7 +112,9 @@ def test_a_server_keeps_its_outputs_and_its_history_through_changes(tmp_path):
     (tmp_path / "admin").write_text("a" * 16)
     timed = X | {"time": "t"}
     write([timed, Y])
-    with Command("serve --config c.toml --state state --admin-token-file admin", tmp_path) as server:
+    with Command(
+        "serve --config c.toml --state state --admin-token-file admin", tmp_path
+    ) as server:
 
         def post(path, body):
             return request(f"{server.url()}/{path}", json.dumps(body).encode(), **ADMIN)

@@ -37,12 +37,12 @@ def test_each_row_is_predicted_in_order_from_a_state_that_is_in_use(command, mon
 def test_a_model_is_chosen_and_needs_no_columns(command):
     Path("job.toml").write_text(
         '[[models]]\nmodel = "poisson"\nvalue = "x"\nby = "k"\nout = "a.csv"\n'
-        '[[models]]\nmodel = "poisson"\nvalue = "x"\nout = "b.csv"\n'
+        '[[models]]\nname = "all"\nmodel = "poisson"\nvalue = "x"\nout = "b.csv"\n'
     )
     assert command("run events.csv --config job.toml --state state", EVENTS).status == 0
     assert command("predict state events.csv --number 0").column("n") == ["2", "1", "2"]
-    assert command("predict state events.csv --number 1").column("n") == ["3"] * 3
-    assert "Choose a model" in command("predict state events.csv").err
+    assert command("predict state events.csv --number all").column("n") == ["3"] * 3
+    assert "--number: 0 or all" in command("predict state events.csv").err
 
 
 @pytest.mark.parametrize(

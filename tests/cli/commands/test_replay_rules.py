@@ -71,8 +71,22 @@ def test_a_prior_alone_neither_fires_nor_keeps_firing(spells):
     rows = [(0, "good", 0), *steady("bad", 0, 3, 1), (200, "good", 0)]
     ((key, fired, resolved),) = spells(f'{CHANCES}half-life = "5s"\n{RULE}above = 0.001', rows)
     assert (key, fired) == ("bad", 0)
-    assert 20 < resolved < 30
-    assert "the prior alone" in spells.outcome.err
+    # The three events weigh 2.6 at second 2, and less than half an event from second 14.01.
+    assert resolved == 15
+
+
+def test_one_error_in_a_few_requests_pages_no_one_under_the_defaults(spells):
+    outcomes = {
+        "1": [1],
+        "1/2": [1, 0],
+        "1/3": [0, 1, 0],
+        "3/3": [1, 1, 1],
+        "3/12": [0, 0, 0, 1] * 3,
+    }
+    rows = [(0, key, x) for key, values in outcomes.items() for x in values]
+    assert stats.beta(2, 1).sf(0.05) > 0.99
+    found = spells(f"{CHANCES}{RULE}above = 0.05", rows)
+    assert sorted(key for key, _, _ in found) == ["3/12", "3/3"]
 
 
 def test_a_category_may_come_after_its_rule(spells):
@@ -183,3 +197,13 @@ def test_what_cannot_be_replayed_is_refused(command, top, options, reason):
     outcome = command(f"replay events.csv --config r.toml {options}", "t,x\n1,1\n2,1\n3,1\n")
     assert outcome.status == 2
     assert reason in outcome.err
+
+
+def test_a_rate_that_falls_silent_fires_without_an_event(spells):
+    rows = steady("a", 0, 60, 0, 5) + steady("a", 200, 260, 0, 5) + steady("b", 0, 260, 0, 5)
+    config = 'model = "arrivals"\nby = ["k"]\ntime = "t"\nhalf-life = "10s"\nstep = "1s"\n'
+    ((key, fired, resolved),) = spells(f"{config}{RULE}below = 1\nprobability = 0.9", rows)
+    # The estimate falls from 5 to 1 in 23 s.
+    assert key == "a"
+    assert 83 < fired < 140
+    assert 200 <= resolved < 210

@@ -19,6 +19,7 @@ from streambayes.io.read.projection import Projection
 from streambayes.io.sources import read_message
 from tests.cli.runtime.changing import CHANGES, change_in_stream, hang_up, write_config
 from tests.io.kafka.cluster import KafkaCluster
+from tests.server.alerts.receivers import Receiver
 from tests.server.processes import Command, request, until
 
 X = {"name": "x", "model": "normal", "value": "x", "by": "k"}
@@ -168,3 +169,36 @@ def test_rows_parsed_just_before_a_reload_get_the_new_columns(format, text):
     means = [row for row in engine.snapshot().to_pylist() if row["parameter"] == "mean"]
     assert json.dumps([row["v"] for row in means]) == '["1.10", "2.50"]'
     assert [float(engine.state(key).summary.mean) for key in ("1.10", "2.50")] == [7, 3]
+
+
+def test_alerts_follow_a_reload_a_drop_and_a_rewind(tmp_path):
+    (tmp_path / "admin").write_text("a" * 16)
+    admin = {"Authorization": f"Bearer {'a' * 16}"}
+    with Receiver() as receiver:
+
+        def write(condition):
+            rule = f'[[alerts]]\nname = "errors"\nwebhook = "{receiver.url}"\n{condition}'
+            model = 'http = 0\nmodel = "bernoulli"\nvalue = "x"\nby = "k"\n'
+            (tmp_path / "c.toml").write_text(model + rule)
+
+        write("above = 0.9")
+        command = "serve --config c.toml --state state --admin-token-file admin"
+        with Command(command, tmp_path) as server:
+
+            def post(path, body):
+                return request(f"{server.url()}/{path}", json.dumps(body).encode(), **admin)
+
+            start = request(f"{server.url()}/checkpoints", **admin)[0]["time"]
+            post("events", [{"k": k, "x": int(n % 4 > 0)} for k in "ab" for n in range(100)])
+            write('above = 0.5\nparameter = "q"')
+            assert "reload was refused" in hang_up(server)
+            assert request(f"{server.url()}/alerts")["rules"][0]["condition"].startswith(
+                "P(p > 0.9)"
+            )
+            write("above = 0.5")
+            assert "Reloaded" in hang_up(server)
+            until(lambda: receiver.history() == {"a": ["firing"], "b": ["firing"]})
+            post("drop", {"key": {"k": "a"}})
+            until(lambda: receiver.history() == {"a": ["firing", "resolved"], "b": ["firing"]})
+            post("rewind", {"to": start})
+            until(lambda: receiver.history()["b"] == ["firing", "resolved"])

@@ -67,3 +67,17 @@ def test_a_kept_prediction_is_not_given_once_the_clock_has_moved():
     engine.update({"k": ["b"], "x": [1], "t": [1]})
     means.append(engine.predict({"k": ["a"]})["mean"][0].as_py())
     assert means == pytest.approx([3 / 4, 3 / 4, 2 / 3])
+
+
+@pytest.mark.parametrize("options", [{}, {"half_life": 20}, {"window": 30, "slide": 10}])
+def test_a_rate_is_predicted_as_of_the_present_clock(options):
+    engine = sb.Engine("arrivals", time="t", by="k", **options)
+    engine.update({"k": ["early"] * 40, "t": np.linspace(0.1, 40.3, 40)})
+    engine.predict({"k": ["early"]})
+    engine.update({"k": ["late"] * 200, "t": np.linspace(40.4, 55.7, 200)})
+    early = next(row for row in engine.snapshot().to_pylist() if row.get("window_start", 30) == 30)
+    assert engine.predict({"k": ["early"]})["mean"][0].as_py() == pytest.approx(
+        early["mean"], rel=0.1
+    )
+    if not options:
+        assert early["mean"] == pytest.approx(40 / 55.6)

@@ -120,7 +120,7 @@ def test_a_real_alertmanager_takes_awkward_keys_and_resolves_them(tmp_path):
             active = until(lambda: len(found := request(url)) == len(keys) and found)
             (first,) = (each for each in active if each["labels"]["k"] == "/a b")
             own = {"alertname": "errors", "model": "0", "severity": "page"}
-            assert first["labels"] == own | {"k": "/a b", "key_model": "m", "x_0": "0"}
+            assert first["labels"] == own | {"k": "/a b", "model_key": "m", "x_0": "0"}
             assert first["annotations"].keys() == {"summary", "description", "runbook"}
             watch.push(dict.fromkeys(keys[1:], 0), 40, model="m")
             until(lambda: len(request(url)) == 1)

@@ -1,6 +1,5 @@
 """Estimates as Prometheus gauges, with a label for each key column, and a cap on the series."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -10,6 +9,7 @@ from prometheus_client.registry import Collector
 
 from streambayes.io.columns.key_text import decode_keys, format_keys
 from streambayes.io.columns.numbers import TICKS_PER_SECOND
+from streambayes.server.labels import label_names
 from streambayes.server.models import ServedModel
 from streambayes.server.query.request import Query
 from streambayes.server.query.throttle import ReadThrottle
@@ -32,7 +32,6 @@ _TOTALS = {
     "keys": "The keys that the query matches.",
     "keys_omitted": "Those that are left out, by the query's limit or by the cap on series.",
 }
-_RESERVED_LABELS = ("model", "parameter", "null", "job", "instance", "le", "quantile")
 
 
 class EstimateGauges(Collector):
@@ -78,22 +77,6 @@ class EstimateGauges(Collector):
 
     def _add(self, name: str, labels: dict[str, str], value: float) -> None:
         self._families[name].add_sample(_PREFIX + name, labels, value)
-
-
-def label_names(columns: Sequence[str]) -> list[str]:
-    """Return a distinct name for each key column that Prometheus takes as it is.
-
-    >>> label_names(["route", "user.id", "user id", "model", "status // 100", "5xx", "区"])
-    ['route', 'user_id', 'user_id_key', 'model_key', 'status_100', 'key_5xx', 'key']
-    """
-    names: list[str] = []
-    for column in columns:
-        name = re.sub(r"[^a-zA-Z0-9]+", "_", column).strip("_")
-        name = name if name[:1].isalpha() else f"key_{name}".rstrip("_")
-        while name in _RESERVED_LABELS or name in names:
-            name += "_key"
-        names.append(name)
-    return names
 
 
 def _label_values(column: pa.ChunkedArray) -> list[str | None]:

@@ -28,7 +28,9 @@ if TYPE_CHECKING:
 
 _LOOKS_A_STEP = 1000
 """By default the step between looks doubles each time the log has lasted twice so many steps."""
-_LONGEST_STEP_SECONDS = 60.0
+_FINE_STEP_SECONDS = 60.0
+_STEPS_A_SPAN, _FINE_STEPS_A_SPAN = 4, 24
+"""The fewest steps in a half-life, window or `for`, and the fewest if each is over a minute."""
 _OWN_COLUMNS = ("rule", "model", "fired", "resolved", "mean", "probability", "summary")
 
 
@@ -68,7 +70,7 @@ class RuleReplay:
         )
         self._shortest_memory = min(own, default=0.0)
         given = [span.value for rule in rules for span in (rule.for_, rule.silent) if span]
-        self._longest_step = min(filter(None, [*own, *given]), default=math.inf) / 4
+        self._shortest_span = min(filter(None, [*own, *given]), default=0.0)
         self._start = self._due = math.nan
         """The log's first time, and that of the look which will follow the rows so far."""
 
@@ -113,7 +115,10 @@ class RuleReplay:
                 look = max(self._round_up(due), look + self.step) if due < time else time
         self._start = float(np.fmin(self._start, time))
         if self._every is None:
-            longest = min(self._longest_step, _LONGEST_STEP_SECONDS if clock.dated else math.inf)
+            longest = self._shortest_span / _STEPS_A_SPAN or math.inf
+            if clock.dated:
+                fine = max(self._shortest_span / _FINE_STEPS_A_SPAN, _FINE_STEP_SECONDS)
+                longest = min(longest, fine)
             doubled = 2.0 ** math.floor(math.log2(max((time - self._start) / _LOOKS_A_STEP, 1)))
             self.step = min(doubled, longest)
         self._due = self._round_up(time)

@@ -89,6 +89,13 @@ def test_one_error_in_a_few_requests_pages_no_one_under_the_defaults(spells):
     assert sorted(key for key, _, _ in found) == ["3/12", "3/3"]
 
 
+@pytest.mark.parametrize(("half_life", "step"), [("1m", "15s"), ("10m", "1m"), ("6h", "15m")])
+def test_a_long_log_is_looked_at_as_often_as_its_half_life_needs(spells, half_life, step):
+    rows = [(0, "a", 0), (10**7, "a", 0)]
+    spells(f'{CHANCES}half-life = "{half_life}"\n{RULE}above = 0.5', rows, "")
+    assert f"at most {step}." in spells.outcome.err
+
+
 def test_a_category_may_come_after_its_rule(spells):
     rows = steady("a", 0, 3, "fine") + steady("a", 3, 30, "error") + steady("b", 0, 30, "fine")
     config = f'{CHANCES.replace("bernoulli", "categorical")}{RULE}above = 0.5\nparameter = "error"'

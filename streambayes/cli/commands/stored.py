@@ -107,9 +107,7 @@ def merge(options: StoredOptions) -> None:
 
 def repair(options: StoredOptions) -> None:
     """Store what can be read of a state. Journals that lost anything are kept under new names."""
-    with _open_to_change(options) as (state, contents, engines):
-        contents.accept_loss = True
-        state.resume(engines)
+    with _open_to_change(options, accept_loss=True) as (state, contents, engines):
         if contents.has_lost:
             for path in list_journals(Path(options.folder)).values():
                 path.with_name(f"damaged-{path.name}").unlink(missing_ok=True)
@@ -134,7 +132,6 @@ def archive(options: StoredOptions) -> None:
 def drop(options: StoredOptions) -> None:
     """Forget some keys of a state that is not in use."""
     with _open_to_change(options) as (state, _, engines):
-        state.resume(engines)
         models = KeyedModels(engines, state.removed, options.only, print_message)
         removals = models.drop(_parse_keys(options.keys, models.columns))
         if not any(removal.count for removal in removals.values()):
@@ -155,7 +152,6 @@ def rewind(options: StoredOptions) -> None:
     """Take a state that is not in use back to an older checkpoint, or undo that."""
     request = RewindRequest.parse(options.to, options.until, options.reread, options.undo, "--")
     with _open_to_change(options) as (state, _, engines):
-        state.resume(engines)
         present = checkpoint_of([each.freeze() for each in engines], state.positions)
         planned = Rewind(state.folder, request, state.positions, can_seek=True)
         report = planned.apply(engines, present)
@@ -167,19 +163,18 @@ def rewind(options: StoredOptions) -> None:
 
 @contextmanager
 def _open_to_change(
-    options: StoredOptions,
+    options: StoredOptions, *, accept_loss: bool = False
 ) -> Iterator[tuple[StateStore, StateReader, list[Restored]]]:
-    """Lock a folder that has a state. Yield it, what it holds, and engines to resume from it."""
+    """Lock a folder that has a state. Yield it, what it held, and the models resumed from that."""
     with read_state(options.folder) as found:
         require_state(found, options.folder)
     with open_state(options.folder) as state:
         assert state
         contents = require_state(state.contents, options.folder)
-        yield (
-            state,
-            contents,
-            _build_engines(list_parts(contents.checkpoint), options, with_alerts=True),
-        )
+        engines = _build_engines(list_parts(contents.checkpoint), options, with_alerts=True)
+        contents.accept_loss = accept_loss
+        state.resume(engines)
+        yield state, contents, engines
 
 
 def _open_history(folder: str) -> History:

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import streambayes as sb
+from streambayes.engine.names import ModelTag
 from streambayes.engine.recovery import checkpoint_of
 from streambayes.io.checkpoint.folder import lock_state_folder, read_state
 from streambayes.io.checkpoint.older import Retention, format_time, list_kept
@@ -133,6 +134,8 @@ def test_models_that_were_added_removed_or_moved_since(command):
     kept, removed, added = (sb.Engine("normal", value=v, by="k") for v in ("x", "2 * x", "3 * x"))
     design = {"variant": "k", "control": "a", "metric": "x", "row_per_unit": True}
     tests = sb.Experiments(**design)
+    for number, each in enumerate((removed, kept, tests, added)):
+        each.tag = ModelTag(number)
 
     def store(*operators, x):
         for each in operators:
@@ -144,13 +147,13 @@ def test_models_that_were_added_removed_or_moved_since(command):
     start, expected = now(), (kept.snapshot(), tests.snapshot())
     store(tests, added, kept, x=900)
     err = command(f"rewind state --to {start}").err
-    assert "Model 1 was added since" in err
-    assert "model 0 has been removed" in err
-    assert sb.Engine.load("state", number=2).snapshot() == expected[0]
-    assert sb.Experiments.load("state", number=0).snapshot() == expected[1]
-    assert sb.Engine.load("state", number=1).counts == sb.Counts(filtered=4)
+    assert "Model 3 was added since" in err
+    assert "Model 0 was removed since" in err
+    assert sb.Engine.load("state", number=1).snapshot() == expected[0]
+    assert sb.Experiments.load("state", number=2).snapshot() == expected[1]
+    assert sb.Engine.load("state", number=3).counts == sb.Counts(filtered=4)
     command("rewind state --undo")
-    assert sb.Engine.load("state", number=1).snapshot() == added.snapshot()
+    assert sb.Engine.load("state", number=3).snapshot() == added.snapshot()
 
 
 def test_a_rewind_that_is_refused_changes_nothing(command, spoiled):

@@ -209,8 +209,9 @@ def test_the_page_is_as_it_was_after_a_kill_and_after_a_stop(tmp_path):
     (tmp_path / "job.toml").write_text(CONFIG)
     line, names = "serve --config job.toml --http 0 --state state", ("whole", "windowed")
     with Command(line, tmp_path) as server:
-        with pytest.raises(HTTPError, match="400"):
+        with pytest.raises(HTTPError, match="400") as refusal:
             request(f"{server.url()}/events", b"k,y\na,1\n")
+        refusal.value.close()
         for count, t in enumerate((1, 15), 1):
             request(f"{server.url()}/events", f"k,x,t\na,{t},{t}\na,bad,{t}\n".encode())
             until(lambda n=count: [each.about["kind"] for each in stored()].count("states") == n)

@@ -28,9 +28,6 @@ if TYPE_CHECKING:
 
 _LOOKS_A_STEP = 1000
 """By default the step between looks doubles each time the log has lasted twice so many steps."""
-_FINE_STEP_SECONDS = 60.0
-_STEPS_A_SPAN, _FINE_STEPS_A_SPAN = 4, 24
-"""The fewest steps in a half-life, window or `for`, and the fewest if each is over a minute."""
 _OWN_COLUMNS = ("rule", "model", "fired", "resolved", "mean", "probability", "summary")
 
 
@@ -115,13 +112,16 @@ class RuleReplay:
                 look = max(self._round_up(due), look + self.step) if due < time else time
         self._start = float(np.fmin(self._start, time))
         if self._every is None:
-            longest = self._shortest_span / _STEPS_A_SPAN or math.inf
-            if clock.dated:
-                fine = max(self._shortest_span / _FINE_STEPS_A_SPAN, _FINE_STEP_SECONDS)
-                longest = min(longest, fine)
             doubled = 2.0 ** math.floor(math.log2(max((time - self._start) / _LOOKS_A_STEP, 1)))
-            self.step = min(doubled, longest)
+            self.step = min(doubled, self._longest_step())
         self._due = self._round_up(time)
+
+    def _longest_step(self) -> float:
+        """Return the limit of the default step, from the shortest half-life, window or `for`."""
+        span = self._shortest_span
+        # Over a minute is a long delay for an alert, unless it is small beside the span.
+        for_dates = max(60.0, span / 24) if self.clock.dated else math.inf
+        return min(span / 4 or math.inf, for_dates)
 
     def _round_up(self, time: float) -> float:
         return max(math.ceil(time / self.step) * self.step, time)

@@ -1,7 +1,7 @@
 """The HTTP listener: events in, results out, and the dashboard.
 
-Start with `app.py`, which lists the routes. `listener.py` and `protocol.py` run the connections,
-`guard.py` decides who is let in, `responses.py` builds replies, and `executor.py` runs queries off
-the event loop. The routes are in `events.py` (with `bodies.py`), `snapshots.py`, `changes.py`,
-`experiments.py`, `dashboard.py` and `status.py`. `static/` holds the dashboard's own files.
+Start with `app.py`, which lists the routes. They are in `routes/`, and `static/` holds the
+dashboard's own files. `listener.py` and `protocol.py` run the connections, and `guard.py` decides
+who is let in. The routes share `bodies.py`, which parses requests, `executor.py`, which runs
+queries off the event loop, and `formats.py` and `responses.py`, which build replies.
 """

@@ -15,17 +15,17 @@ from starlette.types import Message, Receive, Scope, Send
 from streambayes.errors import StreambayesError
 from streambayes.server.context import ServerContext
 from streambayes.server.transport.http import guard
-from streambayes.server.transport.http.alerts import get_alerts
-from streambayes.server.transport.http.answers import AnswerRoutes
-from streambayes.server.transport.http.changes import ChangeRoutes
-from streambayes.server.transport.http.controls import ControlRoutes
-from streambayes.server.transport.http.dashboard import DashboardRoutes
-from streambayes.server.transport.http.events import EventRoutes
 from streambayes.server.transport.http.executor import QueryExecutor
-from streambayes.server.transport.http.experiments import ExperimentRoutes
 from streambayes.server.transport.http.responses import HttpError, error_response
-from streambayes.server.transport.http.snapshots import SnapshotRoutes
-from streambayes.server.transport.http.status import StatusRoutes
+from streambayes.server.transport.http.routes.alerts import get_alerts
+from streambayes.server.transport.http.routes.answers import AnswerRoutes
+from streambayes.server.transport.http.routes.changes import ChangeRoutes
+from streambayes.server.transport.http.routes.controls import ControlRoutes
+from streambayes.server.transport.http.routes.dashboard import DashboardRoutes
+from streambayes.server.transport.http.routes.events import EventRoutes
+from streambayes.server.transport.http.routes.experiments import ExperimentRoutes
+from streambayes.server.transport.http.routes.snapshots import SnapshotRoutes
+from streambayes.server.transport.http.routes.status import StatusRoutes
 
 _DISCARD_SECONDS = 5
 _POLL_SECONDS = 0.1

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import streambayes as sb
 from streambayes.engine.answers.rows import NewRowReader
-from streambayes.server.transport.http import answers
+from streambayes.server.transport.http.routes import answers
 from tests.server.contexts import chunk, normal
 from tests.server.transport.http.serving import refused, serving
 

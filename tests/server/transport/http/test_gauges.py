@@ -14,7 +14,7 @@ from scipy import stats
 
 import streambayes as sb
 from streambayes.server.access import Access
-from streambayes.server.transport.http import gauges
+from streambayes.server.transport.http.routes import gauges
 from tests.server.contexts import chunk, normal
 from tests.server.listeners import eventually
 from tests.server.transport.http.serving import program, refused, serving

@@ -7,7 +7,7 @@ import pytest
 from prometheus_client import generate_latest
 
 from streambayes.server.context import SourceStatus
-from streambayes.server.transport.http.status import MetricsCollector
+from streambayes.server.transport.http.routes.status import MetricsCollector
 from tests.server.contexts import chunk, normal
 from tests.server.transport.http.serving import program, serving
 

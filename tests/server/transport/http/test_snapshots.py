@@ -16,7 +16,8 @@ from streambayes.io.net.addresses import Address
 from streambayes.server.limits import Limits
 from streambayes.server.query import feed, views
 from streambayes.server.query.throttle import ReadThrottle
-from streambayes.server.transport.http import changes, executor, formats
+from streambayes.server.transport.http import executor, formats
+from streambayes.server.transport.http.routes import changes
 from tests.server.contexts import chunk, normal
 from tests.server.listeners import eventually
 from tests.server.transport.http.serving import events_of, refused, serving

@@ -24,12 +24,12 @@ from streambayes.server.context import ServerContext
 from streambayes.server.models import ServedModel
 from streambayes.server.transport.http.bodies import BodyParser
 from streambayes.server.transport.http.executor import WAIT_SECONDS, QueryExecutor
-from streambayes.server.transport.http.questions import QuestionBody, key_cells
 from streambayes.server.transport.http.responses import (
     ResponseWriter,
     StreamedResponse,
     encode_json,
 )
+from streambayes.server.transport.http.routes.questions import QuestionBody, key_cells
 
 T = TypeVar("T")
 

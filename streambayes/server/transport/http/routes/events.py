@@ -18,7 +18,7 @@ from streambayes.server.ingest.batches import Receipt
 from streambayes.server.limits import Limits
 from streambayes.server.transport.http.bodies import BodyParser
 from streambayes.server.transport.http.responses import HttpError, json_response
-from streambayes.server.transport.http.small_posts import SMALL_BYTES, SmallPosts
+from streambayes.server.transport.http.routes.small_posts import SMALL_BYTES, SmallPosts
 
 _UNITS: tuple[SequenceUnit, ...] = ("batch", "row")
 _SMALL_UNPACKED = 4 * MIB

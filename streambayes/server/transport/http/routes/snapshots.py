@@ -12,8 +12,8 @@ from streambayes.server.query.request import Query
 from streambayes.server.query.views import Page
 from streambayes.server.transport.http.executor import WAIT_SECONDS, QueryExecutor
 from streambayes.server.transport.http.formats import FORMATS, negotiate_format, parse_query
-from streambayes.server.transport.http.gauges import EstimateGauges
 from streambayes.server.transport.http.responses import ResponseWriter, StreamedResponse
+from streambayes.server.transport.http.routes.gauges import EstimateGauges
 
 
 class SnapshotRoutes:

@@ -22,8 +22,8 @@ from streambayes.engine.operators import Vitals
 from streambayes.server.context import ServerContext
 from streambayes.server.models import ServedModel
 from streambayes.server.transport.http import guard
-from streambayes.server.transport.http.changes import ChangeRoutes
 from streambayes.server.transport.http.responses import json_response
+from streambayes.server.transport.http.routes.changes import ChangeRoutes
 
 _RATE_SECONDS = 300
 

@@ -200,6 +200,15 @@ class Forgetting(Wrapper):
         state = self.at(check_parameter("time", time, REAL))
         return mask_tree(state._has_faded(), state.weighted.predictive(*given, **named))
 
+    def time_after(self, steps: Array) -> Array:
+        return self.weighted.time_after(steps)
+
+    def predictive_path(self, *given: Array) -> Any:
+        return mask_tree(self._has_faded(), self.weighted.predictive_path(*given))
+
+    def season_lengths(self) -> tuple[float, ...]:
+        return self.prior.season_lengths()
+
     def predictor(self, features: Any) -> Any:
         return mask_tree(self._has_faded(), self.weighted.predictor(features))
 

@@ -28,8 +28,8 @@ class Model(Pytree, ABC):
 
     A subclass is a frozen dataclass whose fields are the prior. It must implement `empty`,
     `observe`, `marginals` and `log_evidence`. Each optional method that it adds turns a feature on:
-    `combine` gives merging and sliding windows, `decay` forgetting, and `predictive` predictions
-    and scores.
+    `combine` gives merging and sliding windows, `decay` forgetting, `predictive` predictions and
+    scores, and `time_after` forecasts.
 
     Methods treat one key, and never change the state. An engine applies them to many keys with
     `jax.vmap`.
@@ -322,6 +322,37 @@ class Model(Pytree, ABC):
             0.75
         """
         raise NotImplementedError(f"{type(self).__name__} cannot predict.")
+
+    def time_after(self, steps: Array) -> Array:
+        """Return the times of some steps after the latest event, for a model that forecasts.
+
+        A step is the series' usual spacing, which may be a calendar month. Step 0 is that of the
+        latest event, whatever was given to `at`. The others are NaN while the spacing is unknown.
+
+        Args:
+            steps: Whole numbers from 0 up, in an array of any shape.
+        """
+        raise NotImplementedError(f"{type(self).__name__} does not forecast.")
+
+    def predictive_path(self, *given: Array) -> Univariate:
+        """Return the distribution of the value at each of many times, from one fit.
+
+        By default `predictive` is mapped over them, and whatever does not depend on the time is
+        worked out once. A model that reaches a step through the earlier ones should override this.
+
+        Args:
+            *given: The events' other inputs, in the order of `inputs`, each with a first axis over
+                the events. The times come last, and never fall.
+        """
+        path: Univariate = jax.vmap(self.predictive)(*given)  # type: ignore[assignment]
+        return path
+
+    def season_lengths(self) -> tuple[float, ...]:
+        """Return the length of each pattern that repeats, in the unit of the events' times.
+
+        A replay repeats each of these seasons, as a baseline. Months have their mean length.
+        """
+        return ()
 
     def predictor(self, features: Any) -> Univariate:
         """Return the posterior of a regression's linear predictor, xᵀβ.

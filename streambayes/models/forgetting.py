@@ -206,6 +206,9 @@ class Forgetting(Wrapper):
     def predictive_path(self, *given: Array) -> Any:
         return mask_tree(self._has_faded(), self.weighted.predictive_path(*given))
 
+    def recent_values(self) -> tuple[Array, Array]:
+        return self.weighted.recent_values()
+
     def season_lengths(self) -> tuple[float, ...]:
         return self.prior.season_lengths()
 

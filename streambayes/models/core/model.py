@@ -347,6 +347,13 @@ class Model(Pytree, ABC):
         path: Univariate = jax.vmap(self.predictive)(*given)  # type: ignore[assignment]
         return path
 
+    def recent_values(self) -> tuple[Array, Array]:
+        """Return the rising times and the values that the summary holds, for a chart of forecasts.
+
+        Both are vectors of a fixed length, with NaN where there is no value. By default, none.
+        """
+        return jnp.zeros(0), jnp.zeros(0)
+
     def season_lengths(self) -> tuple[float, ...]:
         """Return the length of each pattern that repeats, in the unit of the events' times.
 

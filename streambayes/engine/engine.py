@@ -27,6 +27,7 @@ from streambayes.engine.operators import Add, Edit, Vitals
 from streambayes.engine.pipeline import Pipeline
 from streambayes.engine.recovery import Provenance, Savable
 from streambayes.engine.results.blocks import Interval, SnapshotOptions
+from streambayes.engine.results.forecasts import Horizon, build_forecasts
 from streambayes.engine.results.misfit import Misfit, find_misfit
 from streambayes.engine.results.view import EngineView
 from streambayes.engine.rewriting import KeyRemoval, rewrite_pipeline
@@ -288,14 +289,40 @@ class Engine(Savable):
         options = SnapshotOptions(level, interval, above)
         with self._lock:
             view = self.pipeline.view()
-            slots = view.slots
-            if keys is not None:
-                slots = slots[np.isin(view.slot_map.key_ids(slots), self._find_keys(keys))]
             since = self.pipeline.reported if changed else None
-            result = view.snapshot(view.rows_since(slots, since), options)
+            result = view.snapshot(view.rows_since(self._find_slots(view, keys), since), options)
             if changed and keys is None:
                 self.pipeline.reported = view.version
             return result
+
+    def forecast(
+        self,
+        ahead: Span | None = None,
+        *,
+        steps: int | None = None,
+        level: float = 0.95,
+        interval: Interval = "central",
+        keys: Any = None,
+    ) -> pa.Table:
+        """Return the forecasts, a row for each key and step ahead, in the order of the keys.
+
+        A step is a key's usual spacing, and `step` counts from its latest event. A key may have
+        10,000 rows. Where there is no forecast, `reason` says why. Features take their usual
+        values: to give future ones, use `predict`.
+
+        Args:
+            ahead: The steps within this long after the clock are given. By default it is the
+                engine's `forecast`.
+            steps: In place of `ahead`, how many steps to give after each key's own latest event.
+            level: The probability of each interval.
+            interval: "central", or "hpd" for the shortest interval.
+            keys: A table of the only keys that are wanted.
+        """
+        options = SnapshotOptions(level, interval)
+        with self._lock:
+            view = self.pipeline.view()
+            horizon = Horizon.parse(view, ahead, steps)
+            return build_forecasts(view, view.rows(self._find_slots(view, keys)), horizon, options)
 
     def state(self, *key: Any) -> Model:
         """Return the state of one key.
@@ -643,10 +670,13 @@ class Engine(Savable):
             spec = reserve_memory(spec, pipeline.alerts.blank.nbytes)
         return Pipeline(spec, pipeline.scores)
 
-    def _find_keys(self, keys: Any) -> Ids:
+    def _find_slots(self, view: EngineView, keys: Any) -> Ids:
+        """Return the slots of the keys in a table or, without one, of all keys."""
+        if keys is None:
+            return view.slots
         selector = ColumnSelector(
             keys=self.spec.by, numbers=(), time_options=self.spec.time.options
         )
         index = self.pipeline.router.slot_map.keys
-        batches = iter_batches(keys)
-        return np.concatenate([index.find(selector.apply(b).keys, len(b)) for b in batches])
+        ids = [index.find(selector.apply(batch).keys, len(batch)) for batch in iter_batches(keys)]
+        return view.slots[np.isin(view.slot_map.key_ids(view.slots), np.concatenate(ids))]

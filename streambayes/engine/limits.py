@@ -28,6 +28,8 @@ KEY_BYTES = 16 * 2**30
 WINDOWS_PER_EVENT = 100_000
 """A window's length over its slide."""
 SNAPSHOT_ROWS = 250_000_000
+FORECAST_STEPS = 10_000
+"""The steps ahead of one key, in a table of forecasts."""
 EMPTY_WINDOWS = 50_000_000
 """The windows without events in one result, for a model that reports them."""
 

@@ -32,6 +32,8 @@ class Syntax(Enum):
     """One value of a column. In TOML, `true` and `false` are labels too."""
     DURATION = auto()
     """A span of event time: `90s` for timestamps, and otherwise a plain number."""
+    DURATIONS = auto()
+    """Such spans between commas or pluses: `1d,7d`. In a replay, commas separate alternatives."""
     SECONDS = auto()
     """A span of wall-clock time, which needs a unit: `30s`."""
     SIZE = auto()
@@ -179,8 +181,8 @@ class ModelSettings:
     drift_sd: float | Sequence[float] | None = _setting(
         "S", "How far a state wanders in a step.", Syntax.ARRAY, "learned"
     )
-    season: str | None = _setting(
-        "D", "The period of a pattern, for level and trend.", Syntax.DURATION
+    season: str | Sequence[str] | None = _setting(
+        "D", "The period of a pattern, as 1d or 1y, or several: 1d+7d.", Syntax.DURATIONS
     )
     forecast: str | None = _setting(
         "D", "Add the value this far ahead, for level and trend.", Syntax.DURATION, grid=False
@@ -196,7 +198,7 @@ class ClockOptions:
 
     time: str | None = _time("EXPR", "When each event happened: a timestamp or a number.")
     timezone: str | None = _time(
-        "ZONE", "That of times which name none, as Europe/Paris.", shown_default="UTC"
+        "ZONE", "For seasons, and times that name none, as Europe/Paris.", shown_default="UTC"
     )
     time_format: str | None = _time(
         "FORMAT", "As %d/%m/%Y; day-first or month-first; s, ms, us or ns since 1970; or number."
@@ -300,7 +302,7 @@ class EngineOptions(RetentionOptions, ClockOptions, ModelSettings, CoreOptions):
 ENGINE_OPTIONS = options_of(EngineOptions)
 SETTINGS = options_of(ModelSettings)
 DURATION_SETTINGS = tuple(
-    name for name, option in SETTINGS.items() if option.syntax is Syntax.DURATION
+    name for name, each in SETTINGS.items() if each.syntax in (Syntax.DURATION, Syntax.DURATIONS)
 )
 """The settings that a model gets as a number, in the unit of the engine's clock."""
 

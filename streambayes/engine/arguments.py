@@ -107,7 +107,7 @@ def describe_identity(
         "where": where and _normalize_column(where),
         **({} if id is None else {"id": _normalize_column(id)}),
         "time": time.column and _normalize_column(time.column),
-        **{name: time[name] for name in _SPANS},
+        **{name: time.setting(name) for name in _SPANS},
         "prior": encode_argument(_without_added_fields(prior)),
     }
 

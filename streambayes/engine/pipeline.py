@@ -305,7 +305,9 @@ class Pipeline:
         return self.state.sample.add(events.slots, times, events.inputs)
 
     def _fit_prior_to_clock(self, dated: bool) -> None:
-        if self.router.clock.row is None and self.spec.prior.can("with_step"):
+        if self.router.clock.row is not None:
+            return
+        if self.spec.prior.can("with_step") or self.spec.awaits_timezone:
             self.spec = replace(self.spec, prior=self.spec.prior_for(dated))
             self.table.set_prior(self.spec.prior)
 

@@ -114,14 +114,24 @@ class ModelSpec:
             return f"{what} depends on the order of events"
         return "the prior's own events would count twice" if self.prior.summary.count else None
 
+    @property
+    def awaits_timezone(self) -> bool:
+        """Whether the prior takes a time zone, once the first event shows that times are dates.
+
+        One with seasons has had it from the start, as a part of its identity.
+        """
+        is_named = _is_name(model := self.arguments["model"])
+        return is_named and find_entry(model).takes("timezone") and not self.time.seasons
+
     def prior_for(self, dated: bool | None) -> Model:
-        """Return the prior for a kind of clock, on which a named model's default step depends."""
+        """Return the prior for a kind of clock, on which a named model's step and zone depend."""
         if dated is None:
             return self.prior
         self.time.require_fit(dated)
-        if not isinstance(model := self.arguments["model"], str) or ":" in model:
+        if not _is_name(self.arguments["model"]):
             return self.prior
-        return self.prior.with_step(self.time.step(dated))
+        prior = self.prior.with_step(self.time.step(dated))
+        return prior.with_timezone(self.time.zone_name(dated)) if self.awaits_timezone else prior
 
 
 def build_spec(arguments: Mapping[str, Any]) -> ModelSpec:
@@ -176,6 +186,11 @@ def add_group_columns(by: Sequence[str], pool_by: Sequence[str]) -> list[str]:
     return [*(name for name in dict.fromkeys(pool_by) if find_column(name, by) is None), *by]
 
 
+def _is_name(model: Any) -> bool:
+    """Return whether a model is given by its name in the catalogue."""
+    return isinstance(model, str) and ":" not in model
+
+
 def _as_list(names: str | Sequence[str] | None) -> list[str]:
     return [names] if isinstance(names, str) else list(names or ())
 
@@ -194,7 +209,7 @@ def _resolve_prior(
     model: Any, given: Mapping[str, Any], inputs: Mapping[str, ColumnList], time: TimeSpec
 ) -> tuple[Model, Terms]:
     """Return the state that every key starts from, and the terms of its features."""
-    settings = model_fields({**given, **{name: time[name] for name in DURATION_SETTINGS}})
+    settings = model_fields({**given, **{name: time.setting(name) for name in DURATION_SETTINGS}})
     model, prior, levels = _import_model(model), given.get("prior"), given.get("levels", {})
     if "segment" in settings:
         settings["segment"] = _import_model(settings["segment"])
@@ -208,6 +223,8 @@ def _resolve_prior(
         segment = settings.get("segment")
         if find_entry(model).takes("timed"):
             settings |= {"timed": bool(time.column), "binary": is_condition(inputs.get("value"))}
+        if find_entry(model).takes("timezone") and time.seasons:
+            settings["timezone"] = time.zone_name(time.spans["season"].has_unit)
         if find_entry(segment if isinstance(segment, str) else model).takes("names"):
             if "value" not in inputs:
                 raise UsageError(f"{model} needs several columns, as in --value a,b,c.")

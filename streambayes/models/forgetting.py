@@ -170,6 +170,9 @@ class Forgetting(Wrapper):
     def with_step(self, step: float) -> Self:
         return self.replace(prior=self.prior.with_step(step))
 
+    def with_timezone(self, timezone: str | None) -> Self:
+        return self.replace(prior=self.prior.with_timezone(timezone))
+
     def with_exposure(self, exposure: Exposure) -> Self:
         return self.replace(prior=self.prior.with_exposure(exposure))
 

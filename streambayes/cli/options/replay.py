@@ -109,7 +109,8 @@ def as_run_options(given: Values) -> Values:
     values = dict(given)
     for name, option in CANDIDATE_OPTIONS.items():
         if name in given and option.grid and (kind := command_line_type(option)) != list[str]:
-            if len(_parse_alternatives(option, given[name])) > 1:
+            is_one_list = option.syntax is Syntax.DURATIONS and len(given[name]) == 1
+            if not is_one_list and len(_parse_alternatives(option, given[name])) > 1:
                 raise UsageError(
                     f"{option.flag} has several values, but a replay of rules takes one. To rank "
                     "them, use a file without [[alerts]]."

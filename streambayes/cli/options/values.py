@@ -277,6 +277,7 @@ PARSERS = {
     Syntax.MODEL: Parser(_parse_model),
     Syntax.LABEL: Parser(_parse_label, (bool,)),
     Syntax.DURATION: Parser(),  # Its meaning depends on the data's times, so the engine reads it.
+    Syntax.DURATIONS: Parser(toml_types=(list,)),
     Syntax.SECONDS: Parser(_parse_seconds),
     Syntax.SIZE: Parser(_parse_size),
     Syntax.ARRAY: Parser(parse_array, (list,)),

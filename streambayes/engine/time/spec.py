@@ -2,16 +2,17 @@
 
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cached_property
 from typing import Self
 
+from streambayes.dates import DAY
 from streambayes.engine.time.clock import TICKS_A_SECOND, Clock, ticks_per_second
 from streambayes.engine.time.windows import Windows
 from streambayes.errors import UsageError, flag
-from streambayes.io.columns.times.durations import Duration, parse_duration
+from streambayes.io.columns.times.durations import Duration, parse_duration, parse_durations
 from streambayes.io.columns.times.parser import TimeOptions, Times, parse_time_option
 from streambayes.options import DURATION_SETTINGS
 
@@ -19,7 +20,6 @@ Span = str | float | timedelta
 """A duration: `90s`, `10m`, `7d` or a `timedelta` for timestamps, and otherwise a plain number."""
 
 MAX_AHEAD = 3600.0
-_DAY = 86400.0
 _OF_MODELS = ("half_life", *DURATION_SETTINGS)
 """These mean a number of events where there is no time."""
 _MAY_BE_ZERO = ("lateness", "max_ahead")
@@ -34,7 +34,8 @@ class TimeSpec:
     options: TimeOptions
     as_of: Times | None
     spans: Mapping[str, Duration]
-    """The durations that were given, by argument name."""
+    """The durations that were given, by argument name. Of several seasons, it has the longest."""
+    seasons: tuple[float, ...] = ()
 
     @classmethod
     def parse(
@@ -43,14 +44,18 @@ class TimeSpec:
         timezone: str | None,
         time_format: str | None,
         as_of: object,
+        season: Span | Sequence[Span] | None = None,
         **spans: Span | None,
     ) -> Self:
         read = {name: parse_duration(flag(name), s) for name, s in spans.items() if s is not None}
+        seasons = [] if season is None else parse_durations("--season", season)
+        if seasons:
+            read["season"] = seasons[-1]
         for name in [*read, *["as_of"] * (as_of is not None)]:
             if column is None and (name not in _OF_MODELS or read[name].has_unit):
                 events = ", or a plain number of events" * (name in _OF_MODELS)
                 raise UsageError(f"{flag(name)} needs --time, the column of event times{events}.")
-        for name, span in read.items():
+        for name, span in [*read.items(), *(("season", each) for each in seasons)]:
             if not span.value and name not in _MAY_BE_ZERO:
                 raise UsageError(f"{flag(name)} is 0, but it must be longer than that.")
             if name == "window" and span.value > (1e11 if span.has_unit else 2**53):
@@ -63,7 +68,7 @@ class TimeSpec:
             )
         options = TimeOptions(timezone, time_format)
         until = None if as_of is None else parse_time_option("--as-of", str(as_of), options)
-        return cls(column, options, until, read)
+        return cls(column, options, until, read, tuple(each.value for each in seasons))
 
     def __getitem__(self, name: str) -> float | None:
         """Return a duration in the clock's unit, which for timestamps is the second.
@@ -72,6 +77,14 @@ class TimeSpec:
         """
         is_given = name in self.spans and not (name == "expire" and "window" in self.spans)
         return self.spans[name].value if is_given else None
+
+    def setting(self, name: str) -> float | list[float] | None:
+        """Return a duration as a model gets it and a state stores it: several seasons as a list."""
+        return list(self.seasons) if name == "season" and len(self.seasons) > 1 else self[name]
+
+    def zone_name(self, dated: bool) -> str | None:
+        """Return the time zone as a model gets it, on this kind of clock."""
+        return str(self.options.zone) if dated else None
 
     @property
     def idle(self) -> float:
@@ -119,7 +132,7 @@ class TimeSpec:
 
     def step(self, dated: bool) -> float:
         """Return the unit of time of a model's rates and drifts, on this kind of clock."""
-        return self["step"] or (_DAY if dated else 1.0)
+        return self["step"] or float(DAY if dated else 1)
 
     @property
     def needs_dates(self) -> bool | None:

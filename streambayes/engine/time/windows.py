@@ -8,12 +8,13 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
+from streambayes.dates import DAY, parse_zone
 from streambayes.engine import limits
 from streambayes.engine.time.clock import Clock
 from streambayes.errors import UsageError
 from streambayes.io.arrays import Positions
 from streambayes.io.columns.numbers import Floats
-from streambayes.io.columns.times.zones import DAY, find_offsets, parse_zone
+from streambayes.io.columns.times.zones import find_offsets
 
 _MOST_PANES = 2.0**51
 _HOUR, _WEEK = 3600, 7 * DAY

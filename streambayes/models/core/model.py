@@ -256,6 +256,16 @@ class Model(Pytree, ABC):
         """
         return self
 
+    def with_timezone(self, timezone: str | None) -> Self:
+        """Return this state with the zone of its events' times. By default, set a field `timezone`.
+
+        An engine calls it as it does `with_step`, on a named model that has that field.
+
+        Args:
+            timezone: The zone's name, or None if the times are plain numbers.
+        """
+        return self.replace(timezone=timezone)
+
     def with_exposure(self, exposure: Exposure) -> Self:
         """Return this state, told when its events were watched for. An engine calls it.
 

@@ -1,7 +1,5 @@
 """The local level model, and the season and forecasts that it shares with the trend model."""
 
-from collections import OrderedDict
-from collections.abc import Mapping
 from dataclasses import field
 from typing import Any, ClassVar
 
@@ -12,7 +10,8 @@ from jax import Array
 from streambayes.distributions.arrays import Numbers
 from streambayes.distributions.univariate import Univariate
 from streambayes.errors import UsageError
-from streambayes.models.core.inputs import NO_TIME, NON_NEGATIVE, Input, Support
+from streambayes.models.core.calendar import check_forecast, label_forecasts
+from streambayes.models.core.inputs import NO_TIME, Input, Support
 from streambayes.models.core.model import Marginals
 from streambayes.models.core.priors import Positive, check_parameter
 from streambayes.models.core.wrapper import TIME
@@ -45,7 +44,7 @@ class TimeSeriesModel(StateSpaceModel):
             self._set_fields(harmonics=int(check_parameter("harmonics", waves, _HARMONICS)))
         elif self.harmonics is not None:
             raise UsageError("harmonics says how detailed the season is. Give --season too.")
-        self._set_fields(forecast=_check_forecast(self.forecast))
+        self._set_fields(forecast=check_forecast(self.forecast))
         super().__post_init__()
 
     def empty(self) -> FilterSummary:
@@ -106,28 +105,9 @@ class TimeSeriesModel(StateSpaceModel):
         rows = {name: (design, now, 0.0) for name, design in designs}
         if self.season is not None:
             rows["season"] = self._design(now).at[0].set(0.0), now, 0.0
-        for name, ahead in self._forecasts().items():
+        for name, ahead in label_forecasts(self.forecast).items():
             rows[name] = self._design(now + ahead), now + ahead, 1.0
         return {tuple(rows): self._project(*map(jnp.array, zip(*rows.values(), strict=True)))}
-
-    def _forecasts(self) -> dict[str, Numbers]:
-        if isinstance(self.forecast, Mapping):
-            return {f"forecast[{label}]": ahead for label, ahead in self.forecast.items()}
-        return {} if self.forecast is None else {"forecast": self.forecast}
-
-
-def _check_forecast(given: Any) -> Any:
-    """Check the durations of `forecast`, and label those of a list."""
-
-    def checked(ahead: Any) -> Numbers:
-        return check_parameter("forecast", ahead, NON_NEGATIVE)
-
-    if isinstance(given, list | tuple | range) or getattr(given, "ndim", 0) > 0:
-        given = {f"{checked(ahead):.15g}": ahead for ahead in given}
-    if isinstance(given, Mapping):
-        # Ordered, because JAX sorts the keys of a plain dict.
-        return OrderedDict((str(label), checked(ahead)) for label, ahead in given.items())
-    return None if given is None else checked(given)
 
 
 class Level(TimeSeriesModel):

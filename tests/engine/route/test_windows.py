@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import streambayes as sb
+from streambayes.dates import parse_zone
 from streambayes.engine import limits
-from streambayes.io.columns.times.zones import parse_zone
 from tests.engine.feeding import CUTS, batch, batches, engine_of, some_events, steady_stream
 from tests.reference.timed import on_time, values_by_window
 

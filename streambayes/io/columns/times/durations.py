@@ -2,11 +2,13 @@
 
 import math
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import timedelta
 from fractions import Fraction
 from itertools import pairwise
 
+from streambayes.dates import MONTH, YEAR
 from streambayes.errors import UsageError
 
 _UNITS = {
@@ -19,12 +21,18 @@ _UNITS = {
     "d|days?": Fraction(86400),
     "w|wks?|weeks?": Fraction(7 * 86400),
 }
-# A capital M is a month to pandas and many others, so it is not taken for a minute.
-_CALENDAR = r"M|(?i:mos?|mon|months?|q|quarters?|y|yrs?|years?)"
+_CALENDAR_UNITS = {
+    "mos?|mons?|months?": Fraction(MONTH),
+    "q|quarters?": Fraction(3 * MONTH),
+    "y|yrs?|years?": Fraction(YEAR),
+}
+_TAKE_MONTHS = ("--season", "--forecast", "--step")
 _NUMBER = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]{1,3})?"
 _TERM = rf"({_NUMBER})\s*([^\W\d_]+)\s*"
 _NOT_A_LIST = "it takes one duration, such as 1h30m, and not a list"
-_REPLAYED = ("--half-life", "--window", "--expire", "--step", "--season")
+_REPLAYED = ("--half-life", "--window", "--expire", "--step")
+_BETWEEN_DURATIONS = r",|(?<=.)(?<![0-9.][eE])\+"
+"""A comma, or a plus that is no sign of a number or of its exponent."""
 
 
 @dataclass(frozen=True)
@@ -41,11 +49,13 @@ class Duration:
 def parse_duration(option: str, given: str | float | timedelta) -> Duration:
     """Parse the duration given for an option, which errors name. Zero is allowed.
 
+    An option that can follow the calendar takes months and years too, as multiples of `MONTH`.
+
     >>> parse_duration("--window", "1h30m"), parse_duration("--window", "2.5")
     (Duration(value=5400.0, has_unit=True), Duration(value=2.5, has_unit=False))
     """
     try:
-        found = _parse(given)
+        found = _parse(given, takes_months=option in _TAKE_MONTHS)
     except ValueError as error:
         is_compared = str(error) == _NOT_A_LIST and option in _REPLAYED
         advice = " To compare several, use `streambayes replay`." * is_compared
@@ -55,7 +65,26 @@ def parse_duration(option: str, given: str | float | timedelta) -> Duration:
     return found
 
 
-def _parse(given: str | float | timedelta) -> Duration:
+def parse_durations(
+    option: str, given: str | float | timedelta | Iterable[str | float | timedelta]
+) -> list[Duration]:
+    """Parse one duration, a list, or a text with commas or pluses. Return them shortest first.
+
+    >>> [each.value for each in parse_durations("--season", "7d,1d")]
+    [86400.0, 604800.0]
+    """
+    listed = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    found = {
+        parse_duration(option, each)
+        for entry in listed
+        for each in (re.split(_BETWEEN_DURATIONS, entry) if isinstance(entry, str) else [entry])
+    }
+    if len({each.has_unit for each in found}) > 1:
+        raise UsageError(f"{option} is {given!r}, but all of them need a unit, or none.")
+    return sorted(found, key=lambda each: each.value)
+
+
+def _parse(given: str | float | timedelta, *, takes_months: bool) -> Duration:
     """Parse a duration, or raise a ValueError whose message follows the word "but"."""
     if isinstance(given, timedelta):
         return Duration(given.total_seconds(), has_unit=True)
@@ -71,16 +100,21 @@ def _parse(given: str | float | timedelta) -> Duration:
         raise ValueError("a duration is written as 90s, 10m, 1h30m or 7d, or as a plain number")
     # Fractions, so that 1.1h is 3960 seconds and not a hair more.
     seconds = sum(Fraction(count) * _seconds_in(unit) for count, unit in re.findall(_TERM, size))
+    if any(_seconds_in(unit) >= MONTH for _, unit in re.findall(_TERM, size)):
+        if not takes_months:
+            raise ValueError(
+                "months and years have no fixed length. Give days, such as 30d or 365.25d"
+            )
+        if seconds % MONTH:
+            raise ValueError("months must be whole, with no days beside them, as in 3mo or 1y6mo")
     return Duration(sign * (float(seconds) if seconds < 1e300 else math.inf), has_unit=True)
 
 
 def _seconds_in(unit: str) -> Fraction:
-    if re.fullmatch(_CALENDAR, unit):
-        minutes = " (minutes are m)" if unit == "M" else ""
-        raise ValueError(
-            f"months and years have no fixed length{minutes}. Give days, such as 30d or 365.25d"
-        )
-    for names, seconds in _UNITS.items():
+    # A capital M is a month to pandas and many others, so it is not taken for a minute.
+    if unit == "M":
+        raise ValueError("M has no fixed length: minutes are m, and months are mo")
+    for names, seconds in (_UNITS | _CALENDAR_UNITS).items():
         if re.fullmatch(names, unit.lower()):
             return seconds
-    raise ValueError(f"{unit!r} is not one of the units ns, us, ms, s, m, h, d and w")
+    raise ValueError(f"{unit!r} is not one of the units ns, us, ms, s, m, h, d, w, mo and y")

@@ -8,6 +8,7 @@ from functools import cached_property, partial
 import numpy as np
 import pyarrow as pa
 
+from streambayes.dates import parse_zone
 from streambayes.errors import DataError, UsageError
 from streambayes.io import arrays
 from streambayes.io.arrays import Mask
@@ -53,7 +54,7 @@ class TimeOptions:
     zone: tzinfo = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
-        zone = UTC if self.timezone is None else zones.parse_zone(self.timezone)
+        zone = UTC if self.timezone is None else parse_zone(self.timezone)
         object.__setattr__(self, "zone", zone)
         if self.format == "%s":
             object.__setattr__(self, "format", "s")

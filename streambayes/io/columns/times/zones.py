@@ -4,19 +4,16 @@ The rules of zones come from `zoneinfo`, because Arrow's `assume_timezone` stops
 saving where a zone's table of transitions ends, which is 2037 at the latest.
 """
 
-import re
-import zoneinfo
-from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from datetime import datetime, timedelta, timezone, tzinfo
 
 import numpy as np
 from numpy.typing import NDArray
 
-from streambayes.errors import UsageError, unknown_name
+from streambayes.dates import DAY
 from streambayes.io.arrays import Mask
 
 Integers = NDArray[np.int64]
 MICROSECONDS = 1_000_000
-DAY = 86400
 FIRST_SECOND, END_SECOND = -62135596800, 253402300800
 """The years 1 to 9999."""
 
@@ -30,31 +27,10 @@ def count_days(year: Integers, month: Integers, day: Integers) -> tuple[Integers
     return first + day - 1, (month >= 1) & (month <= 12) & (day >= 1) & (day <= following - first)
 
 
-def parse_zone(name: str) -> tzinfo:
-    """Parse a zone of the IANA database in any letter case, or a fixed offset such as +05:30."""
-    name = name.strip()
-    if name.upper() in ("UTC", "GMT", "Z"):
-        return UTC
-    if match := re.fullmatch(r"(?i:UTC|GMT)?([-+])([01]?\d|2[0-3])(?::?([0-5]\d))?", name):
-        offset = timedelta(hours=int(match[2]), minutes=int(match[3] or 0))
-        return timezone(-offset if match[1] == "-" else offset)
-    try:
-        return zoneinfo.ZoneInfo(name)
-    except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
-        known = sorted(zoneinfo.available_timezones())
-    folded = name.replace(" ", "_").casefold()
-    for candidate in known:
-        if candidate.casefold() == folded:
-            return zoneinfo.ZoneInfo(candidate)
-    in_city = [each for each in known if each.casefold().endswith(f"/{folded}")]
-    problem = str(unknown_name("time zone", name, known)).partition(" The choices")[0]
-    example = in_city[0] if in_city else "Europe/Paris"
-    raise UsageError(f"{problem} --timezone takes a name such as {example}, or an offset: +05:30.")
-
-
 def icu_name(zone: tzinfo) -> str:
     """Return the zone's name in ICU, the library that DuckDB takes its zones from.
 
+    >>> from streambayes.dates import parse_zone
     >>> icu_name(parse_zone("-03:30")), icu_name(parse_zone("Europe/Paris"))
     ('GMT-03:30', 'Europe/Paris')
     """

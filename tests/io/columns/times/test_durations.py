@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from streambayes.errors import UsageError
-from streambayes.io.columns.times.durations import Duration, parse_duration
+from streambayes.io.columns.times.durations import Duration, parse_duration, parse_durations
 
 
 @pytest.mark.parametrize(
@@ -38,3 +38,30 @@ def test_a_plain_number_has_no_unit(given):
 def test_a_bad_duration_names_its_option_and_the_reason(given, reason):
     with pytest.raises(UsageError, match=f"--window is .*{reason}"):
         parse_duration("--window", given)
+
+
+@pytest.mark.parametrize(
+    ("given", "months"), {"1mo": 1, "1q": 3, "1y6mo": 18, ".5 Years": 6}.items()
+)
+@pytest.mark.parametrize("option", ["--season", "--forecast", "--step"])
+def test_months_and_years_are_multiples_of_the_mean_month(option, given, months):
+    assert parse_duration(option, given) == Duration(months * 146097 * 86400 / 4800, has_unit=True)
+
+
+@pytest.mark.parametrize(
+    "given", ["24,168", "168+24", "+24, 1.68e+2", [168, "24"], (24, 168, 24), np.array([24, 168])]
+)
+def test_several_durations_come_shortest_first(given):
+    assert parse_durations("--season", given) == [Duration(24, False), Duration(168, False)]
+
+
+@pytest.mark.parametrize(
+    ("given", "reason"),
+    [
+        *(("1.5mo", "whole"), ("1mo3d", "whole"), ("1M", "months are mo"), ("1d,7", "or none")),
+        *((given, "written as") for given in ("1d,", "1d++7d", [[1, 2], 3])),
+    ],
+)
+def test_a_bad_season_is_refused(given, reason):
+    with pytest.raises(UsageError, match=f"--season is .*{reason}"):
+        parse_durations("--season", given)

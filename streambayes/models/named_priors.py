@@ -12,13 +12,9 @@ if TYPE_CHECKING:
 
 _FLAGS = {name: option.flag for name, option in SETTINGS.items()}
 _FLAGS |= {"features": "--features", "names": "--value a,b,c", "seed": "--seed"}
-_FLAGS |= {
-    "timed": "--time",
-    "binary": "--value",
-    "clustered": "--cluster",
-    "timezone": "--timezone",
-}
+_FLAGS |= {"timed": "--time", "binary": "--value", "clustered": "--cluster"}
 _FLAGS |= {"longest_block": "--half-life", "half_life": "--half-life", "exposure": "--time"}
+_FLAGS |= {"timezone": "--timezone"}
 """The option that sets each field which is no part of the prior. Nor is any field `known_…`."""
 
 

@@ -69,14 +69,14 @@ def to_months(local: Numbers) -> Array:
     1.5
     """
     month, start, length = _find_month(local)
-    return month + (local - start) / length
+    return jnp.asarray(month + (local - start) / length)
 
 
 def from_months(months: Numbers) -> Array:
     """Return the local time at a count of months: the inverse of `to_months`."""
     month = jnp.floor(months)
     start = _month_start(month)
-    return start + (months - month) * (_month_start(month + 1) - start)
+    return jnp.asarray(start + (months - month) * (_month_start(month + 1) - start))
 
 
 def add_months(local: Numbers, months: Numbers) -> Array:
@@ -88,7 +88,7 @@ def add_months(local: Numbers, months: Numbers) -> Array:
     later, day = _month_start(month + months), _divide(local - start, DAY) * DAY
     last_day = _month_start(month + months + 1) - later - DAY
     later_day = jnp.where(day == length - DAY, last_day, jnp.minimum(day, last_day))
-    return later + later_day + (local - start - day)
+    return jnp.asarray(later + later_day + (local - start - day))
 
 
 def add_duration(time: Numbers, duration: Numbers, zone: str | None, times: Numbers = 1) -> Array:

@@ -8,7 +8,7 @@ from functools import cached_property, partial
 import numpy as np
 import pyarrow as pa
 
-from streambayes.dates import parse_zone
+from streambayes.dates import DAY, parse_zone
 from streambayes.errors import DataError, UsageError
 from streambayes.io import arrays
 from streambayes.io.arrays import Mask
@@ -22,7 +22,7 @@ from streambayes.io.columns.numbers import (
     parse_numbers,
 )
 from streambayes.io.columns.times import zones
-from streambayes.io.columns.times.zones import DAY, END_SECOND, FIRST_SECOND, MICROSECONDS, Integers
+from streambayes.io.columns.times.zones import END_SECOND, FIRST_SECOND, MICROSECONDS, Integers
 
 _COMPACT_FORMAT = "%Y%m%d%H%M%S"
 _COMPACT_YEARS = range(1900, 2100)

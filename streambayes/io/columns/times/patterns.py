@@ -7,10 +7,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from streambayes.dates import DAY
 from streambayes.errors import UsageError
 from streambayes.io import arrays
 from streambayes.io.arrays import Mask, Positions
-from streambayes.io.columns.times.zones import DAY, MICROSECONDS, Integers, count_days
+from streambayes.io.columns.times.zones import MICROSECONDS, Integers, count_days
 
 _MONTHS = (
     *("january", "february", "march", "april", "may", "june"),

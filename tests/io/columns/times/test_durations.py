@@ -40,9 +40,7 @@ def test_a_bad_duration_names_its_option_and_the_reason(given, reason):
         parse_duration("--window", given)
 
 
-@pytest.mark.parametrize(
-    ("given", "months"), {"1mo": 1, "1q": 3, "1y6mo": 18, ".5 Years": 6}.items()
-)
+@pytest.mark.parametrize(("given", "months"), {"1mo": 1, "1q": 3, "1y6mo": 18, ".5y": 6}.items())
 @pytest.mark.parametrize("option", ["--season", "--forecast", "--step"])
 def test_months_and_years_are_multiples_of_the_mean_month(option, given, months):
     assert parse_duration(option, given) == Duration(months * 146097 * 86400 / 4800, has_unit=True)

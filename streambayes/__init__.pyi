@@ -27,6 +27,7 @@ from .inference.mcmc.draws import Draws as Draws
 from .inference.mcmc.gibbs import MetropolisStep as MetropolisStep
 from .inference.mcmc.gibbs import gibbs as gibbs
 from .inference.mcmc.sampling import sample as sample
+from .models.autoregression.model import Autoregression as Autoregression
 from .models.changepoint.detector import ChangePoint as ChangePoint
 from .models.clustering import Clustered as Clustered
 from .models.conjugate.bernoulli import BetaBernoulli as BetaBernoulli

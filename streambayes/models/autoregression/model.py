@@ -1,0 +1,320 @@
+"""The autoregression as a model: events in, forecasts out."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import field
+from typing import Any, ClassVar, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from streambayes.distributions.arrays import Numbers, in_float64, or_one, typed_jit
+from streambayes.distributions.continuous.box_cox import BoxCoxStudent
+from streambayes.errors import LimitError, UsageError
+from streambayes.models.autoregression.forecast import forecast_steps
+from streambayes.models.autoregression.lags import MARGIN, seasons_in_steps
+from streambayes.models.autoregression.open_step import OpenStep
+from streambayes.models.autoregression.series import MEMORIES, POWERS, TRANSFORMS, Series
+from streambayes.models.autoregression.steps import StepRules, Steps
+from streambayes.models.core.calendar import (
+    add_duration,
+    check_forecast,
+    check_seasons,
+    from_local,
+    label_forecasts,
+    to_local,
+)
+from streambayes.models.core.inputs import NO_TIME, POSITIVE, REAL, Input
+from streambayes.models.core.model import Marginals, Model
+from streambayes.models.core.priors import check_array, check_names, check_parameter
+from streambayes.models.core.wrapper import TIME
+from streambayes.precision import as_float64
+from streambayes.pytree import Pytree, select_tree, static
+
+USUAL_STEPS, MOST_STEPS = 372, 2**17
+"""The least and the most steps in a key's history. The former holds a year of days."""
+_STEPS_IN_SHORTEST_SEASON = 24
+"""With no step given, the history has room for the longest season at this resolution."""
+
+
+class AutoregressionSummary(Pytree):
+    count: Numbers
+    time: Numbers
+    """That of the latest event. It is NaN for good once an event has come out of order."""
+    steps: Steps
+    open_step: OpenStep
+    series: Series
+
+
+class Choices(NamedTuple):
+    """What an autoregression has chosen for a key."""
+
+    step: Array
+    """The length of a step, in the unit of the events' times."""
+    power: Array
+    """1 for the values as they are, 0.5 for their square roots, and 0 for their logarithms."""
+    memory: Array
+    """The steps over which the weight of an earlier one falls to 1/e."""
+
+
+class Autoregression(Model):
+    """A regression of a series on its own past, which forecasts it.
+
+    Events are averaged into steps, whose length is learned from their spacing. Each step is
+    explained by the latest ones and by the same phase of earlier seasons, with a prior near "the
+    same as last season". The evidence chooses the transform, and how much to forget.
+
+    Args:
+        season: The length of each pattern that repeats, in the unit of the events' times.
+        step: The length of a step, in that unit. By default it is each key's usual spacing.
+        forecast: How far ahead `marginals` forecasts: a duration, or several in a list or under
+            labels. By default, to the next step.
+        features: The names of any other inputs that move the value, such as a holiday.
+        timezone: For times in seconds since 1970, the zone whose clock and months the seasons
+            follow. None means that times are plain numbers.
+
+    Example:
+        >>> import streambayes as sb
+        >>> hours = np.arange(240)
+        >>> noise = np.random.default_rng(0).normal(size=240)
+        >>> state = sb.update(Autoregression(season=24), 10.0 * (hours % 24) + noise, time=hours)
+        >>> print(np.round(state.predictive(time=[245, 255]).mean(), -1))
+        [ 50. 150.]
+    """
+
+    season: Any = static(default=None)
+    step: float | None = static(default=None)
+    forecast: Any = None
+    features: Sequence[str] = static(default=())
+    timezone: str | None = static(default=None)
+    now: Numbers = field(init=False)
+    """The time that was given to `at`, or `NO_TIME`."""
+
+    name: ClassVar[str] = "autoregression"
+    summary_depends_on_prior: ClassVar[bool] = False
+    failures: ClassVar[tuple[str, ...]] = (
+        "their events came out of time order",
+        "their events span too few steps to show how much they vary",
+        "they have had no event at that point of the season",
+        "their values have not yet varied",
+    )
+
+    def __post_init__(self) -> None:
+        step = None if self.step is None else float(check_parameter("step", self.step, POSITIVE))
+        self._set_fields(
+            season=check_seasons(self.season),
+            step=step,
+            forecast=check_forecast(self.forecast),
+            features=check_names("features", self.features) if len(self.features) else (),
+            now=np.float64(NO_TIME),
+        )
+        if step and self.season and self.season[0] < 1.5 * step:
+            raise UsageError("A season needs at least two steps. Give a shorter --step.")
+        if self._history_size > MOST_STEPS:
+            raise LimitError(
+                f"The longest season would need more than {MOST_STEPS:,} steps of history. Give a "
+                "longer --step, or leave out a season."
+            )
+        super().__post_init__()
+
+    @property
+    def inputs(self) -> tuple[Input, ...]:
+        features = [Input("features", entries=tuple(self.features))] if self.features else []
+        return Input("value"), *features, TIME
+
+    def empty(self) -> AutoregressionSummary:
+        features = len(self.features)
+        return AutoregressionSummary(
+            np.zeros(()),
+            np.full((), NO_TIME),
+            Steps.empty(self.step),
+            OpenStep.empty(features, len(TRANSFORMS)),
+            Series.empty(self._history_size, max(len(self.season), 1), features),
+        )
+
+    def observe(self, value: Numbers, *given: Numbers, **named: Numbers) -> AutoregressionSummary:
+        features, time = self._split_inputs(given, named)
+        return typed_jit(Autoregression._observe)(self, *map(as_float64, (value, features, time)))
+
+    def at(self, time: Array) -> Self:
+        return self.replace(now=as_float64(time))
+
+    def marginals(self) -> Marginals:
+        """Return the forecasts. Any features are taken to have their usual values."""
+        return self.report()[0]
+
+    def log_evidence(self) -> Array:
+        """Return NaN, since the prior takes its scale from the data. A replay compares models."""
+        return as_float64(jnp.nan)
+
+    @in_float64
+    def report(self) -> tuple[Marginals, Array, Array]:
+        forecasts, failure = typed_jit(Autoregression._report)(self)
+        names = tuple(label_forecasts(self.forecast) or ["forecast"])
+        return {names: forecasts}, self.log_evidence(), failure
+
+    @in_float64
+    def predictive(self, *given: Any, **named: Any) -> BoxCoxStudent:
+        """Return the distribution of an event's value. It is NaN before the latest step.
+
+        Args:
+            *given: The features, if the model has any, and then the time. Each may be of one event,
+                or have a row for each of several. By default the time is that of the next event.
+            **named: Those inputs by name: `features` and `time`.
+        """
+        features, time = self._split_inputs(given, named)
+        features, time = as_float64(features), check_array("time", time, REAL)
+        if features.shape[-1:] != (len(self.features),):
+            raise UsageError(
+                f"features has shape {features.shape}, but its last axis must have an entry for "
+                f"each of {', '.join(self.features)}."
+            )
+        return typed_jit(Autoregression._predict)(self, features, time)
+
+    @in_float64
+    def predictive_path(self, *given: Array) -> BoxCoxStudent:
+        return self.predictive(*given)
+
+    @in_float64
+    def time_after(self, steps: Array) -> Array:
+        return jnp.asarray(
+            from_local(self.summary.steps.time_after(steps, self._dated), self.timezone)
+        )
+
+    @in_float64
+    def recent_values(self) -> tuple[Array, Array]:
+        history = self.summary.series.history
+        lags = np.arange(len(history.values), 0, -1)
+        places = history.places(lags)
+        values = jnp.where(history.were_observed(places), history.values[places], np.nan)
+        latest = jnp.where(self.summary.count > 0, self.summary.open_step.value, np.nan)
+        values = jnp.append(values, latest)
+        return self.time_after(-np.append(lags, 0)), values
+
+    def season_lengths(self) -> tuple[float, ...]:
+        return tuple(self.season)
+
+    @in_float64
+    def choices(self) -> Choices:
+        """Return the step, the transform and the memory that the forecasts use."""
+        best = self.summary.series.best()
+        return Choices(self.summary.steps.length, *jnp.array([POWERS, MEMORIES])[:, best])
+
+    @property
+    def _dated(self) -> bool:
+        return self.timezone is not None
+
+    @property
+    def _history_size(self) -> int:
+        """Room for two of the longest season if the step is given, and otherwise for one."""
+        if not self.season:
+            return USUAL_STEPS
+        step = self.step / 2 if self.step else self.season[0] / _STEPS_IN_SHORTEST_SEASON
+        needed = min(self.season[-1] / step, MOST_STEPS)
+        return max(USUAL_STEPS, math.ceil(needed) + 2 * MARGIN)
+
+    def _seasons(self, steps: Steps) -> Array:
+        return seasons_in_steps(self.season, steps.length, self._history_size)
+
+    def _split_inputs(self, given: Sequence[Any], named: dict[str, Any]) -> tuple[Any, Any]:
+        """Return the features and the time among a call's arguments."""
+        names = [part.name for part in self.inputs[1:]]
+        if len(given) > len(names) or named.keys() - names[len(given) :]:
+            raise UsageError(f"Beside its value, an event has only {' and '.join(names)}.")
+        found = dict(zip(names, given, strict=False)) | named
+        usual = np.full(len(self.features), np.nan)
+        return found.get("features", usual), found.get("time", NO_TIME)
+
+    def _or_next_time(self, time: Array) -> Array:
+        """Replace `NO_TIME` by the time that is as far after the latest event as that was late."""
+        summary: AutoregressionSummary = self.summary
+        after = to_local(summary.time, self.timezone) + or_one(summary.steps.recent_gaps[0])
+        after = jnp.where(summary.count > 0, from_local(after, self.timezone), 1.0)
+        return jnp.where(time == NO_TIME, after, time)
+
+    def _observe(self, value: Array, features: Array, time: Array) -> AutoregressionSummary:
+        summary: AutoregressionSummary = self.summary
+        time, size = self._or_next_time(time), self._history_size
+        shortest = self.season[-1] / (size - MARGIN) if self.season else 0.0
+        rules = StepRules(self.step, shortest, self.season[0] if self.season else None, self._dated)
+        steps, ahead = summary.steps.observe(to_local(time, self.timezone), rules)
+        is_changed = abs(steps.length - summary.steps.length) > 0
+        series = select_tree(is_changed, self.empty().series, summary.series)
+        seasons, latest = self._seasons(steps), summary.open_step
+
+        def add_step(number: Array, series: Series) -> Series:
+            return _add_step(series, seasons, latest, is_empty=number > 0)
+
+        # A longer gap would fill the whole history anyway. Whole seasons of it are skipped.
+        longest = jnp.maximum(seasons.max(), 1)
+        count = jnp.where(ahead > size, size + (ahead - size) % longest, ahead).astype(np.int32)
+        series = lax.fori_loop(0, count, add_step, series)
+        is_new = (ahead > 0) | (summary.count == 0)
+        transform, noise = series.range.transform(TRANSFORMS), series.bank.noise[: len(TRANSFORMS)]
+        return AutoregressionSummary(
+            summary.count + 1,
+            jnp.where(time >= summary.time, time, np.nan),
+            steps,
+            latest.add(value, features, is_new, transform, jnp.where(is_changed, 0.0, noise)),
+            series,
+        )
+
+    def _report(self) -> tuple[BoxCoxStudent, Array]:
+        summary: AutoregressionSummary = self.summary
+        now = jnp.maximum(summary.time, self.now)
+        if self.forecast is None:
+            times = self.time_after(self._count_steps(now) + 1)[None]
+        else:
+            durations = jnp.stack(list(label_forecasts(self.forecast).values()))
+            times = add_duration(now, durations, self.timezone)
+        forecasts = self._predict(jnp.full(len(self.features), np.nan), times)
+        causes = [
+            jnp.isnan(summary.time),
+            summary.series.history.steps < 1,
+            jnp.isnan(forecasts.loc).any(),
+            (forecasts.scale == 0).any(),
+        ]
+        return forecasts, jnp.select(causes, list(range(len(causes))), -1)
+
+    def _count_steps(self, time: Array) -> Array:
+        """Return how many steps after the latest a time is, or NaN if it is before that."""
+        summary: AutoregressionSummary = self.summary
+        steps = summary.steps.count_to(to_local(time, self.timezone), self._dated)
+        steps = jnp.where(time >= summary.time, jnp.maximum(steps, 0), steps)
+        return jnp.where((steps >= 0) & ~jnp.isnan(summary.time), steps, np.nan)
+
+    def _predict(self, features: Array, time: Array) -> BoxCoxStudent:
+        summary: AutoregressionSummary = self.summary
+        shape, latest = np.broadcast_shapes(time.shape, features.shape[:-1]), summary.open_step
+        steps = self._count_steps(self._or_next_time(jnp.broadcast_to(time, shape).ravel()))
+        features = jnp.where(jnp.isnan(features), latest.usual_features, features)
+        features = jnp.broadcast_to(features, (*shape, len(self.features)))
+        features = features.reshape(len(steps), len(self.features))
+        seasons = self._seasons(summary.steps)
+        series = _add_step(summary.series, seasons, latest, is_empty=summary.count == 0)
+        mean, variance = forecast_steps(series, seasons, jnp.nan_to_num(steps), features)
+
+        best = series.best()
+        which, noise = best % len(TRANSFORMS), series.bank.noise[best]
+        within, power = latest.within[which], jnp.asarray(POWERS)[best]
+        # Another event of the latest step differs from that step's value as far as it is known.
+        again = within + noise * within / or_one(noise * latest.count + within)
+        variance += jnp.where(steps > 0, latest.spread[which], jnp.where(within > 0, again, noise))
+        # The noise of a first season's differences stands in until seasons can be compared.
+        df = series.bank.rows[best] + 2 * ((seasons[0] > 0) & (series.history.steps >= seasons[0]))
+        mean = jnp.where(jnp.isnan(steps), np.nan, mean + latest.offset[which])
+        _, low, high = jax.tree.leaves(series.range.transform(power))
+        parts = mean, jnp.sqrt(variance), df, power, low, high, series.range.floor(power)
+        return BoxCoxStudent(*(jnp.broadcast_to(x, mean.shape).reshape(shape) for x in parts))
+
+
+def _add_step(series: Series, seasons: Array, step: OpenStep, is_empty: Array) -> Series:
+    """Return the series after the open step or, if `is_empty`, after a step with no event."""
+    return series.add(
+        seasons,
+        jnp.where(is_empty, np.nan, step.value),
+        jnp.where(is_empty, step.usual_features, step.features),
+        jnp.tile(step.extra_noise(), len(POWERS) // len(TRANSFORMS)),
+    )

@@ -1,0 +1,207 @@
+"""What has been learned of a series of steps, and how the next step adds to it.
+
+    transform(y[t]) = effects · features[t] + u[t]
+    u[t] = u[t − s] + coefficients · regressors(u) + drift + noise
+
+The lags are those of u, so a holiday does not echo in the next season. That makes the model
+bilinear, and it is linearised at each step, as in an extended Kalman filter.
+"""
+
+from typing import Self
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from streambayes.distributions.arrays import Numbers, or_one
+from streambayes.distributions.vectorised import log
+from streambayes.inference.compilation import rarely
+from streambayes.models.autoregression.bank import Bank, Row
+from streambayes.models.autoregression.history import History, Range
+from streambayes.models.autoregression.lags import MARGIN, Lags, coefficient_prior
+from streambayes.models.core.outliers import find_outliers
+from streambayes.pytree import Pytree, select_tree
+
+TRANSFORMS = np.array([1.0, 0.5, 0.0])
+"""The Box–Cox powers: no transform, the square root and the logarithm."""
+POWERS, MEMORIES = (each.ravel() for each in np.meshgrid(TRANSFORMS, [5000.0, 300.0]))
+"""The candidates of the bank. A memory is the steps over which a row's weight falls to 1/e."""
+
+_DRIFT_SD = 0.05
+"""The prior's sd of the drift in a step, in sds of the noise."""
+_EFFECT_SD = 100
+"""The prior's sd of a feature's effect, in errors of the baseline for its first change."""
+_OUTLIER_SDS, _MOST_OUTLIERS_IN_A_ROW = 6, 3
+_NEW_SEASON_WIDENING = 9
+"""The factor on the coefficients' variances when the lags of a longer season come into use."""
+_FIRST_REVIEW, _WILD_DOUBLINGS = 16, 4
+FEATURE_ROUNDING = 1e-9
+
+
+class Series(Pytree):
+    """The history of a series, and the regressions on it.
+
+    The coefficients are those of the lags, then the drift, then the features' effects. An effect
+    has variance 0 until its feature has varied.
+    """
+
+    history: History
+    range: Range
+    bank: Bank
+    carried: Numbers
+    """The variance that filled steps pass on to the next one, over that of the noise."""
+
+    @classmethod
+    def empty(cls, size: int, seasons: int, features: int) -> Self:
+        bank = Bank.start(*_prior(seasons, features), len(POWERS))
+        return cls(History.empty(size, features), Range.empty(), bank, np.zeros(len(POWERS)))
+
+    @property
+    def lag_count(self) -> int:
+        """The number of the lags' coefficients."""
+        return len(self.bank.coefficients) - 1 - int(self.history.features.shape[1])
+
+    def lags(self, seasons: Array) -> Lags:
+        return Lags.of(seasons, self.history.steps, len(self.history.values))
+
+    def best(self) -> Array:
+        """Return the candidate with the most evidence, of those whose transform suits the values."""
+        return jnp.argmax(jnp.where(self.range.allows(POWERS), self.bank.evidence, -np.inf))
+
+    def add(self, seasons: Array, value: Array, features: Array, extra_noise: Array) -> Self:
+        """Return the series after one more step.
+
+        Args:
+            seasons: The steps in each season.
+            value: The step's value, or NaN if it had no event.
+            features: The step's features, or else their usual values.
+            extra_noise: For each candidate, the variance that the value has beyond a usual one's.
+        """
+        lags, best = self.lags(seasons), self.best()
+        transform = self.range.transform(POWERS)
+        mean, baseline, design, persistence = self._predict(lags, features)
+        observed = transform.apply(value)
+        bank = self._admit_effects(design, observed - baseline)
+        variance = bank.noise * (1 + self.carried) + extra_noise + bank.factors.variance(design)
+        row = Row(
+            design,
+            observed - mean,
+            variance,
+            1 + self.carried,
+            extra_noise,
+            observed - baseline,
+            log(transform.slope(value)),
+        )
+        bank = self._forget(bank.learn(row, MEMORIES), 1 + 1 / MEMORIES)
+        bank = select_tree(~jnp.isnan(row.error[0]), bank, self.bank)
+
+        is_far = row.error**2 > variance * Row.tolerance(self.bank.rows, _OUTLIER_SDS)
+        is_outlier = (is_far & (self.bank.noise > 0))[best] & self._may_reject(lags, seasons)
+        is_observed = ~jnp.isnan(value) & ~is_outlier
+        # A mean of unusually few events is moved towards the forecast.
+        doubt = jnp.where(is_observed, extra_noise / or_one(variance), 1.0)
+        filled = transform.invert(mean + jnp.where(is_observed, (1 - doubt) * row.error, 0.0))
+        filled = jnp.clip(
+            filled[best],
+            jnp.fmin(self.range.least, jnp.where(is_observed, value, np.nan)),
+            jnp.fmax(self.range.most, jnp.where(is_observed, value, np.nan)),
+        )
+        kept = jnp.where(is_observed & ((doubt[best] == 0) | jnp.isnan(filled)), value, filled)
+        series = type(self)(
+            self.history.add(kept, features, is_observed),
+            self.range.include(jnp.where(is_observed, value, np.nan)[None]),
+            bank,
+            jnp.where(is_observed | jnp.isnan(kept), 0.0, persistence**2 * (1 + self.carried)),
+        )
+        return series._review(seasons)
+
+    def _predict(self, lags: Lags, features: Array) -> tuple[Array, Array, Array, Array]:
+        """Return each candidate's forecast, its baseline, its gradient, and its weight of lag 1."""
+        places, count, transforms = self.history.places(lags.lags), self.lag_count, len(TRANSFORMS)
+        values = jnp.take(self.history.values, places, mode="clip")[:, None]
+        columns = [
+            self.range.transform(TRANSFORMS).apply(values),
+            lags.lags[:, None] == 1,
+            jnp.take(self.history.features, places, axis=0, mode="clip"),
+        ]
+        season, regressors = lags.regressors(
+            jnp.where(jnp.isnan(values), values, jnp.hstack(columns))
+        )
+        both = jnp.vstack([season, regressors])
+        of_values, of_lag_one, of_features = jnp.split(both, [transforms, transforms + 1], axis=1)
+        coefficients, drift, effects = jnp.split(self.bank.coefficients, [count, count + 1])
+        weights = jnp.vstack([jnp.ones_like(drift), coefficients])
+        of_u = jnp.tile(of_values, len(POWERS) // transforms)
+        of_u -= (of_features[:, :, None] * effects[None]).sum(1)
+        explained, sd = (features[:, None] * effects).sum(0), jnp.sqrt(self.bank.noise)
+        change = features[:, None] - (of_features[:, :, None] * weights[:, None]).sum(0)
+        change = jnp.where(abs(change) > FEATURE_ROUNDING * abs(features)[:, None], change, 0.0)
+        return (
+            explained + (weights * of_u).sum(0) + drift[0] * sd,
+            explained + of_u[0],
+            jnp.vstack([of_u[1:], sd, change]),
+            jnp.clip((weights * of_lag_one).sum(0), 0, 1),
+        )
+
+    def _admit_effects(self, design: Array, baseline_error: Array) -> Bank:
+        """Give a wide prior to the effect of each feature that varies for the first time."""
+        variances, first = self.bank.variances, self.lag_count + 1
+        scale = jnp.fmax(self.bank.baseline_noise, baseline_error**2)
+        is_new = (np.arange(len(design)) >= first)[:, None] & (variances == 0) & (design != 0)
+        wide = _EFFECT_SD**2 * scale / or_one(design**2)
+        return self.bank.with_variances(jnp.where(is_new, wide, variances))
+
+    def _forget(self, bank: Bank, factor: Numbers) -> Bank:
+        """Widen the coefficients' variances, up to the prior's. Effects are never forgotten."""
+        prior = self._prior()[1][:, None]
+        widened = jnp.minimum(bank.variances * factor, prior)
+        return bank.with_variances(jnp.where(prior > 0, widened, bank.variances))
+
+    def _may_reject(self, lags: Lags, seasons: Array) -> Array:
+        """Return whether a surprise could be an outlier, rather than a change or a pattern."""
+        recent = self.history.places(np.arange(1, _MOST_OUTLIERS_IN_A_ROW + 1))
+        last_season = self.history.places(lags.season)
+        is_first_season = self.history.steps < seasons[0]
+        were_observed = self.history.were_observed
+        return were_observed(recent).any() & were_observed(last_season) & ~is_first_season
+
+    def _review(self, seasons: Array) -> Self:
+        """Do what is due when the history has grown to a season, or to some first steps."""
+        steps = self.history.steps
+        is_new = ((seasons[1:] > 0) & (steps == seasons[1:] + MARGIN)).any()
+        series = self.replace(
+            bank=self._forget(self.bank, jnp.where(is_new, _NEW_SEASON_WIDENING, 1))
+        )
+        is_due = (steps == seasons[0]) | ((steps == _FIRST_REVIEW) & (seasons[0] < _FIRST_REVIEW))
+        return rarely(is_due, lambda series: series._restart(steps == seasons[0]), series)
+
+    def _restart(self, is_first_season: Array) -> Self:
+        """Start the regressions again, after a first season or if the first values had wild ones.
+
+        A wild value gives way to the median. The forecasts that filled the first season's gaps knew
+        nothing of its pattern, so they are dropped. The ring has not yet wrapped.
+        """
+        history = self.history
+        is_observed = history.were_observed(np.arange(len(history.values)))
+        known = jnp.where(jnp.isnan(history.values), history.values[0], history.values)
+        found = find_outliers(known[None], 0, history.steps, _WILD_DOUBLINGS)
+        is_wild = found.mask[0] & is_observed & (history.steps >= _FIRST_REVIEW / 2)
+        values = jnp.where(is_wild, found.median[0], history.values)
+        values = jnp.where(is_first_season & ~is_observed, jnp.nan, values)
+        history = history.replace(values=values).without_flags(is_wild)
+        extremes = Range.empty().include(jnp.where(is_observed & ~is_wild, values, np.nan))
+        changes = jnp.diff(extremes.transform(POWERS).apply(values[:, None]), axis=0)
+        noise = jnp.nansum(changes**2, 0) / or_one((~jnp.isnan(changes)).sum(0))
+        bank = Bank.start(*self._prior(), len(POWERS))
+        bank = bank.replace(noise=noise, baseline_noise=noise, rows=1.0 * (noise > 0))
+        restarted = type(self)(history, extremes, bank, jnp.zeros(len(POWERS)))
+        return select_tree(is_first_season | is_wild.any(), restarted, self)
+
+    def _prior(self) -> tuple[Numbers, Numbers]:
+        return _prior((self.lag_count - 5) // 3, self.history.features.shape[1])
+
+
+def _prior(seasons: int, features: int) -> tuple[Numbers, Numbers]:
+    """Return the mean and the variance of every coefficient before any step."""
+    means, sds = coefficient_prior(seasons)
+    return np.pad(means, (0, 1 + features)), np.pad(np.append(sds, _DRIFT_SD) ** 2, (0, features))

@@ -16,7 +16,7 @@ from streambayes.cli.options.experiments import AB_OPTIONS, PLAN_OPTIONS
 from streambayes.cli.options.network import NOT_SERVED, SERVE_OPTIONS, SendOptions
 from streambayes.cli.options.predict import PREDICT_OPTIONS, PredictOptions
 from streambayes.cli.options.replay import NOT_REPLAYED, REPLAY_OPTIONS
-from streambayes.cli.options.run import RUN_OPTIONS
+from streambayes.cli.options.run import RUN_OPTIONS, direct_printing
 from streambayes.cli.options.stored import (
     ARCHIVE_OPTIONS,
     BACKUP_OPTIONS,
@@ -201,7 +201,7 @@ def show(given: Values) -> None:
     jax_settings.configure_jax()
     from streambayes.cli.commands.stored import show
 
-    show(parse_options(StoredOptions, given))
+    show(parse_options(StoredOptions, direct_printing(given)))
 
 
 @_command(PREDICT_OPTIONS)
@@ -222,7 +222,7 @@ def merge(given: Values) -> None:
     jax_settings.configure_jax()
     from streambayes.cli.commands.stored import merge
 
-    merge(parse_options(StoredOptions, given))
+    merge(parse_options(StoredOptions, direct_printing(given)))
 
 
 @_command(REPAIR_OPTIONS)

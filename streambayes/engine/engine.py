@@ -9,7 +9,6 @@ from datetime import date
 from typing import Any, Self
 
 import jax
-import numpy as np
 import pyarrow as pa
 
 from streambayes.engine import checkpoint, limits
@@ -19,7 +18,7 @@ from streambayes.engine.answers.choice import Choice, ChoiceOptions, read_offer
 from streambayes.engine.arguments import Change, decode_arguments, needs_user_code, refuse_changes
 from streambayes.engine.context import engine_context
 from streambayes.engine.kernels.gpu.device import Device
-from streambayes.engine.keys.hashing import NO_SLOT, Ids
+from streambayes.engine.keys.hashing import NO_SLOT
 from streambayes.engine.keys.key_types import narrow_offsets
 from streambayes.engine.keys.patterns import KeyPattern
 from streambayes.engine.names import ModelTag
@@ -27,7 +26,7 @@ from streambayes.engine.operators import Add, Edit, Vitals
 from streambayes.engine.pipeline import Pipeline
 from streambayes.engine.recovery import Provenance, Savable
 from streambayes.engine.results.blocks import Interval, SnapshotOptions
-from streambayes.engine.results.forecasts import Horizon, build_forecasts
+from streambayes.engine.results.forecasts import ForecastPlan, Horizon
 from streambayes.engine.results.misfit import Misfit, find_misfit
 from streambayes.engine.results.view import EngineView
 from streambayes.engine.rewriting import KeyRemoval, rewrite_pipeline
@@ -40,10 +39,8 @@ from streambayes.engine.validate.bad_rows import BadRow
 from streambayes.engine.validate.categoricals import declared_levels
 from streambayes.engine.validate.labels import count_open
 from streambayes.errors import UsageError
-from streambayes.io.batches import iter_batches
 from streambayes.io.checkpoint.format import StoredState
 from streambayes.io.columns.numbers import Floats
-from streambayes.io.columns.selector import ColumnSelector
 from streambayes.io.counts import Counts
 from streambayes.io.forks import ProcessLock
 from streambayes.models.core.model import Model
@@ -290,7 +287,7 @@ class Engine(Savable):
         with self._lock:
             view = self.pipeline.view()
             since = self.pipeline.reported if changed else None
-            result = view.snapshot(view.rows_since(self._find_slots(view, keys), since), options)
+            result = view.snapshot(view.rows_since(view.slots_of(keys), since), options)
             if changed and keys is None:
                 self.pipeline.reported = view.version
             return result
@@ -321,8 +318,9 @@ class Engine(Savable):
         options = SnapshotOptions(level, interval)
         with self._lock:
             view = self.pipeline.view()
-            horizon = Horizon.parse(view, ahead, steps)
-            return build_forecasts(view, view.rows(self._find_slots(view, keys)), horizon, options)
+            horizon = Horizon.parse(view.spec, view.clock.dated, ahead, steps)
+            plan = ForecastPlan.of(view, view.rows(view.slots_of(keys)), horizon)
+            return pa.concat_tables(plan.tables(options))
 
     def state(self, *key: Any) -> Model:
         """Return the state of one key.
@@ -669,14 +667,3 @@ class Engine(Savable):
         if pipeline.alerts:
             spec = reserve_memory(spec, pipeline.alerts.blank.nbytes)
         return Pipeline(spec, pipeline.scores)
-
-    def _find_slots(self, view: EngineView, keys: Any) -> Ids:
-        """Return the slots of the keys in a table or, without one, of all keys."""
-        if keys is None:
-            return view.slots
-        selector = ColumnSelector(
-            keys=self.spec.by, numbers=(), time_options=self.spec.time.options
-        )
-        index = self.pipeline.router.slot_map.keys
-        ids = [index.find(selector.apply(batch).keys, len(batch)) for batch in iter_batches(keys)]
-        return view.slots[np.isin(view.slot_map.key_ids(view.slots), np.concatenate(ids))]

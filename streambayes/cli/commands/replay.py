@@ -29,7 +29,7 @@ from streambayes.cli.options.replay import (
     parse_candidate_options,
     resolve_replay_options,
 )
-from streambayes.cli.options.run import ModelOptions, ResultOptions, SharedOptions, direct_alerts
+from streambayes.cli.options.run import ModelOptions, ResultOptions, SharedOptions, direct_printing
 from streambayes.cli.options.values import Values, parse_options, parse_period, parse_value
 from streambayes.cli.runtime import inputs
 from streambayes.errors import UsageError, flag
@@ -52,7 +52,7 @@ def replay(given: Values) -> None:
     if asks_for_rules(given, file := read_config(given)):
         return _replay_rules(given, file)
     values, tables = resolve_replay_options(given, file)
-    values = direct_alerts(values)
+    values = direct_printing(values)
     shared = parse_shared_options(
         _pick(values, INPUT_OPTIONS), (each.get("where") for each in (values, *tables))
     )

@@ -368,7 +368,7 @@ def _write_snapshot(engine: Engine, options: StoredOptions) -> None:
     notes = (
         describe_pooling(engine) + describe_missing_estimates(whole) + describe_similar_keys(engine)
     )
-    for note in notes:
+    for note in (*notes, *results.notes):
         print_message(note)
     if engine.clock.row is not None:
         print_message(f"The clock is {engine.clock}.")

@@ -169,12 +169,14 @@ class ModelJob(OperatorJob):
             self._scores.finish()
         notes = [*self._notes, *describe_pooling(engine), *describe_similar_keys(engine)]
         if self._is_periodic:
-            needs_whole = bool(options.plot or engine.prior.failures or options.parameter)
+            needs_whole = any(
+                (options.plot, options.forecasts, engine.prior.failures, options.parameter)
+            )
         else:
             needs_whole = not keeps_open_windows
         whole = results.snapshot() if needs_whole else None
         table = results.finish(whole, clear_changes=self.is_live and results.changes is not None)
-        notes += [] if whole is None else describe_missing_estimates(whole)
+        notes += [] if whole is None else describe_missing_estimates(whole) + results.notes
         if self._is_periodic:
             table = results.rank(results.snapshot(changed=True), last=True)
         elif keeps_open_windows:

@@ -14,6 +14,11 @@ from streambayes.cli.jobs.prescan import make_time_reader
 from streambayes.cli.jobs.writers import Writers
 from streambayes.cli.options.run import ModelOptions
 from streambayes.engine import Engine
+from streambayes.engine.keys.hashing import Ids
+from streambayes.engine.results.fans import Fan, choose_fan_horizon
+from streambayes.engine.results.forecasts import Horizon
+from streambayes.engine.results.view import EngineView
+from streambayes.engine.validate.validator import Validator
 from streambayes.errors import UsageError
 from streambayes.io.read.sorting import sort_by_time
 from streambayes.io.sources import ReadOptions, read
@@ -22,6 +27,8 @@ from streambayes.io.write.atomic import translate_write_errors
 
 _SNAPSHOTS = 365
 """A plot over time takes so many, at even steps."""
+_MOST_VALUES = 2000
+"""About so many of a key's recent values are drawn before its forecasts."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +53,30 @@ class Rerun:
             elif engine.counts.used:
                 yield engine.clock.now, engine.snapshot(keys=wanted, **arguments)
         yield done.clock.now, done.snapshot(keys=wanted, **arguments)
+
+    def add_values(self, done: EngineView, slots: Ids, fans: list[Fan]) -> list[Fan]:
+        """Return the fans of some slots with their keys' recent values, read from the files.
+
+        A key's stretch of time is cut into equal parts, and each part keeps one value.
+        """
+        validator, now = Validator.of(done.spec), done.clock.now
+        starts = np.array([fan.start for fan in fans])
+        kept = np.full((2, len(fans), _MOST_VALUES + 1), np.nan)
+        columns, keys = validator.selector.columns, done.spec.key_columns
+        with closing(read(self.files, columns, self.reading, dictionary=keys)) as chunks:
+            for batch in (chunk.batch for chunk in chunks if len(chunk.batch)):
+                if (rows := validator.validate(batch)).times is None:
+                    continue
+                times, found = rows.times.values, done.slot_map.find(rows.keys, len(batch), now)
+                is_used = (times <= now) & (True if rows.used is None else rows.used)
+                for place in np.flatnonzero(np.isfinite(starts)):
+                    own = is_used & (found == slots[place]) & (times >= (start := starts[place]))
+                    parts = ((times[own] - start) / (now - start) * _MOST_VALUES).astype(int)
+                    kept[:, place, parts] = times[own], rows.inputs[0][own]
+        return [
+            replace(fan, past_times=times[is_kept := ~np.isnan(times)], past_values=values[is_kept])
+            for fan, times, values in zip(fans, *kept, strict=True)
+        ]
 
     def _steps(self, done: Engine) -> Iterator[pa.RecordBatch | None]:
         """Yield the rows in order, with a None after each step of time, or else of rows."""
@@ -101,15 +132,25 @@ class PlotFile:
         from streambayes.report.plots.engine import PlotRequest, draw_engine
         from streambayes.report.plots.figure import save_plot
 
-        engine, options = self._engine, self._options
+        engine, options, rerun = self._engine, self._options, self._rerun
+        lacks_values = options.time is not None and not engine.prior.can("recent_values")
         request = PlotRequest(
             title=describe_engine(engine),
             level=arguments["level"],
             is_sorted=options.sort is not None,
             is_top=options.top is not None,
             has_parameters=bool(options.parameter),
-            rerun=partial(self._rerun.take_snapshots, engine, arguments) if self._rerun else None,
+            rerun=partial(rerun.take_snapshots, engine, arguments) if rerun else None,
+            horizon=self._choose_horizon(),
+            add_values=rerun.add_values if rerun and lacks_values else None,
         )
         draw = partial(draw_engine, engine, whole, ranked, changes, request)
         with translate_write_errors(self._path):
             save_plot(draw, self._file, self._format)
+
+    def _choose_horizon(self) -> Horizon | None:
+        """Return how far to draw forecasts, or None if the user wants to see the estimates."""
+        engine, options = self._engine, self._options
+        if options.ahead is not None:
+            return Horizon.parse(engine.spec, engine.clock.dated, options.ahead)
+        return None if set(options.parameter) - {"forecast"} else choose_fan_horizon(engine.spec)

@@ -1,5 +1,8 @@
 """The results of one model as its options ask for them, in `run`, `serve` and `show` alike."""
 
+from collections import Counter
+from dataclasses import replace
+
 import pyarrow as pa
 
 from streambayes.cli.jobs.plot import PlotFile, Rerun
@@ -8,14 +11,15 @@ from streambayes.cli.options.run import ModelOptions
 from streambayes.cli.options.values import given_values
 from streambayes.engine import Engine
 from streambayes.engine.results.blocks import SnapshotOptions
-from streambayes.engine.results.ranking import Ranking
+from streambayes.engine.results.forecasts import ForecastPlan, Horizon
+from streambayes.engine.results.ranking import Ranking, key_names
 from streambayes.errors import UsageError
 
 _ARGUMENTS = ("level", "interval", "above")
 
 
 class ModelResults:
-    """Takes and ranks an engine's snapshots, and writes `--changes`, `--prior-out` and `--plot`.
+    """Takes and ranks an engine's snapshots, and writes the other results, such as `--forecasts`.
 
     The constructor refuses an output that the model cannot give. `rerun` is for a plot over time.
     """
@@ -29,9 +33,16 @@ class ModelResults:
             engine.changes()  # This raises for a model that finds none.
         if options.prior_out is not None and not engine.spec.pools:
             raise UsageError("--prior-out needs --pool or --pool-by.")
+        if options.ahead is not None and options.forecasts is None and options.plot is None:
+            raise UsageError("--ahead is for --forecasts PATH or --plot FILE. Give one of them.")
+        if options.ahead is not None or options.forecasts is not None:
+            Horizon.parse(engine.spec, engine.spec.time.needs_dates, options.ahead)
         self._plot = None if options.plot is None else PlotFile(options, engine, rerun)
         self.changes: ResultWriter | None = None
         self._write_prior: Write | None = None
+        self._write_forecasts: Write | None = None
+        self.notes: list[str] = []
+        """What `finish` has to say of the files that it wrote."""
 
     def open(self, writers: Writers, default_changes: str | None = None) -> None:
         """Open the files, so that a path which cannot be written fails before any row is read."""
@@ -39,6 +50,8 @@ class ModelResults:
             self.changes = ResultWriter(writers.open(changes))
         if self._options.prior_out is not None:
             self._write_prior = writers.open(self._options.prior_out, grows=False)
+        if (path := self._options.forecasts) is not None:
+            self._write_forecasts = writers.open(None if path == "-" else path, grows=False)
         if self._plot:
             self._plot.open(writers)
 
@@ -54,7 +67,7 @@ class ModelResults:
         return self.ranking.apply(snapshot, may_lack=may_grow)
 
     def finish(self, whole: pa.Table | None, *, clear_changes: bool = False) -> pa.Table | None:
-        """Write the files, and return the `whole` snapshot ranked. Only a plot needs one."""
+        """Write the files, and return the `whole` snapshot ranked. Some files need one."""
         engine = self._engine
         changes = engine.changes(clear=clear_changes) if engine.prior.can("change") else None
         if self.changes and changes is not None:
@@ -62,6 +75,27 @@ class ModelResults:
         if self._write_prior:
             self._write_prior(engine.learned_prior(level=self.snapshot_options.level))
         ranked = None if whole is None else self.rank(whole, last=True)
+        if self._write_forecasts:
+            self._finish_forecasts(self._write_forecasts, ranked)
         if self._plot:
             self._plot.draw(whole, ranked, changes, self._arguments)
         return ranked
+
+    def _finish_forecasts(self, write: Write, ranked: pa.Table) -> None:
+        """Write the forecasts a part at a time: of all keys, or of those that --top has kept."""
+        view, keys = self._engine.freeze(), None
+        if self.ranking.top and view.spec.by:
+            keys = ranked.select(key_names(ranked.column_names)).rename_columns(view.spec.by)
+        horizon = Horizon.parse(view.spec, view.clock.dated, self._options.ahead)
+        plan = ForecastPlan.of(view, view.rows(view.slots_of(keys)), horizon)
+        reasons: Counter[str] = Counter()
+        for table in plan.tables(replace(self.snapshot_options, above=None)):
+            write(table)
+            reasons.update(table["reason"].drop_null().to_pylist())
+        for reason, count in reasons.items():
+            rows = (
+                "1 row of the forecasts is"
+                if count == 1
+                else f"{count:,} rows of the forecasts are"
+            )
+            self.notes.append(f"{rows} null: {reason}")

@@ -13,7 +13,7 @@ from streambayes.cli.options.binding import Options
 from streambayes.cli.options.databases import check_query, check_repeats
 from streambayes.cli.options.experiments import DesignOptions, ExperimentOptions
 from streambayes.cli.options.network import ServerOptions
-from streambayes.cli.options.run import ModelOptions, SharedOptions, direct_alerts
+from streambayes.cli.options.run import ModelOptions, SharedOptions, direct_printing
 from streambayes.cli.options.values import (
     PARSERS,
     Values,
@@ -80,7 +80,7 @@ def resolve_options(
             f"{of_experiments[0]} is an option of experiments, and there are none here."
         )
     models = [
-        parse_options(_TABLE_TYPES[kind], direct_alerts(top | table | given))
+        parse_options(_TABLE_TYPES[kind], direct_printing(top | table | given))
         for kind, some in tables.items()
         for table in some
     ]

@@ -48,6 +48,8 @@ class ServerOptions:
 SERVE_OPTIONS = options_of(ExperimentOptions, SharedOptions, ServerOptions)
 NOT_SERVED = {
     "plot": "the dashboard",
+    "forecasts": "/forecast",
+    "ahead": "/forecast",
     "as_of": "`streambayes run`",
     "prior_out": "/prior",
     "learn_prior": "`streambayes show` on its state",

@@ -41,7 +41,13 @@ class ResultOptions:
         "N", "Give only the first N keys, by --sort or else the largest mean."
     )
     plot: str | None = _result(
-        "FILE", "Draw the intervals, by key or over time, in a .png, .svg or .pdf.", is_output=True
+        "FILE", "Draw the intervals, or the forecasts, in a .png, .svg or .pdf.", is_output=True
+    )
+    forecasts: str | None = _result(
+        "PATH", "Write a row for each key and step ahead, or with - print them.", is_output=True
+    )
+    ahead: str | None = _result(
+        "D", "How far --forecasts and --plot look.", Syntax.DURATION, "as far as --forecast"
     )
     prior_out: str | None = _result("PATH", "Write the prior that pooling learns.", is_output=True)
     changes: str | None = _result(
@@ -141,8 +147,10 @@ class SharedOptions(ReadingOptions):
     )
 
 
-def direct_alerts(values: Mapping[str, Any]) -> dict[str, Any]:
-    """Return options' values such that alerts without a file are printed, in the result's place."""
+def direct_printing(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Return options' values such that printed alerts or forecasts take the snapshot's place."""
+    if values.get("forecasts") == "-":
+        values = {"out": os.devnull, **values}
     if "incidents" in values and "alert" not in values:
         raise UsageError("--incidents lists stretches of alerts. Give their rate: --alert 0.001.")
     if "alert" not in values or "scores" in values or "incidents" in values:

@@ -1,6 +1,7 @@
 """Predicts new rows' values, and finds the components of a mixture that they belong to."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -22,6 +23,7 @@ from streambayes.engine.results.blocks import (
     with_nulls,
 )
 from streambayes.engine.results.columns import avoid_clashes
+from streambayes.engine.results.forecasts import BLOCK_STEPS, path_lengths, split_path
 from streambayes.io.arrays import Positions, decode_array, from_numpy, from_texts
 from streambayes.io.columns.numbers import Floats
 from streambayes.models.core.model import Model
@@ -62,9 +64,11 @@ def predict(rows: NewRows, states: KeyStates, options: SnapshotOptions) -> Predi
     # With nothing given, all rows of a key have one answer.
     is_shared = not rows.inputs and states.priors is None and states.summaries.size < rows.size
     asked = states.of_each_key() if is_shared else states
-    answers = asked.map(_predict, None, rows.inputs)
-    blocks = [_to_columns(options, *answer) for answer in answers]
-    columns = concat_blocks(blocks) if blocks[1:] else blocks[0]
+    if _are_paths(rows, states):
+        columns = _predict_by_key(rows.inputs[0], states, options)
+    else:
+        blocks = [_to_columns(options, *each) for each in asked.map(_predict, None, rows.inputs)]
+        columns = concat_blocks(blocks) if blocks[1:] else blocks[0]
     counts = columns.pop("n").round().astype(np.int64)
     columns = {name: values.reshape(len(counts), width) for name, values in columns.items()}
     if is_shared:
@@ -91,6 +95,34 @@ def classify(rows: NewRows, states: KeyStates, by: Sequence[str]) -> pa.Table:
     return pa.Table.from_arrays(list(arrays.values()), list(arrays))
 
 
+def _are_paths(rows: NewRows, states: KeyStates) -> bool:
+    """Return whether a model that forecasts is asked about keys and times, and nothing else."""
+    is_timed = rows.size > 0 and rows.times is not None and len(rows.inputs) == 1
+    return is_timed and states.priors is None and states.basis.builder.prior.can("time_after")
+
+
+def _predict_by_key(times: Floats, states: KeyStates, options: SnapshotOptions) -> Columns:
+    """Predict the times of each key in rising order, as paths that take one fit each."""
+    order = np.lexsort((times, states.places))
+    owners = states.places[order]
+    ranks = np.arange(len(order)) - np.searchsorted(owners, owners)
+    starts = np.flatnonzero(ranks % BLOCK_STEPS == 0)
+    sizes = np.diff(starts, append=len(order))
+    lengths = np.where(sizes == 1, 1, path_lengths(sizes))
+    columns: Columns = {}
+    for length in np.unique(lengths):
+        paths = np.flatnonzero(lengths == length)
+        for some in np.split(paths, range(most := BLOCK_STEPS // length, len(paths), most)):
+            rows = order[starts[some, None] + np.minimum(np.arange(length), sizes[some, None] - 1)]
+            is_wanted = np.arange(length) < sizes[some, None]
+            keys = replace(states, places=owners[starts[some]])
+            found = concat_trees(keys.map(_predict_path, None, [times[rows]]))
+            found = jax.tree.map(itemgetter(is_wanted), found)
+            for name, values in _to_columns(options, *found).items():
+                columns.setdefault(name, np.empty(len(order)))[rows[is_wanted]] = values
+    return columns
+
+
 def _to_columns(
     options: SnapshotOptions, count: Floats, predictive: Any, mean: Floats, sd: Floats
 ) -> Columns:
@@ -110,6 +142,11 @@ def _predict(_: None, state: Model, count: Array, *given: Array) -> Any:
 
         predictive = Bernoulli(jnp.exp(log_chances), -jnp.expm1(log_chances))
     return count, predictive, predictive.mean(), predictive.sd()
+
+
+def _predict_path(_: None, state: Model, count: Array, times: Array) -> Any:
+    path = split_path(state, times)
+    return jnp.full(len(times), count), path, path.mean(), path.sd()
 
 
 def _fit_classifier(_: None, state: Model, count: Array) -> Any:

@@ -33,8 +33,10 @@ from streambayes.engine.time.clock import Clock
 from streambayes.engine.validate.duplicates import SeenIds
 from streambayes.errors import UsageError
 from streambayes.io.arrays import Mask, from_texts
+from streambayes.io.batches import iter_batches
 from streambayes.io.checkpoint.format import StoredState
 from streambayes.io.columns.numbers import Floats
+from streambayes.io.columns.selector import ColumnSelector
 from streambayes.models.core.inputs import NO_TIME
 from streambayes.models.core.model import Model
 
@@ -91,6 +93,15 @@ class EngineView:
     def slots(self) -> Ids:
         """The slots that still count."""
         return self.slot_map.live_slots(self.clock.now)
+
+    def slots_of(self, keys: Any) -> Ids:
+        """Return the slots of the keys in a caller's table or, for None, of all keys."""
+        if keys is None:
+            return self.slots
+        spec, index = self.spec, self.slot_map.keys
+        selector = ColumnSelector(keys=spec.by, numbers=(), time_options=spec.time.options)
+        ids = [index.find(selector.apply(batch).keys, len(batch)) for batch in iter_batches(keys)]
+        return self.slots[np.isin(self.slot_map.key_ids(self.slots), np.concatenate(ids))]
 
     @cached_property
     def builder(self) -> StateBuilder:

@@ -1,4 +1,4 @@
-"""Chooses what to draw of an engine: intervals by key or, if it has a time, estimates over it."""
+"""Chooses what to draw of an engine: its forecasts, its estimates over time, or intervals by key."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -7,8 +7,14 @@ import pyarrow as pa
 from matplotlib.figure import Figure
 
 from streambayes.engine import Engine
+from streambayes.engine.keys.hashing import Ids
+from streambayes.engine.results.blocks import SnapshotOptions
+from streambayes.engine.results.fans import Fan, compute_fans
+from streambayes.engine.results.forecasts import Horizon
 from streambayes.engine.results.ranking import parameter_names
+from streambayes.engine.results.view import EngineView
 from streambayes.report.plots import history
+from streambayes.report.plots.fans import describe_fans, draw_fans
 from streambayes.report.plots.figure import add_caption, describe_intervals
 from streambayes.report.plots.intervals import draw_intervals
 from streambayes.report.plots.over_time import draw_history
@@ -17,6 +23,8 @@ _MOST_PARAMETERS = 4
 
 SnapshotsOverTime = Callable[[pa.Table], Iterable[tuple[float, pa.Table]]]
 """Given some keys, yields times and the snapshots of those keys at them."""
+AddValues = Callable[[EngineView, Ids, list[Fan]], list[Fan]]
+"""Given some slots and their fans, returns those fans with the keys' recent values."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +41,10 @@ class PlotRequest:
     """Whether the user chose its parameters."""
     rerun: SnapshotsOverTime | None = None
     """Without this, as for a pipe or a stored state, only windows can be drawn over time."""
+    horizon: Horizon | None = None
+    """How far to draw forecasts, if they are wanted in place of the estimates."""
+    add_values: AddValues | None = None
+    """For a model that holds no recent values, if the rows can be read again."""
 
 
 def draw_engine(
@@ -46,6 +58,8 @@ def draw_engine(
     title, timing = request.title, engine.spec.time
     has_time = timing.column is not None or engine.prior.takes_time
     ordered, notes = request.is_sorted or request.is_top, [describe_intervals(request.level)]
+    if request.horizon and len(chosen):
+        return _draw_forecasts(engine, chosen, request, request.horizon)
     if not (timing["window"] or (has_time and request.rerun)):
         title += f", at {engine.clock}" * (engine.clock.row is not None)
         return draw_intervals(chosen, title=title, level=request.level, ordered=request.is_sorted)
@@ -57,14 +71,9 @@ def draw_engine(
         assert request.rerun
         lines = history.gather_snapshots(request.rerun(keys))
         notes[0] += ", from the events up to each moment"
-    if count > len(keys):
-        which = "first" if ordered else "busiest"
-        notes.append(f"The {len(keys)} {which} of {count:,} keys (choose with --sort or --where)")
-    if ahead := timing["forecast"]:
-        notes.append("The last interval is the forecast")
+    notes += _describe_choice(len(keys), count, ordered=ordered)
     parameters = parameter_names(chosen)
     if not request.has_parameters:
-        parameters = [name for name in parameters if name != "forecast" or not ahead]
         parameters = parameters[:1] if len(keys) > 1 else parameters
     estimates = history.EstimateHistory(lines, history.gather_changes(changes, keys))
     if len(parameters) > _MOST_PARAMETERS:
@@ -73,5 +82,28 @@ def draw_engine(
     if any(estimates.changes.values()):
         notes.append("A dashed line marks where a change began")
     parameters = parameters[:_MOST_PARAMETERS] or [""]
-    figure = draw_history(estimates, parameters, engine.clock, timing.column, ahead)
+    figure = draw_history(estimates, parameters, engine.clock, timing.column)
     return add_caption(figure, title, notes)
+
+
+def _draw_forecasts(
+    engine: Engine, chosen: pa.Table, request: PlotRequest, horizon: Horizon
+) -> Figure:
+    view, ordered = engine.freeze(), request.is_sorted or request.is_top
+    keys, count = history.choose_keys(chosen, ordered=ordered)
+    rows = view.rows(view.slots_of(keys.rename_columns(view.spec.by) if view.spec.by else None))
+    fans = compute_fans(view, rows, horizon, SnapshotOptions(request.level))
+    fans = request.add_values(view, rows.slots, fans) if request.add_values else fans
+    found = history.label_keys(pa.table(rows.columns)) or [()]
+    by_key = dict(zip(found, fans, strict=True))
+    by_key = {label: by_key[label] for label in history.label_keys(keys)}
+    value = view.spec.terms["value"][0].column if "value" in view.spec.terms else "value"
+    figure = draw_fans(by_key, value, view.clock, view.spec.time.column)
+    notes = [describe_fans(fans), *_describe_choice(len(keys), count, ordered=ordered)]
+    return add_caption(figure, request.title, notes)
+
+
+def _describe_choice(shown: int, count: int, *, ordered: bool) -> list[str]:
+    which = "first" if ordered else "busiest"
+    note = f"The {shown} {which} of {count:,} keys (choose with --sort or --where)"
+    return [note] * (count > shown)

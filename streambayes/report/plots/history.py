@@ -83,9 +83,9 @@ def gather_windows(snapshot: pa.Table, keys: pa.Table) -> EstimateLines:
 
 def gather_changes(changes: pa.Table | None, keys: pa.Table) -> dict[KeyLabel, list[float]]:
     """List the times of each of these keys' change points, from the table of `--changes`."""
-    times: dict[KeyLabel, list[float]] = {label: [] for label in _label_keys(keys)}
+    times: dict[KeyLabel, list[float]] = {label: [] for label in label_keys(keys)}
     if changes is not None:
-        labels = _label_keys(changes.select(changes.column_names[:-3]))
+        labels = label_keys(changes.select(changes.column_names[:-3]))
         for label, time in zip(labels, _to_seconds(changes["at"]), strict=True):
             times.get(label, []).append(time)
     return times
@@ -96,12 +96,12 @@ def _select_keys(snapshot: pa.Table) -> pa.Table:
     return snapshot.select([name for name in names if name not in _WINDOW_COLUMNS])
 
 
-def _label_keys(keys: pa.Table) -> list[KeyLabel]:
+def label_keys(keys: pa.Table) -> list[KeyLabel]:
     return list(zip(*map(format_key_labels, keys.columns), strict=True)) or [()] * len(keys)
 
 
 def _name_rows(snapshot: pa.Table) -> list[tuple[KeyLabel, str]]:
-    labels = _label_keys(_select_keys(snapshot))
+    labels = label_keys(_select_keys(snapshot))
     return list(zip(labels, snapshot["parameter"].to_pylist(), strict=True))
 
 

@@ -12,7 +12,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from streambayes.engine.results.fans import choose_fan_horizon, compute_fans
 from streambayes.engine.results.rows import ResultRows
+from streambayes.io.columns.numbers import Floats
 from streambayes.server.query.history import RECORDED, ModelHistory
 from streambayes.server.query.keys import Key, KeyFilter
 from streambayes.server.query.marginals import marginal_cdf, marginal_columns
@@ -57,7 +59,7 @@ class DashboardView:
         return {"total": page.total, "rows": [chosen.convert(a) | b for a, b in pairs if chosen]}
 
     def describe_key(self, key: Key) -> Row | None:
-        """Return a key's estimates, posterior, history and change points, or None if it has none.
+        """Return a key's estimates, posterior, forecasts, history and change points, if it has any.
 
         A key that has expired, or whose windows have all closed, has only the last two.
         """
@@ -65,7 +67,7 @@ class DashboardView:
         every, latest = view.find(key)
         if (chosen := self._chosen) is None:
             return None
-        detail: Row = {"key": key, "rows": [], "density": None}
+        detail: Row = {"key": key, "rows": [], "density": None, "forecast": None}
         if len(latest.slots):
             rows = {r["parameter"]: r for r in self._to_rows(engine.snapshot(latest, view.options))}
             detail = {
@@ -74,6 +76,7 @@ class DashboardView:
                 "density": chosen.convert_cdf(
                     marginal_cdf(latest, engine.builder, chosen.source, view.options)
                 ),
+                "forecast": self._describe_fan(latest),
                 **next(self._describe_silence(latest)),
             }
         if view.has_windows:
@@ -93,6 +96,20 @@ class DashboardView:
             "earlier_changes": max(count - _MAX_CHANGE_POINTS, 0),
         }
 
+    def _describe_fan(self, latest: ResultRows) -> Row | None:
+        """Return a key's recent values and forecasts. A step has a band for each of the levels."""
+        if (horizon := choose_fan_horizon(self._engine.spec)) is None:
+            return None
+        (fan,) = compute_fans(self._engine, latest, horizon, self._view.options)
+        bands = [_to_points(lower=lower, upper=upper) for lower, upper in fan.bands.values()]
+        steps = zip(_to_points(time=fan.times, median=fan.median), *bands, strict=True)
+        return {
+            "past": _to_points(time=fan.past_times, value=fan.past_values),
+            "steps": [step | {"bands": own} for step, *own in steps],
+            "levels": list(fan.bands),
+            "reason": fan.reason,
+        }
+
     def _state_history(self, key: Key, latest: ResultRows, chosen: ShownParameter) -> Row:
         """Return a key's earlier estimates, by event time where that has moved."""
         engine, history = self._engine, self._history
@@ -104,11 +121,9 @@ class DashboardView:
         by_clock = engine.clock.dated is not None and past.times[-1] > past.times[0]
         columns = {"time": past.times if by_clock else times, "recorded": times}
         columns |= {name: found[name] for name in _POINT}
-        rows = np.column_stack([*columns.values()]).tolist()
-        points = [dict(zip(columns, map(_finite_or_none, row), strict=True)) for row in rows]
         return {
             "axis": "events" if by_clock else "wall",
-            "points": list(map(chosen.convert, points)),
+            "points": list(map(chosen.convert, _to_points(**columns))),
         }
 
     def _window_history(self, key: Key, every: ResultRows, chosen: ShownParameter) -> Row:
@@ -146,6 +161,11 @@ class DashboardView:
             else:
                 columns[name] = column.to_pylist()
         return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+def _to_points(**columns: Floats) -> list[Row]:
+    rows = np.column_stack([*columns.values()]).tolist()
+    return [dict(zip(columns, map(_finite_or_none, row), strict=True)) for row in rows]
 
 
 def _finite_or_none(value: float) -> float | None:

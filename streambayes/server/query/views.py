@@ -11,6 +11,7 @@ import pyarrow as pa
 from streambayes.engine.keys.ordering import sort_order
 from streambayes.engine.operators import Operator
 from streambayes.engine.results.blocks import SnapshotOptions
+from streambayes.engine.results.forecasts import BLOCK_STEPS, ForecastPlan, Horizon
 from streambayes.engine.results.ranking import Ranking
 from streambayes.engine.results.rows import ResultRows
 from streambayes.engine.results.view import EngineView, ViewVersion
@@ -36,13 +37,13 @@ _LAST_EVENT = "last_event"
 
 @dataclass(frozen=True)
 class Page:
-    """The answer to a query: one page of a snapshot, computed block by block."""
+    """The answer to a query: one page of a snapshot or of forecasts, computed block by block."""
 
     total: int
     """How many keys match, before `offset` and `limit`."""
     rows: ResultRows
     blocks: Iterator[pa.Table]
-    """The snapshot's rows in at least one table, each computed when it is asked for."""
+    """The rows in at least one table, each computed when it is asked for."""
     is_small: bool
     """Whether there is one block, and it has been computed."""
 
@@ -87,20 +88,8 @@ class QueryView:
         given. A query that is wrong raises here, and not while the blocks are read.
         """
         engine, options = self.engine, query.snapshot_options(self.options)
-        names = [
-            require_column(name[:200], self.parameters, "parameter") for name in query.parameters
-        ]
-        ranking = Ranking(list(dict.fromkeys(names)))
-        with self._throttle.step(is_heavy=len(engine.slots) > _MANY_KEYS):
-            is_filtered = query.keys or query.words
-            wanted = self._keys.matching(engine.key_names, query) if is_filtered else None
-            rows = self._selection.select(wanted, since, latest=bool(query.window))
-        total, stop = len(rows.slots), query.limit and query.offset + query.limit
-        if query.sort:
-            rows = rows.take(self._order(rows, query.sort, names, options, stop)[query.offset :])
-        else:
-            rows = rows.take(np.arange(*slice(query.offset, stop).indices(total)))
-        rows = self._selection.labelled(rows)
+        ranking = Ranking(self._name_parameters(query))
+        total, rows = self._find_rows(query, since)
         step = max(_BLOCK_ROWS // max(len(self.parameters), 1), 1)
         count, few = len(rows.slots), min(step, _FIRST_KEYS)
 
@@ -117,6 +106,23 @@ class QueryView:
 
         return Page(total, rows, blocks(block(0, few)), count <= few)
 
+    def forecast(self, query: Query, ahead: str | None, steps: int | None) -> Page:
+        """Return the forecasts of the keys that a query asks for, as `Engine.forecast` does."""
+        engine, options = self.engine, query.snapshot_options(self.options)
+        horizon = Horizon.parse(engine.spec, engine.clock.dated, ahead, steps)
+        total, rows = self._find_rows(query, None)
+        with self._throttle.step(is_heavy=len(rows.slots) > _FIRST_KEYS):
+            plan = ForecastPlan.of(engine, rows, horizon)
+        tables = plan.tables(replace(options, above=query.above), BLOCK_STEPS)
+
+        def blocks(table: pa.Table | None) -> Iterator[pa.Table]:
+            while table is not None:
+                yield table
+                with self._throttle.step():
+                    table = next(tables, None)
+
+        return Page(total, rows, blocks(next(tables)), plan.sizes.sum() <= BLOCK_STEPS)
+
     def find(self, key: Key) -> tuple[ResultRows, ResultRows]:
         """Return all of one key's windows, and its latest. Without windows, both are the key."""
         if len(key) != len(self.engine.spec.by):
@@ -126,6 +132,26 @@ class QueryView:
             selection.labelled(selection.select(wanted, None, latest=b)) for b in (False, True)
         )
         return every, latest
+
+    def _name_parameters(self, query: Query) -> list[str]:
+        known = self.parameters
+        names = (require_column(name[:200], known, "parameter") for name in query.parameters)
+        return list(dict.fromkeys(names))
+
+    def _find_rows(self, query: Query, since: ViewVersion | None) -> tuple[int, ResultRows]:
+        """Return how many keys match a query, and the rows of its page in their order."""
+        engine, options = self.engine, query.snapshot_options(self.options)
+        names = self._name_parameters(query)
+        with self._throttle.step(is_heavy=len(engine.slots) > _MANY_KEYS):
+            is_filtered = query.keys or query.words
+            wanted = self._keys.matching(engine.key_names, query) if is_filtered else None
+            rows = self._selection.select(wanted, since, latest=bool(query.window))
+        total, stop = len(rows.slots), query.limit and query.offset + query.limit
+        if query.sort:
+            rows = rows.take(self._order(rows, query.sort, names, options, stop)[query.offset :])
+        else:
+            rows = rows.take(np.arange(*slice(query.offset, stop).indices(total)))
+        return total, self._selection.labelled(rows)
 
     def _order(
         self,

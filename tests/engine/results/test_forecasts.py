@@ -1,11 +1,14 @@
 from datetime import UTC, datetime, timedelta
 
+import jax
 import jax.numpy as jnp
 import numpy as np
+import pyarrow as pa
 import pytest
 from scipy import stats
 
 import streambayes as sb
+from streambayes.engine import limits
 from streambayes.engine.results import forecasts
 from streambayes.engine.results.blocks import SnapshotOptions
 from streambayes.errors import LimitError, UsageError
@@ -139,12 +142,37 @@ def test_a_bad_horizon_is_refused(asked, message):
         walks(a=[(1, 1)]).forecast(**asked)
 
 
-def test_what_cannot_be_forecast_is_refused():
+def test_what_cannot_be_forecast_is_refused(monkeypatch):
     with pytest.raises(UsageError, match="bernoulli does not forecast"):
         sb.Engine("bernoulli", value="x").forecast(steps=1)
     with pytest.raises(UsageError, match="--window"):
         sb.Engine(RandomWalk(), value="x", time="t", window=5).forecast(steps=1)
-    view = walks(a=[(1, 1)], b=[(1, 1)]).freeze()
-    horizon = forecasts.Horizon(steps=10)
+    monkeypatch.setattr(limits, "SNAPSHOT_ROWS", 19)
     with pytest.raises(LimitError, match="would have 20 rows"):
-        forecasts.build_forecasts(view, view.rows(view.slots), horizon, SnapshotOptions(), 19)
+        walks(a=[(1, 1)], b=[(1, 1)]).forecast(steps=10)
+
+
+def test_tables_come_in_parts_that_keep_each_key_whole():
+    engine = walks(**{key: [(9, 1), (10, i)] for i, key in enumerate("abcde")})
+    view = engine.freeze()
+    plan = forecasts.ForecastPlan.of(view, view.rows(view.slots), forecasts.Horizon(3.0))
+    parts = list(plan.tables(SnapshotOptions(), 7))
+    assert ["".join(part["k"].to_pylist()) for part in parts] == ["aaabbb", "cccddd", "eee"]
+    assert pa.concat_tables(parts) == engine.forecast(3)
+
+
+def test_a_key_is_fitted_once_to_predict_its_times_in_any_order():
+    class Reckoned(RandomWalk):
+        def predictive_path(self, times):
+            # A time that fell would spoil the running maximum.
+            return super().predictive_path(jax.lax.cummax(times))
+
+    engine = walks(Reckoned(), a=[(9, 2), (10, 3)], b=[(8, 1), (10, 5)])
+    random = np.random.default_rng(1)
+    keys = random.choice(["a", "b", "new"], 5000, p=[0.98, 0.01, 0.01])
+    times = random.uniform(11, 99, 5000)
+    found = engine.predict({"k": keys, "t": times})
+    known = keys != "new"
+    np.testing.assert_array_equal(found["n"], 2 * known)
+    np.testing.assert_array_equal(found["mean"], np.select([keys == "a", known], [3, 5], np.nan))
+    np.testing.assert_allclose(found["sd"], np.where(known, np.sqrt(times - 10), np.nan))

@@ -56,6 +56,7 @@ class App:
             Route("/checkpoints", controls.checkpoints),
             Route("/producers/{name:path}", self._events.producer),
             Route("/snapshot", snapshots.get),
+            Route("/forecast", snapshots.forecast),
             Route("/prior", snapshots.prior),
             Route("/changes", self.changes.get),
             Route("/alerts", partial(get_alerts, context)),

@@ -6,7 +6,7 @@ Each encoder takes a snapshot's blocks and yields the pieces of a reply.
 import io
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import chain
 
 import pyarrow as pa
@@ -139,7 +139,7 @@ def negotiate_format(request: Request, *also: str) -> str:
     return min(offers)[-1]
 
 
-def parse_query(request: Request, *, ignoring: str = "format") -> Query:
-    """Return the query in a request's URL, without one parameter that the caller reads itself."""
+def parse_query(request: Request, *, ignoring: Collection[str] = ("format",)) -> Query:
+    """Return the query in a request's URL, without the parameters that the caller reads itself."""
     pairs = request.query_params.multi_items()
-    return Query.from_pairs(pair for pair in pairs if pair[0] != ignoring)
+    return Query.from_pairs(pair for pair in pairs if pair[0] not in ignoring)

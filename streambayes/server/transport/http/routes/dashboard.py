@@ -54,7 +54,7 @@ class DashboardRoutes:
 
         `open=first` stands for the page's first key.
         """
-        query = parse_query(request, ignoring="open")
+        query = parse_query(request, ignoring=["open"])
         limit = min(query.limit or 50, _MAX_KEYS)
         query = replace(query, window="latest", limit=limit, level=None, interval=None)
         opened = request.query_params.get("open")
@@ -62,7 +62,7 @@ class DashboardRoutes:
 
     async def key(self, request: Request) -> StreamedResponse:
         """Reply with the details of one key."""
-        query, key = parse_query(request, ignoring="key"), request.query_params.get("key", "[]")
+        query, key = parse_query(request, ignoring=["key"]), request.query_params.get("key", "[]")
         return self._executor.json_reply(partial(self._describe_key, query, key))
 
     async def rejects(self, request: Request) -> Response:

@@ -1,15 +1,16 @@
-"""The routes for estimates: GET /snapshot and GET /prior."""
+"""The routes for estimates: GET /snapshot, GET /forecast and GET /prior."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.requests import Request
 from starlette.responses import Response
 
 from streambayes.engine import Engine
+from streambayes.errors import UsageError
 from streambayes.server.context import ServerContext
 from streambayes.server.query.request import Query
-from streambayes.server.query.views import Page
+from streambayes.server.query.views import Page, QueryView
 from streambayes.server.transport.http.executor import WAIT_SECONDS, QueryExecutor
 from streambayes.server.transport.http.formats import FORMATS, negotiate_format, parse_query
 from streambayes.server.transport.http.responses import ResponseWriter, StreamedResponse
@@ -29,20 +30,19 @@ class SnapshotRoutes:
         if _wants_gauges(request):
             text = await self._executor.run(lambda: self._gauges(query))
             return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
-        media, encoder = FORMATS[negotiate_format(request, "prometheus")]
+        format = negotiate_format(request, "prometheus")
+        return self._stream(request, format, query, lambda view: view.select(query))
 
-        async def produce(writer: ResponseWriter) -> None:
-            def select() -> Page:
-                return self._context.model(query.model).view().select(query)
-
-            def encode(page: Page) -> Iterator[bytes]:
-                writer.headers = {"content-type": media, "total-count": str(page.total)}
-                blocks = [next(page.blocks)] if request.method == "HEAD" else page.blocks
-                return encoder(blocks, self._throttle)
-
-            await self._executor.send_page(writer, select, encode, WAIT_SECONDS)
-
-        return StreamedResponse(produce)
+    async def forecast(self, request: Request) -> StreamedResponse:
+        """Stream a row for each key that the query asks for, and each step ahead."""
+        query = parse_query(request, ignoring=("format", "ahead", "steps"))
+        ahead, text = map(request.query_params.get, ("ahead", "steps"))
+        try:
+            steps = None if text is None else int(text)
+        except ValueError:
+            raise UsageError(f"steps is {text!r:.60}, but it takes a whole number.") from None
+        format = negotiate_format(request)
+        return self._stream(request, format, query, lambda view: view.forecast(query, ahead, steps))
 
     async def prior(self, request: Request) -> Response:
         """Reply with the prior that pooling has learned."""
@@ -55,6 +55,24 @@ class SnapshotRoutes:
             return b"".join(encoder([table], self._throttle))
 
         return Response(await self._executor.run(encoded), media_type=media)
+
+    def _stream(
+        self, request: Request, format: str, query: Query, select: Callable[[QueryView], Page]
+    ) -> StreamedResponse:
+        media, encoder = FORMATS[format]
+
+        async def produce(writer: ResponseWriter) -> None:
+            def find_page() -> Page:
+                return select(self._context.model(query.model).view())
+
+            def encode(page: Page) -> Iterator[bytes]:
+                writer.headers = {"content-type": media, "total-count": str(page.total)}
+                blocks = [next(page.blocks)] if request.method == "HEAD" else page.blocks
+                return encoder(blocks, self._throttle)
+
+            await self._executor.send_page(writer, find_page, encode, WAIT_SECONDS)
+
+        return StreamedResponse(produce)
 
     def _gauges(self, query: Query) -> bytes:
         """Return the estimates of the model that is asked for, or else of all, for Prometheus."""

@@ -4,6 +4,18 @@ import { element, rem, setText, shape } from "./dom.js";
 
 export const path = (points) => points.map(([x, y], i) => `${i ? "L" : "M"}${x.toFixed(1)} ${y.toFixed(1)}`).join("");
 
+/** The stretches of successive points that pass a test, so that no line crosses a gap. */
+export function runs(points, passes) {
+  const found = [[]];
+  for (const point of points) {
+    if (passes(point)) found.at(-1).push(point);
+    else found.push([]);
+  }
+  return found.filter((run) => run.length);
+}
+
+export const alone = (stretches) => stretches.filter((run) => run.length === 1).flat();
+
 export class Chart {
   #draw = null;
   #stops = [];

@@ -1,13 +1,14 @@
-// One key: its alerts, its estimate, its posterior, its history and its other parameters.
+// One key: its alerts, its estimate, its posterior, its forecasts, its history and its other parameters.
 
 import { Chart } from "./chart.js";
 import { showDensity } from "./density.js";
 import { byId, element, setKey, setNote, setText } from "./dom.js";
+import { showFan } from "./fan.js";
 import { hasBounds, idleTime, interval, lastEvent, moments, number, percent, plural, resolutionOf, whole } from "./format.js";
 import { showHistory } from "./history.js";
 
 const MOST_PARAMETERS = 300;
-const [density, history] = ["density", "history"].map((id) => new Chart(byId(id)));
+const [density, forecast, history] = ["density", "forecast", "history"].map((id) => new Chart(byId(id)));
 
 export function showNote(note) {
   setNote(byId("detail-note"), note);
@@ -30,6 +31,8 @@ export function showDetail(reply, alerts) {
   setText(byId("estimate-about"), row ? describe(reply, row, labels) : "This key has expired, or its windows have closed.");
   byId("density").hidden = !row;
   if (row) showDensity(density, { ...reply, density: detail.density, parameter: labels.get(reply.parameter) }, row, hasFaded(row));
+  byId("forecast").hidden = !detail.forecast;
+  if (detail.forecast) showFan(forecast, reply);
   showHistory(history, reply);
   showChanges(reply);
   showParameters(detail.rows, labels);

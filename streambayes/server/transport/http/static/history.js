@@ -1,7 +1,7 @@
 // A key's estimate and interval over time, or window by window.
 
 import { numberAxis, rangeOf, timeAxis } from "./axes.js";
-import { path } from "./chart.js";
+import { alone, path, runs } from "./chart.js";
 import { byId, setText, shape } from "./dom.js";
 import { duration, hasBounds, interval, moments, number, plural, resolutionOf } from "./format.js";
 import { change, state } from "./state.js";
@@ -69,17 +69,5 @@ function markGaps(points) {
     return next > point.end ? [point, { time: (point.time + next) / 2, from: point.end }] : [point];
   });
 }
-
-/** The stretches of successive points that pass a test, so that no line crosses a gap. */
-function runs(points, passes) {
-  const found = [[]];
-  for (const point of points) {
-    if (passes(point)) found.at(-1).push(point);
-    else found.push([]);
-  }
-  return found.filter((run) => run.length);
-}
-
-const alone = (stretches) => stretches.filter((run) => run.length === 1).flat();
 
 byId("span").addEventListener("click", () => change({ span: state.span ? null : "all" }));

@@ -299,6 +299,7 @@ class Engine(Savable):
         steps: int | None = None,
         level: float = 0.95,
         interval: Interval = "central",
+        above: float | None = None,
         keys: Any = None,
     ) -> pa.Table:
         """Return the forecasts, a row for each key and step ahead, in the order of the keys.
@@ -313,9 +314,10 @@ class Engine(Savable):
             steps: In place of `ahead`, how many steps to give after each key's own latest event.
             level: The probability of each interval.
             interval: "central", or "hpd" for the shortest interval.
+            above: If given, `p_above` is the probability that the value exceeds it.
             keys: A table of the only keys that are wanted.
         """
-        options = SnapshotOptions(level, interval)
+        options = SnapshotOptions(level, interval, above)
         with self._lock:
             view = self.pipeline.view()
             horizon = Horizon.parse(view.spec, view.clock.dated, ahead, steps)

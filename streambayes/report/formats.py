@@ -6,6 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from streambayes.dates import MONTH, YEAR
 from streambayes.io.arrays import as_text
 from streambayes.io.columns.times.durations import Duration
 from streambayes.io.write.escaping import escape_controls
@@ -16,6 +17,7 @@ BLANK = "–"
 _COLUMN_FORMATS = {
     **dict.fromkeys(("log_score", "gap", "gap_se"), ",.1f"),
     **dict.fromkeys(("mean_log_score", "brier"), ".4f"),
+    "relative_error": ".3f",
     **dict.fromkeys(("coverage", "thompson_share"), ".1%"),
     **dict.fromkeys(("lift", "final_lift"), "+.1%"),
     **dict.fromkeys(("events_per_second", "due_per_second"), ",.0f"),
@@ -154,5 +156,7 @@ def format_duration(length: Duration) -> str:
     ('6h', '2.5')
     """
     units = {86400: "d", 3600: "h", 60: "m", 1: "s"} if length.has_unit else {1: ""}
+    if length.has_unit and length.value:
+        units = {YEAR: "y", MONTH: "mo"} | units
     size = next((size for size in units if not length.value % size), 1)
     return f"{length.value / size:,g}{units[size]}"

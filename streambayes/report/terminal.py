@@ -34,6 +34,7 @@ _SNAPSHOT_FORMATS = {"n": ",", "n_effective": ",.2f", "log_evidence": ",.2f", "p
 _TOLD_IN_NOTES = ("failure", "left_out", "reason")
 _SHORT_HEADINGS = {
     "mean_log_score": "per_event",
+    "relative_error": "relative",
     "events_per_second": "events/s",
     "lift_interval": "interval",
     "expected_loss": "loss",

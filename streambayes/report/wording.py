@@ -132,6 +132,15 @@ def describe_outcome(leaderboard: Sequence[ResultRow]) -> str:
     return f"{best['model']} is ahead, but within two standard errors of {named}."
 
 
+def describe_baselines(best: ResultRow, baselines: Sequence[ResultRow]) -> str:
+    """Say how the error of a replay's winner compares with that of the best baseline, if any."""
+    if (ratio := best.get("relative_error")) is None:
+        return ""
+    name = min(baselines, key=lambda row: row["median_error"])["model"].removeprefix("baseline: ")
+    gap = f"{abs(ratio - 1):.0%} {'smaller' if ratio < 1 else 'larger'} than"
+    return f"The error of {best['model']} is {gap} that of the best baseline ({name})."
+
+
 def _name_verdict(row: ResultRow) -> str:
     """Name a row's verdict so that it agrees with its numbers. Only a goal can be "better"."""
     verdict: str = row["verdict"] or BLANK

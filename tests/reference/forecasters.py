@@ -57,3 +57,6 @@ class RandomWalk(sb.Model):
 
     def recent_values(self):
         return self.summary.times, self.summary.values
+
+
+WALK = RandomWalk()

@@ -39,10 +39,10 @@ if TYPE_CHECKING:
     from streambayes.cli.jobs.replay import ReplayJob
 
 _CLOCK = ("time", "timezone", "time_format")
-_SCORING = ("delay", "level", "alert", "log_score_only")
+_SCORING = ("delay", "forecast", "level", "alert", "log_score_only")
 """The arguments of `Replay` that are no candidate's."""
 _OUTPUTS = [name for name, option in REPLAY_OPTIONS.items() if option.is_output]
-_OF_SNAPSHOTS = {*options_of(ResultOptions), "forecast", "every"} - {"prior_out"}
+_OF_SNAPSHOTS = {*options_of(ResultOptions), "every"} - {"prior_out"}
 """A file that is written for `run` too may have these, which a ranking passes over."""
 _KEPT_BY_WINNER = ("delimiter", "decimal", "encoding", "skip", "missing_words", "pattern", "sheet")
 

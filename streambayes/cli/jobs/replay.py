@@ -17,7 +17,7 @@ from streambayes.replay.ranking.leaderboard import explain_left_out
 from streambayes.replay.ranking.replay import Replay
 from streambayes.replay.ranking.winner import format_config
 from streambayes.report.terminal import print_table
-from streambayes.report.wording import describe_failures, describe_outcome
+from streambayes.report.wording import describe_baselines, describe_failures, describe_outcome
 from streambayes.server.outputs import Output
 
 if TYPE_CHECKING:
@@ -91,7 +91,8 @@ class RankingJob(ReplayJob):
 
     def finish(self, counts: Counts) -> JobResult:
         board = self._replay.leaderboard()
-        rows = board.to_pylist()
+        count = len(self._replay.backtest.candidates)
+        rows, baselines = board[:count].to_pylist(), board[count:].to_pylist()
         if not rows[0]["n"]:
             raise DataError(
                 f"No event can be scored, since {explain_left_out(self._replay.backtest)}. A "
@@ -120,8 +121,9 @@ class RankingJob(ReplayJob):
         speeds = [row["events_per_second"] for row in rows if row["coverage"] is not None]
         if sum(counts.used / (speed or 1) for speed in speeds) > _LONG_SECONDS:
             notes.append("For a quicker ranking without intervals, add --log-score-only.")
-        notes = list(map(escape_controls, notes + [describe_outcome(rows)] * (len(rows) > 1)))
-        return JobResult(board, notes)
+        notes += [describe_outcome(rows)] * (len(rows) > 1)
+        notes += filter(None, [describe_baselines(rows[0], baselines)])
+        return JobResult(board, list(map(escape_controls, notes)))
 
     def _config(self) -> str:
         return format_config({**self._replay.winner, **self._reading})

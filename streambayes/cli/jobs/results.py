@@ -1,7 +1,6 @@
 """The results of one model as its options ask for them, in `run`, `serve` and `show` alike."""
 
 from collections import Counter
-from dataclasses import replace
 
 import pyarrow as pa
 
@@ -89,13 +88,9 @@ class ModelResults:
         horizon = Horizon.parse(view.spec, view.clock.dated, self._options.ahead)
         plan = ForecastPlan.of(view, view.rows(view.slots_of(keys)), horizon)
         reasons: Counter[str] = Counter()
-        for table in plan.tables(replace(self.snapshot_options, above=None)):
+        for table in plan.tables(self.snapshot_options):
             write(table)
             reasons.update(table["reason"].drop_null().to_pylist())
         for reason, count in reasons.items():
-            rows = (
-                "1 row of the forecasts is"
-                if count == 1
-                else f"{count:,} rows of the forecasts are"
-            )
-            self.notes.append(f"{rows} null: {reason}")
+            steps = "1 step has" if count == 1 else f"{count:,} steps have"
+            self.notes.append(f"{steps} no forecast: {reason}")

@@ -63,7 +63,7 @@ def _as_grid_option(option: Option) -> Option:
 CANDIDATE_OPTIONS = {
     name: option
     for name, option in ENGINE_OPTIONS.items()
-    # A replay scores the next event of a whole log.
+    # A replay scores a whole log, and all its candidates at one horizon.
     if name not in ("lateness", "keep_windows", "forecast")
 }
 EXPERIMENT_OPTIONS = {
@@ -78,6 +78,11 @@ REPLAY_OPTIONS = {
     **{name: _as_grid_option(option) for name, option in CANDIDATE_OPTIONS.items() if option.grid},
     **{name: option for name, option in CANDIDATE_OPTIONS.items() if not option.grid},
     **select(RUN_OPTIONS, "out", "scores", "alert", "incidents"),
+    **reword(
+        ENGINE_OPTIONS["forecast"],
+        section="Time",
+        help="Predict each event from what was known this long before, beside a naive baseline.",
+    ),
     **reword(RUN_OPTIONS["level"], help="The predictive interval's probability."),
     **reword(AB_OPTIONS["report"], section="The result"),
     **EXPERIMENT_OPTIONS,
@@ -100,7 +105,7 @@ _IN_FILES = TOP_OPTIONS | _OWN
 
 def asks_for_rules(given: Values, file: ConfigFile) -> bool:
     """Tell whether to replay a file's rules: it has some, and no option asks for another replay."""
-    others = {*_OWN, "scores", "incidents", "report", "variant"}
+    others = {*_OWN, "forecast", "scores", "incidents", "report", "variant"}
     return bool(file.rules) and not others & _drop_switches_left_off(given).keys()
 
 

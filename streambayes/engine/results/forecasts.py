@@ -46,9 +46,9 @@ BLOCK_STEPS = 4096
 """About how many steps, over all its keys, a block has."""
 _TABLE_ROWS = 2**18
 _STEP_SEARCHES = 6
-_NO_SPACING = "their events are too few to show how long a step is"
-_TOO_MANY_STEPS = f"more than {limits.FORECAST_STEPS:,} of their steps lie within the horizon"
-_UNDETERMINED = "their events do not yet determine the value at that time"
+_NO_SPACING = "the key's events are too few to show how long a step is"
+_TOO_MANY_STEPS = f"more than {limits.FORECAST_STEPS:,} of the key's steps lie within the horizon"
+_UNDETERMINED = "the key's events do not yet determine the value at that time"
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ class Horizon:
         if ahead is None:
             if not (span := spec.time["forecast"]):
                 raise UsageError(
-                    "Say how far to forecast: give the model --forecast, or `ahead` here."
+                    "Say how far ahead to forecast, since the model has no --forecast."
                 )
             return cls(span)
         duration = parse_duration("ahead", ahead)
@@ -159,7 +159,7 @@ class ForecastPlan:
         builder, given = self.view.builder.prepare(rows)
         owners, starts = np.arange(len(sizes)).repeat(sizes), np.cumsum(sizes) - sizes
         offsets = np.arange(len(owners)) - starts[owners]
-        steps = self.firsts[owners] + offsets * self.strides[owners]
+        steps: Any = self.firsts[owners] + offsets * self.strides[owners]
 
         def forecast_block(block: tuple[Positions, int, int]) -> tuple[Positions, Columns]:
             keys, size, length = block

@@ -18,12 +18,14 @@ from streambayes.engine.time.clock import Clock
 from streambayes.errors import UsageError
 from streambayes.io.arrays import Mask, Positions, from_numpy, text_scalar
 from streambayes.io.columns import key_text
+from streambayes.io.columns.numbers import Floats
 from streambayes.io.columns.selector import ColumnSelector
-from streambayes.io.columns.times.durations import Duration
 from streambayes.io.read.chunks import Chunk, slice_chunk
 from streambayes.io.read.projection import Projection
 from streambayes.replay.log import ReplayTarget, describe_bad_row
+from streambayes.replay.ranking.baselines import Baselines
 from streambayes.replay.ranking.candidates import Candidate, explain_incomparable
+from streambayes.replay.ranking.delay import Delay
 from streambayes.replay.ranking.group import BoundedExecutor, CandidateGroup, RoutedBatch
 from streambayes.replay.ranking.score_totals import ScoreTotals
 
@@ -38,13 +40,14 @@ class Backtest(ReplayTarget):
 
     Other threads compute a batch's scores while the next is read, so the totals are whole only
     after `flush`. Where candidates differ in their keys, results by key go by the first that has
-    any. Without `intervals`, only log scores are computed.
+    any. Without `intervals`, only log scores are computed. In the totals, any baselines come after
+    the candidates.
     """
 
     def __init__(
         self,
         candidates: list[Candidate],
-        delay: Duration,
+        delay: Delay,
         intervals: SnapshotOptions | None,
         alert: float | None,
     ) -> None:
@@ -66,10 +69,14 @@ class Backtest(ReplayTarget):
         # A lone group cannot fail, so its keys need not be looked up a second time.
         self._group_keys = self.groups[0].keys if len(self.groups) == 1 else None
         self.keys = self._group_keys or self._keyings[0][0]
-        self.totals = ScoreTotals(len(candidates), len(self._keyings))
+        self._baselines = _choose_baselines(candidates, delay) if intervals else None
+        self.names = [candidate.name for candidate in candidates]
+        """Those of the candidates, and then of the baselines."""
+        self.names += self._baselines.names if self._baselines else []
+        self.totals = ScoreTotals(len(self.names), len(self._keyings))
         self.clock = Clock()
-        self.unpredicted = np.zeros(len(candidates), np.int64)
-        """How many events each candidate could not predict."""
+        self.unpredicted = np.zeros(len(self.names), np.int64)
+        """How many events each could not predict."""
         self.write_scores: Callable[[pa.Table], None] | None = None
         """Takes the scores of each event."""
         self._pending: deque[ScoredBatch] = deque()
@@ -84,6 +91,11 @@ class Backtest(ReplayTarget):
         """The places of the candidates that have not failed, with the best first."""
         scores = self.totals.log_scores
         return sorted((i for g in self.running for i in g.members), key=lambda i: (-scores[i], i))
+
+    @property
+    def baselines(self) -> list[int]:
+        """The places of the baselines."""
+        return list(range(len(self.candidates), len(self.names)))
 
     @property
     def label_columns(self) -> list[str]:
@@ -121,10 +133,9 @@ class Backtest(ReplayTarget):
             for group, routed in batch.routed.items():
                 group.mark_alerts(routed, batch.scores[group])
             if self.write_scores and any(len(each.positions) for each in batch.routed.values()):
-                names = [candidate.name for candidate in self.candidates]
                 keys = self._keyings[0][1].apply(batch.chunk.batch).keys
                 self.write_scores(
-                    batch.to_table(names, self.by, keys, only_alerts=bool(self.alert))
+                    batch.to_table(self.names, self.by, keys, only_alerts=bool(self.alert))
                 )
             self._add_scores(batch)
 
@@ -165,6 +176,10 @@ class Backtest(ReplayTarget):
     def _add_scores(self, batch: "ScoredBatch") -> None:
         common, unpredicted = batch.find_predicted()
         self.unpredicted[list(unpredicted)] += list(unpredicted.values())
+        naive_errors = self._score_baselines(batch)
+        for place, errors in naive_errors.items():
+            common[batch.lead.positions[is_unknown := np.isnan(errors)]] = False
+            self.unpredicted[place] += np.count_nonzero(is_unknown)
         if not common.any():
             return
         chunk, lead, is_whole = batch.chunk, batch.lead, common.all()
@@ -175,6 +190,9 @@ class Backtest(ReplayTarget):
             for place, each in zip(group.members, batch.scores[group], strict=True):
                 scores[place] = {name: values[events] for name, values in each.items()}
         self._require_same_kind(chunk, positions, scores)
+        for place, errors in naive_errors.items():
+            scored = errors[common[lead.positions]]
+            scores[place] = {"log_score": np.zeros(len(scored)), "median_error": scored}
         if self._group_keys:
             keys = [lead.events.slots[events]]
         else:
@@ -185,6 +203,17 @@ class Backtest(ReplayTarget):
             lambda at: times.values[positions[at]] if times else positions[at] + batch.first_row,
             scores,
         )
+
+    def _score_baselines(self, batch: "ScoredBatch") -> dict[int, Floats]:
+        """Return each baseline's absolute error on each of the lead's events, by its place."""
+        lead, times = batch.lead, batch.lead.batch.times
+        if not (self._baselines and times and len(lead.positions)):
+            return {}
+        keys, values = lead.events.slots, lead.events.inputs[0]
+        if not self._group_keys:
+            keys = _assign_keys(*self._keyings[0], batch.chunk, lead.positions)
+        forecasts = self._baselines.predict(keys, times.values[lead.positions], values)
+        return dict(zip(self.baselines, np.abs(values - np.array(forecasts)), strict=True))
 
     def _require_same_kind(
         self, chunk: Chunk, positions: Positions, scores: dict[int, Scores]
@@ -274,6 +303,15 @@ class ScoredBatch:
                 "Categories and numbers cannot share --scores. Replay each on its own."
             )
         return add_row_sources(pa.concat_tables(ordered).sort_by("row"), self.chunk, 0)
+
+
+def _choose_baselines(candidates: Sequence[Candidate], delay: Delay) -> Baselines | None:
+    """Return the baselines of a replay with a horizon, if its outcomes are plain numbers."""
+    priors, value = [each.spec.prior for each in candidates], candidates[0].spec.prior.inputs[0]
+    is_censored = any("censored" in each.spec.terms for each in candidates)
+    if not delay.horizon or value.shape or value.labels is not None or is_censored:
+        return None
+    return Baselines((length for prior in priors for length in prior.season_lengths()), delay)
 
 
 def _assign_keys(index: KeyIndex, selector: ColumnSelector, chunk: Chunk, rows: Positions) -> Ids:

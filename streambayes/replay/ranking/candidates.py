@@ -35,7 +35,7 @@ _IN_THE_PRIOR = (
     *(name for name, option in SETTINGS.items() if option.is_continuous),
 )
 """These change nothing but the prior."""
-_UNSUPPORTED = {"lateness", "keep_windows", "live", "forecast"}
+_UNSUPPORTED = {"lateness", "keep_windows", "live"}
 
 
 @dataclass(frozen=True)
@@ -71,6 +71,8 @@ def expand_candidates(
         raise UsageError("Name a model with --model. `streambayes models` explains each.")
     for option in sorted(_UNSUPPORTED & set(shared).union(*owns)):
         raise UsageError(f"A replay takes no {option}: it scores the next event of a whole log.")
+    if any("forecast" in own for own in owns):
+        raise UsageError("Candidates can be ranked only at one horizon. Give `forecast` for all.")
     grids = [{n: _list_choices(n, value) for n, value in (shared | own).items()} for own in owns]
     if (count := sum(math.prod(map(len, grid.values())) for grid in grids)) > MOST_CANDIDATES:
         raise UsageError(f"That makes {count:,} candidates, and the limit is {MOST_CANDIDATES}.")

@@ -28,12 +28,10 @@ from streambayes.engine.time.clock import Clock
 from streambayes.engine.validate.bad_rows import BadRow
 from streambayes.engine.validate.running_totals import RunningTotals
 from streambayes.engine.validate.validator import ValidatedBatch, Validator
-from streambayes.errors import UsageError
 from streambayes.io.arrays import Positions
 from streambayes.io.columns.numbers import Floats
-from streambayes.io.columns.times.durations import Duration
 from streambayes.replay.ranking.candidates import Candidate
-from streambayes.replay.ranking.delay import DelayQueue
+from streambayes.replay.ranking.delay import Delay, DelayQueue
 from streambayes.replay.ranking.score_totals import share_below
 
 _Result = TypeVar("_Result")
@@ -90,7 +88,7 @@ class CandidateGroup:
         self,
         members: list[int],
         candidates: Sequence[Candidate],
-        delay: Duration,
+        delay: Delay,
         intervals: SnapshotOptions | None,
         alert: float | None,
         executor: BoundedExecutor,
@@ -100,7 +98,7 @@ class CandidateGroup:
         self._validator, self._router = Validator.of(self.spec), Router(self.spec)
         self._running_totals = RunningTotals(self.spec.prior.inputs, self.spec.terms)
         self.selector, self._rows_read = self._validator.selector, 0
-        self._delayed, self._executor = DelayQueue(delay.value), executor
+        self._delayed, self._executor = DelayQueue(delay), executor
         self.alerts = [AlertDetector(spec, alert) for spec in self._specs] if alert else []
         self._kernel: PrequentialKernel | None = None
         self._compiled_sizes: set[int] = set()
@@ -135,13 +133,9 @@ class CandidateGroup:
         if not count:
             return lambda: [concat_scores([]) for _ in self.members]
         inputs, times = [values[:count] for values in events.inputs], routed.batch.times
-        if times and self._delay.value and self._delay.has_unit != routed.clock.dated:
-            raise UsageError(
-                "--delay is a plain number, but the times are timestamps. Give it a unit, as in 1h."
-                if routed.clock.dated
-                else "--delay has a unit, but the times are plain numbers. Drop the unit."
-            )
-        at = times.values[routed.positions[:count]] if times and self._delay.value else None
+        if times:
+            self._delay.require_fit(routed.clock.dated)
+        at = times.values[routed.positions[:count]] if times and self._delay else None
         with engine_context():
             steps = self._delayed.interleave(events.slots[:count], inputs, at)
             kernel, size = self._prepare_kernel(steps, routed.clock.dated)

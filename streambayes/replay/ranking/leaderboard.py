@@ -17,7 +17,9 @@ from streambayes.replay.ranking.score_totals import MEASURES
 from streambayes.report.formats import format_duration, format_setting
 from streambayes.report.pages.replay import ReplayReport, ScoreBreakdown
 
-_RESERVED_NAMES = ("model", "log_score", "mean_log_score", "gap", *MEASURES, "reason")
+_RELATIVE = "relative_error"
+"""A median's error over that of the best baseline."""
+_RESERVED_NAMES = ("model", "log_score", "mean_log_score", "gap", *MEASURES, _RELATIVE, "reason")
 _UNBOUNDED = (
     "has no {}, since a prediction was too vague for a float to hold, as one from a key's first "
     "events or after a silence can be. A firmer --prior bounds it"
@@ -31,7 +33,7 @@ _WHY_INFINITE = {
 
 
 def build_leaderboard(backtest: Backtest) -> pa.Table:
-    """Build a row for each candidate: the best first, and those that failed last."""
+    """Build a row for each candidate: the best first, then any that failed, then baselines."""
     totals, ranking = backtest.totals, backtest.ranking
     groups = {place: group for group in backtest.groups for place in group.members}
     places = ranking + [place for place in sorted(groups) if place not in ranking]
@@ -56,23 +58,43 @@ def build_leaderboard(backtest: Backtest) -> pa.Table:
         "failure": from_texts(groups[place].failure for place in places),
         "reason": _explain_infinities(numbers),
     }
-    return pa.Table.from_pydict(columns)
+    return _add_baselines(pa.Table.from_pydict(columns), backtest)
+
+
+def _add_baselines(board: pa.Table, backtest: Backtest) -> pa.Table:
+    """Add a row for each baseline, which has only errors, and the column `relative_error`."""
+    if not (places := backtest.baselines):
+        return board
+    errors = backtest.totals.by_key.mean("median_error")[places]
+    rows = {
+        "model": from_texts(backtest.names[place] for place in places),
+        **{name: pa.repeat(board[name][0], len(places)) for name in ("n", "left_out")},
+        **with_nulls({"median_error": errors}),
+    }
+    board = pa.concat_tables([board, pa.table(rows)], promote_options="default")
+    with np.errstate(all="ignore"):
+        (relative,) = with_nulls({"": board["median_error"].to_numpy() / errors.min()}).values()
+    return board.add_column(board.column_names.index("median_error") + 1, _RELATIVE, relative)
 
 
 def build_by_key(backtest: Backtest) -> pa.Table:
     """Build a row for each key and candidate, whose `gap` is to the best on that key."""
-    totals, ranking = backtest.totals.by_key, np.array(backtest.ranking)
+    totals, finished = backtest.totals.by_key, len(backtest.ranking)
+    ranking = np.array(backtest.ranking + backtest.baselines)
     ids = np.flatnonzero(totals.counts).astype(np.int32)
     keys = backtest.keys.values(ids)
     order = sort_order(keys) if keys else np.arange(len(ids))
     ids, key_of_row = ids[order], from_numpy(order.repeat(len(ranking)))
     counts, scores = totals.counts[ids], totals.sums["log_score"][ranking][:, ids]
-    with np.errstate(invalid="ignore"):
+    scores[finished:] = np.nan
+    with np.errstate(all="ignore"):
         numbers = {"log_score": scores, "mean_log_score": scores / counts}
-        numbers["gap"] = scores.max(0) - scores
-    numbers |= {name: totals.mean(name, by_key=True)[ranking][:, ids] for name in MEASURES}
+        numbers["gap"] = scores[:finished].max(0) - scores
+        numbers |= {name: totals.mean(name, by_key=True)[ranking][:, ids] for name in MEASURES}
+        if backtest.baselines:
+            numbers[_RELATIVE] = (errors := numbers["median_error"]) / errors[finished:].min(0)
     numbers = {name: values.T.ravel() for name, values in numbers.items()}
-    names = from_texts(candidate.name for candidate in backtest.candidates)
+    names = from_texts(backtest.names)
     repeated = (narrow_offsets(key.take(key_of_row)) for key in keys)
     columns = {
         **dict(zip(avoid_clashes(backtest.by, _RESERVED_NAMES), repeated, strict=True)),
@@ -89,8 +111,10 @@ def gather_report(backtest: Backtest) -> ReplayReport:
     ranking, by_key = backtest.ranking, backtest.totals.by_key
     ids = np.flatnonzero(by_key.counts).astype(np.int32)
     counts, ends, log_scores = backtest.totals.periods()
+    rows = build_leaderboard(backtest).to_pylist()
     return ReplayReport(
-        leaderboard=build_leaderboard(backtest).to_pylist(),
+        leaderboard=rows[: len(backtest.candidates)],
+        baselines=rows[len(backtest.candidates) :],
         method=_describe_method(backtest),
         keys=pa.Table.from_arrays(backtest.keys.values(ids), backtest.by),
         by_key=ScoreBreakdown(by_key.counts[ids], by_key.sums["log_score"][ranking][:, ids]),
@@ -109,18 +133,22 @@ def explain_left_out(backtest: Backtest) -> str:
     if not (count := backtest.unpredicted[worst]):
         return "they lack an input of some candidate"
     some = f" {count:,} of them" if count < backtest.counts.used - backtest.totals.n else ""
-    return f"{backtest.candidates[worst].name} could not yet predict{some}"
+    return f"{backtest.names[worst]} could not yet predict{some}"
 
 
 def _describe_method(backtest: Backtest) -> str:
     value, n = backtest.candidates[0].arguments.get("value", "the value"), backtest.totals.n
     text = f"Each event's {value if isinstance(value, str) else ', '.join(value)} was predicted "
-    text += f"before it was learned from. All candidates are scored on the same {n:,} events"
+    if horizon := backtest.delay.horizon:
+        text += f"from what was known {format_duration(horizon)} before it."
+    else:
+        text += "before it was learned from."
+    text += f" All candidates are scored on the same {n:,} events"
     left = backtest.counts.used - n
     text += f"; {left:,} are left out, since {explain_left_out(backtest)}." if left else "."
-    if backtest.delay.value:
+    if backtest.delay.held.value:
         unit = " events" * (backtest.clock.dated is None)
-        text += f" Outcomes were held back for {format_duration(backtest.delay)}{unit}."
+        text += f" Outcomes were held back for {format_duration(backtest.delay.held)}{unit}."
     if backtest.intervals:
         text += f" Intervals are at {100 * backtest.intervals.level:g}%."
     return text
@@ -135,7 +163,9 @@ def _list_options(backtest: Backtest) -> dict[str, Any]:
         if len({format_setting(each.arguments.get(name)) for each in candidates}) == 1
     }
     owns = [{n: v for n, v in each.arguments.items() if n not in options} for each in candidates]
-    options["delay"] = format_duration(backtest.delay)
+    options["delay"] = format_duration(backtest.delay.held)
+    if backtest.delay.horizon:
+        options["forecast"] = format_duration(backtest.delay.horizon)
     options |= (
         {"level": backtest.intervals.level} if backtest.intervals else {"log_score_only": True}
     )

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from streambayes.engine import Counts
 from streambayes.engine.results.blocks import SnapshotOptions
-from streambayes.engine.time.spec import Span
+from streambayes.engine.time.spec import Span, TimeSpec
 from streambayes.engine.validate.categoricals import declared_levels
 from streambayes.errors import DataError, UsageError
 from streambayes.io.columns.times.durations import parse_duration
@@ -20,6 +20,7 @@ from streambayes.replay.log import replay_log
 from streambayes.replay.ranking import leaderboard
 from streambayes.replay.ranking.backtest import Backtest
 from streambayes.replay.ranking.candidates import ModelChoice, expand_candidates
+from streambayes.replay.ranking.delay import Delay
 from streambayes.replay.ranking.winner import format_config
 from streambayes.report.pages.document import DataSource
 from streambayes.report.pages.replay import render_replay
@@ -32,6 +33,8 @@ class Replay:
         models: One model or a list. Each is a name, a prior state, or a dict of `Engine`'s
             arguments with `model` and perhaps a `name`.
         delay: How long each outcome is held back: a time or, without `time`, a number of events.
+        forecast: A horizon. Each event is then predicted from what was known so long before it,
+            and the results have baselines that repeat the last season, or else the last value.
         level: The probability inside the predictive interval.
         alert: The share of ordinary events to alert on. Only the scores of alerts are then kept.
         log_score_only: Whether to leave out the interval's measures, which take most of the time.
@@ -52,6 +55,7 @@ class Replay:
         models: ModelChoice | Sequence[ModelChoice],
         *,
         delay: Span | None = None,
+        forecast: Span | None = None,
         level: float = 0.95,
         alert: float | None = None,
         log_score_only: bool = False,
@@ -62,11 +66,7 @@ class Replay:
         self._models = [models] if isinstance(models, str | Model | Mapping) else models
         self._arguments, self._has_run = arguments, False
         candidates = expand_candidates(self._models, arguments, alert)
-        wait, has_time = parse_duration("--delay", delay or 0), candidates[0].spec.time.column
-        if wait.has_unit and wait.value and not has_time:
-            raise UsageError("--delay needs --time, or else a plain number of events.")
-        if not has_time and wait.value % 1:
-            raise UsageError(f"--delay is {delay}, but without --time it counts whole events.")
+        self._forecast, wait = forecast, _parse_delay(candidates[0].spec.time, delay, forecast)
         intervals = None if log_score_only else SnapshotOptions(level)
         self.backtest = Backtest(candidates, wait, intervals, alert)
         self.skipped: list[str] = []
@@ -120,10 +120,13 @@ class Replay:
         """The best candidate's arguments, for `Engine`."""
         if not self.backtest.totals.n:
             raise DataError("There is no winner: no event could be predicted by every candidate.")
-        return dict(self.backtest.candidates[self.backtest.ranking[0]].arguments)
+        best = self.backtest.candidates[self.backtest.ranking[0]]
+        is_named = isinstance(model := best.arguments["model"], str) and ":" not in model
+        takes_horizon = self._forecast and is_named and best.spec.prior.can("time_after")
+        return best.arguments | ({"forecast": self._forecast} if takes_horizon else {})
 
     def leaderboard(self) -> pa.Table:
-        """Return a row for each candidate: the best first, and those that failed last."""
+        """Return a row for each candidate: the best first, then any that failed, then baselines."""
         self.backtest.flush()
         return leaderboard.build_leaderboard(self.backtest)
 
@@ -152,3 +155,18 @@ class Replay:
         arguments = self._arguments | {"levels": levels | dict(self._arguments.get("levels") or {})}
         candidates = expand_candidates(self._models, arguments, old.alert)
         return Backtest(candidates, old.delay, old.intervals, old.alert)
+
+
+def _parse_delay(time: TimeSpec, delay: Span | None, forecast: Span | None) -> Delay:
+    held = parse_duration("--delay", delay or 0)
+    if held.has_unit and held.value and not time.column:
+        raise UsageError("--delay needs --time, or else a plain number of events.")
+    if not time.column and held.value % 1:
+        raise UsageError(f"--delay is {delay}, but without --time it counts whole events.")
+    if forecast is None:
+        return Delay(held)
+    if not time.column:
+        raise UsageError("In a replay --forecast needs --time, the column of event times.")
+    if not (horizon := parse_duration("--forecast", forecast)).value:
+        raise UsageError("--forecast is 0, but it must be longer than that.")
+    return Delay(held, horizon, time.zone_name(horizon.has_unit))

@@ -15,7 +15,12 @@ from streambayes.report.pages import charts, markup
 from streambayes.report.pages.charts import Line
 from streambayes.report.pages.document import DataSource, render_page
 from streambayes.report.pages.markup import HtmlNode, TableCell, tag
-from streambayes.report.wording import ResultRow, describe_failures, describe_outcome
+from streambayes.report.wording import (
+    ResultRow,
+    describe_baselines,
+    describe_failures,
+    describe_outcome,
+)
 
 _MOST_WORST = 10
 _ZOOM = 6
@@ -31,6 +36,7 @@ _HEADINGS = {
     "interval_score": "Interval score",
     "brier": "Brier score",
     "median_error": "Error of the median",
+    "relative_error": "Relative error",
     "events_per_second": "Events a second",
 }
 _GUIDE = {
@@ -44,6 +50,11 @@ _GUIDE = {
     "Interval score, Brier score, error of the median": "Averages over the events, where lower is "
     "better: the interval's width plus a penalty for missing, the squared error of a probability, "
     "and the distance from the predictive's median to the outcome.",
+}
+_BASELINE_GUIDE = {
+    "Baseline and relative error": "A baseline repeats what happened a season earlier, or else the "
+    "last value, and knows only what the candidates knew. The relative error is the error of the "
+    "median over that of the best baseline, so below 1 a candidate does better than repeating.",
 }
 
 
@@ -59,7 +70,7 @@ class ReplayReport:
     """What a page shows of a replay. Arrays have a row for each candidate that finished, by rank.
 
     Args:
-        leaderboard: The rows of the leaderboard.
+        leaderboard: The candidates' rows of the leaderboard.
         method: A few sentences on what was predicted, and how.
         keys: The key columns, with a row for each column of `by_key`.
         by_key: The log scores of each key.
@@ -69,6 +80,7 @@ class ReplayReport:
         time_name: The name of their axis.
         calibration: How many outcomes fell below each of some evenly spaced quantiles.
         options: The options that all candidates share, and then each candidate's own.
+        baselines: The baselines' rows of the leaderboard.
     """
 
     leaderboard: list[ResultRow]
@@ -81,20 +93,24 @@ class ReplayReport:
     time_name: str
     calibration: Floats
     options: Mapping[str, Any]
+    baselines: Sequence[ResultRow] = ()
 
 
 def render_replay(report: ReplayReport, counts: Counts, source: DataSource) -> str:
     """Render the whole page."""
-    rows = report.leaderboard
-    parts = [tag("p", "lead", describe_outcome(rows)), tag("p", "quiet", report.method)]
-    parts += tag("h2", "", "The leaderboard"), _make_board(rows[: len(report.calibration)])
+    rows, baselines = report.leaderboard, report.baselines
+    lead = f"{describe_outcome(rows)} {describe_baselines(rows[0], baselines)}".rstrip()
+    parts = [tag("p", "lead", lead), tag("p", "quiet", report.method)]
+    board = _make_board(rows[: len(report.calibration)], baselines)
+    parts += tag("h2", "", "The leaderboard"), board
     if failures := describe_failures(rows):
         parts.append(tag("ul", "", *(tag("li", "", line) for line in failures)))
     if rows[0]["n"]:
         parts += _make_charts(report)
         parts += _list_worst_keys(report) if report.keys.num_columns else []
         parts += _list_worst_moments(report)
-    parts += tag("h2", "", "How to read this"), markup.make_terms(_GUIDE)
+    guide = _GUIDE | (_BASELINE_GUIDE if baselines else {})
+    parts += tag("h2", "", "How to read this"), markup.make_terms(guide)
     return render_page("Replay", parts, source, counts, report.options)
 
 
@@ -102,12 +118,14 @@ def _colour(rank: int) -> str:
     return f"c{rank + 1 if rank < charts.COLOURS else 0}"
 
 
-def _make_board(rows: Sequence[ResultRow]) -> HtmlNode:
-    names = [name for name in _HEADINGS if any(row[name] is not None for row in rows)]
+def _make_board(rows: Sequence[ResultRow], baselines: Sequence[ResultRow]) -> HtmlNode:
+    names = [name for name in _HEADINGS if any(row.get(name) is not None for row in rows)]
     lines: list[list[TableCell]] = []
     for rank, row in enumerate(rows):
         legend = markup.make_swatch(_colour(rank), row["model"])
         lines.append([legend, *(format_measure(name, row[name]) for name in names)])
+    for row in baselines:
+        lines.append([row["model"], *(format_measure(name, row[name]) for name in names)])
     return markup.make_table(["Candidate", *(_HEADINGS[n] for n in names)], lines)
 
 

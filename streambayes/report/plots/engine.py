@@ -1,4 +1,4 @@
-"""Chooses what to draw of an engine: its forecasts, its estimates over time, or intervals by key."""
+"""Chooses what to draw of an engine: forecasts, estimates over time, or intervals by key."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass

@@ -61,4 +61,4 @@ def _draw_line(panel: Axes, x: Floats, y: Floats, colour: str, width: float) -> 
 
 def _find_alone(values: Floats) -> Mask:
     is_known = np.pad(np.isfinite(values), 1)
-    return is_known[1:-1] & ~is_known[:-2] & ~is_known[2:]
+    return np.asarray(is_known[1:-1] & ~is_known[:-2] & ~is_known[2:])

@@ -113,7 +113,7 @@ class QueryView:
         total, rows = self._find_rows(query, None)
         with self._throttle.step(is_heavy=len(rows.slots) > _FIRST_KEYS):
             plan = ForecastPlan.of(engine, rows, horizon)
-        tables = plan.tables(replace(options, above=query.above), BLOCK_STEPS)
+        tables = plan.tables(options, BLOCK_STEPS)
 
         def blocks(table: pa.Table | None) -> Iterator[pa.Table]:
             while table is not None:

@@ -115,7 +115,7 @@ def test_the_default_that_help_shows_is_pythons(command):
 
 def test_every_option_of_a_model_is_replayed_or_is_about_snapshots():
     absent = {option.key for option in options_of(ModelOptions).values()} - OPTIONS["replay"].keys()
-    assert absent - OF_OUTPUTS == {"above", "forecast", "interval", "keep_windows", "lateness"}
+    assert absent - OF_OUTPUTS == {"above", "ahead", "interval", "keep_windows", "lateness"}
 
 
 @pytest.mark.parametrize(

@@ -26,7 +26,7 @@ _CALENDAR_UNITS = {
     "q|quarters?": Fraction(3 * MONTH),
     "y|yrs?|years?": Fraction(YEAR),
 }
-_TAKE_MONTHS = ("--season", "--forecast", "--step")
+_TAKE_MONTHS = ("--season", "--forecast", "--step", "ahead")
 _NUMBER = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]{1,3})?"
 _TERM = rf"({_NUMBER})\s*([^\W\d_]+)\s*"
 _NOT_A_LIST = "it takes one duration, such as 1h30m, and not a list"

@@ -16,6 +16,7 @@ from playwright.sync_api import expect, sync_playwright
 import streambayes as sb
 from streambayes.server.access import Access
 from tests.experiments.helpers import make_experiments
+from tests.reference.forecasters import WALK
 from tests.server.contexts import chunk, context_of, normal
 from tests.server.listeners import TOKEN, eventually, listening, used
 from tests.server.transport.http.serving import program, serving
@@ -349,3 +350,17 @@ def test_a_paused_or_lost_page_shows_one_moment_and_says_which(page, served):
     with listening(served.context, served.url):
         expect(page.locator("#detail-key")).to_have_text("key 01")
         expect(page.locator(NAMES)).to_have_text(["key 02", "key 01", "key 00"])
+
+
+def test_a_key_that_is_forecast_has_a_fan_that_can_be_read(page):
+    with serving(sb.Engine(WALK, value="x", by="k", time="t")) as served:
+        served.events(b"k,t,x\na,8,1\na,9,4\na,10,3\nlone,10,1\n")
+        page.goto(served.url)
+        expect(page.locator("#forecast output")).to_have_text("24 ahead, at 50%, 80%, 95%.")
+        heights = [each.bounding_box()["height"] for each in page.locator("#forecast .fan").all()]
+        assert np.array(heights) / heights[0] == pytest.approx([1, 0.654, 0.344], abs=0.02)
+        for key, reading in (("Home", "1.0, 8"), ("End", "3.0 (−6.6 to 12.6), 34")):
+            page.locator("#forecast .chart").press(key)
+            expect(page.locator("#forecast output")).to_have_text(reading)
+        page.locator(NAMES).nth(1).click()
+        expect(page.locator("#forecast .note")).to_contain_text("too few")

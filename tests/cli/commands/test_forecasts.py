@@ -30,10 +30,10 @@ def test_run_writes_the_table_and_show_prints_it_for_another_horizon(command):
     assert outcome.column("parameter") == ["level"] * 3
     assert "1 step has no forecast: the key's events are too few" in outcome.err
     with Path("f.csv").open() as file:
-        rows = [(row["k"], row["time"], row["mean"]) for row in csv.DictReader(file)]
-    assert rows == [("a", "12", "3"), ("b", "11", "5"), ("b", "12", "5"), ("lone", "", "")]
+        rows = [f"{row['k']} {row['time']} {row['mean']}" for row in csv.DictReader(file)]
+    assert rows == ["a 12.0 3.0", "b 11.0 5.0", "b 12.0 5.0", "lone  "]
     shown = command(f"show kept {WALK} --forecasts - --ahead 3 --top 1 --above 5")
-    assert (shown.column("time"), shown.column("p_above")) == (["11", "12", "13"], ["0.5"] * 3)
+    assert (shown.column("step"), shown.column("p_above")) == (["1", "2", "3"], ["0.5"] * 3)
 
 
 @pytest.mark.parametrize(

@@ -45,7 +45,19 @@ ARGUMENTS = {
 INPUTS = {"value", "trials", "exposure", "censored", "features"}
 """A model declares these, and an engine takes them by name."""
 OF_FILES = {field.name for field in dataclasses.fields(SharedOptions)} - {"every"}
-OF_OUTPUTS = {"name", "out", "plot", "changes", "prior_out", "scores", "parameter", "sort", "top"}
+OF_OUTPUTS = {
+    "ahead",
+    "forecasts",
+    "name",
+    "out",
+    "plot",
+    "changes",
+    "prior_out",
+    "scores",
+    "parameter",
+    "sort",
+    "top",
+}
 OF_OUTPUTS |= {"old_windows", "incidents", "report", "learn_prior"}
 
 
@@ -115,7 +127,7 @@ def test_the_default_that_help_shows_is_pythons(command):
 
 def test_every_option_of_a_model_is_replayed_or_is_about_snapshots():
     absent = {option.key for option in options_of(ModelOptions).values()} - OPTIONS["replay"].keys()
-    assert absent - OF_OUTPUTS == {"above", "ahead", "interval", "keep_windows", "lateness"}
+    assert absent - OF_OUTPUTS == {"above", "interval", "keep_windows", "lateness"}
 
 
 @pytest.mark.parametrize(

@@ -65,7 +65,7 @@ def predict(rows: NewRows, states: KeyStates, options: SnapshotOptions) -> Predi
     is_shared = not rows.inputs and states.priors is None and states.summaries.size < rows.size
     asked = states.of_each_key() if is_shared else states
     if _are_paths(rows, states):
-        columns = _predict_by_key(rows.inputs[0], states, options)
+        columns = _predict_by_key(rows.inputs, states, options)
     else:
         blocks = [_to_columns(options, *each) for each in asked.map(_predict, None, rows.inputs)]
         columns = concat_blocks(blocks) if blocks[1:] else blocks[0]
@@ -96,14 +96,14 @@ def classify(rows: NewRows, states: KeyStates, by: Sequence[str]) -> pa.Table:
 
 
 def _are_paths(rows: NewRows, states: KeyStates) -> bool:
-    """Return whether a model that forecasts is asked about keys and times, and nothing else."""
-    is_timed = rows.size > 0 and rows.times is not None and len(rows.inputs) == 1
+    """Return whether a model that forecasts is asked about times of the rows' own."""
+    is_timed = rows.size > 0 and rows.times is not None
     return is_timed and states.priors is None and states.basis.builder.prior.can("time_after")
 
 
-def _predict_by_key(times: Floats, states: KeyStates, options: SnapshotOptions) -> Columns:
-    """Predict the times of each key in rising order, as paths that take one fit each."""
-    order = np.lexsort((times, states.places))
+def _predict_by_key(inputs: list[Floats], states: KeyStates, options: SnapshotOptions) -> Columns:
+    """Predict the rows of each key in the order of time, as paths that take one fit each."""
+    order = np.lexsort((inputs[-1], states.places))
     owners = states.places[order]
     ranks = np.arange(len(order)) - np.searchsorted(owners, owners)
     starts = np.flatnonzero(ranks % BLOCK_STEPS == 0)
@@ -116,7 +116,7 @@ def _predict_by_key(times: Floats, states: KeyStates, options: SnapshotOptions) 
             rows = order[starts[some, None] + np.minimum(np.arange(length), sizes[some, None] - 1)]
             is_wanted = np.arange(length) < sizes[some, None]
             keys = replace(states, places=owners[starts[some]])
-            found = concat_trees(keys.map(_predict_path, None, [times[rows]]))
+            found = concat_trees(keys.map(_predict_path, None, [each[rows] for each in inputs]))
             found = jax.tree.map(itemgetter(is_wanted), found)
             for name, values in _to_columns(options, *found).items():
                 columns.setdefault(name, np.empty(len(order)))[rows[is_wanted]] = values
@@ -144,9 +144,9 @@ def _predict(_: None, state: Model, count: Array, *given: Array) -> Any:
     return count, predictive, predictive.mean(), predictive.sd()
 
 
-def _predict_path(_: None, state: Model, count: Array, times: Array) -> Any:
-    path = split_path(state, times)
-    return jnp.full(len(times), count), path, path.mean(), path.sd()
+def _predict_path(_: None, state: Model, count: Array, *given: Array) -> Any:
+    path = split_path(state, *given)
+    return jnp.full(len(given[-1]), count), path, path.mean(), path.sd()
 
 
 def _fit_classifier(_: None, state: Model, count: Array) -> Any:

@@ -80,7 +80,7 @@ def compute_fans(
         reach = (times[-1] - latest[key]) * max(_PAST_HORIZONS, _PAST_STEPS / steps)
         # Without a spacing there is no reach, and every value is shown.
         start = np.nan_to_num(latest[key] - reach, nan=-np.inf)
-        is_shown = past_times[key] >= start
+        is_shown = (past_times[key] >= start) & (np.cumsum(~np.isnan(past_values[key])) > 0)
         ends = (paths.columns[name][own] for level in levels for name in _name_ends(level, levels))
         fans.append(
             Fan(

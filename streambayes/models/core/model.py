@@ -347,8 +347,9 @@ class Model(Pytree, ABC):
     def predictive_path(self, *given: Array) -> Univariate:
         """Return the distribution of the value at each of many times, from one fit.
 
-        By default `predictive` is mapped over them, and whatever does not depend on the time is
-        worked out once. A model that reaches a step through the earlier ones should override this.
+        Each is what `predictive` gives for that event alone. By default that is mapped over them,
+        and whatever does not depend on the time is worked out once. A model that reaches a step
+        through the earlier ones should override this.
 
         Args:
             *given: The events' other inputs, in the order of `inputs`, each with a first axis over

@@ -31,7 +31,7 @@ REWORDED = {
     "repair": "model segment",
     "drop": "model segment",
     "rewind": "model segment to",
-    "replay": "every level token_file tls_cert",
+    "replay": "every forecast level token_file tls_cert",
     "send": "name token_file tls_cert",
     "show": "model segment",
 }
@@ -45,20 +45,8 @@ ARGUMENTS = {
 INPUTS = {"value", "trials", "exposure", "censored", "features"}
 """A model declares these, and an engine takes them by name."""
 OF_FILES = {field.name for field in dataclasses.fields(SharedOptions)} - {"every"}
-OF_OUTPUTS = {
-    "ahead",
-    "forecasts",
-    "name",
-    "out",
-    "plot",
-    "changes",
-    "prior_out",
-    "scores",
-    "parameter",
-    "sort",
-    "top",
-}
-OF_OUTPUTS |= {"old_windows", "incidents", "report", "learn_prior"}
+OF_OUTPUTS = {"name", "out", "plot", "changes", "prior_out", "scores", "parameter", "sort", "top"}
+OF_OUTPUTS |= {"old_windows", "incidents", "report", "learn_prior", "forecasts", "ahead"}
 
 
 def default_of(option):

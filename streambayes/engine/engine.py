@@ -617,7 +617,8 @@ class Engine(Savable):
         Args:
             stored: A part of a checkpoint.
         """
-        return checkpoint.list_changes(stored, self.spec)
+        checkpoint.require_engine(stored)
+        return checkpoint.list_changes(stored, self.spec.for_stored(stored.manifest["identity"]))
 
     def resume(self, stored: StoredState) -> None:
         """Go on from a stored state, which may have had another prior, half-life or expiry.

@@ -29,6 +29,7 @@ from streambayes.engine.state.changes import ChangePoints
 from streambayes.engine.state.engine_state import EngineState
 from streambayes.engine.state.merging import merge_into
 from streambayes.engine.state.sample import EventSample
+from streambayes.engine.state.summaries import Summaries
 from streambayes.engine.state.table import StateTable
 from streambayes.engine.state.undo import Undo, undo_all
 from streambayes.engine.validate.bad_rows import (
@@ -145,6 +146,7 @@ class Pipeline:
         """Restore a state that may have had another prior, half-life or expiry."""
         if (dated := stored.manifest.get("clock", {}).get("dated")) is not None:
             self.spec.time.require_fit(dated)
+        self._adopt_stored_settings(stored)
         if checkpoint.list_changes(stored, self.spec):
             from streambayes.engine.carry_over import carry_over
 
@@ -154,6 +156,7 @@ class Pipeline:
     def restore(self, stored: StoredState) -> None:
         """Take in a stored state, inside a transaction. Keys that are on both sides are merged."""
         manifest, state, router = stored.manifest, self.state, self.router
+        self._adopt_stored_settings(stored)
         checkpoint.require_compatible(stored, self.spec)
         has_rows, origins = bool(state.counts.read), frozenset(manifest["origins"])
         if has_rows and origins & state.origins:
@@ -303,6 +306,13 @@ class Pipeline:
         times = rows.times.values if rows.times else None
         times = times if times is None or events.positions is None else times[events.positions]
         return self.state.sample.add(events.slots, times, events.inputs)
+
+    def _adopt_stored_settings(self, stored: StoredState) -> None:
+        checkpoint.require_engine(stored)
+        spec = self.spec.for_stored(stored.manifest["identity"])
+        if spec is not self.spec and not self.state.counts.read:
+            self.spec = spec
+            self.table.replace(Summaries.of(spec.prior))
 
     def _fit_prior_to_clock(self, dated: bool) -> None:
         if self.router.clock.row is not None:

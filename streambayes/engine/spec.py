@@ -3,7 +3,7 @@
 import math
 import pkgutil
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -122,6 +122,18 @@ class ModelSpec:
         """
         is_named = _is_name(model := self.arguments["model"])
         return is_named and find_entry(model).takes("timezone") and not self.time.seasons
+
+    def for_stored(self, identity: Mapping[str, Any]) -> "ModelSpec":
+        """Return this spec with the former defaults that a stored state of this identity needs."""
+        ours = self.identity["prior"]["fields"]
+        settings = self.prior.stored_settings(identity["prior"]["fields"])
+        if "summary" in ours or all(ours[name] == value for name, value in settings.items()):
+            return self
+        prior = replace(self.prior, summary=None, **settings)
+        encoded = self.identity["prior"] | {"fields": ours | settings}
+        capacity = replace(self.capacity, row_bytes=Layout.of(prior.summary).row_bytes)
+        identity = self.identity | {"prior": encoded}
+        return replace(self, prior=prior, identity=identity, capacity=capacity)
 
     def prior_for(self, dated: bool | None) -> Model:
         """Return the prior for a kind of clock, on which a named model's step and zone depend."""

@@ -149,6 +149,11 @@ class InformationForm(Pytree):
         precisions, rows, targets = map(change, (self.precisions, self.rows, self.targets))
         return type(self)(precisions, rows, targets, self.reach)
 
+    def first_filter(self) -> Self:
+        """Return the first filter of the bank. All of them are flat in the same directions."""
+        first = (..., *[0] * (self.precisions.ndim - 1))
+        return self.map_filters(lambda each: each[first])
+
     def project(self, design: Array) -> tuple[Array, Array, Array]:
         """Split design · x into a mean, an sd from each row, and the flat rows it depends on."""
         size = jnp.where(self.reach > 0, abs(design) / or_one(self.reach), 0.0).max()

@@ -97,10 +97,20 @@ class SparkJob:
     snapshot_options: SnapshotOptions
     buckets: int
     task_bytes: int = TASK_BYTES
+    stored_identity: Mapping[str, Any] | None = None
+    """That of a stream's stored state, if it needs a former default."""
 
     @cached_property
     def spec(self) -> ModelSpec:
-        return build_spec(unpickle_arguments(self.pickled_arguments))
+        return self._fit_stored(build_spec(unpickle_arguments(self.pickled_arguments)))
+
+    def for_stored(self, identity: Mapping[str, Any]) -> "SparkJob":
+        """Return the job that goes on with a stored state of this identity."""
+        is_same = self.spec.for_stored(identity) is self.spec
+        return self if is_same else replace(self, stored_identity=identity)
+
+    def _fit_stored(self, spec: ModelSpec) -> ModelSpec:
+        return spec.for_stored(self.stored_identity) if self.stored_identity else spec
 
     def make_validator(self) -> Validator:
         return Validator.of(self.spec)
@@ -108,7 +118,7 @@ class SparkJob:
     def make_engine(self, **changed: Any) -> Engine:
         """Make an engine that believes every time, since a task sees only some of the events."""
         engine = Engine(**unpickle_arguments(self.pickled_arguments) | changed)
-        engine.pipeline = Pipeline(replace(engine.spec, trusts_times=True))
+        engine.pipeline = Pipeline(replace(self._fit_stored(engine.spec), trusts_times=True))
         return engine
 
     @cached_property

@@ -78,7 +78,7 @@ def update_bucket(
 ) -> BucketUpdate:
     """Apply one micro-batch to one bucket, and emit the rows of its snapshot that changed."""
     received = [partials.decode(cell)[0] for cell in cells]
-    old = None if state is None else _decode_state(job, state)
+    job, old = (job, None) if state is None else _decode_state(job, state)
     if bucket == partials.COUNTS_BUCKET:
         added = partials.merge_headers([part.manifest for part in received])
         header = partials.merge_headers([added, old.manifest] if old else [added])
@@ -155,7 +155,8 @@ def _encode_state(job: SparkJob, stored: StoredState) -> bytes:
     return partials.encode(envelope, stored)
 
 
-def _decode_state(job: SparkJob, state: Any) -> StoredState:
+def _decode_state(job: SparkJob, state: Any) -> tuple[SparkJob, StoredState]:
+    """Return the job that goes on with a bucket's state, and that state."""
     """Read a bucket's state, and raise if another job or a later version wrote it."""
     envelope, stored = partials.decode(state)
     identity = dict(envelope.manifest)
@@ -164,9 +165,10 @@ def _decode_state(job: SparkJob, state: Any) -> StoredState:
             f"The stream's state has format {version}, and this streambayes reads format "
             f"{FORMAT}. Upgrade it."
         )
+    job = job.for_stored(identity)
     try:
         require_same(identity, _state_identity(job))
     except UsageError as error:
         plain = str(error).replace("for --the ", "for the ").replace("for --", "for ")
         raise UsageError(plain.replace("folder", "checkpointLocation")) from None
-    return stored
+    return job, stored

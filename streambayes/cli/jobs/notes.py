@@ -29,14 +29,15 @@ def describe_missing_estimates(snapshot: pa.Table) -> list[str]:
     """Return a line for each reason why keys have no estimate, with the number of those keys."""
     if "reason" not in snapshot.column_names[snapshot.column_names.index("parameter") :]:
         return []
-    lines = []
-    for reason in pc.value_counts(snapshot["reason"].drop_null()).to_pylist():
-        keys = reason["counts"] // len(parameter_names(snapshot))
-        means = snapshot["mean"].filter(pc.equal(snapshot["reason"], reason["values"]))
-        what = "estimate" if means.null_count else "interval"
-        lines.append(
-            f"{keys:,} {'key has' if keys == 1 else 'keys have'} no {what}: {reason['values']}"
-        )
+    lines, parameters = [], parameter_names(snapshot)
+    for reason in pc.unique(snapshot["reason"].drop_null()).to_pylist():
+        rows = snapshot.select(["parameter", "mean"]).filter(pc.equal(snapshot["reason"], reason))
+        counts = pc.value_counts(rows["parameter"]).to_pylist()
+        keys, what = max(each["counts"] for each in counts), "interval"
+        if rows["mean"].null_count:
+            is_whole = len(counts) == len(parameters)
+            what = "estimate" if is_whole else " or ".join(each["values"] for each in counts)
+        lines.append(f"{keys:,} {'key has' if keys == 1 else 'keys have'} no {what}: {reason}")
     return lines
 
 

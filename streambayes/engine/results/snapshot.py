@@ -138,7 +138,9 @@ def _to_table(
     last = {name: columns.pop(name) for name in OWN_COLUMNS[2:] if name in columns}
     arrays |= with_nulls(columns | last)
     if failures:
-        arrays["reason"] = from_texts(failures).take(from_numpy(failure, failure >= 0))
+        # A key may lack only some of its parameters, such as a forecast.
+        is_null = ~np.isfinite(columns["mean"] + columns["upper"] - columns["lower"])
+        arrays["reason"] = from_texts(failures).take(from_numpy(failure, is_null & (failure >= 0)))
     return pa.Table.from_arrays(list(arrays.values()), list(arrays))
 
 

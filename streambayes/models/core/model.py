@@ -293,6 +293,16 @@ class Model(Pytree, ABC):
         """Return this prior with a `cluster` input, by a better way than `Clustered`."""
         raise NotImplementedError(f"{type(self).__name__} leaves clusters to sb.Clustered.")
 
+    def stored_settings(self, fields: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the fields that this prior must take to go on with a stored state.
+
+        It is for a model whose defaults have changed in a way that shapes its summary.
+
+        Args:
+            fields: Those of the stored state's prior, as JSON has them.
+        """
+        return {}
+
     def with_seed(self, seed: int) -> Self:
         """Return this state with another random seed. By default, set a field `seed`, if any.
 

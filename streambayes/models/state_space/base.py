@@ -88,6 +88,10 @@ class StateSpaceModel(KalmanFilterModel):
         """Return each parameter as a linear combination of the filter's state."""
         return np.eye(len(self._names), len(self._belief.reach))
 
+    def _forecast_design(self, time: Array, *given: Any) -> Array:
+        """Return the design of a value to come. NaN says that it cannot be known."""
+        return self._design(time, *given)
+
     def _is_ready(self) -> Numbers:
         """Return whether there have been enough events to report anything."""
         return True
@@ -108,7 +112,7 @@ class StateSpaceModel(KalmanFilterModel):
         shape = np.broadcast_shapes(time.shape, *(part.shape[:-1] for part in given))
         times = self._time_and_gap(jnp.broadcast_to(time, shape).ravel(), self._latest_time())[0]
         rows = (jnp.broadcast_to(x, (*shape, x.shape[-1])).reshape(-1, x.shape[-1]) for x in given)
-        each = self._project(jax.vmap(self._design)(times, *rows), times, 1.0)
+        each = self._project(jax.vmap(self._forecast_design)(times, *rows), times, 1.0)
         shaped: Univariate = jax.tree.map(lambda leaf: leaf.reshape(shape + leaf.shape[1:]), each)
         return shaped
 

@@ -52,6 +52,8 @@ class FilterSummary(Pytree):
     """Anything that the model keeps about its other inputs."""
     outliers: Any = None
     """An `OutlierRecord`, where the noise is learned."""
+    spacing: Any = None
+    """A `Spacing`, where the model forecasts."""
 
     @property
     def used(self) -> Numbers:
@@ -213,12 +215,16 @@ class KalmanFilterModel(Model):
     def _forecast_error(self, value: Array, innovation: Innovation) -> ForecastError:
         """Return a value's error under the filter that fits the earlier values best."""
         summary: FilterSummary = self.summary
-        df = summary.used - len(self._initial_state()[0])
+        df = summary.used - self._spent_events()
         misfits = summary.log_det + df * vectorised.log(or_one(summary.squares))
         best = vectorised.argmin(misfits.ravel())
         parts = innovation.error, innovation.squares, summary.squares
         error, square, total = (jnp.take(part.ravel(), best, mode="clip") for part in parts)
         return ForecastError(value - error, error, square, total, df)
+
+    def _spent_events(self) -> Numbers:
+        """Count the events that it takes to find a flat start."""
+        return len(self._initial_state()[0])
 
     def _review(self) -> FilterSummary:
         """Return the summary of the first events, filtered again if hindsight judges them anew."""
@@ -286,8 +292,11 @@ class KalmanFilterModel(Model):
             return (SINGLE_GRID,) if self.noise_sd is None else ()
         if len(self._drift_grids) == 1:
             return (SINGLE_GRID,)
+        return self._extend_grids(self._drift_grids)
+
+    def _extend_grids(self, grids: tuple[RatioGrid, ...]) -> tuple[RatioGrid, ...]:
         more = 0 if self.noise_sd is None else _EXTRA_OCTAVES
-        return tuple(grid._replace(high=grid.high + more) for grid in self._drift_grids)
+        return tuple(grid._replace(high=grid.high + more) for grid in grids)
 
     @property
     def _bank_shape(self) -> tuple[int, ...]:

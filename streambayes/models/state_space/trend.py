@@ -11,8 +11,13 @@ from jax import Array
 from streambayes.distributions.arrays import Numbers, or_one
 from streambayes.inference.information_filter import InformationForm, Innovation
 from streambayes.models.state_space.filter import FilterSummary
-from streambayes.models.state_space.grid import SLOPE_GRID, WALK_GRID
-from streambayes.models.state_space.level import TimeSeriesModel
+from streambayes.models.state_space.grid import (
+    SEASONAL_SLOPE_GRID,
+    SEASONAL_WALK_GRID,
+    SLOPE_GRID,
+    WALK_GRID,
+)
+from streambayes.models.state_space.time_series import TimeSeriesModel
 from streambayes.pytree import Pytree
 
 
@@ -103,8 +108,11 @@ class Trend(TimeSeriesModel):
         drift_sd: The standard deviations of the level's and the slope's drift over one step.
         mean: The prior's means for the level and the slope at the first event.
         sd: The prior's standard deviations for them, which need `noise_sd`.
-        season: The length of a pattern that repeats, in the unit of the events' times.
-        harmonics: How many waves make up the pattern, 6 by default.
+        season: The length of a pattern that repeats, in the unit of the events' times, or a list
+            of up to four.
+        harmonics: If given, each season is a sum of so many waves, and not a curve through knots.
+        timezone: The zone whose clocks and calendar the seasons and forecasts follow. The times
+            must then be seconds since 1970.
         forecast: How far ahead `marginals` forecasts: a duration, or several in a list or under
             labels.
 
@@ -118,6 +126,7 @@ class Trend(TimeSeriesModel):
     name: ClassVar[str] = "trend"
     _names = "level", "slope"
     _drift_grids = WALK_GRID, SLOPE_GRID
+    _seasonal_grids = SEASONAL_WALK_GRID, SEASONAL_SLOPE_GRID
 
     def empty(self) -> FilterSummary:
         summary = super().empty()

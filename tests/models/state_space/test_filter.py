@@ -61,7 +61,7 @@ def test_a_season_and_forecasts_use_the_waves_that_the_times_can_tell_apart(time
         angles = 2 * np.pi / 7 * np.outer(times, np.arange(1, size // 2 + 1))
         return np.hstack([np.cos(angles), np.sin(angles)])
 
-    prior = sb.Trend(noise_sd=2, drift_sd=[0.5, 0.1], season=7, forecast=[3])
+    prior = sb.Trend(noise_sd=2, drift_sd=[0.5, 0.1], season=7, harmonics=6, forecast=[3])
     state, now = sb.update(prior, VALUES, time=times), times[-1]
     fits = [drift.trend(VALUES, times, t, 4, 0.25, 0.01, waves(times)) for t in (now, now + 3)]
     picks = [*np.eye(2, size + 2), np.r_[0, 0, waves(now)[0]], np.r_[1, 0, waves(now + 3)[0]]]

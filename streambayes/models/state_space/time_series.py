@@ -162,7 +162,7 @@ class TimeSeriesModel(StateSpaceModel):
         """Events that are far apart reach only a few of a curve's knots."""
         if not self._has_curves:
             return super()._spent_events()
-        return (self._belief.first_filter().precisions > 0).sum()
+        return self._belief.first_filter().rank
 
     def _record_inputs(self, time: Array, *given: Any) -> FilterSummary:
         summary: FilterSummary = self.summary

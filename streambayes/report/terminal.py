@@ -54,7 +54,7 @@ class _Column(NamedTuple):
 
 
 def print_snapshot(snapshot: pa.Table) -> None:
-    """Print an engine's snapshot. The evidence and the reason are left out if no row has one."""
+    """Print a snapshot or forecasts. The evidence and the reason are left out if all are null."""
     names = [
         name
         for name in snapshot.column_names
@@ -127,8 +127,10 @@ def _align(columns: Iterable[_Column]) -> str:
 def _snapshot_columns(page: pa.Table) -> Iterator[_Column]:
     rows = zip(*(page[name].to_pylist() for name in ("sd", "lower", "upper")), strict=True)
     spreads = [sd if None in (lower, upper) else upper / 4 - lower / 4 for sd, lower, upper in rows]
+    # In a snapshot, which has parameters, a column named step is a key.
+    formats = _SNAPSHOT_FORMATS | ({} if "parameter" in page.column_names else {"step": ","})
     for name, column in zip(page.column_names, page.columns, strict=True):
-        spec = _SNAPSHOT_FORMATS.get(name, "")
+        spec = formats.get(name, "")
         if name == "n_effective":
             cells = list(map(_format_effective, column.to_pylist()))
         elif name in _ESTIMATES:

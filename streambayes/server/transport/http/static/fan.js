@@ -5,16 +5,20 @@ import { alone, path, runs } from "./chart.js";
 import { shape } from "./dom.js";
 import { duration, hasBounds, interval, moments, number, percent, resolutionOf } from "./format.js";
 
+// The chart is narrow, and more of the past would leave no room for the forecast.
+const [PAST_HORIZONS, FEWEST_PAST] = [2, 24];
+
 export function showFan(chart, reply) {
-  const { past, steps, levels, reason } = reply.detail.forecast;
+  const { steps, levels, reason } = reply.detail.forecast;
+  const past = reply.detail.forecast.past.slice(-Math.max(PAST_HORIZONS * steps.length, FEWEST_PAST));
   const ahead = steps.map(({ time, median, bands }) => ({ time, value: median, bands, ...bands[0] }));
   const known = ahead.filter((point) => point.value != null);
   if (!known.length) return chart.showNote("Forecast", `There is none: ${reason}.`);
   const points = [...past, ...ahead];
   const values = points.flatMap((point) => [point.value, point.lower, point.upper]).filter((value) => value != null);
-  const span = points.at(-1).time - (past.at(-1) ?? ahead[0]).time;
-  const reach = span > 0 ? `${reply.dated ? duration(span, 1) : number(span, Math.min(span / 10, 1))} ahead, at ` : "At ";
-  const summary = `${reach}${levels.toReversed().map(percent).join(", ")}.`;
+  const span = ((ahead.at(-1).time - ahead[0].time) * ahead.length) / (ahead.length - 1);
+  const reach = span > 0 ? `${reply.dated ? duration(span, 1) : number(span, Math.min(span / 10, 1))} ahead. ` : "";
+  const summary = `${reach}Bands: ${levels.toReversed().map(percent).join(", ")}.`;
   const when = moments(reply);
 
   chart.show("Forecast", summary, (frame) => {

@@ -69,3 +69,19 @@ def test_a_long_horizon_is_drawn_from_a_sample_of_its_steps(command, drawn):
     command(f"{RUN} --ahead 50000 --where \"k = 'b'\" --plot p.svg", EVENTS)
     times = drawn["b",].times
     assert (times[-1], set(np.diff(times)), len(times)) == (50_010, {49}, 1021)
+
+
+def test_a_model_that_holds_no_values_is_drawn_with_those_of_the_files(command, drawn):
+    command(f"run {LEVEL} --parameter level --plot p.png", EVENTS)
+    assert not drawn
+    command(f"run {LEVEL} --where 'x < 9' --plot p.png", EVENTS + "a,-900,4\n")
+    assert (list(drawn["b",].past_times), list(drawn["b",].past_values)) == ([8, 10], [7, 5])
+
+
+def test_a_replay_at_a_horizon_has_a_baseline_and_its_winner_keeps_the_horizon(command):
+    outcome = command(f"replay {LEVEL} --winner best.toml", EVENTS)
+    assert outcome.column("model") == ["level", "baseline: last value"]
+    # Only the events at 10 of a and b had one before them by 2, and each is 2 away from it.
+    assert list(map(float, outcome.column("median_error"))) == pytest.approx([2, 2])
+    assert "best baseline (last value)" in outcome.err
+    assert "forecast" in command("run events.csv --config best.toml").column("parameter")

@@ -57,11 +57,11 @@ class Rerun:
     def add_values(self, done: EngineView, slots: Ids, fans: list[Fan]) -> list[Fan]:
         """Return the fans of some slots with their keys' recent values, read from the files.
 
-        A key's stretch of time is cut into equal parts, and each part keeps one value.
+        A key's stretch of time is cut into equal parts, and each part gives the mean of its events.
         """
         validator, now = Validator.of(done.spec), done.clock.now
         starts = np.array([fan.start for fan in fans])
-        kept = np.full((2, len(fans), _MOST_VALUES + 1), np.nan)
+        sums = np.zeros((len(fans), _MOST_VALUES + 1, 3))
         columns, keys = validator.selector.columns, done.spec.key_columns
         with closing(read(self.files, columns, self.reading, dictionary=keys)) as chunks:
             for batch in (chunk.batch for chunk in chunks if len(chunk.batch)):
@@ -72,10 +72,12 @@ class Rerun:
                 for place in np.flatnonzero(np.isfinite(starts)):
                     own = is_used & (found == slots[place]) & (times >= (start := starts[place]))
                     parts = ((times[own] - start) / (now - start) * _MOST_VALUES).astype(int)
-                    kept[:, place, parts] = times[own], rows.inputs[0][own]
+                    events = np.ones(len(parts)), times[own], rows.inputs[0][own]
+                    np.add.at(sums[place], parts, np.column_stack(events))
+        totals = (each[each[:, 0] > 0].T for each in sums)
         return [
-            replace(fan, past_times=times[is_kept := ~np.isnan(times)], past_values=values[is_kept])
-            for fan, times, values in zip(fans, *kept, strict=True)
+            replace(fan, past_times=times / counts, past_values=values / counts)
+            for fan, (counts, times, values) in zip(fans, totals, strict=True)
         ]
 
     def _steps(self, done: Engine) -> Iterator[pa.RecordBatch | None]:

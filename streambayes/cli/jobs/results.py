@@ -87,10 +87,13 @@ class ModelResults:
             keys = ranked.select(key_names(ranked.column_names)).rename_columns(view.spec.by)
         horizon = Horizon.parse(view.spec, view.clock.dated, self._options.ahead)
         plan = ForecastPlan.of(view, view.rows(view.slots_of(keys)), horizon)
-        reasons: Counter[str] = Counter()
+        lacking: Counter[str] = Counter()
         for table in plan.tables(self.snapshot_options):
             write(table)
-            reasons.update(table["reason"].drop_null().to_pylist())
-        for reason, count in reasons.items():
-            steps = "1 step has" if count == 1 else f"{count:,} steps have"
-            self.notes.append(f"{steps} no forecast: {reason}")
+            names = [*table.column_names[: len(view.spec.by)], "reason"]
+            nulls = table.select(names).filter(table["reason"].is_valid())
+            distinct = nulls.group_by(names, use_threads=False).aggregate([])
+            lacking.update(distinct["reason"].to_pylist())
+        for reason, count in lacking.items():
+            who = "1 key has" if count == 1 else f"{count:,} keys have"
+            self.notes.append(f"{who} steps with no forecast: {reason}")

@@ -46,9 +46,10 @@ BLOCK_STEPS = 4096
 """About how many steps, over all its keys, a block has."""
 _TABLE_ROWS = 2**18
 _STEP_SEARCHES = 6
-_NO_SPACING = "the key's events are too few to show how long a step is"
-_TOO_MANY_STEPS = f"more than {limits.FORECAST_STEPS:,} of the key's steps lie within the horizon"
-_UNDETERMINED = "the key's events do not yet determine the value at that time"
+_NO_SPACING = "their events are too few to show how long a step is"
+_TOO_MANY_STEPS = f"more than {limits.FORECAST_STEPS:,} of their steps lie within the horizon"
+_UNDETERMINED = "their events do not yet determine the value at that time"
+"""Like a model's `failures`, each of these completes "3 keys have no forecast: …"."""
 
 
 @dataclass(frozen=True)

@@ -99,7 +99,7 @@ def _draw_forecasts(
     by_key = {label: by_key[label] for label in history.label_keys(keys)}
     value = view.spec.terms["value"][0].column if "value" in view.spec.terms else "value"
     figure = draw_fans(by_key, value, view.clock, view.spec.time.column)
-    notes = [describe_fans(fans), *_describe_choice(len(keys), count, ordered=ordered)]
+    notes = describe_fans(fans) + _describe_choice(len(keys), count, ordered=ordered)
     return add_caption(figure, request.title, notes)
 
 

@@ -17,12 +17,14 @@ from streambayes.report.plots.panels import arrange_panels, format_time_axis, to
 _PAST = "0.25"
 
 
-def describe_fans(fans: Sequence[Fan]) -> str:
-    """Begin a caption, by saying what the lines and the bands are."""
+def describe_fans(fans: Sequence[Fan]) -> list[str]:
+    """Return a caption's sentences: what the lines and the bands are, and why any are missing."""
     *inner, outer = (f"{100 * level:.10g}%" for level in sorted(fans[0].bands))
     levels = f"{', '.join(inner)} and {outer} intervals" if inner else f"{outer} interval"
     first = "Recent values, and the" if any(len(fan.past_times) for fan in fans) else "The"
-    return f"{first} median forecast with its {levels}"
+    notes = [f"{first} median forecast with its {levels}"]
+    reasons = "; or ".join(dict.fromkeys(fan.reason for fan in fans if fan.reason))
+    return notes + [f"Where keys have no forecast, {reasons}"] * bool(reasons)
 
 
 def draw_fans(
@@ -47,10 +49,6 @@ def _draw_panel(panel: Axes, fan: Fan, clock: Clock) -> None:
         alone = _find_alone(lower)
         panel.vlines(x[alone], lower[alone], upper[alone], color=PALE, alpha=0.4, linewidth=4)
     _draw_line(panel, x, fan.median, INK, 1.4)
-    if fan.reason:
-        what = "Some steps have no" if np.isfinite(fan.median).any() else "No"
-        note = shorten(f"{what} forecast: {fan.reason}", 100)
-        panel.set_title(note, loc="right", fontsize=7, color="0.35", pad=3)
 
 
 def _draw_line(panel: Axes, x: Floats, y: Floats, colour: str, width: float) -> None:

@@ -28,7 +28,7 @@ def drawn(monkeypatch):
 def test_run_writes_the_table_and_show_prints_it_for_another_horizon(command):
     outcome = command(f"{RUN} --forecasts f.csv --ahead 2 --state kept", EVENTS)
     assert outcome.column("parameter") == ["level"] * 3
-    assert "1 step has no forecast: the key's events are too few" in outcome.err
+    assert "1 key has steps with no forecast: their events are too few" in outcome.err
     with Path("f.csv").open() as file:
         rows = [f"{row['k']} {row['time']} {row['mean']}" for row in csv.DictReader(file)]
     assert rows == ["a 12.0 3.0", "b 11.0 5.0", "b 12.0 5.0", "lone  "]
@@ -74,8 +74,21 @@ def test_a_long_horizon_is_drawn_from_a_sample_of_its_steps(command, drawn):
 def test_a_model_that_holds_no_values_is_drawn_with_those_of_the_files(command, drawn):
     command(f"run {LEVEL} --parameter level --plot p.png", EVENTS)
     assert not drawn
-    command(f"run {LEVEL} --where 'x < 9' --plot p.png", EVENTS + "a,-900,4\n")
-    assert (list(drawn["b",].past_times), list(drawn["b",].past_values)) == ([8, 10], [7, 5])
+    command(f"run {LEVEL} --where 'x < 9' --plot p.png", EVENTS + "a,-900,4\nb,10,6\n")
+    assert (list(drawn["b",].past_times), list(drawn["b",].past_values)) == ([8, 10], [7, 5.5])
+
+
+@pytest.mark.parametrize("keys", ["", "--by k"])
+def test_a_file_without_rows_has_no_forecasts_to_write_or_draw(command, keys):
+    line = f"run events.csv {WALK} --value x --time t {keys} --ahead 2 --forecasts f.csv"
+    assert command(f"{line} --plot p.svg", "k,t,x\n").status == 0
+    assert "step,mean" in Path("f.csv").read_text()
+
+
+def test_one_series_needs_no_key_and_no_time(command, drawn):
+    line = f"run events.csv {WALK} --value x --ahead 2 --forecasts - --plot p.svg"
+    assert command(line, EVENTS).column("step") == ["1", "2"]
+    assert list(drawn[()].past_values) == [9, 3, 5, 1]
 
 
 def test_a_replay_at_a_horizon_has_a_baseline_and_its_winner_keeps_the_horizon(command):

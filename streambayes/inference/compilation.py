@@ -12,8 +12,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.custom_batching import custom_vmap
+from jax.custom_batching import custom_vmap, sequential_vmap
 from jax.experimental.xla_metadata import set_xla_metadata
+from jax.flatten_util import ravel_pytree
 
 from streambayes.pytree import Tree, select_tree
 
@@ -38,6 +39,22 @@ def as_one_function(function: Callable[..., Any]) -> Callable[..., Any]:
     """
     mark = {"xla_cpu_small_call": "true", "inlineable": "false"}
     return lambda *arguments: set_xla_metadata(jax.jit(function)(*arguments), **mark)  # type: ignore[no-untyped-call]
+
+
+def in_turn(function: Callable[..., Tree]) -> Callable[..., Tree]:
+    """Compile a function of float64 arrays to one native function, which `vmap` calls in a loop.
+
+    This suits a function whose loops run for as long as each member of a batch needs.
+    """
+
+    def call(*arguments: Any) -> Tree:
+        # One array, since XLA aborts if such a function is handed an empty one.
+        packed, unpack = ravel_pytree(arguments)  # type: ignore[no-untyped-call,unused-ignore]
+        run = sequential_vmap(as_one_function(lambda packed: function(*unpack(packed))))
+        result: Tree = run(materialise(packed))
+        return result
+
+    return call
 
 
 def can_fuse(function: Callable[[Array], Any], point: Array) -> bool:

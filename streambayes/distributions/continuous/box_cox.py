@@ -11,7 +11,7 @@ from streambayes.distributions.continuous.student import Student
 from streambayes.distributions.univariate import Interval, Univariate, is_positive
 from streambayes.distributions.vectorised import log
 
-_ANGLES = np.linspace(-8, 8, 129)
+_ANGLES = np.linspace(-8, 8, 65)
 _NODES, _WIDTHS = np.sinh(_ANGLES), np.cosh(_ANGLES)
 """The trapezoid rule in arsinh t, which reaches far into a heavy tail with few points."""
 _SHARES = (1 - np.cos(np.linspace(0, np.pi, 129)[1:-1])) / 2

@@ -6,17 +6,15 @@ the delta method. Where it outgrows the variance of repeating the last season, t
 way to that baseline. So a regression with explosive roots gives a bounded forecast.
 """
 
-from typing import NamedTuple
-
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.custom_batching import sequential_vmap
-from jax.flatten_util import ravel_pytree
 
 from streambayes.distributions.arrays import or_one
-from streambayes.inference.compilation import as_one_function, materialise
-from streambayes.models.autoregression.series import FEATURE_ROUNDING, POWERS, Series
+from streambayes.distributions.continuous.box_cox import BoxCoxStudent
+from streambayes.inference.compilation import in_turn, materialise
+from streambayes.models.autoregression.open_step import OpenStep
+from streambayes.models.autoregression.series import FEATURE_ROUNDING, POWERS, TRANSFORMS, Series
 from streambayes.pytree import index_tree, put_entry, take_entry
 
 _LONGEST_RUN = 4
@@ -25,37 +23,43 @@ _BASELINE_ALLOWANCE = 2
 """The baseline's variance is taken this many times, since it ignores any trend."""
 
 
-class Forecast(NamedTuple):
-    """The mean and the variance of some steps' transformed values."""
+@in_turn
+def forecast_events(
+    series: Series, latest: OpenStep, seasons: Array, steps: Array, features: Array
+) -> BoxCoxStudent:
+    """Return the distribution of an event in each of some steps, given its features.
 
-    mean: Array
-    variance: Array
-
-
-def forecast_steps(series: Series, seasons: Array, steps: Array, features: Array) -> Forecast:
-    """Forecast the steps that lie so far ahead, given a row of features for each.
-
-    Step 0 is the latest in the history, and has no variance. Under `vmap` keys take turns, since
-    each runs its own number of steps.
+    `steps` count from the open step, `latest`, and never fall.
     """
-    order = jnp.argsort(steps) if len(steps) > 1 else np.arange(len(steps))
-    # One array, since XLA aborts if such a function is handed an empty one.
-    packed, unpack = ravel_pytree((series, seasons, steps[order], features[order]))
-    run = sequential_vmap(as_one_function(lambda packed: _forecast(*unpack(packed))))
-    rising = run(materialise(packed))
-    return Forecast(*(jnp.zeros_like(part).at[order].set(part) for part in rising))
+    series = series.add(seasons, latest, is_empty=latest.count == 0)
+    mean, variance = _forecast_steps(series, seasons, steps, features)
+    best = series.best()
+    which, fit = best % len(TRANSFORMS), take_entry(series.bank.fit, best)
+    within, power = latest.within[which], jnp.asarray(POWERS)[best]
+    # Another event of the open step differs from that step's mean, as far as that is known.
+    again = within + fit.noise * within / or_one(fit.noise * latest.count + within)
+    variance += jnp.where(steps > 0, latest.spread[which], jnp.where(within > 0, again, fit.noise))
+    # The first season's changes stand in for errors, until seasons have been compared.
+    df = fit.rows + 2 * ((seasons[0] > 0) & (series.history.steps >= seasons[0]))
+    transform, floor = series.range.transform(power), series.range.floor(power)
+    loc, scale = mean + latest.offset[which], jnp.sqrt(variance)
+    return BoxCoxStudent(loc, scale, df, power, transform.low, transform.high, floor)
 
 
-def _forecast(series: Series, seasons: Array, steps: Array, features: Array) -> Forecast:
+def _forecast_steps(
+    series: Series, seasons: Array, steps: Array, features: Array
+) -> tuple[Array, Array]:
+    """Return the mean and the variance of the steps' transformed values. Step 0 is the latest."""
     history, best, lags = series.history, series.best(), series.lags(seasons)
     bank, size = index_tree(series.bank, (..., best)), len(history.values)
     coefficients, drift, effects = jnp.split(bank.coefficients, series.lag_count + np.arange(2))
-    sd, factors, other_count = jnp.sqrt(bank.noise), bank.factors, series.lag_count + 1
+    sd, other_count = jnp.sqrt(bank.fit.noise), series.lag_count + 1
     u = series.range.transform(jnp.asarray(POWERS)[best]).apply(history.values)
-    u -= (history.features * effects).sum(1)
+    u = materialise(u - (history.features * effects).sum(1))
     # A row holds u, its gradient, the response to the first step's error, and its sum of squares.
-    known = jnp.column_stack([u, jnp.zeros((size, other_count)), -history.features])
-    start = jnp.pad(jnp.where(jnp.isnan(u)[:, None], jnp.nan, known), [(0, 0), (0, 2)])
+    columns = np.arange(len(bank.coefficients) + 3)
+    start = jnp.where(columns < len(columns) - 2, u[:, None] * (columns == 0), 0.0)
+    start = lax.dynamic_update_slice(start, 0 * u[:, None] - history.features, (0, 1 + other_count))
     next_place = history.places(0)
 
     def place(step: Array) -> Array:
@@ -74,25 +78,25 @@ def _forecast(series: Series, seasons: Array, steps: Array, features: Array) -> 
 
     def forecast_one(
         carry: tuple[Array, Array], target: tuple[Array, Array]
-    ) -> tuple[tuple[Array, Array], Forecast]:
+    ) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
         (ring, done), (step, given) = carry, target
         longest, limit = jnp.maximum(seasons.max(), 1), _LONGEST_RUN * size
         run_to = jnp.where(step > limit, limit - (limit - step) % longest, step).astype(np.int32)
         ring = lax.fori_loop(done + 1, run_to + 1, run_step, ring)
         row, explained = take_entry(ring, place(run_to)), (effects * given).sum()
         own = jnp.pad(given, (other_count, 0))
-        variance = bank.noise * (row[-1] + series.carried[best] * row[-2] ** 2)
-        variance = (variance + factors.variance(row[1:-2] + own)) * step / or_one(run_to)
+        variance = bank.fit.noise * (row[-1] + series.carried[best] * row[-2] ** 2)
+        variance = (variance + bank.variance(bank.project(row[1:-2] + own))) * step / or_one(run_to)
 
         cycles = jnp.ceil(step / lags.season)
-        repeated = take_entry(start, place(step - cycles * lags.season))
-        allowed = _BASELINE_ALLOWANCE * bank.baseline_noise * cycles
-        allowed += factors.variance(repeated[1:-2] + own)
+        repeated, then = take_entry((u, history.features), place(step - cycles * lags.season))
+        allowed = _BASELINE_ALLOWANCE * bank.fit.baseline_noise * cycles
+        allowed += bank.variance(bank.project(jnp.pad(given - then, (other_count, 0))))
         trust = jnp.where(variance <= allowed, 1.0, allowed / variance)
-        mean = repeated[0] + jnp.where(trust > 0, trust * (row[0] - repeated[0]), 0.0)
-        change = abs(given + repeated[1 + other_count : -2])
-        is_new = (factors.diagonal[other_count:] == 0) & (change > FEATURE_ROUNDING * abs(given))
+        mean = repeated + jnp.where(trust > 0, trust * (row[0] - repeated), 0.0)
+        change = abs(given - then)
+        is_new = (bank.variances[other_count:] == 0) & (change > FEATURE_ROUNDING * abs(given))
         mean = jnp.where(is_new.any(), jnp.nan, mean + explained)
-        return (ring, jnp.maximum(done, run_to)), Forecast(mean, jnp.fmin(variance, allowed))
+        return (ring, jnp.maximum(done, run_to)), (mean, jnp.fmin(variance, allowed))
 
     return lax.scan(forecast_one, (start, jnp.zeros((), np.int32)), (steps, features))[1]

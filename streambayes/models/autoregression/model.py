@@ -13,7 +13,7 @@ from jax import Array, lax
 from streambayes.distributions.arrays import Numbers, in_float64, or_one, typed_jit
 from streambayes.distributions.continuous.box_cox import BoxCoxStudent
 from streambayes.errors import LimitError, UsageError
-from streambayes.models.autoregression.forecast import forecast_steps
+from streambayes.models.autoregression.forecast import forecast_events
 from streambayes.models.autoregression.lags import MARGIN, seasons_in_steps
 from streambayes.models.autoregression.open_step import OpenStep
 from streambayes.models.autoregression.series import MEMORIES, POWERS, TRANSFORMS, Series
@@ -245,14 +245,17 @@ class Autoregression(Model):
         seasons, latest = self._seasons(steps), summary.open_step
 
         def add_step(number: Array, series: Series) -> Series:
-            return _add_step(series, seasons, latest, is_empty=number > 0)
+            return series.add(seasons, latest, is_empty=number > 0)
 
         # A longer gap would fill the whole history anyway. Whole seasons of it are skipped.
         longest = jnp.maximum(seasons.max(), 1)
         count = jnp.where(ahead > size, size + (ahead - size) % longest, ahead).astype(np.int32)
         series = lax.fori_loop(0, count, add_step, series)
         is_new = (ahead > 0) | (summary.count == 0)
-        transform, noise = series.range.transform(TRANSFORMS), series.bank.noise[: len(TRANSFORMS)]
+        transform, noise = (
+            series.range.transform(TRANSFORMS),
+            series.bank.fit.noise[: len(TRANSFORMS)],
+        )
         return AutoregressionSummary(
             summary.count + 1,
             jnp.where(time >= summary.time, time, np.nan),
@@ -292,29 +295,10 @@ class Autoregression(Model):
         features = jnp.where(jnp.isnan(features), latest.usual_features, features)
         features = jnp.broadcast_to(features, (*shape, len(self.features)))
         features = features.reshape(len(steps), len(self.features))
-        seasons = self._seasons(summary.steps)
-        series = _add_step(summary.series, seasons, latest, is_empty=summary.count == 0)
-        mean, variance = forecast_steps(series, seasons, jnp.nan_to_num(steps), features)
-
-        best = series.best()
-        which, noise = best % len(TRANSFORMS), series.bank.noise[best]
-        within, power = latest.within[which], jnp.asarray(POWERS)[best]
-        # Another event of the latest step differs from that step's value as far as it is known.
-        again = within + noise * within / or_one(noise * latest.count + within)
-        variance += jnp.where(steps > 0, latest.spread[which], jnp.where(within > 0, again, noise))
-        # The noise of a first season's differences stands in until seasons can be compared.
-        df = series.bank.rows[best] + 2 * ((seasons[0] > 0) & (series.history.steps >= seasons[0]))
-        mean = jnp.where(jnp.isnan(steps), np.nan, mean + latest.offset[which])
-        _, low, high = jax.tree.leaves(series.range.transform(power))
-        parts = mean, jnp.sqrt(variance), df, power, low, high, series.range.floor(power)
-        return BoxCoxStudent(*(jnp.broadcast_to(x, mean.shape).reshape(shape) for x in parts))
-
-
-def _add_step(series: Series, seasons: Array, step: OpenStep, is_empty: Array) -> Series:
-    """Return the series after the open step or, if `is_empty`, after a step with no event."""
-    return series.add(
-        seasons,
-        jnp.where(is_empty, np.nan, step.value),
-        jnp.where(is_empty, step.usual_features, step.features),
-        jnp.tile(step.extra_noise(), len(POWERS) // len(TRANSFORMS)),
-    )
+        wanted, seasons = jnp.nan_to_num(steps), self._seasons(summary.steps)
+        order = jnp.argsort(wanted) if len(steps) > 1 else np.arange(len(steps))
+        rising = forecast_events(summary.series, latest, seasons, wanted[order], features[order])
+        each = jax.tree.map(lambda leaf: jnp.zeros_like(leaf).at[order].set(leaf), rising)
+        each = each.replace(loc=jnp.where(jnp.isnan(steps), np.nan, each.loc))
+        shaped: BoxCoxStudent = jax.tree.map(lambda leaf: leaf.reshape(shape), each)
+        return shaped

@@ -15,10 +15,11 @@ from jax import Array
 
 from streambayes.distributions.arrays import Numbers, or_one
 from streambayes.distributions.vectorised import log
-from streambayes.inference.compilation import rarely
-from streambayes.models.autoregression.bank import Bank, Row
+from streambayes.inference.compilation import materialise, rarely
+from streambayes.models.autoregression.bank import Bank, Fit, Row
 from streambayes.models.autoregression.history import History, Range
 from streambayes.models.autoregression.lags import MARGIN, Lags, coefficient_prior
+from streambayes.models.autoregression.open_step import OpenStep
 from streambayes.models.core.outliers import find_outliers
 from streambayes.pytree import Pytree, select_tree
 
@@ -66,54 +67,38 @@ class Series(Pytree):
 
     def best(self) -> Array:
         """Return the candidate with the most evidence, of those whose transform suits the values."""
-        return jnp.argmax(jnp.where(self.range.allows(POWERS), self.bank.evidence, -np.inf))
+        return jnp.argmax(jnp.where(self.range.allows(POWERS), self.bank.fit.evidence, -np.inf))
 
-    def add(self, seasons: Array, value: Array, features: Array, extra_noise: Array) -> Self:
-        """Return the series after one more step.
-
-        Args:
-            seasons: The steps in each season.
-            value: The step's value, or NaN if it had no event.
-            features: The step's features, or else their usual values.
-            extra_noise: For each candidate, the variance that the value has beyond a usual one's.
-        """
-        lags, best = self.lags(seasons), self.best()
-        transform = self.range.transform(POWERS)
-        mean, baseline, design, persistence = self._predict(lags, features)
-        observed = transform.apply(value)
-        bank = self._admit_effects(design, observed - baseline)
-        variance = bank.noise * (1 + self.carried) + extra_noise + bank.factors.variance(design)
+    def add(self, seasons: Array, step: OpenStep, is_empty: Array) -> Self:
+        """Return the series after a step or, if `is_empty`, after one that had no event."""
+        value = jnp.where(is_empty, np.nan, step.value)
+        features = jnp.where(is_empty, step.usual_features, step.features)
+        extra_noise = jnp.tile(step.extra_noise(), len(POWERS) // len(TRANSFORMS))
+        lags, best, transform = self.lags(seasons), self.best(), self.range.transform(POWERS)
+        mean, baseline, design, persistence = materialise(self._predict(lags, features))
+        observed, log_slope = transform.apply(value), log(transform.slope(value))
+        errors = materialise((observed - mean, observed - baseline))
+        bank = self._admit_effects(design, errors[1])
         row = Row(
-            design,
-            observed - mean,
-            variance,
-            1 + self.carried,
-            extra_noise,
-            observed - baseline,
-            log(transform.slope(value)),
+            bank.project(design), errors[0], 1 + self.carried, extra_noise, errors[1], log_slope
         )
-        bank = self._forget(bank.learn(row, MEMORIES), 1 + 1 / MEMORIES)
-        bank = select_tree(~jnp.isnan(row.error[0]), bank, self.bank)
+        variance = bank.error_variance(row)
+        is_far = row.error**2 > variance * bank.fit.squared_limit(_OUTLIER_SDS)
+        is_observed = ~jnp.isnan(value) & ~(is_far[best] & self._may_reject(lags, seasons))
+        extremes = self.range.include(jnp.where(is_observed, value, np.nan)[None])
 
-        is_far = row.error**2 > variance * Row.tolerance(self.bank.rows, _OUTLIER_SDS)
-        is_outlier = (is_far & (self.bank.noise > 0))[best] & self._may_reject(lags, seasons)
-        is_observed = ~jnp.isnan(value) & ~is_outlier
         # A mean of unusually few events is moved towards the forecast.
-        doubt = jnp.where(is_observed, extra_noise / or_one(variance), 1.0)
+        doubt = extra_noise / or_one(variance)
         filled = transform.invert(mean + jnp.where(is_observed, (1 - doubt) * row.error, 0.0))
-        filled = jnp.clip(
-            filled[best],
-            jnp.fmin(self.range.least, jnp.where(is_observed, value, np.nan)),
-            jnp.fmax(self.range.most, jnp.where(is_observed, value, np.nan)),
-        )
+        filled = jnp.clip(filled[best], extremes.least, extremes.most)
         kept = jnp.where(is_observed & ((doubt[best] == 0) | jnp.isnan(filled)), value, filled)
-        series = type(self)(
-            self.history.add(kept, features, is_observed),
-            self.range.include(jnp.where(is_observed, value, np.nan)[None]),
-            bank,
-            jnp.where(is_observed | jnp.isnan(kept), 0.0, persistence**2 * (1 + self.carried)),
-        )
-        return series._review(seasons)
+        history = self.history.add(kept, features, is_observed)
+
+        is_new_season = ((seasons[1:] > 0) & (history.steps == seasons[1:] + MARGIN)).any()
+        widening = jnp.where(is_new_season, _NEW_SEASON_WIDENING, 1 + 1 / MEMORIES)
+        bank = self._forget(bank.learn(row, MEMORIES), widening)
+        carried = jnp.where(is_observed | jnp.isnan(kept), 0.0, persistence**2 * (1 + self.carried))
+        return type(self)(history, extremes, bank, carried)._review(seasons)
 
     def _predict(self, lags: Lags, features: Array) -> tuple[Array, Array, Array, Array]:
         """Return each candidate's forecast, its baseline, its gradient, and its weight of lag 1."""
@@ -133,7 +118,7 @@ class Series(Pytree):
         weights = jnp.vstack([jnp.ones_like(drift), coefficients])
         of_u = jnp.tile(of_values, len(POWERS) // transforms)
         of_u -= (of_features[:, :, None] * effects[None]).sum(1)
-        explained, sd = (features[:, None] * effects).sum(0), jnp.sqrt(self.bank.noise)
+        explained, sd = (features[:, None] * effects).sum(0), jnp.sqrt(self.bank.fit.noise)
         change = features[:, None] - (of_features[:, :, None] * weights[:, None]).sum(0)
         change = jnp.where(abs(change) > FEATURE_ROUNDING * abs(features)[:, None], change, 0.0)
         return (
@@ -146,16 +131,16 @@ class Series(Pytree):
     def _admit_effects(self, design: Array, baseline_error: Array) -> Bank:
         """Give a wide prior to the effect of each feature that varies for the first time."""
         variances, first = self.bank.variances, self.lag_count + 1
-        scale = jnp.fmax(self.bank.baseline_noise, baseline_error**2)
+        scale = jnp.fmax(self.bank.fit.baseline_noise, baseline_error**2)
         is_new = (np.arange(len(design)) >= first)[:, None] & (variances == 0) & (design != 0)
         wide = _EFFECT_SD**2 * scale / or_one(design**2)
-        return self.bank.with_variances(jnp.where(is_new, wide, variances))
+        return self.bank.replace(variances=jnp.where(is_new, wide, variances))
 
     def _forget(self, bank: Bank, factor: Numbers) -> Bank:
         """Widen the coefficients' variances, up to the prior's. Effects are never forgotten."""
         prior = self._prior()[1][:, None]
         widened = jnp.minimum(bank.variances * factor, prior)
-        return bank.with_variances(jnp.where(prior > 0, widened, bank.variances))
+        return bank.replace(variances=jnp.where(prior > 0, widened, bank.variances))
 
     def _may_reject(self, lags: Lags, seasons: Array) -> Array:
         """Return whether a surprise could be an outlier, rather than a change or a pattern."""
@@ -166,14 +151,10 @@ class Series(Pytree):
         return were_observed(recent).any() & were_observed(last_season) & ~is_first_season
 
     def _review(self, seasons: Array) -> Self:
-        """Do what is due when the history has grown to a season, or to some first steps."""
+        """Look over the first values, when they have grown to a season or to 16 steps."""
         steps = self.history.steps
-        is_new = ((seasons[1:] > 0) & (steps == seasons[1:] + MARGIN)).any()
-        series = self.replace(
-            bank=self._forget(self.bank, jnp.where(is_new, _NEW_SEASON_WIDENING, 1))
-        )
         is_due = (steps == seasons[0]) | ((steps == _FIRST_REVIEW) & (seasons[0] < _FIRST_REVIEW))
-        return rarely(is_due, lambda series: series._restart(steps == seasons[0]), series)
+        return rarely(is_due, lambda series: series._restart(steps == seasons[0]), self)
 
     def _restart(self, is_first_season: Array) -> Self:
         """Start the regressions again, after a first season or if the first values had wild ones.
@@ -193,7 +174,7 @@ class Series(Pytree):
         changes = jnp.diff(extremes.transform(POWERS).apply(values[:, None]), axis=0)
         noise = jnp.nansum(changes**2, 0) / or_one((~jnp.isnan(changes)).sum(0))
         bank = Bank.start(*self._prior(), len(POWERS))
-        bank = bank.replace(noise=noise, baseline_noise=noise, rows=1.0 * (noise > 0))
+        bank = bank.replace(fit=Fit(noise, noise, 1.0 * (noise > 0), jnp.zeros_like(noise)))
         restarted = type(self)(history, extremes, bank, jnp.zeros(len(POWERS)))
         return select_tree(is_first_season | is_wild.any(), restarted, self)
 

@@ -17,7 +17,9 @@ from streambayes.inference.compilation import materialise
 from streambayes.pytree import Pytree, select_tree
 
 _FULL_WEIGHT_SDS = 4
-"""A row whose error is larger loses weight. It adds to the noise as if it were at most twice this."""
+"""A row whose error is larger loses weight."""
+_MOST_SDS, _OUTLIER_SDS = 8, 4
+"""An error adds to the noise as if it were at most the first of these, and an outlier the second."""
 _EVIDENCE_MEMORY, _EVIDENCE_DF, _EVIDENCE_FROM = 1000, 30, 3
 """The evidence fades over so many rows. It is that of a Student's t, from that many rows on."""
 
@@ -48,19 +50,20 @@ class Fit(NamedTuple):
     """The effective number of rows behind the two."""
     evidence: Numbers
 
-    def squared_limit(self, sds: float) -> Array:
+    def squared_limit(self, sds: Numbers) -> Array:
         """Return the square of so many sds, widened for a noise that few rows have shown."""
         return jnp.where(self.noise > 0, sds**2 * (1 + 8 / or_one(self.rows)), np.inf)
 
-    def add(self, row: Row, variance: Array, memory: Numbers) -> Self:
+    def add(self, row: Row, variance: Array, memory: Numbers, is_outlier: Array) -> Self:
         """Return the fit after a row whose error had this variance."""
         squared, has_scale = row.error**2 / or_one(variance), self.noise > 0
-        most, rows = 4 * self.squared_limit(_FULL_WEIGHT_SDS), self.rows * (1 - 1 / memory) + 1
+        most = self.squared_limit(jnp.where(is_outlier, _OUTLIER_SDS, _MOST_SDS))
+        rows = self.rows * (1 - 1 / memory) + 1
         sample = jnp.where(has_scale, self.noise * jnp.minimum(squared, most), row.error**2)
         baseline = jnp.fmin(row.baseline_error**2, most * jnp.fmax(self.baseline_noise, sample))
         log_density = row.log_slope - log(or_one(variance)) / 2
         log_density -= (_EVIDENCE_DF + 1) / 2 * log1p(jnp.minimum(squared, 1e300) / _EVIDENCE_DF)
-        counts = (has_scale & (self.rows >= _EVIDENCE_FROM)).all()
+        counts = (has_scale & (self.rows >= _EVIDENCE_FROM)).all() & ~is_outlier
         return type(self)(
             self.noise + (sample - self.noise) / rows,
             self.baseline_noise + (baseline - self.baseline_noise) / rows,
@@ -99,13 +102,17 @@ class Bank(Pytree):
     def error_variance(self, row: Row) -> Array:
         return self.fit.noise * row.noise_factor + row.extra_noise + self.variance(row.projected)
 
-    def learn(self, row: Row, memory: Numbers) -> Self:
-        """Return the bank after a row. The noise fades over `memory` rows."""
+    def learn(self, row: Row, memory: Numbers, is_outlier: Array) -> Self:
+        """Return the bank after a row. The noise fades over `memory` rows.
+
+        An outlier teaches the coefficients nothing. It still adds a little to the noise, so that
+        outliers which keep coming become part of it.
+        """
         variance, is_used = self.error_variance(row), ~jnp.isnan(row.error)
-        fit = select_tree(is_used, self.fit.add(row, variance, memory), self.fit)
+        fit = select_tree(is_used, self.fit.add(row, variance, memory, is_outlier), self.fit)
         excess = row.error**2 / or_one(variance) / self.fit.squared_limit(_FULL_WEIGHT_SDS)
         noise = (fit.noise * row.noise_factor + row.extra_noise) * jnp.maximum(excess, 1)
-        is_used &= noise > 0
+        is_used &= (noise > 0) & ~is_outlier
         projected = jnp.where(is_used, row.projected, 0.0)
         bank, gain = self._update_factors(*materialise((projected, or_one(noise))))
         coefficients = self.coefficients + gain * jnp.where(is_used, row.error, 0.0)

@@ -10,7 +10,10 @@ from streambayes.distributions.arrays import Numbers
 from streambayes.distributions.continuous.box_cox import BoxCox
 from streambayes.pytree import Pytree, put_entry, take_entry
 
-_FLAGS_IN_WORD = 32
+FILLED, OBSERVED, OUTLIER = range(3)
+"""The kinds of step. The first had no event. It and an outlier hold the model's own forecast."""
+_KINDS_IN_WORD = 24
+"""Of two bits each, in a whole number that a float64 holds exactly."""
 _WIDEST_CURVE = 1e-6
 """A transform is straight below this share of the largest value, lest its slope there explode."""
 
@@ -18,21 +21,21 @@ _WIDEST_CURVE = 1e-6
 class History(Pytree):
     """A ring with a value and a row of features for each of the latest steps.
 
-    A step that had no event, or an outlier, holds the model's own forecast. NaN is a step for which
-    there was none. Lag 1 is the latest step.
+    NaN is a step that had neither an event nor a forecast. Lag 1 is the latest step.
     """
 
     values: Numbers
     features: Numbers
-    flags: Numbers
-    """A bit for each place in the ring, which is set if its value was observed."""
+    packed_kinds: Numbers
     steps: Numbers
     """How many steps have been added."""
+    moved_steps: Numbers
+    """The values of so many first steps have been moved to the level after a jump."""
 
     @classmethod
     def empty(cls, size: int, features: int) -> Self:
-        flags = np.zeros(-(-size // _FLAGS_IN_WORD))
-        return cls(np.full(size, np.nan), np.zeros((size, features)), flags, np.zeros(()))
+        kinds, zero = np.zeros(-(-size // _KINDS_IN_WORD)), np.zeros(())
+        return cls(np.full(size, np.nan), np.zeros((size, features)), kinds, zero, zero)
 
     def places(self, lags: Numbers) -> Array:
         """Return where in the ring the steps at these lags are. They are at most its size."""
@@ -40,24 +43,24 @@ class History(Pytree):
         places = (self.steps.astype(np.int64) % size - lags).astype(np.int32)
         return jnp.where(places < 0, places + size, places)
 
-    def were_observed(self, places: Numbers) -> Array:
-        words = jnp.take(self.flags, places // _FLAGS_IN_WORD, mode="clip").astype(np.int64)
-        return words >> places % _FLAGS_IN_WORD & 1 > 0
+    def kinds(self, places: Numbers) -> Array:
+        words = jnp.take(self.packed_kinds, places // _KINDS_IN_WORD, mode="clip")
+        return words.astype(np.int64) >> 2 * (places % _KINDS_IN_WORD) & 3
 
-    def without_flags(self, mask: Array) -> Self:
-        """Return the history with the observed places of a mask marked as filled."""
-        bits = jnp.pad(mask, (0, -len(mask) % _FLAGS_IN_WORD)).reshape(-1, _FLAGS_IN_WORD)
-        return self.replace(flags=self.flags - (bits * 2.0 ** np.arange(_FLAGS_IN_WORD)).sum(1))
+    def with_kinds(self, kinds: Array) -> Self:
+        """Return the history with a new kind at every place."""
+        words = jnp.pad(kinds, (0, -len(kinds) % _KINDS_IN_WORD)).reshape(-1, _KINDS_IN_WORD)
+        return self.replace(packed_kinds=(words * 4.0 ** np.arange(_KINDS_IN_WORD)).sum(1))
 
-    def add(self, value: Array, features: Array, is_observed: Array) -> Self:
+    def add(self, value: Array, features: Array, kind: Array) -> Self:
         place = self.places(0)
-        word, bit = place // _FLAGS_IN_WORD, 1 << place.astype(np.int64) % _FLAGS_IN_WORD
-        others = take_entry(self.flags, word).astype(np.int64) & ~bit
-        return type(self)(
-            put_entry(self.values, place, value),
-            put_entry(self.features, place, features),
-            put_entry(self.flags, word, (others | bit * is_observed).astype(np.float64)),
-            self.steps + 1,
+        word, shift = place // _KINDS_IN_WORD, 2 * (place.astype(np.int64) % _KINDS_IN_WORD)
+        others = take_entry(self.packed_kinds, word).astype(np.int64) & ~(3 << shift)
+        return self.replace(
+            values=put_entry(self.values, place, value),
+            features=put_entry(self.features, place, features),
+            packed_kinds=put_entry(self.packed_kinds, word, 1.0 * (others | kind << shift)),
+            steps=self.steps + 1,
         )
 
 

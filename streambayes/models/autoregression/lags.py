@@ -37,7 +37,7 @@ _PRIOR_OF_LONGER = [(0, 0.3), (0, 0.3), (0, 0.18)]
 
 def coefficient_prior(seasons: int) -> tuple[Numbers, Numbers]:
     """Return the means and the sds of the lags' coefficients, for a number of seasons."""
-    means, sds = np.transpose(_PRIOR + _PRIOR_OF_LONGER * (seasons - 1))
+    means, sds = np.transpose(_PRIOR + _PRIOR_OF_LONGER * max(seasons - 1, 0))
     return means, sds
 
 

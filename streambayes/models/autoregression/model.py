@@ -14,6 +14,7 @@ from streambayes.distributions.arrays import Numbers, in_float64, or_one, typed_
 from streambayes.distributions.continuous.box_cox import BoxCoxStudent
 from streambayes.errors import LimitError, UsageError
 from streambayes.models.autoregression.forecast import forecast_events
+from streambayes.models.autoregression.history import OBSERVED
 from streambayes.models.autoregression.lags import MARGIN, seasons_in_steps
 from streambayes.models.autoregression.open_step import OpenStep
 from streambayes.models.autoregression.series import MEMORIES, POWERS, TRANSFORMS, Series
@@ -131,7 +132,7 @@ class Autoregression(Model):
             np.full((), NO_TIME),
             Steps.empty(self.step),
             OpenStep.empty(features, len(TRANSFORMS)),
-            Series.empty(self._history_size, max(len(self.season), 1), features),
+            Series.empty(self._history_size, len(self.season), features),
         )
 
     def observe(self, value: Numbers, *given: Numbers, **named: Numbers) -> AutoregressionSummary:
@@ -188,7 +189,10 @@ class Autoregression(Model):
         history = self.summary.series.history
         lags = np.arange(len(history.values), 0, -1)
         places = history.places(lags)
-        values = jnp.where(history.were_observed(places), history.values[places], np.nan)
+        is_real = (history.kinds(places) == OBSERVED) & (
+            lags <= history.steps - history.moved_steps
+        )
+        values = jnp.where(is_real, history.values[places], np.nan)
         latest = jnp.where(self.summary.count > 0, self.summary.open_step.value, np.nan)
         values = jnp.append(values, latest)
         return self.time_after(-np.append(lags, 0)), values

@@ -7,6 +7,7 @@ The lags are those of u, so a holiday does not echo in the next season. That mak
 bilinear, and it is linearised at each step, as in an extended Kalman filter.
 """
 
+from functools import partial
 from typing import Self
 
 import jax.numpy as jnp
@@ -17,22 +18,22 @@ from streambayes.distributions.arrays import Numbers, or_one
 from streambayes.distributions.vectorised import log
 from streambayes.inference.compilation import materialise, rarely
 from streambayes.models.autoregression.bank import Bank, Fit, Row
-from streambayes.models.autoregression.history import History, Range
+from streambayes.models.autoregression.history import FILLED, OBSERVED, OUTLIER, History, Range
 from streambayes.models.autoregression.lags import MARGIN, Lags, coefficient_prior
 from streambayes.models.autoregression.open_step import OpenStep
+from streambayes.models.autoregression.outliers import Streak, measure_surprise
 from streambayes.models.core.outliers import find_outliers
-from streambayes.pytree import Pytree, select_tree
+from streambayes.pytree import Pytree, select_tree, static
 
 TRANSFORMS = np.array([1.0, 0.5, 0.0])
 """The Box–Cox powers: no transform, the square root and the logarithm."""
 POWERS, MEMORIES = (each.ravel() for each in np.meshgrid(TRANSFORMS, [5000.0, 300.0]))
 """The candidates of the bank. A memory is the steps over which a row's weight falls to 1/e."""
 
-_DRIFT_SD = 0.05
-"""The prior's sd of the drift in a step, in sds of the noise."""
+_DRIFT_SD, _SEASONAL_DRIFT_SD = 0.2, 0.05
+"""The prior's sd of the drift in a step, in sds of the noise. Seasons' lags also follow a trend."""
 _EFFECT_SD = 100
 """The prior's sd of a feature's effect, in errors of the baseline for its first change."""
-_OUTLIER_SDS, _MOST_OUTLIERS_IN_A_ROW = 6, 3
 _NEW_SEASON_WIDENING = 9
 """The factor on the coefficients' variances when the lags of a longer season come into use."""
 _FIRST_REVIEW, _WILD_DOUBLINGS = 16, 4
@@ -51,11 +52,20 @@ class Series(Pytree):
     bank: Bank
     carried: Numbers
     """The variance that filled steps pass on to the next one, over that of the noise."""
+    streak: Streak
+    season_count: int = static()
 
     @classmethod
     def empty(cls, size: int, seasons: int, features: int) -> Self:
         bank = Bank.start(*_prior(seasons, features), len(POWERS))
-        return cls(History.empty(size, features), Range.empty(), bank, np.zeros(len(POWERS)))
+        return cls(
+            History.empty(size, features),
+            Range.empty(),
+            bank,
+            np.zeros(len(POWERS)),
+            Streak.empty(),
+            seasons,
+        )
 
     @property
     def lag_count(self) -> int:
@@ -83,22 +93,28 @@ class Series(Pytree):
             bank.project(design), errors[0], 1 + self.carried, extra_noise, errors[1], log_slope
         )
         variance = bank.error_variance(row)
-        is_far = row.error**2 > variance * bank.fit.squared_limit(_OUTLIER_SDS)
-        is_observed = ~jnp.isnan(value) & ~(is_far[best] & self._may_reject(lags, seasons))
-        extremes = self.range.include(jnp.where(is_observed, value, np.nan)[None])
+        forecast = transform.invert(mean)[best]
+        surprise = measure_surprise(bank.fit, row.error, variance)[best]
+        streak, is_outlier, is_jump = self.streak.add(
+            value, forecast, surprise, self.history, seasons
+        )
+        kind = jnp.where(jnp.isnan(value), FILLED, jnp.where(is_outlier, OUTLIER, OBSERVED))
+        extremes = self.range.include(jnp.where(kind == OBSERVED, value, np.nan)[None])
 
         # A mean of unusually few events is moved towards the forecast.
-        doubt = extra_noise / or_one(variance)
-        filled = transform.invert(mean + jnp.where(is_observed, (1 - doubt) * row.error, 0.0))
-        filled = jnp.clip(filled[best], extremes.least, extremes.most)
-        kept = jnp.where(is_observed & ((doubt[best] == 0) | jnp.isnan(filled)), value, filled)
-        history = self.history.add(kept, features, is_observed)
+        doubt = jnp.where(is_jump, 0.0, (extra_noise / or_one(variance))[best])
+        kept = value + jnp.nan_to_num(doubt * (forecast - value))
+        kept = jnp.where(kind == OBSERVED, kept, jnp.clip(forecast, extremes.least, extremes.most))
+        move = partial(streak.move, is_relative=jnp.asarray(POWERS)[best] < 1)
+        history = rarely(is_jump, move, self.history).add(kept, features, kind)
 
         is_new_season = ((seasons[1:] > 0) & (history.steps == seasons[1:] + MARGIN)).any()
         widening = jnp.where(is_new_season, _NEW_SEASON_WIDENING, 1 + 1 / MEMORIES)
-        bank = self._forget(bank.learn(row, MEMORIES), widening)
-        carried = jnp.where(is_observed | jnp.isnan(kept), 0.0, persistence**2 * (1 + self.carried))
-        return type(self)(history, extremes, bank, carried)._review(seasons)
+        bank = self._forget(bank.learn(row, MEMORIES, is_outlier | is_jump), widening)
+        is_filled = (kind != OBSERVED) & ~jnp.isnan(kept)
+        carried = jnp.where(is_filled, persistence**2 * (1 + self.carried), 0.0)
+        series = self.replace(history=history, range=extremes, bank=bank, carried=carried)
+        return series.replace(streak=streak)._review(seasons)
 
     def _predict(self, lags: Lags, features: Array) -> tuple[Array, Array, Array, Array]:
         """Return each candidate's forecast, its baseline, its gradient, and its weight of lag 1."""
@@ -142,14 +158,6 @@ class Series(Pytree):
         widened = jnp.minimum(bank.variances * factor, prior)
         return bank.replace(variances=jnp.where(prior > 0, widened, bank.variances))
 
-    def _may_reject(self, lags: Lags, seasons: Array) -> Array:
-        """Return whether a surprise could be an outlier, rather than a change or a pattern."""
-        recent = self.history.places(np.arange(1, _MOST_OUTLIERS_IN_A_ROW + 1))
-        last_season = self.history.places(lags.season)
-        is_first_season = self.history.steps < seasons[0]
-        were_observed = self.history.were_observed
-        return were_observed(recent).any() & were_observed(last_season) & ~is_first_season
-
     def _review(self, seasons: Array) -> Self:
         """Look over the first values, when they have grown to a season or to 16 steps."""
         steps = self.history.steps
@@ -163,26 +171,31 @@ class Series(Pytree):
         nothing of its pattern, so they are dropped. The ring has not yet wrapped.
         """
         history = self.history
-        is_observed = history.were_observed(np.arange(len(history.values)))
+        kinds = history.kinds(np.arange(len(history.values)))
+        is_observed = kinds == OBSERVED
         known = jnp.where(jnp.isnan(history.values), history.values[0], history.values)
         found = find_outliers(known[None], 0, history.steps, _WILD_DOUBLINGS)
         is_wild = found.mask[0] & is_observed & (history.steps >= _FIRST_REVIEW / 2)
         values = jnp.where(is_wild, found.median[0], history.values)
         values = jnp.where(is_first_season & ~is_observed, jnp.nan, values)
-        history = history.replace(values=values).without_flags(is_wild)
+        history = history.replace(values=values).with_kinds(jnp.where(is_wild, OUTLIER, kinds))
         extremes = Range.empty().include(jnp.where(is_observed & ~is_wild, values, np.nan))
         changes = jnp.diff(extremes.transform(POWERS).apply(values[:, None]), axis=0)
         noise = jnp.nansum(changes**2, 0) / or_one((~jnp.isnan(changes)).sum(0))
         bank = Bank.start(*self._prior(), len(POWERS))
         bank = bank.replace(fit=Fit(noise, noise, 1.0 * (noise > 0), jnp.zeros_like(noise)))
-        restarted = type(self)(history, extremes, bank, jnp.zeros(len(POWERS)))
+        restarted = type(self)(
+            history, extremes, bank, jnp.zeros(len(POWERS)), Streak.empty(), self.season_count
+        )
         return select_tree(is_first_season | is_wild.any(), restarted, self)
 
     def _prior(self) -> tuple[Numbers, Numbers]:
-        return _prior((self.lag_count - 5) // 3, self.history.features.shape[1])
+        return _prior(self.season_count, self.history.features.shape[1])
 
 
 def _prior(seasons: int, features: int) -> tuple[Numbers, Numbers]:
     """Return the mean and the variance of every coefficient before any step."""
     means, sds = coefficient_prior(seasons)
-    return np.pad(means, (0, 1 + features)), np.pad(np.append(sds, _DRIFT_SD) ** 2, (0, features))
+    return np.pad(means, (0, 1 + features)), np.pad(
+        np.append(sds, _SEASONAL_DRIFT_SD if seasons else _DRIFT_SD) ** 2, (0, features)
+    )

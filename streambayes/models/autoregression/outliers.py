@@ -1,0 +1,67 @@
+"""Tells a lone outlier from a jump to a new level, an outage and a new part of the pattern."""
+
+from typing import NamedTuple, Self
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from streambayes.distributions.arrays import Numbers, or_one
+from streambayes.models.autoregression.bank import Fit
+from streambayes.models.autoregression.history import OUTLIER, History
+from streambayes.pytree import select_tree
+
+_SDS, _BASELINE_SDS = 6, 3
+"""A surprise misses its forecast by so many of its sds, and of those of repeating the last season.
+
+Those that follow one need half as many. The second limit spares what is only a large innovation.
+"""
+_JUMP_STEPS = 4
+_LEAST_SHARE = 0.1
+"""Forecasts below this share of the history's mean, as at night, are too small to give a ratio."""
+
+
+def measure_surprise(fit: Fit, error: Array, variance: Array) -> Array:
+    """Return an error of this variance over the limit beyond which it is a surprise."""
+    by_baseline = fit.baseline_noise * fit.squared_limit(_BASELINE_SDS)
+    return error / jnp.sqrt(jnp.maximum(variance * fit.squared_limit(_SDS), by_baseline))
+
+
+class Streak(NamedTuple):
+    """The latest steps, if they were all surprises on one side. The fourth of them is a jump."""
+
+    length: Numbers
+    total_value: Numbers
+    total_forecast: Numbers
+
+    @classmethod
+    def empty(cls) -> Self:
+        return cls(np.zeros(()), np.zeros(()), np.zeros(()))
+
+    def add(
+        self, value: Array, forecast: Array, surprise: Array, history: History, seasons: Array
+    ) -> tuple[Self, Array, Array]:
+        """Return the streak after a step, whether that is an outlier, and whether it is a jump."""
+        is_open = self.length != _JUMP_STEPS
+        goes_on = is_open & (surprise * jnp.sign(self.total_value - self.total_forecast) > 0.5)
+        # A surprise that also came a season ago is part of the pattern, as all are in the first.
+        came = (seasons > 0) & (history.kinds(history.places(seasons)) == OUTLIER)
+        is_pattern = came.any() | (history.steps < seasons[0])
+        is_surprise = (goes_on | (abs(surprise) > 1)) & ~is_pattern
+        # Zeros keep no pattern, so a fall to them is an outage and not a new level.
+        counts = is_surprise & ((value != 0) | (seasons[0] == 0))
+        length, values, forecasts = select_tree(goes_on, self, self.empty())
+        longer = type(self)(length + 1, values + value, forecasts + forecast)
+        streak = select_tree(counts, longer, select_tree(jnp.isnan(value), self, self.empty()))
+        # Until the longest season has passed, a jump may be a part of it, such as a weekend.
+        is_complete = counts & (streak.length == _JUMP_STEPS)
+        return streak, is_surprise & ~is_complete, is_complete & (history.steps >= seasons.max())
+
+    def move(self, history: History, is_relative: Array) -> History:
+        """Return the history as it would be at the level after the jump: scaled, or else shifted."""
+        usual = jnp.nanmean(history.values) * self.length
+        is_relative &= (self.total_value > 0) & (self.total_forecast > _LEAST_SHARE * abs(usual))
+        scaled = history.values * (self.total_value / or_one(self.total_forecast))
+        shifted = history.values + (self.total_value - self.total_forecast) / self.length
+        values = jnp.where(is_relative, scaled, shifted)
+        return history.replace(values=values, moved_steps=history.steps)

@@ -272,7 +272,7 @@ class CoreOptions:
         default=None,
     )
     pool_by: Sequence[str] | None = _model(
-        "A,B", "Pool among the keys that agree in these columns.", Syntax.COLUMNS
+        "A,B", "Pool within nested groups, the widest first: country,region.", Syntax.COLUMNS
     )
     trials: str | None = _model("EXPR", "The number of tries in a row, for binomial.")
     exposure: str | None = _model("EXPR", "The span that a row covers, for poisson.")

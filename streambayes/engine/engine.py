@@ -63,7 +63,7 @@ class Engine(Savable):
             to be independent.
         prior: The prior of a named model, in its textbook parameters.
         pool: Whether to learn the prior from all keys.
-        pool_by: Key columns. The prior is learned from the keys that agree in them.
+        pool_by: Key columns that group the keys, the widest first. Each borrows from its group.
         levels: The levels of each text feature, with the baseline first.
         seed: The seed, for a model that draws random numbers.
         max_keys: The most keys to take.
@@ -452,6 +452,17 @@ class Engine(Savable):
         """
         with self._lock:
             return self.pipeline.view().learned_prior(SnapshotOptions(level))
+
+    def groups(self, *, level: float = 0.95) -> pa.Table:
+        """Return the estimates of the whole, and of the groups at each depth of `pool_by`.
+
+        A group's estimate is the centre about which its members lie. `breakdown` names its columns.
+
+        Args:
+            level: The probability of each interval.
+        """
+        with self._lock:
+            return self.pipeline.view().groups(SnapshotOptions(level))
 
     def closed_windows(
         self, *, level: float = 0.95, interval: Interval = "central", above: float | None = None

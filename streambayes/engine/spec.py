@@ -318,11 +318,13 @@ def _find_pool_columns(prior: Model, by: Sequence[str], pool_by: Sequence[str]) 
         raise UsageError(
             f"{prior.name} cannot pool with these options. --pool is for mean and, without "
             "--cluster, for bernoulli, binomial, geometric, negative-binomial, poisson, and the "
-            "conjugate normal and lognormal."
+            "conjugate normal, lognormal and regression."
         )
     if prior.summary.count:
         raise UsageError("Pooling learns the prior, so give a state that has seen no events.")
-    places = sorted({by.index(require_column(name, by)) for name in pool_by})
+    with engine_context():  # This raises for a model that is too large to pool.
+        jax.eval_shape(type(prior).hierarchy, prior)
+    places = dict.fromkeys(by.index(require_column(name, by)) for name in pool_by)
     if len(places) == len(by):
         raise UsageError(
             "Pooling shares a prior among keys, so --by needs a column"

@@ -54,7 +54,7 @@ def importance_sample(
     for _ in range(_MAX_ROUNDS):
         if not len(which := np.flatnonzero(untempered < _UNTEMPERED_ROUNDS)):
             break
-        weights, is_untempered = _temper(draw(which, _TRIAL_POINTS)[1])
+        weights, is_untempered = temper(draw(which, _TRIAL_POINTS)[1])
         untempered[which] += is_untempered
         middle = np.einsum("gn,nd->gd", weights, standard)
         gaps = standard - middle[:, None]
@@ -66,7 +66,7 @@ def importance_sample(
     return points, weights, (untempered > 0) & (_effective_share(weights) >= _MIN_ESS)
 
 
-def _temper(logs: Numbers) -> tuple[Numbers, Numbers]:
+def temper(logs: Numbers) -> tuple[Numbers, Numbers]:
     """Return the weights at the highest power up to 1 at which enough count, and if it is 1."""
     weights = _normalise(logs)
     uneven = _effective_share(weights) < _TARGET_ESS

@@ -132,9 +132,8 @@ class SparkJob:
 
     @property
     def hashed_keys(self) -> list[int]:
-        """The indices of the keys that choose a bucket. Keys that share a prior share a bucket."""
-        pooled = self.spec.pool_columns
-        return list(range(len(self.keys)) if pooled is None else pooled)
+        """The indices of the keys that choose a bucket. Pooled keys all share one."""
+        return [] if self.spec.pools else list(range(len(self.keys)))
 
     @property
     def streams_rows(self) -> bool:

@@ -42,7 +42,7 @@ _CLOCK = ("time", "timezone", "time_format")
 _SCORING = ("delay", "forecast", "level", "alert", "log_score_only")
 """The arguments of `Replay` that are no candidate's."""
 _OUTPUTS = [name for name, option in REPLAY_OPTIONS.items() if option.is_output]
-_OF_SNAPSHOTS = {*options_of(ResultOptions), "every"} - {"prior_out"}
+_OF_SNAPSHOTS = {*options_of(ResultOptions), "every"} - {"prior_out", "groups"}
 """A file that is written for `run` too may have these, which a ranking passes over."""
 _KEPT_BY_WINNER = ("delimiter", "decimal", "encoding", "skip", "missing_words", "pattern", "sheet")
 

@@ -18,11 +18,14 @@ def describe_pooling(engine: Engine) -> list[str]:
     if not engine.spec.pools or not len(table := engine.learned_prior()):
         return []
     width = len(parameter_names(table))
-    groups, unlearned = len(table) // width, table["median"].null_count // width
-    if groups <= _MAX_GROUPS_LISTED:
+    if (groups := len(table) // width) <= _MAX_GROUPS_LISTED:
         return [_describe_prior(table.slice(start, width)) for start in range(0, len(table), width)]
+    unlearned = table["median"].is_null().to_numpy().reshape(groups, width).all(1).sum()
     rest = f" The keys of {unlearned:,} more say too little, and are not pooled." * bool(unlearned)
-    return [f"{groups - unlearned:,} priors were learned, which --prior-out PATH writes.{rest}"]
+    return [
+        f"{groups - unlearned:,} priors were learned. --prior-out PATH writes them, and "
+        f"--groups PATH the estimates of their groups.{rest}"
+    ]
 
 
 def describe_missing_estimates(snapshot: pa.Table) -> list[str]:
@@ -75,9 +78,9 @@ def _describe_prior(prior: pa.Table) -> str:
     group = ", ".join(f"{name} {prior[name][0].cast(pa.string())}" for name in names)
     count = prior["keys"][0].as_py()
     keys = f"{count:,} {'key' if count == 1 else 'keys'}{' of ' * bool(group)}{group}"
-    if prior["median"].null_count:
+    rows = prior.select(["parameter", "median", "lower", "upper"]).drop_null().to_pylist()
+    if not rows:
         return f"No prior can be learned from the {keys}, so nothing is pooled there."
-    rows = prior.select(["parameter", "median", "lower", "upper"]).to_pylist()
     spelled = ",".join(f"{row['parameter']}={_format_median(row)}" for row in rows)
     return f"The prior learned from {keys} is {spelled}."
 

@@ -30,8 +30,9 @@ class ModelResults:
         self.ranking = Ranking(options.parameter, options.sort, options.top)
         if options.changes is not None:
             engine.changes()  # This raises for a model that finds none.
-        if options.prior_out is not None and not engine.spec.pools:
-            raise UsageError("--prior-out needs --pool or --pool-by.")
+        for option, path in (("--prior-out", options.prior_out), ("--groups", options.groups)):
+            if path is not None and not engine.spec.pools:
+                raise UsageError(f"{option} needs --pool or --pool-by.")
         if options.ahead is not None and options.forecasts is None and options.plot is None:
             raise UsageError("--ahead is for --forecasts PATH or --plot FILE. Give one of them.")
         if options.ahead is not None or options.forecasts is not None:
@@ -39,6 +40,7 @@ class ModelResults:
         self._plot = None if options.plot is None else PlotFile(options, engine, rerun)
         self.changes: ResultWriter | None = None
         self._write_prior: Write | None = None
+        self._write_groups: Write | None = None
         self._write_forecasts: Write | None = None
         self.notes: list[str] = []
         """What `finish` has to say of the files that it wrote."""
@@ -49,6 +51,8 @@ class ModelResults:
             self.changes = ResultWriter(writers.open(changes))
         if self._options.prior_out is not None:
             self._write_prior = writers.open(self._options.prior_out, grows=False)
+        if (path := self._options.groups) is not None:
+            self._write_groups = writers.open(None if path == "-" else path, grows=False)
         if (path := self._options.forecasts) is not None:
             self._write_forecasts = writers.open(None if path == "-" else path, grows=False)
         if self._plot:
@@ -73,6 +77,8 @@ class ModelResults:
             self.changes.write(changes, last=True)
         if self._write_prior:
             self._write_prior(engine.learned_prior(level=self.snapshot_options.level))
+        if self._write_groups:
+            self._write_groups(engine.groups(level=self.snapshot_options.level))
         ranked = None if whole is None else self.rank(whole, last=True)
         if self._write_forecasts:
             self._finish_forecasts(self._write_forecasts, ranked)

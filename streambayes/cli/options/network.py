@@ -52,6 +52,7 @@ NOT_SERVED = {
     "ahead": "/forecast",
     "as_of": "`streambayes run`",
     "prior_out": "/prior",
+    "groups": "/groups",
     "learn_prior": "`streambayes show` on its state",
 }
 """The options that a server refuses, and what to use instead."""

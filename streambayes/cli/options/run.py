@@ -50,6 +50,9 @@ class ResultOptions:
         "D", "How far --forecasts and --plot look.", Syntax.DURATION, "as far as --forecast"
     )
     prior_out: str | None = _result("PATH", "Write the prior that pooling learns.", is_output=True)
+    groups: str | None = _result(
+        "PATH", "Write the estimates of the groups of --pool-by, at each depth.", is_output=True
+    )
     changes: str | None = _result(
         "PATH", "Write a row for each change that changepoint finds.", is_output=True
     )
@@ -148,8 +151,8 @@ class SharedOptions(ReadingOptions):
 
 
 def direct_printing(values: Mapping[str, Any]) -> dict[str, Any]:
-    """Return options' values such that printed alerts or forecasts take the snapshot's place."""
-    if values.get("forecasts") == "-":
+    """Return options' values such that printed alerts, forecasts or groups replace the snapshot."""
+    if "-" in (values.get("forecasts"), values.get("groups")):
         values = {"out": os.devnull, **values}
     if "incidents" in values and "alert" not in values:
         raise UsageError("--incidents lists stretches of alerts. Give their rate: --alert 0.001.")

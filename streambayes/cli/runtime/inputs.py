@@ -179,7 +179,7 @@ def require_one_printer(count: int) -> None:
 def _check_standard_output(options: SharedOptions, models: Sequence[ModelOptions]) -> None:
     piped = [m.out for m in models if m.out == "-" or (m.out is None and not sys.stdout.isatty())]
     others = [path for m in models for path in (m.changes, m.prior_out, m.scores, m.incidents)]
-    others += [m.forecasts for m in models]
+    others += [path for m in models for path in (m.forecasts, m.groups)]
     require_one_printer(len(piped) + [options.rejects, *others].count("-"))
 
 

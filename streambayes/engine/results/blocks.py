@@ -86,9 +86,9 @@ class StateBuilder(Pytree):
             state = state.with_exposure(exposure)
         state = state.at(time)
         if pooled_prior is not None:
-            from streambayes.models.pooling.pooled import Pooled
+            from streambayes.models.pooling.pooled import pool_state
 
-            return Pooled(state, pooled_prior, summary=state.summary)
+            return pool_state(state, pooled_prior)
         return state if self.labels is None else state.with_labels(self.labels, self.positions)
 
 

@@ -159,6 +159,8 @@ def _advise(view: EngineView, is_dependent: bool) -> str:
     spec = view.spec
     cluster = "Add --cluster by spans of time that outlast the likeness, such as weeks or months."
     if list(spec.terms) != ["value"]:
+        if spec.pools:
+            return "Only --model mean pools events that are not independent."
         return cluster if is_dependent else "Add --cluster, with a row's own id."
     if not spec.prior.is_parametric:
         return "Add --time." if spec.prior.name == DEFAULT_MODEL else cluster

@@ -12,15 +12,14 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from streambayes.engine.keys.index import KeyIndex
-from streambayes.engine.keys.key_types import narrow_offsets
-from streambayes.engine.keys.ordering import sort_order
-from streambayes.engine.results.blocks import StateBuilder, concat_trees, map_blocks, with_nulls
-from streambayes.engine.results.columns import avoid_clashes
+from streambayes.engine.results.blocks import StateBuilder, concat_trees, map_blocks
 from streambayes.engine.results.rows import ResultRows
 from streambayes.engine.route.slot_map import SlotMap
 from streambayes.engine.time.clock import Clock
-from streambayes.io.arrays import Positions, from_numpy, from_texts
-from streambayes.models.pooling.learning import Z_SCORES, learn_priors
+from streambayes.io.arrays import Positions
+from streambayes.models.pooling.learning import join_priors, own_priors
+from streambayes.models.pooling.nested.learning import learn_nested
+from streambayes.models.pooling.nested.tree import Tree
 
 
 class PoolCache:
@@ -48,11 +47,22 @@ class PooledPriors:
         return self.table[self.places[block]]
 
 
+@dataclass(frozen=True)
+class Groups:
+    """The groups at one depth: the keys that agree in some key `columns`, within one window."""
+
+    columns: Sequence[int]
+    index: KeyIndex
+    """Gives an id to each set of values that those columns have."""
+    codes: NDArray[Any]
+    """Each group's id times the number of windows, plus the place of its window. They rise."""
+
+
 class Pool:
     """The priors learned from the rows of all keys.
 
-    A group is the keys that agree in the key `columns`, within one window. Most keys get their
-    group's prior. A key that weighs much in its group gets one of its own, learned without it.
+    The keys of a window are a tree. Its root is the whole, and each of the key `columns` in turn
+    splits the groups further. A key that has not been seen gets the prior of its nearest group.
     """
 
     def __init__(
@@ -63,84 +73,97 @@ class Pool:
         builder: StateBuilder,
         columns: Sequence[int],
     ) -> None:
-        self._slot_map, self._clock, self._columns = slot_map, clock, columns
-        keys, (ids, numbers) = slot_map.keys, self._owners(rows)
-        self._index = KeyIndex([keys.names[place] for place in columns])
-        self._id_room = keys.slots.stop
-        self._group_ids = np.zeros(self._id_room, np.int64)
-        """By key id, the id of the key's values in the columns of the groups."""
-        if columns:
-            values = keys.values(ids)
-            self._group_ids[ids] = self._index.assign([values[c] for c in columns], len(ids))
-        self._windows, window = _distinct(numbers)
-        self._groups, group = _distinct(self._group_ids[ids] * len(self._windows) + window)
-        self._sizes = np.bincount(group, minlength=len(self._groups))
+        self.slot_map, self.clock = slot_map, clock
+        ids, numbers = self._owners(rows)
+        self.windows, window = _distinct(numbers)
+        self.depths, self.tree = _nest(slot_map.keys, ids, window, len(self.windows), columns)
         describe = partial(_hierarchies, builder)
         given = builder.prepare(rows)[1]
-        hierarchy = concat_trees(map_blocks(describe, rows.summaries, rows.slots, given))
-        self._names = hierarchy.names
-        self._learned = learn_priors(hierarchy, group, len(self._groups))
-        has_own = self._learned.prior_of_key >= len(self._groups)
-        codes = (window * self._id_room + ids)[has_own]
-        self._own_codes = np.sort(codes)
-        self._own_priors = self._learned.prior_of_key[has_own][codes.argsort()]
+        self.hierarchy = concat_trees(map_blocks(describe, rows.summaries, rows.slots, given))
+        self.learned = learn_nested(self.hierarchy, self.tree)
+        self._id_room = slot_map.keys.slots.stop
+        codes = window * self._id_room + ids
+        order = np.argsort(codes, kind="stable")
+        self._codes, self._prior_of_code = codes[order], self.learned.prior_of_key[order]
 
     def priors(self, rows: ResultRows) -> PooledPriors:
         """Return the prior of each row, whose key has been seen."""
         ids, numbers = self._owners(rows)
-        window = _find(self._windows, numbers)
-        places = self._group_priors(self._group_ids[ids], window if self._slot_map.windows else 0)
-        own = _find(self._own_codes, window * self._id_room + ids)
-        places[own >= 0] = self._own_priors[own[own >= 0]]
-        return PooledPriors(self._learned.priors, places)
+        window = _find(self.windows, numbers)
+        own = self._own_priors(ids, window)
+        if (own >= 0).all():
+            return PooledPriors(self.learned.priors, own)
+        window = window if self.slot_map.windows else 0 * window
+        return self._or_of_groups(own, self.slot_map.keys.values(ids), window)
 
     def priors_for_new_rows(self, keys: Sequence[pa.Array], seen: ResultRows) -> PooledPriors:
         """Return the prior of rows with these key columns. `seen` has their slots, or `NO_SLOT`."""
-        groups = self._index.find([keys[place] for place in self._columns], len(seen.slots))
-        window = np.int64(0) if seen.owners is None else _find(self._windows, seen.owners[:, 1])
-        places = self._group_priors(np.where(window < 0, -1, groups), window)
+        numbers = 0 * seen.slots if seen.owners is None else seen.owners[:, 1]
+        window, own = _find(self.windows, numbers), np.full(len(numbers), -1)
         known = np.flatnonzero(seen.slots >= 0)
-        places[known] = self.priors(seen.take(known)).places
-        return PooledPriors(self._learned.priors, places)
-
-    def to_table(self, by: Sequence[str], level: float) -> pa.Table:
-        """Return a row for each group and parameter of its prior."""
-        from scipy.special import ndtri
-
-        ids, window = np.divmod(self._groups, max(len(self._windows), 1))
-        names = avoid_clashes([by[place] for place in self._columns], ["keys", "median"])
-        columns = dict(zip(names, self._index.values(ids.astype(np.int32)), strict=True))
-        if windows := self._slot_map.windows:
-            columns |= windows.columns(self._windows[window], self._clock)
-        order = sort_order(list(columns.values())) if columns else np.arange(len(ids))
-        group, parameter = np.repeat(order, len(self._names)), np.arange(len(self._names))
-        arrays = {name: narrow_offsets(c.take(from_numpy(group))) for name, c in columns.items()}
-        arrays["parameter"] = from_texts(self._names).take(from_numpy(np.tile(parameter, len(ids))))
-        arrays["keys"] = from_numpy(self._sizes[group])
-        quantiles = self._learned.quantiles[order].reshape(-1, len(Z_SCORES))
-        reach = ndtri((1 + level) / 2)
-        for name, score in (("median", 0), ("lower", -reach), ("upper", reach)):
-            shares = [np.interp(score, Z_SCORES, row) for row in np.eye(len(Z_SCORES))]
-            arrays |= with_nulls({name: quantiles @ shares})
-        return pa.Table.from_arrays(list(arrays.values()), list(arrays))
+        own[known] = self._own_priors(self._owners(seen.take(known))[0], window[known])
+        if (own >= 0).all():
+            return PooledPriors(self.learned.priors, own)
+        return self._or_of_groups(own, keys, window)
 
     def _owners(self, rows: ResultRows) -> tuple[NDArray[Any], NDArray[Any]]:
         """Return each row's key id and window number."""
         if rows.owners is not None:
             return rows.owners[:, 0].astype(np.int32), rows.owners[:, 1]
-        slot_map, windows = self._slot_map, self._slot_map.windows
+        slot_map, windows = self.slot_map, self.slot_map.windows
         stride = windows.stride if windows else 1
         return slot_map.key_ids(rows.slots), slot_map.panes(rows.slots) // stride
 
-    def _group_priors(self, ids: NDArray[Any], window: Any) -> Positions:
-        """Return the places of the groups' priors. A new group's is after them all."""
-        found = _find(self._groups, ids.astype(np.int64) * max(len(self._windows), 1) + window)
-        return np.where(found < 0, len(self._groups), found)
+    def _own_priors(self, ids: NDArray[Any], window: Positions) -> Positions:
+        """Return the place of each key's prior in that window, or -1 if it has no events there."""
+        found = _find(self._codes, window * self._id_room + ids)
+        return np.append(self._prior_of_code, -1)[found]
+
+    def _or_of_groups(
+        self, own: Positions, keys: Sequence[pa.Array], window: Positions
+    ) -> PooledPriors:
+        """Return the rows' `own` priors, and for a row without one that of its nearest group."""
+        group = window.copy()
+        for first, depth in zip(self.tree.starts[1:], self.depths[1:], strict=False):
+            ids = depth.index.find([keys[place] for place in depth.columns], len(own))
+            found = _find(depth.codes, ids.astype(np.int64) * len(self.windows) + window)
+            group = np.where((found < 0) | (window < 0), group, first + found)
+        has_own, has_group = own >= 0, (own < 0) & (group >= 0)
+        owns, of_own = np.unique(own[has_own], return_inverse=True)
+        groups, of_group = np.unique(group[has_group], return_inverse=True)
+        places = np.full(len(own), len(owns) + len(groups))
+        places[has_own], places[has_group] = of_own, len(owns) + of_group
+        unpooled = own_priors(1, 1, self.hierarchy.prior_width)
+        tables = self.learned.priors[owns], self.learned.new_key_priors[groups], unpooled
+        return PooledPriors(join_priors(tables), places)
+
+
+def _nest(
+    keys: KeyIndex, ids: NDArray[Any], window: Positions, windows: int, columns: Sequence[int]
+) -> tuple[list[Groups], Tree]:
+    """Return the groups at each depth, and for each window the tree of its keys."""
+    every = keys.values(ids) if columns else []
+    values = [every[place] for place in columns]
+    depths: list[Groups] = []
+    parents: list[Positions] = []
+    for depth in range(len(columns), 0, -1):
+        index = KeyIndex([keys.names[place] for place in columns[:depth]])
+        group_ids = index.assign(values[:depth], len(window)).astype(np.int64)
+        codes, parent = _distinct(group_ids * windows + window)
+        depths.insert(0, Groups(columns[:depth], index, codes))
+        parents.insert(0, parent)
+        group_ids, window = np.divmod(codes, max(windows, 1))
+        values = index.values(group_ids.astype(np.int32))
+    wholes = Groups((), KeyIndex([]), np.arange(windows))
+    return [wholes, *depths], Tree((window, *parents), windows)
 
 
 def _distinct(values: NDArray[Any]) -> tuple[NDArray[Any], Positions]:
     if (values == values[:1]).all():
         return values[:1], np.zeros(len(values), np.int64)
+    if 0 <= values.min() <= values.max() < len(values):
+        is_present = np.bincount(values) > 0
+        return np.flatnonzero(is_present), (is_present.cumsum() - 1)[values]
     distinct, places = np.unique(values, return_inverse=True)
     return distinct, places
 

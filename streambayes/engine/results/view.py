@@ -19,6 +19,7 @@ from streambayes.engine.keys.ordering import sort_order
 from streambayes.engine.results.blocks import SnapshotOptions, StateBuilder
 from streambayes.engine.results.columns import avoid_clashes
 from streambayes.engine.results.empty_windows import WindowChoice
+from streambayes.engine.results.groups import group_table, prior_table
 from streambayes.engine.results.pooling import Pool, PoolCache
 from streambayes.engine.results.rows import LAST_WINDOW, ResultRows, rows_of_keys, rows_of_windows
 from streambayes.engine.results.snapshot import build_snapshot
@@ -38,7 +39,7 @@ from streambayes.io.checkpoint.format import StoredState
 from streambayes.io.columns.numbers import Floats
 from streambayes.io.columns.selector import ColumnSelector
 from streambayes.models.core.inputs import NO_TIME
-from streambayes.models.core.model import Model
+from streambayes.models.core.model import Model, marginal_names
 
 
 @dataclass(frozen=True)
@@ -190,7 +191,14 @@ class EngineView:
     def learned_prior(self, options: SnapshotOptions) -> pa.Table:
         if not self.spec.pools:
             raise UsageError("A prior is learned only with --pool or --pool-by.")
-        return self.builder.pool.to_table(self.spec.by, options.level)
+        return prior_table(self.builder.pool, self.spec.by, options.level)
+
+    def groups(self, options: SnapshotOptions) -> pa.Table:
+        if not self.spec.pools:
+            raise UsageError("Groups are estimated only with --pool or --pool-by.")
+        with engine_context():
+            parameters = marginal_names(self.spec.prior)
+        return group_table(self.builder.pool, self.spec.by, parameters, options.level)
 
     def stored(self) -> StoredState:
         stored = checkpoint.encode(self)

@@ -1,13 +1,15 @@
 """The hierarchy of each conjugate prior that can pool: beta, gamma and normal."""
 
+from abc import abstractmethod
 from typing import ClassVar, Self
 
 import numpy as np
+import scipy
 
 from streambayes.distributions.arrays import Numbers
 from streambayes.models.pooling.hierarchy import (
     Bounds,
-    Hierarchy,
+    ConjugateHierarchy,
     PriorParameters,
     Slices,
     bounded_exp,
@@ -20,9 +22,31 @@ from streambayes.models.pooling.hierarchy import (
     log_weight_prior,
     ratio_bounds,
 )
+from streambayes.models.pooling.regression import (
+    GaussianHierarchy,
+    LinearPosteriors,
+    LinearQuantiles,
+    RegressionHierarchy,
+)
 
 
-class BetaHierarchy(Hierarchy):
+class CountHierarchy(ConjugateHierarchy):
+    """A hierarchy of counts, of which a key has `size` × `level`. A point is (centre, weight)."""
+
+    @abstractmethod
+    def rough_centre(self, counts: Numbers, size: Numbers) -> tuple[Numbers, Numbers]:
+        """Return an estimate of the centre and its precision, were the keys all alike."""
+
+    @abstractmethod
+    def spread_at(self, *point: Numbers) -> Numbers:
+        """Return roughly the variance between keys, on the scale of the centre."""
+
+    def start_weight(self, centre: Numbers) -> Numbers:
+        """Return a weight at which keys differ by about half."""
+        return 1.5 + np.log(self.spread_at(centre, 0.0))
+
+
+class BetaHierarchy(CountHierarchy):
     """Chances drawn from one beta distribution.
 
     `size` is a key's trials, and `level` the share that succeeded.
@@ -35,6 +59,18 @@ class BetaHierarchy(Hierarchy):
     """
 
     names: ClassVar[tuple[str, ...]] = ("a", "b")
+
+    @staticmethod
+    def from_centre(centre: Numbers) -> Numbers:
+        return scipy.special.expit(centre)
+
+    def rough_centre(self, counts: Numbers, size: Numbers) -> tuple[Numbers, Numbers]:
+        successes, failures = counts + 0.5, np.maximum(size - counts, 0) + 0.5
+        return np.log(successes / failures), 1 / (1 / successes + 1 / failures)
+
+    def spread_at(self, *point: Numbers) -> Numbers:
+        a, b = self.prior_at(*point)
+        return 1 / a + 1 / b
 
     def is_sparse(self, copies: Numbers) -> Numbers:
         return np.logical_or(*(few_have(counts, copies) for counts in self._outcomes()))
@@ -82,7 +118,7 @@ class BetaHierarchy(Hierarchy):
         return self.size * self.level, self.size * np.maximum(1 - self.level, 0)
 
 
-class GammaHierarchy(Hierarchy):
+class GammaHierarchy(CountHierarchy):
     """Rates drawn from one gamma distribution.
 
     `size` is a key's exposure, and `level` its count for each unit of that.
@@ -95,6 +131,16 @@ class GammaHierarchy(Hierarchy):
     """
 
     names: ClassVar[tuple[str, ...]] = ("shape", "rate")
+
+    @staticmethod
+    def from_centre(centre: Numbers) -> Numbers:
+        return np.exp(centre)
+
+    def rough_centre(self, counts: Numbers, size: Numbers) -> tuple[Numbers, Numbers]:
+        return np.log((counts + 0.5) / (size + 0.5)), counts + 0.5
+
+    def spread_at(self, *point: Numbers) -> Numbers:
+        return 1 / self.prior_at(*point)[0]
 
     def is_sparse(self, copies: Numbers) -> Numbers:
         return few_have(self.size * self.level, copies)
@@ -114,6 +160,9 @@ class GammaHierarchy(Hierarchy):
         self, prior: PriorParameters, origin: Numbers, unit: Numbers
     ) -> PriorParameters:
         return prior[0], prior[1] / unit
+
+    def centre_out_of_units(self, centre: Numbers, origin: Numbers, unit: Numbers) -> Numbers:
+        return centre + np.log(unit)
 
     def start(self, copies: Numbers) -> tuple[list[Numbers], list[Numbers]]:
         return [0.0, 2.0], [1.0, 3.0]
@@ -143,7 +192,7 @@ class GammaHierarchy(Hierarchy):
         return [3 * np.arcsinh(score), 3 * np.log1p(20 * self.size * self.level)]
 
 
-class NormalHierarchy(Hierarchy):
+class NormalHierarchy(ConjugateHierarchy, GaussianHierarchy):
     """Means drawn from one normal distribution.
 
     `level` is a key's mean, and `size` is that mean's precision, since the noise is known.
@@ -195,6 +244,23 @@ class NormalHierarchy(Hierarchy):
     def cell_coordinates(self, copies: Numbers) -> list[Numbers]:
         return [3 * np.arcsinh(self.level * np.sqrt(self.size))]
 
+    def as_regression(self) -> RegressionHierarchy:
+        noise = np.full(len(self.size), self.count.sum() / self.size.sum())
+        return RegressionHierarchy.of_means(
+            self, size=self.count, scatter=noise, is_noise_known=True
+        )
+
+    def pooled_priors(
+        self, own: LinearPosteriors, new: LinearPosteriors
+    ) -> tuple[Numbers, Numbers]:
+        return np.column_stack(self._conjugate(own)), np.column_stack(self._conjugate(new))
+
+    def prior_quantiles(self, learned: LinearQuantiles) -> list[Numbers]:
+        return [learned.mean[:, 0], learned.sd[0]]
+
+    def _conjugate(self, posteriors: LinearPosteriors) -> PriorParameters:
+        return posteriors.mean[:, 0], np.sqrt(posteriors.covariance[:, 0, 0])
+
     def _usual_variance(self, copies: Numbers) -> Numbers:
         """Return s², the squared standard error of a key of the average size."""
         return group_sum(copies) / group_sum(copies * self.size)
@@ -230,7 +296,7 @@ class NormalInverseGammaHierarchy(NormalHierarchy):
     def in_units(self, origin: Numbers, unit: Numbers) -> Self:
         """Also give tied values a little scatter, or they would prove a variance of 0."""
         scatter = self.scatter / unit / unit
-        of_ties = (0.001 + 0.25 * np.clip(self.size - 1, 0, 1)) / np.maximum(self.size, 1)
+        of_ties = squares_of_ties(self.size - 1) / np.maximum(self.size, 1)
         scatter = np.where(scatter < 1e-24, of_ties, scatter)
         return self.replace(level=(self.level - origin) / unit, scatter=scatter)
 
@@ -265,26 +331,47 @@ class NormalInverseGammaHierarchy(NormalHierarchy):
         (mean, kappa, variance, df), n = prior, self.size
         each = (df + n) / (df * variance + self._added_squares(*prior))
         precision = slices.mean(each)
-        spread = slices.mean(_log_gap(df + n)) + slices.log_gap(each)
+        spread = slices.mean(log_gap(df + n)) + slices.log_gap(each)
         middle, gaps = slices.centred(mean + n / (kappa + n) * (self.level - mean))
         shift = slices.mean(each * gaps) / precision
         between = np.maximum(slices.mean(each * gaps * gaps) - precision * shift**2, 0)
         worth = 1 / (slices.mean(1 / (kappa + n)) + between)
-        return middle + shift, worth, 1 / precision, _df_from_log_gap(spread)
+        return middle + shift, worth, 1 / precision, df_from_log_gap(spread)
 
     def cell_coordinates(self, copies: Numbers) -> list[Numbers]:
         score = self.level * np.sqrt(self.size)
         return [2 * np.arcsinh(score), 2 * np.log(self.scatter)]
+
+    def as_regression(self) -> RegressionHierarchy:
+        return RegressionHierarchy.of_means(self)
+
+    def prior_quantiles(self, learned: LinearQuantiles) -> list[Numbers]:
+        logs, middle = np.log([learned.variance, learned.sd[0] ** 2]), len(learned.df) // 2
+        gaps = np.hypot(*(logs - logs[:, middle, None])) * np.sign(
+            np.arange(2 * middle + 1) - middle
+        )
+        kappa = np.exp(logs[0, middle] - logs[1, middle] + gaps)
+        return [learned.mean[:, 0], kappa, learned.variance, learned.df]
+
+    def _conjugate(self, posteriors: LinearPosteriors) -> PriorParameters:
+        _, mean, covariance, variance, df = posteriors
+        return mean[:, 0], variance / covariance[:, 0, 0], variance, df
 
     def _added_squares(self, mean: Numbers, kappa: Numbers, *_: Numbers) -> Numbers:
         n = self.size
         return n * (self.scatter + kappa / (kappa + n) * (self.level - mean) ** 2)
 
 
-def _log_gap(df: Numbers) -> Numbers:
+def squares_of_ties(df: Numbers) -> Numbers:
+    """Return the sum of squares that values which tie are taken to have, in usual variances."""
+    return 0.001 + 0.25 * np.clip(df, 0, 1)
+
+
+def log_gap(df: Numbers) -> Numbers:
     """Return log E[x] − E[log x] for χ², by Minka's approximation, which has a closed inverse."""
     return (3 * df + 2) / (df * (3 * df + 1))
 
 
-def _df_from_log_gap(log_gap: Numbers) -> Numbers:
-    return (3 - log_gap + np.sqrt((log_gap - 3) ** 2 + 24 * log_gap)) / (6 * log_gap)
+def df_from_log_gap(gap: Numbers) -> Numbers:
+    """Invert `log_gap`."""
+    return (3 - gap + np.sqrt((gap - 3) ** 2 + 24 * gap)) / (6 * gap)

@@ -58,9 +58,8 @@ class Slices:
 class Hierarchy(Pytree, ABC):
     """What one key's events say about the shared prior: a `level`, seen with a weight of `size`.
 
-    A model makes it in JAX. The methods run in NumPy, where the axes are groups × keys × points,
-    and a point stands for a prior, in unconstrained coordinates. `copies` says how many keys each
-    entry stands for.
+    A model makes it in JAX. The methods run in NumPy, where the axes are groups × keys × points.
+    `copies` says how many keys each entry stands for.
     """
 
     count: Numbers
@@ -73,22 +72,32 @@ class Hierarchy(Pytree, ABC):
 
     names: ClassVar[tuple[str, ...]]
     """The model's fields that hold its prior."""
-    cuts: ClassVar[dict[int, tuple[float, ...]]] = {1: (0.01, 0.05, 0.15, 0.3, 0.5, 0.7, 0.88)}
-    """Where to slice the points, by coordinate and probability.
-
-    Within a slice a key's posterior is nearly conjugate, so the cuts go across what sets its width.
-    """
-
     gives_posteriors: ClassVar[bool] = True
     """Whether each key of a small group gets its posterior from here, and not the group's prior."""
+
+    @property
+    def parameter_names(self) -> tuple[str, ...]:
+        """What the parameters of a learned prior are called."""
+        return self.names
+
+    @property
+    def prior_width(self) -> int:
+        """How many numbers a pooled prior has in each slice, after its weight and its flag."""
+        return len(self.names)
+
+    @property
+    def centre_width(self) -> int:
+        """How many of the model's parameters, from the first, each group has a centre for."""
+        return 1
+
+    @staticmethod
+    def from_centre(centre: Numbers) -> Numbers:
+        """Return the parameter that a group's centre stands for: its inverse link."""
+        return centre
 
     def is_learnable(self, copies: Numbers) -> Numbers:
         """Flag the groups that have enough keys and events to learn a prior from."""
         return (group_sum(copies * (self.size > 0)) >= 2) & (group_sum(copies * self.count) >= 0.5)
-
-    def is_sparse(self, copies: Numbers) -> Numbers:
-        """Flag the groups whose events are so rare that even many keys leave the prior vague."""
-        return np.zeros_like(group_sum(copies), bool)
 
     def outliers(self, copies: Numbers) -> Numbers:
         """Flag the few keys so far from the rest of their group that they would set its prior.
@@ -105,6 +114,27 @@ class Hierarchy(Pytree, ABC):
             result |= (least / _OUTLIER_FACTOR > usual) & (usual > 0)
         return result & (group_sum(active) >= _MIN_TO_JUDGE)
 
+    @abstractmethod
+    def distances(self, active: Numbers) -> list[Bounds]:
+        """Return measures of how far out each key is, among the `active` ones of its group."""
+
+
+class ConjugateHierarchy(Hierarchy):
+    """A hierarchy of one conjugate prior. A point stands for such a prior, and is unconstrained.
+
+    A point's first coordinate is the prior's centre.
+    """
+
+    cuts: ClassVar[dict[int, tuple[float, ...]]] = {1: (0.01, 0.05, 0.15, 0.3, 0.5, 0.7, 0.88)}
+    """Where to slice the points, by coordinate and probability.
+
+    Within a slice a key's posterior is nearly conjugate, so the cuts go across what sets its width.
+    """
+
+    def is_sparse(self, copies: Numbers) -> Numbers:
+        """Flag the groups whose events are so rare that even many keys leave the prior vague."""
+        return np.zeros_like(group_sum(copies), bool)
+
     def units(self, copies: Numbers) -> tuple[Numbers, Numbers]:
         """Return an origin and a unit for each group, so that no answer depends on the data's."""
         return 0 * group_sum(copies), 1 + 0 * group_sum(copies)
@@ -119,13 +149,13 @@ class Hierarchy(Pytree, ABC):
         """Convert a prior back to the data's own origin and unit."""
         return prior
 
+    def centre_out_of_units(self, centre: Numbers, origin: Numbers, unit: Numbers) -> Numbers:
+        """Convert a centre back to the data's own origin and unit."""
+        return origin + unit * centre
+
     def average(self, x: Numbers, copies: Numbers) -> Numbers:
         """Average x over each group's keys, weighted by their sizes."""
         return group_sum(copies * self.size * x) / group_sum(copies * self.size)
-
-    @abstractmethod
-    def distances(self, active: Numbers) -> list[Bounds]:
-        """Return measures of how far out each key is, among the `active` ones of its group."""
 
     @abstractmethod
     def start(self, copies: Numbers) -> tuple[list[Numbers], list[Numbers]]:

@@ -1,6 +1,6 @@
 """Learns the posterior of each group's prior, and of each key under it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -10,7 +10,7 @@ import scipy
 
 from streambayes.distributions.arrays import Numbers
 from streambayes.inference.importance import importance_sample
-from streambayes.models.pooling.hierarchy import Hierarchy, PriorParameters, Slices
+from streambayes.models.pooling.hierarchy import ConjugateHierarchy, PriorParameters, Slices
 from streambayes.pytree import index_tree
 
 LARGE_GROUP = 256
@@ -18,7 +18,7 @@ LARGE_GROUP = 256
 Z_SCORES = np.linspace(-3, 3, 25)
 """The standard normal points at whose probabilities a learned prior's quantiles are kept."""
 _POINTS_PER_DIMENSION = 512
-_CELLS = 2**16
+CELLS = 2**16
 """Keys times points in one array: few enough for the processor's cache."""
 _SIZE_STEP = 0.2
 
@@ -32,14 +32,44 @@ class LearnedPriors:
     """
 
     priors: Numbers
-    """First that of a new key in each group, then one that pools nothing, then keys' own."""
     prior_of_key: Numbers
     """For each key, an index into `priors`."""
+    new_key_priors: Numbers
+    """That of a new key in each group."""
     quantiles: Numbers
     """Groups × parameters × `Z_SCORES`. NaN for a group whose prior could not be learned."""
+    centres: Numbers
+    """Groups × `centre_width` × (mean, sd), or NaN likewise."""
+
+    @staticmethod
+    def unsliced(parameters: Numbers, *, is_posterior: bool) -> Numbers:
+        """Return a pooled prior of one slice for each row of parameters."""
+        priors = np.empty((len(parameters), 1, 2 + parameters.shape[1]))
+        priors[..., :2], priors[:, 0, 2:] = (1, is_posterior), parameters
+        return priors
 
 
-def learn_priors(keys: Hierarchy, group: Numbers, groups: int) -> LearnedPriors:
+def own_priors(count: int, slices: int, width: int) -> Numbers:
+    """Return pooled priors that pool nothing, and leave a key with the model's own."""
+    priors = np.zeros((count, slices, 2 + width))
+    priors[:, 0, 0], priors[..., 2:] = 1, np.nan
+    return priors
+
+
+def join_priors(tables: Sequence[Numbers]) -> Numbers:
+    """Join tables of pooled priors. Those with fewer slices gain some of no weight."""
+    slices = max(table.shape[1] for table in tables)
+
+    def padded(table: Numbers) -> Numbers:
+        if (own := table.shape[1]) < slices:
+            table = table[:, np.minimum(np.arange(slices), own - 1)]
+            table[:, own:, 0] = 0
+        return table
+
+    return np.concatenate([padded(table) for table in tables])
+
+
+def learn_priors(keys: ConjugateHierarchy, group: Numbers, groups: int) -> LearnedPriors:
     """Learn a prior for each group of keys.
 
     `keys` has an entry for each key, and `group` numbers their groups from 0. A key that is an
@@ -49,8 +79,9 @@ def learn_priors(keys: Hierarchy, group: Numbers, groups: int) -> LearnedPriors:
     starts, has_own = sizes.cumsum() - sizes, (sizes[group] <= LARGE_GROUP) & keys.gives_posteriors
     prior_of_key = np.where(has_own, groups + has_own.cumsum(), group)
     slices = int(np.prod([len(cuts) + 1 for cuts in keys.cuts.values()]))
-    priors = np.zeros((groups + 1 + has_own.sum(), slices, 2 + len(keys.names)))
-    priors[:, 0, 0], priors[..., 2:] = 1, np.nan
+    # First that of a new key in each group, then one that pools nothing, then keys' own.
+    priors = own_priors(groups + 1 + has_own.sum(), slices, len(keys.names))
+    centres = np.full((groups, 1, 2), np.nan)
     quantiles = np.full((groups, len(keys.names), len(Z_SCORES)), np.nan)
     unpooled = np.zeros(len(group), bool)
     for batch, width in _batches(sizes):
@@ -64,7 +95,7 @@ def learn_priors(keys: Hierarchy, group: Numbers, groups: int) -> LearnedPriors:
             continue
         fit = _GroupFit(index_tree(block, able), copies[able], is_large=width > LARGE_GROUP)
         batch, members = batch[able][fit.found], members[able][fit.found]
-        quantiles[batch] = fit.quantiles()[fit.found]
+        quantiles[batch], centres[batch] = fit.quantiles()[fit.found], fit.centres()[fit.found]
         new_key_priors = fit.new_key_priors()[fit.found, 0]
         priors[batch, :, 2:] = new_key_priors[:, :1, 2:]
         priors[batch, : new_key_priors.shape[1]] = new_key_priors
@@ -72,13 +103,19 @@ def learn_priors(keys: Hierarchy, group: Numbers, groups: int) -> LearnedPriors:
             priors[prior_of_key[members]] = fit.members()[fit.found]
     prior_of_key[unpooled] = groups
     is_mixed = has_own.any() or priors[:, 1:, 0].any()
-    return LearnedPriors(priors if is_mixed else priors[:, :1], prior_of_key, quantiles)
+    priors = priors if is_mixed else priors[:, :1]
+    return LearnedPriors(priors, prior_of_key, priors[:groups], quantiles, centres)
+
+
+def padded_sizes(sizes: Numbers) -> Numbers:
+    """Round sizes up by at most a quarter, so that few of them differ."""
+    step = 2 ** np.maximum(np.frexp(sizes)[1] - 3, 0)
+    return -(-sizes // step) * step
 
 
 def _batches(sizes: Numbers) -> Iterator[tuple[Numbers, int]]:
     """Yield groups to be learned together, and the number of keys that they are padded to."""
-    step = 2 ** np.maximum(np.frexp(sizes)[1] - 3, 0)
-    widths = np.where(sizes > LARGE_GROUP, sizes, -(-sizes // step) * step)
+    widths = np.where(sizes > LARGE_GROUP, sizes, padded_sizes(sizes))
     for width in np.unique(widths[sizes > 1]).tolist():
         alike, most = np.flatnonzero(widths == width), max(LARGE_GROUP // width, 1)
         for start in range(0, len(alike), most):
@@ -88,7 +125,7 @@ def _batches(sizes: Numbers) -> Iterator[tuple[Numbers, int]]:
 class _GroupFit:
     """Importance samples of the priors of several groups, all padded to one number of keys."""
 
-    def __init__(self, keys: Hierarchy, copies: Numbers, *, is_large: bool) -> None:
+    def __init__(self, keys: ConjugateHierarchy, copies: Numbers, *, is_large: bool) -> None:
         self._units = keys.units(copies)
         keys = keys.in_units(*self._units)
         self._keys = keys = keys.replace(size=np.maximum(keys.size, 1e-100))
@@ -101,7 +138,7 @@ class _GroupFit:
         def log_density(points: Numbers, which: Numbers) -> Numbers:
             point = _coordinates(points)
             prior, heights = keys.prior_at(*point), keys.log_hyperprior(*point)
-            step = max(_CELLS // heights.size, 1)
+            step = max(CELLS // heights.size, 1)
             for start in range(0, copies.shape[1], step):
                 part = which, slice(start, start + step)
                 heights += copies[part].mT @ index_tree(weighted, part).log_evidence(*prior)
@@ -114,6 +151,7 @@ class _GroupFit:
         size = _POINTS_PER_DIMENSION * (start.shape[1] if is_sliced else 1)
         points, self._weights, self.found = importance_sample(log_density, start, scale, size)
         self._prior = keys.prior_at(*_coordinates(points))
+        self._centres = keys.centre_out_of_units(_coordinates(points)[0], *self._units)
         slice_of, count = np.zeros(self._weights.shape, int), 1
         for axis, cuts in keys.cuts.items() if is_sliced else ():
             edges = _quantiles(points[..., axis], self._weights, np.array(cuts))
@@ -127,6 +165,12 @@ class _GroupFit:
         return np.stack(
             [_quantiles(x[:, 0], self._weights, scipy.special.ndtr(Z_SCORES)) for x in prior], 1
         )
+
+    def centres(self) -> Numbers:
+        """Return groups × 1 × (median, half the width of the central 68%)."""
+        chances = scipy.special.ndtr(np.arange(-1, 2))
+        low, median, high = _quantiles(self._centres[:, 0], self._weights, chances).T
+        return np.column_stack([median, (high - low) / 2])[:, None]
 
     def new_key_priors(self) -> Numbers:
         """Return each group's pooled prior for a key with no events."""
@@ -143,7 +187,7 @@ class _GroupFit:
         return np.stack(np.broadcast_arrays(self._slices.weights, is_posterior, *parts), -1)
 
 
-def compress_keys(keys: Hierarchy) -> tuple[Hierarchy, Numbers]:
+def compress_keys(keys: ConjugateHierarchy) -> tuple[ConjugateHierarchy, Numbers]:
     """Reduce a large group to a few thousand stand-ins that say the same about its prior.
 
     Keys that are alike share a cell. Two stand-ins, one each side of its centre, keep the spread

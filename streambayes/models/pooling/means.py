@@ -12,6 +12,11 @@ from streambayes.models.pooling.hierarchy import (
     group_median,
     group_sum,
 )
+from streambayes.models.pooling.regression import (
+    LinearPosteriors,
+    LinearQuantiles,
+    RegressionHierarchy,
+)
 
 GUESS_DF = 4
 """How many events a guess at the variance is worth."""
@@ -41,9 +46,7 @@ class MeanHierarchy(NormalHierarchy):
 
     def units(self, copies: Numbers) -> tuple[Numbers, Numbers]:
         """Return the group's mean, and the sd of one value about its key's mean."""
-        df = copies * np.maximum(self.count - 1, 1e-9)
-        variance = group_sum(df * self.scatter) / group_sum(df)
-        return self.average(self.level, copies), np.sqrt(variance)
+        return self.average(self.level, copies), np.sqrt(self._guess(copies, 1))
 
     def in_units(self, origin: Numbers, unit: Numbers) -> Self:
         """Also turn `size` into the precision of the mean, as the prior is learned from it."""
@@ -56,6 +59,24 @@ class MeanHierarchy(NormalHierarchy):
         mean, sd = super().out_of_units(prior, origin, unit)
         return mean, sd, unit * unit + 0 * sd
 
+    def as_regression(self) -> RegressionHierarchy:
+        noise = self.variance(self._guess())
+        return RegressionHierarchy.of_means(self, scatter=noise, is_noise_known=True)
+
+    def pooled_priors(
+        self, own: LinearPosteriors, new: LinearPosteriors
+    ) -> tuple[Numbers, Numbers]:
+        """Give each key the prior that leads to its posterior, so that its skew still counts."""
+        (mean, sd), of_new_keys, guess = self._conjugate(own), self._conjugate(new), self._guess()
+        of_data = self.size / own.variance
+        precision = np.maximum(sd**-2 - of_data, of_new_keys[1].max() ** -2)
+        of_keys = mean + (mean - self.level) * of_data / precision, precision**-0.5
+        first, second = (np.broadcast_arrays(*each, guess) for each in (of_keys, of_new_keys))
+        return np.column_stack(first), np.column_stack(second)
+
+    def prior_quantiles(self, learned: LinearQuantiles) -> list[Numbers]:
+        return [*super().prior_quantiles(learned), self._guess()]
+
     def variance(self, guess: Numbers, credibility: Numbers = 0.0) -> Numbers:
         """Return a key's variance, drawn towards a guess at it. It works in NumPy and in JAX.
 
@@ -67,3 +88,8 @@ class MeanHierarchy(NormalHierarchy):
         discounted = (self.scatter > 0) * df / (1 + _SKEW_DISCOUNT * self.skewness**2)
         least, most = discounted / (discounted + GUESS_DF), df / (df + GUESS_DF)
         return guess + (self.scatter - guess) * (credibility + 0 * df).clip(least, most)
+
+    def _guess(self, copies: Numbers = 1.0, axis: int = 0) -> Numbers:
+        """Return the variance of one value about its key's mean, over the keys along an axis."""
+        df = copies * np.maximum(self.count - 1, 1e-9)
+        return np.average(self.scatter, axis, df, keepdims=True)

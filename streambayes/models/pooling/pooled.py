@@ -4,15 +4,27 @@ from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 from jax import Array
 
-from streambayes.distributions.arrays import Numbers
+from streambayes.distributions.arrays import Numbers, in_float64
+from streambayes.distributions.continuous.gamma import InverseGamma
+from streambayes.distributions.continuous.student import Student
 from streambayes.distributions.mixtures.mixture import Mixture
+from streambayes.distributions.normal import Normal
 from streambayes.errors import UsageError
 from streambayes.models.core.model import Marginals, Model
 from streambayes.models.core.wrapper import Wrapper
+from streambayes.models.pooling.regression import LinearPosteriors, RegressionHierarchy
 from streambayes.precision import as_float64
 from streambayes.pytree import select_tree
+
+
+def pool_state(alone: Model, slices: Numbers) -> "Pooled":
+    """Return a key's state under a pooled prior."""
+    is_regression = isinstance(jax.eval_shape(type(alone).hierarchy, alone), RegressionHierarchy)
+    return (PooledRegression if is_regression else Pooled)(alone, slices, summary=alone.summary)
 
 
 class Pooled(Wrapper):
@@ -68,3 +80,56 @@ class Pooled(Wrapper):
         if len(slices) == 1:
             return of_slice(slices[0])
         return Mixture.over(slices[:, 0], of_slice, slices)
+
+
+class PooledRegression(Pooled):
+    """A pooled key's regression. Its one slice holds a posterior, or the prior of a new key.
+
+    A key that is not pooled has the answers of `alone`. So has one whose events the slice lacks.
+    """
+
+    def posterior(self) -> Any:
+        raise UsageError(f"A pooled {self.name} has no joint posterior. Use marginals().")
+
+    @in_float64
+    def marginals(self) -> Marginals:
+        alone, pooled = OrderedDict(self.alone.marginals()), self._posterior()
+        found = [self._distribution(pooled.features.of_coefficients(), 0.0)]
+        found.append(InverseGamma(pooled.df / 2, pooled.df * pooled.variance / 2))
+        marginals: Marginals = self._or_alone(OrderedDict(zip(alone, found, strict=False)), alone)
+        return marginals
+
+    @in_float64
+    def predictive(self, *given: Any, **named: Any) -> Any:
+        features, pooled = given[0] if given else named["features"], self._posterior()
+        alone = self.alone.predictive(features)
+        design = pooled.features.design(as_float64(features))
+        return self._or_alone(self._distribution(design, pooled.variance), alone)
+
+    @in_float64
+    def predictor(self, features: Any) -> Any:
+        alone = self.alone.predictor(features)
+        design = self._posterior().features.design(as_float64(features))
+        return self._or_alone(self._distribution(design, 0.0), alone)
+
+    @property
+    def _hierarchy(self) -> RegressionHierarchy:
+        """The key's hierarchy, with only the shapes of its numbers."""
+        shapes: RegressionHierarchy = jax.eval_shape(type(self.alone).hierarchy, self.alone)
+        return shapes
+
+    def _posterior(self) -> LinearPosteriors:
+        return self._hierarchy.unpack(as_float64(self.slices)[0, 2:])
+
+    def _distribution(self, design: Array, noise: Numbers) -> Any:
+        """Return that of design · coefficients, plus noise of some variance."""
+        features, mean, covariance, _, df = self._posterior()
+        known = jnp.where(features.identifies(design), 1.0, jnp.nan)
+        variance = ((design @ covariance) * design).sum(-1) + noise
+        loc, scale = known * (design @ mean), known * jnp.sqrt(variance)
+        return Normal(loc, scale) if self._hierarchy.is_noise_known else Student(loc, scale, df)
+
+    def _or_alone(self, pooled: Any, alone: Any) -> Any:
+        _, is_posterior, first = as_float64(self.slices)[0, :3]
+        is_pooled = ~jnp.isnan(first) & ((is_posterior > 0) | (self.summary.count == 0))
+        return select_tree(is_pooled, pooled, alone)

@@ -17,7 +17,7 @@ from streambayes.distributions.multivariate.gaussian import Gaussian
 from streambayes.distributions.multivariate.normal_inverse_gamma import GaussianInverseGamma
 from streambayes.distributions.normal import Normal
 from streambayes.distributions.special import LOG_TWO_PI
-from streambayes.errors import UsageError
+from streambayes.errors import LimitError, UsageError
 from streambayes.models.conjugate.normal import PRIOR_SD, VARIANCE, noise_log_evidence
 from streambayes.models.core.inputs import NON_NEGATIVE, Input
 from streambayes.models.core.model import Marginals
@@ -27,6 +27,7 @@ from streambayes.models.core.priors import (
 )
 from streambayes.models.core.scatter import Scatter
 from streambayes.models.core.summary import MergeableModel
+from streambayes.models.pooling.regression import MOST_COEFFICIENTS, RegressionHierarchy
 from streambayes.models.regression.base import RegressionModel
 from streambayes.models.regression.ridge import RidgeFit, fit_ridge
 from streambayes.precision import as_float64
@@ -68,6 +69,26 @@ class LinearModel(RegressionModel, MergeableModel):
         df, coefficients = self.summary.count - plain.df_used, plain.coefficients()
         sd = jnp.where(df > 0, safe_sqrt(plain.squares / or_one(df)), jnp.nan)
         return LeastSquares(coefficients.loc, sd * coefficients.spread, sd, df)
+
+    @in_float64
+    def hierarchy(self) -> RegressionHierarchy:
+        if (size := len(self.coefficient_names)) > MOST_COEFFICIENTS:
+            raise LimitError(
+                f"A regression pools {MOST_COEFFICIENTS} coefficients at most, not {size}. "
+                "Give fewer features, or make one that has many levels a key."
+            )
+        summary, plain = self.summary, fit_ridge(self.summary, 0.0, 0.0, intercept=self.intercept)
+        return RegressionHierarchy(
+            count=summary.count,
+            size=summary.count,
+            level=summary.mean[-1],
+            scatter=plain.squares / or_one(summary.count),
+            centre=summary.mean[:-1],
+            root=summary.chol[:-1, :-1],
+            slopes=plain.slopes,
+            rank=plain.df_used,
+            coefficients=self.coefficient_names,
+        )
 
     @abstractmethod
     def _penalty(self) -> Numbers:
@@ -286,6 +307,9 @@ class RegressionKnownNoise(LinearModel):
         fitted, n = self._fit(), self.summary.count
         peak = -(fitted.squares / self.noise_sd**2 + n * LOG_TWO_PI) / 2
         return jnp.subtract(peak - n * jnp.log(self.noise_sd), fitted.log_shrinkage)
+
+    def hierarchy(self) -> RegressionHierarchy:
+        return super().hierarchy().replace(scatter=self.noise_sd**2, is_noise_known=True)
 
     def log_likelihood(self, parameters: Array, value: Numbers, features: Numbers) -> Array:
         return Normal(self._linear_predictor(parameters, features), self.noise_sd).log_prob(value)

@@ -29,4 +29,13 @@ def test_a_group_joins_the_keys_and_its_prior_is_written(command):
     header, *rows = Path("prior.csv").read_text().replace('"', "").splitlines()
     assert (header, len(rows)) == ("g,parameter,keys,median,lower,upper", 4)
     assert command(f"{RUN} --prior-out p.csv").status == 2
+    assert command(f"{RUN} --groups g.csv").status == 2
+    assert command(f"{RUN} --pool-by g --groups g.csv").status == 0
+    rows = Path("g.csv").read_text().replace('"', "").splitlines()
+    assert [row.split(",")[:4] for row in rows] == [
+        ["g", "breakdown", "parameter", "keys"],
+        ["", "overall", "p", "6"],
+        ["0", "g", "p", "3"],
+        ["1", "g", "p", "3"],
+    ]
     assert command(f"{RUN} --pool --prior-out events.csv").status == 2

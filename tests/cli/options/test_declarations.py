@@ -46,7 +46,7 @@ INPUTS = {"value", "trials", "exposure", "censored", "features"}
 """A model declares these, and an engine takes them by name."""
 OF_FILES = {field.name for field in dataclasses.fields(SharedOptions)} - {"every"}
 OF_OUTPUTS = {"name", "out", "plot", "changes", "prior_out", "scores", "parameter", "sort", "top"}
-OF_OUTPUTS |= {"old_windows", "incidents", "report", "learn_prior", "forecasts", "ahead"}
+OF_OUTPUTS |= {"groups", "old_windows", "incidents", "report", "learn_prior", "forecasts", "ahead"}
 
 
 def default_of(option):

@@ -2,7 +2,6 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
 
 import streambayes as sb
 from streambayes.engine.results import unique
@@ -42,22 +41,6 @@ def test_order_batches_and_the_keys_asked_for_change_nothing():
     np.testing.assert_allclose(whole.state(4).posterior().interval(), expected[4, 2:])
     with pytest.raises(sb.UsageError, match="Update the engine"):
         sb.update(whole.state(4), [1])
-
-
-def test_each_group_is_pooled_alone_and_a_single_key_keeps_its_own_prior():
-    rows = pd.concat([events(), pd.DataFrame({"g": 2, "k": 9, "t": 0, "x": [1, 1, 0]})])
-    engine = fed(rows, pool_by="g", prior={"a": 2, "b": 3})
-    snapshot, learned = engine.snapshot(), engine.learned_prior().to_pandas()
-    assert snapshot.column_names[:2] == ["g", "k"]
-    np.testing.assert_allclose(numbers(snapshot)[3:6], numbers(fed(rows[rows.g == 1]).snapshot()))
-    np.testing.assert_allclose(numbers(snapshot)[6, 2:], stats.beta(4, 4).interval(0.95))
-    assert learned["keys"].tolist() == [3, 3, 3, 3, 1, 1]
-    assert learned["median"].isna().tolist() == [False] * 4 + [True] * 2
-    # A key that was seen, a newcomer to a group that was, and a newcomer to a new group.
-    predicted = engine.predict({"g": [1, 1, 7], "k": [1, 77, 1]}).to_pandas()
-    assert predicted["n"].tolist() == [(rows.k == 1).sum(), 0, 0]
-    means = [numbers(snapshot)[3, 0], rows[rows.g == 1].x.mean(), 0.4]
-    assert (abs(predicted["mean"] - means) < [1e-12, 0.05, 1e-12]).all()
 
 
 @pytest.mark.parametrize("slide", [40, 20])

@@ -58,6 +58,7 @@ class App:
             Route("/snapshot", snapshots.get),
             Route("/forecast", snapshots.forecast),
             Route("/prior", snapshots.prior),
+            Route("/groups", snapshots.groups),
             Route("/changes", self.changes.get),
             Route("/alerts", partial(get_alerts, context)),
             Route("/healthz", self._status.health),

@@ -2,11 +2,14 @@
 
 from collections.abc import Callable, Iterator
 
+import pyarrow as pa
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.requests import Request
 from starlette.responses import Response
 
 from streambayes.engine import Engine
+from streambayes.engine.results.blocks import SnapshotOptions
+from streambayes.engine.results.view import EngineView
 from streambayes.errors import UsageError
 from streambayes.server.context import ServerContext
 from streambayes.server.query.request import Query
@@ -46,12 +49,21 @@ class SnapshotRoutes:
 
     async def prior(self, request: Request) -> Response:
         """Reply with the prior that pooling has learned."""
+        return await self._pooled(request, EngineView.learned_prior)
+
+    async def groups(self, request: Request) -> Response:
+        """Reply with the estimates of the groups that pooling has."""
+        return await self._pooled(request, EngineView.groups)
+
+    async def _pooled(
+        self, request: Request, describe: Callable[[EngineView, SnapshotOptions], pa.Table]
+    ) -> Response:
         query = parse_query(request)
         media, encoder = FORMATS[negotiate_format(request)]
 
         def encoded() -> bytes:
             view = self._context.model(query.model).view()
-            table = view.engine.learned_prior(query.snapshot_options(view.options))
+            table = describe(view.engine, query.snapshot_options(view.options))
             return b"".join(encoder([table], self._throttle))
 
         return Response(await self._executor.run(encoded), media_type=media)

@@ -23,10 +23,10 @@ _LOG_SD_RANGE, _ASINH_RANGE = (-14.0, 10.0), (-5.0, 5.0)
 _START_LOG_SD = -1.0
 _STEP, _LONGEST_STEP = 1e-4, 0.5
 """That of the differences which give the curvature, and the most that a correction may be."""
-_WIDEST_PROPOSAL = 2.0
-_MOST_POINTS, _FEWEST_POINTS = 256, 32
+_WIDEST_PROPOSAL, _SKEW_ONSET = 2.0, 0.3
+_POINTS_PER_DIMENSION, _FEWEST_POINTS, _MOST_POINTS = 64, 32, 1024
 _USUAL_CELLS, _MOST_CELLS = 2**19, 2**22
-"""Points times the entries of the nodes' covariances: what is aimed for, and the limit."""
+"""Points times the entries of the nodes' covariances: the aim for two dimensions, and the limit."""
 
 
 @dataclass(frozen=True)
@@ -59,11 +59,18 @@ class TreePosterior:
         self._range = np.where(self._is_sd[:, None], _LOG_SD_RANGE, _ASINH_RANGE).T
         self._cells = sum(tree.sizes) * size * size
         mode = self._find_mode(start.mode if start else self._is_sd * _START_LOG_SD)
-        count = np.clip(_USUAL_CELLS // self._cells // 2 * 2, _FEWEST_POINTS, _MOST_POINTS)
+        wanted = min(_POINTS_PER_DIMENSION * (len(mode) + 1), _MOST_POINTS)
+        affordable = min(_USUAL_CELLS * len(mode) // 2, _MOST_CELLS) // self._cells
+        count = np.clip(affordable // 2 * 2, _FEWEST_POINTS, wanted)
         is_sampled = count * self._cells <= _MOST_CELLS
-        standard, log_proposal = _standard_points(count if is_sampled else _MOST_POINTS, len(mode))
+        standard, log_proposal = _standard_points(count if is_sampled else wanted, len(mode))
         self._root = self._proposal_root(mode)
-        self._sample = np.clip(mode + standard @ self._root, *self._range)
+        # A spread may well be 0, which gives its log a long tail on the left.
+        steps = standard @ self._root
+        below = np.tanh(np.minimum(steps, 0) / _SKEW_ONSET) * self._is_sd
+        steps = np.where(below < 0, 2 * steps - _SKEW_ONSET * below, steps)
+        log_proposal = log_proposal - np.log1p(below**2).sum(-1)
+        self._sample = np.clip(mode + steps, *self._range)
         self._points = self._sample if is_sampled else mode[None]
         heights, _, moments = self._evaluate(self._points, sites)
         if is_sampled:

@@ -129,6 +129,11 @@ def combine_rows(weights: Array, rows: Array) -> Array:
     return matmul(weights[None], rows)[0] if len(rows) <= _UNROLLED else weights @ rows
 
 
+def dot_rows(rows: Array, vector: Array) -> Array:
+    """The product rows · vector, a row at a time where XLA would call a library."""
+    return rows @ vector if rows.size < _MAX_FUSED_SIZE else lax.map(lambda r: r @ vector, rows)
+
+
 def gram(columns: Array, weights: Array) -> Array:
     """The weighted Gram matrix Σ weight · column · columnᵀ, of many columns."""
     rows: Array = lax.map(lambda row: columns @ (row * weights), columns)

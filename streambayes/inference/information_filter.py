@@ -175,6 +175,30 @@ class InformationForm(Pytree):
         return self._broadcast(jnp.arange(len(self.reach)) > j)
 
 
+class PackedForm(Pytree):
+    """An `InformationForm` in half the memory: of U, it keeps the entries above the diagonal."""
+
+    precisions: Numbers
+    upper: Numbers
+    targets: Numbers
+    reach: Numbers
+
+    @classmethod
+    def from_information(cls, belief: InformationForm) -> Self:
+        size = len(belief.reach)
+        entries = belief.rows.reshape(size * size, *belief.rows.shape[2:])
+        upper = entries.take(np.flatnonzero(~np.tri(size, dtype=bool)), axis=0, mode="clip")
+        return cls(belief.precisions, upper, belief.targets, belief.reach)
+
+    def information(self) -> InformationForm:
+        """Return the same belief in the general form."""
+        size, axes = len(self.reach), self.precisions.ndim - 1
+        is_upper = ~np.tri(size, dtype=bool)
+        upper = self.upper.take(is_upper.cumsum().reshape(size, size) - 1, axis=0, mode="clip")
+        rows = jnp.where(_append_axes(is_upper, axes), upper, _append_axes(np.eye(size), axes))
+        return InformationForm(self.precisions, rows, self.targets, self.reach)
+
+
 def _append_axes(array: Numbers, axes: int) -> Numbers:
     return array.reshape(array.shape + (1,) * axes)
 

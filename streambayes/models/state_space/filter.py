@@ -41,7 +41,7 @@ class FilterSummary(Pytree):
     time: Numbers
     """The time of the latest event. NaN once an event has come out of order."""
     belief: Any
-    """The filter's estimate of the state, with an axis for each grid."""
+    """The filter's `InformationForm`, or a smaller form of it, with an axis for each grid."""
     log_det: Numbers = None
     squares: Numbers = None
     pace: Any = None
@@ -158,7 +158,7 @@ class KalmanFilterModel(Model):
         """Return the belief after a gap, before any drift is added."""
         return self._belief
 
-    def _predict(self, gap: Array) -> Any:
+    def _predict(self, gap: Array) -> InformationForm:
         """Return the belief after a gap, drift included: the filter's prediction step."""
         return self._advance(gap).drift(*self._drift_components(gap))
 
@@ -166,8 +166,8 @@ class KalmanFilterModel(Model):
         self, gap: Array, design: Array, value: Array
     ) -> tuple[Any, Innovation]:
         """Return the belief after a gap and then a value, and that value's innovation."""
-        belief: InformationForm = self._predict(gap)
-        return belief.update(design, value)
+        belief, innovation = self._predict(gap).update(design, value)
+        return self._as_kept(belief), innovation
 
     @in_float64
     def _observe_event(self, value: Numbers, time: Numbers, *given: Any) -> FilterSummary:
@@ -206,7 +206,8 @@ class KalmanFilterModel(Model):
         def leave_out(_: FilterSummary) -> FilterSummary:
             predicted = state._predict(elapsed)
             restarted = predicted.restart_first(design, value)
-            return summary.replace(belief=select_tree(verdict.is_jump, restarted, predicted))
+            belief = select_tree(verdict.is_jump, restarted, predicted)
+            return summary.replace(belief=self._as_kept(belief))
 
         after = _add_innovation(summary, belief, innovation)
         after = rarely(verdict.is_outlier | verdict.is_jump, leave_out, after)
@@ -270,8 +271,8 @@ class KalmanFilterModel(Model):
         updated = summary.replace(pace=pace, anchors=anchors)
         shift = functools.partial(shift_filters, self._grids, octaves)
 
-        def shift_bank(belief: Any, log_det: Array, squares: Array) -> tuple[Any, Array, Array]:
-            belief = belief.map_filters(shift)
+        def shift_bank(kept: Any, log_det: Array, squares: Array) -> tuple[Any, Array, Array]:
+            belief = _as_information(kept).map_filters(shift)
             if len(self._names) > 1:
                 # A filter that takes over a slower one's history would be too sure of all that the
                 # latest value did not measure, so it is given the drift that it missed.
@@ -279,7 +280,7 @@ class KalmanFilterModel(Model):
                 directions = self._drift_components(jnp.zeros(()))[0]
                 variances = jnp.maximum(missed, 0.0) * summary.pace.longest
                 belief = belief.drift(directions[1:], variances[1:])
-            return belief, shift(log_det), shift(squares)
+            return self._as_kept(belief), shift(log_det), shift(squares)
 
         parts = summary.belief, summary.log_det, summary.squares
         belief, log_det, squares = lax.cond((octaves != 0).any(), shift_bank, lambda *x: x, *parts)
@@ -318,8 +319,12 @@ class KalmanFilterModel(Model):
 
     @property
     def _belief(self) -> InformationForm:
-        belief: InformationForm = self.summary.belief
-        return belief
+        return _as_information(self.summary.belief)
+
+    def _as_kept(self, belief: InformationForm) -> Any:
+        """Return a belief in the form in which the summary keeps it."""
+        form = type(self.summary.belief)
+        return belief if form is InformationForm else form.from_information(belief)
 
     def _initial_state(self) -> tuple[Numbers, Numbers]:
         """Return the mean and precision of each entry of the state at the first event."""
@@ -355,6 +360,11 @@ class KalmanFilterModel(Model):
         groups = self._grid_variances() / or_one(self.summary.anchors)[:, None]
         parts = map(functools.partial(jnp.tensordot, axes=0), groups, ratios)
         return functools.reduce(jnp.add, parts)
+
+
+def _as_information(kept: Any) -> InformationForm:
+    belief: InformationForm = kept if isinstance(kept, InformationForm) else kept.information()
+    return belief
 
 
 def _add_innovation(summary: FilterSummary, belief: Any, innovation: Innovation) -> FilterSummary:

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from streambayes.distributions.arrays import Numbers, or_one
-from streambayes.inference.compilation import combine_rows
+from streambayes.inference.compilation import dot_rows
 from streambayes.models.core.kurtosis import RunningKurtosis, student_factor
 from streambayes.models.core.outliers import find_outliers
 from streambayes.models.state_space.outliers import (
@@ -61,15 +61,15 @@ def _find_intervention(
     size, places = len(values), np.arange(len(values))
 
     def unexplained(row: Array) -> Array:
-        return row - combine_rows(basis @ row, basis)
+        return row - dot_rows(basis.T, dot_rows(basis, row))
 
     def sums_onward(row: Array) -> Array:
-        return jnp.dot(np.triu(np.ones((size, size))), row)
+        return dot_rows(jnp.triu(jnp.ones((size, size))), row)
 
     errors, onward = unexplained(values), sums_onward(1.0 * is_kept)
     overlaps = jnp.concatenate([errors, sums_onward(errors)])
     explained = jnp.concatenate([basis, lax.map(sums_onward, basis)], axis=1)
-    norms = jnp.concatenate([1.0 * is_kept, onward]) - (explained * explained).sum(0)
+    norms = jnp.concatenate([1.0 * is_kept, onward]) - _squared_norms(explained.T)
     is_allowed = jnp.concatenate([is_kept, is_kept & (onward > LONGEST_STREAK) & can_jump])
     gains = jnp.where(is_allowed & (norms > 1e-6), overlaps**2 / or_one(norms), 0.0)
     best = gains.argmax()
@@ -77,7 +77,7 @@ def _find_intervention(
 
     regressor = is_kept & jnp.where(is_jump, places >= place, places == place)
     rest = errors - effect * unexplained(1.0 * regressor)
-    squares, df = rest @ rest, is_kept.sum() - basis.any(1).sum() - 1
+    squares, df = rest @ rest, is_kept.sum() - (_squared_norms(basis) > 0).sum() - 1
     # Errors that wander, as under a drift, fit some step by chance. Their moves are then small.
     moves = (jnp.diff(rest) ** 2).sum() / 2
     variance = squares * jnp.maximum(squares / or_one(moves), 1.0) / or_one(df)
@@ -94,13 +94,17 @@ def _find_intervention(
     return Verdict(is_there & ~is_jump, is_there & is_jump), jnp.where(is_found, rest, errors)
 
 
+def _squared_norms(rows: Array) -> Array:
+    return dot_rows(rows * rows, jnp.ones(rows.shape[1]))
+
+
 def _orthonormalise(rows: Array) -> Array:
     """Return an orthonormal basis by Gram and Schmidt, with zeros for a row that adds nothing."""
-    sizes = (rows * rows).sum(1)
+    sizes = _squared_norms(rows)
 
     def remove(rest: Array, j: Array) -> tuple[Array, Array]:
         size = rest[j] @ rest[j]
         unit = jnp.where(size > _NEGLIGIBLE * sizes[j], rest[j] * lax.rsqrt(or_one(size)), 0.0)
-        return rest - (rest @ unit)[:, None] * unit[None], unit
+        return rest - dot_rows(rest, unit)[:, None] * unit[None], unit
 
     return lax.scan(remove, rows, jnp.arange(len(rows)))[1]

@@ -65,8 +65,8 @@ SINGLE_GRID = RatioGrid(-60, -60, 32)
 """For a model with one thing to learn, which can afford to look closely everywhere."""
 WALK_GRID = RatioGrid(-28, -8, 8)
 SLOPE_GRID = RatioGrid(-56, -12, 12, power=4)
-SEASONAL_WALK_GRID = RatioGrid(-28, 8, 8)
-SEASONAL_SLOPE_GRID = RatioGrid(-44, 4, 4, power=4)
+SHORT_SLOPE_GRID = RatioGrid(-44, -8, 8, power=4)
+"""For a trend with a seasonal curve, whose filters are large."""
 
 
 class GapStatistics(Pytree):

@@ -7,7 +7,7 @@ of the season that has had no event stays unknown. A sum of waves can be asked f
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -21,6 +21,7 @@ from streambayes.pytree import Pytree
 _WEEKS = {7 * day for day in (24, 48, 96, 144, 288, 1440, DAY)}
 """A week in hours, in spans of 30, 15, 10 and 5 minutes, in minutes and in seconds."""
 _DAY_MINUTES = 1440
+_MOST_KNOTS = 24
 
 
 @dataclass(frozen=True)
@@ -66,12 +67,19 @@ class Curve:
     """One season's curve. Places on it are rounded to ticks, so that jitter teaches nothing."""
 
     season: Season
-    ticks: ClassVar[int] = _DAY_MINUTES
 
     @property
     def knots(self) -> int:
-        """One for each month of a year, and otherwise one for each hour of a day."""
-        return 12 if self.season.months == 12 else 24
+        """Up to 24. Events at whole units of a short season then fall on knots."""
+        if self.season.months == 12:
+            return 12
+        counts = (self.season.length / unit for unit in (MONTH, DAY, 3600, 60, 1))
+        count = next((int(n) for n in counts if n.is_integer() and n <= _MOST_KNOTS), 1)
+        return _MOST_KNOTS // count * count
+
+    @property
+    def ticks(self) -> int:
+        return _DAY_MINUTES // self.knots * self.knots
 
     def tick(self, time: Numbers, origin: Numbers) -> Array:
         return jnp.floor(self.season.phase(time, origin) * self.ticks + 0.5)
@@ -91,7 +99,9 @@ class WeekCurve(Curve):
     way in which the hours of Saturday and Sunday differ.
     """
 
-    ticks: ClassVar[int] = 7 * _DAY_MINUTES
+    @property
+    def ticks(self) -> int:
+        return 7 * _DAY_MINUTES
 
     @property
     def knots(self) -> int:

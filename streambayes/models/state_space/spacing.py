@@ -49,11 +49,11 @@ class Spacing(Pytree):
     def is_regular(self) -> Numbers:
         return self.votes >= 2
 
-    def usual(self, *, has_calendar: bool) -> Array:
+    def usual(self, *, is_dated: bool) -> Array:
         """Return the usual gap, or 0. Local days and calendar months have their mean length."""
         is_typical = (self.candidate < 2 * self.mean) & (self.mean < 2 * self.candidate)
         gap = jnp.where(self.is_regular | is_typical, self.candidate, self.mean)
-        for unit, slack in _CALENDAR_SLACK.items() if has_calendar else ():
+        for unit, slack in _CALENDAR_SLACK.items() if is_dated else ():
             whole = jnp.round(self.candidate / unit) * unit
             is_whole = jnp.abs(self.candidate - whole) * jnp.maximum(self.votes, 1) <= slack
             gap = jnp.where(is_whole & (whole > 0) & (self.is_regular | is_typical), whole, gap)

@@ -13,11 +13,14 @@ from streambayes.dates import parse_zone
 from streambayes.distributions.arrays import Numbers, in_float64, or_one
 from streambayes.distributions.univariate import Univariate
 from streambayes.errors import UsageError
+from streambayes.inference.information_filter import PackedForm
 from streambayes.models.core.calendar import (
+    DAY,
     add_duration,
     check_forecast,
     check_seasons,
     label_forecasts,
+    to_local,
 )
 from streambayes.models.core.inputs import NO_TIME, Input, Support
 from streambayes.models.core.model import Marginals
@@ -32,6 +35,7 @@ from streambayes.pytree import static
 
 _HARMONICS = Support("a whole number from 1 to 50", low=1, high=50, whole=True)
 _MOST_SEASONS = 4
+_MOST_LATENESS = 90 * 60
 _NEW_WEIGHT = 0.5
 """A time is unknown if it gives a knot so much more weight than any event has."""
 _TOO_SHORT = "their events do not yet span a whole season"
@@ -54,7 +58,7 @@ class TimeSeriesModel(StateSpaceModel):
     failures: ClassVar[tuple[str, ...]] = (*StateSpaceModel.failures, _TOO_SHORT, _TOO_FEW, _UNSEEN)
     added_fields: ClassVar[tuple[str, ...]] = ("outliers", "spacing")
     _seasonal_grids: ClassVar[tuple[RatioGrid, ...]]
-    """Shorter grids than `_drift_grids`, since a filter with a curve is large."""
+    """The grids beside a curve. Its filters are large, so they must be few."""
 
     def __post_init__(self) -> None:
         if len(seasons := check_seasons(self.season)) > _MOST_SEASONS:
@@ -75,11 +79,14 @@ class TimeSeriesModel(StateSpaceModel):
         summary = super().empty().replace(spacing=Spacing.empty())
         if self._pattern is None:
             return summary
+        summary = summary.replace(seen=self._pattern.empty())
+        if not self._has_curves:
+            return summary
+        belief, means = summary.belief, self._pattern.mean_regressors()
         if self.sd is not None:
-            # The prior is for the level beside the pattern's average, not beside its first knot.
-            means = np.append(np.zeros(len(self._names)), self._pattern.mean_regressors())
-            summary = summary.replace(belief=summary.belief.shear(-means[1:]).replace(reach=means))
-        return summary.replace(seen=self._pattern.empty())
+            # The prior is for the level at the pattern's average, and not at its first knot.
+            belief.rows[0, -len(means) :].T[:] = belief.reach[-len(means) :] = means
+        return summary.replace(belief=PackedForm.from_information(belief))
 
     def stored_settings(self, fields: Mapping[str, Any]) -> dict[str, Any]:
         """A pattern that was learned as waves goes on as waves, and in no zone if it had none."""
@@ -170,7 +177,9 @@ class TimeSeriesModel(StateSpaceModel):
         summary = summary.replace(spacing=summary.spacing.add(gap))
         if self._pattern is None:
             return summary
-        seen = self._pattern.record(summary.seen, time, is_first=summary.used <= 0)
+        seen = self._pattern.record(
+            summary.seen, self._align(time, summary), is_first=summary.used <= 0
+        )
         return summary.replace(seen=seen)
 
     def _design(self, time: Array, *given: Any) -> Array:
@@ -178,7 +187,20 @@ class TimeSeriesModel(StateSpaceModel):
         level = jnp.eye(len(self._names))[0]
         if self._pattern is None:
             return level
-        return jnp.append(level, self._pattern.regressors(self.summary.seen, time))
+        aligned = self._align(time, self.summary)
+        return jnp.append(level, self._pattern.regressors(self.summary.seen, aligned))
+
+    def _align(self, time: Array, summary: FilterSummary) -> Array:
+        """Return a time of a daily series at the time of day of its first event, if it is near.
+
+        Otherwise a job that runs a little late would seem to show the shape of the day.
+        """
+        if not self._has_curves or self.timezone is None:
+            return time
+        since = to_local(time, self.timezone) - to_local(summary.seen.origin, self.timezone)
+        lateness, spacing = (since + DAY / 2) % DAY - DAY / 2, summary.spacing.usual(is_dated=True)
+        is_near = (spacing > 0) & (spacing % DAY == 0) & (jnp.abs(lateness) <= _MOST_LATENESS)
+        return jnp.where(is_near, time - lateness, time)
 
     def _forecast_design(self, time: Array, *given: Any) -> Array:
         """Return the design at a time, or NaN if the events say nothing of the pattern then.
@@ -200,7 +222,7 @@ class TimeSeriesModel(StateSpaceModel):
         """Return whether the events so far determine a design's value."""
         belief, gap = self._belief.first_filter(), (time - self.summary.time) / self.step
         is_open = belief.project(self._design_before(design, gap))[2].any()
-        return ~is_open & (design < belief.reach + _NEW_WEIGHT).all()
+        return jnp.asarray(~is_open & (design < belief.reach + _NEW_WEIGHT).all())
 
     def _parameter_designs(self) -> Numbers:
         picks = super()._parameter_designs()
@@ -212,7 +234,7 @@ class TimeSeriesModel(StateSpaceModel):
     def _usual_spacing(self) -> Array:
         """Return the usual gap, or 0. A state that was stored without one may know its mean gap."""
         summary: FilterSummary = self.summary
-        usual = summary.spacing.usual(has_calendar=self.timezone is not None)
+        usual = summary.spacing.usual(is_dated=self.timezone is not None)
         mean = 0.0 if summary.pace is None else summary.pace.usual * self.step
         return jnp.where(usual > 0, usual, mean)
 

@@ -1,9 +1,7 @@
 """The local linear trend model, and its filter written out for speed."""
 
-from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -12,8 +10,7 @@ from streambayes.distributions.arrays import Numbers, or_one
 from streambayes.inference.information_filter import InformationForm, Innovation
 from streambayes.models.state_space.filter import FilterSummary
 from streambayes.models.state_space.grid import (
-    SEASONAL_SLOPE_GRID,
-    SEASONAL_WALK_GRID,
+    SHORT_SLOPE_GRID,
     SLOPE_GRID,
     WALK_GRID,
 )
@@ -48,16 +45,6 @@ class TrendFilter(Pytree):
         targets = jnp.stack([self.height, self.rise])
         precisions = jnp.stack([self.height_precision, self.rise_precision])
         return InformationForm(precisions, rows, targets, jnp.array([1.0, 0.0]))
-
-    def drift(self, directions: Array, variances: Array) -> Self:
-        return self.from_information(self.information().drift(directions, variances))
-
-    def restart_first(self, design: Array, value: Array) -> Self:
-        return self.from_information(self.information().restart_first(design, value))
-
-    def map_filters(self, change: Callable[[Array], Array]) -> Self:
-        changed: Self = jax.tree.map(change, self)
-        return changed
 
     def predict_and_update(
         self, gap: Array, alone: Array, shared: Array, value: Array
@@ -126,18 +113,13 @@ class Trend(TimeSeriesModel):
     name: ClassVar[str] = "trend"
     _names = "level", "slope"
     _drift_grids = WALK_GRID, SLOPE_GRID
-    _seasonal_grids = SEASONAL_WALK_GRID, SEASONAL_SLOPE_GRID
+    _seasonal_grids = WALK_GRID, SHORT_SLOPE_GRID
 
     def empty(self) -> FilterSummary:
         summary = super().empty()
         if self.season is not None:
             return summary
         return summary.replace(belief=TrendFilter.from_information(summary.belief))
-
-    @property
-    def _belief(self) -> InformationForm:
-        belief: InformationForm | TrendFilter = self.summary.belief
-        return belief.information() if isinstance(belief, TrendFilter) else belief
 
     def _given_drift(self) -> Array:
         alone = not np.ndim(self.drift_sd)
@@ -156,10 +138,6 @@ class Trend(TimeSeriesModel):
 
     def _advance(self, gap: Array) -> InformationForm:
         return self._belief.shear(gap[None])
-
-    def _predict(self, gap: Array) -> Any:
-        belief = super()._predict(gap)
-        return TrendFilter.from_information(belief) if self.season is None else belief
 
     def _design_before(self, design: Array, gap: Array) -> Array:
         return design.at[1].add(gap * design[0])

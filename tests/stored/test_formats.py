@@ -10,6 +10,7 @@ import streambayes as sb
 from streambayes.io.checkpoint.format import FORMAT, StoredState
 from streambayes.models.catalogue import CATALOGUE
 from tests.experiments.helpers import events, make_experiments
+from tests.stored import seasons
 from tests.stored.cases import (
     EXPERIMENTS,
     HERE,
@@ -76,3 +77,23 @@ def test_stored_alerts_keep_their_open_incident():
     for path in HERE.glob("format-*/mean.alerts"):
         latest = sb.ScoringEngine.load(path).incidents().to_pylist()[-1]
         assert (latest["k"], latest["end"]) == ("a", None)
+
+
+@pytest.mark.slow
+def test_a_season_of_waves_opens_and_goes_on_as_it_did(quick_compiling, tmp_path):
+    def assert_as_recorded(engine, name):
+        recorded = pa.ipc.open_stream(HERE / f"seasonal-waves/{name}.arrows").read_all()
+        for column in ("mean", "sd", "lower", "upper"):
+            np.testing.assert_allclose(engine.snapshot()[column], recorded[column], rtol=1e-6)
+
+    loaded = sb.Engine.load(HERE / "seasonal-waves")
+    assert_as_recorded(loaded, "first")
+    loaded.save(tmp_path)
+    stored, resumed = loaded.freeze().stored(), sb.Engine("level", **seasons.ARGUMENTS)
+    assert resumed.compare(stored) == []
+    resumed.resume(stored)
+    for engine in (resumed, sb.Engine.load(tmp_path)):
+        engine.update(seasons.halves()[1])
+        assert_as_recorded(engine, "second")
+    with pytest.raises(sb.UsageError, match="--season"):
+        sb.Engine("level", **seasons.ARGUMENTS | {"season": "7d"}).resume(stored)

@@ -118,6 +118,8 @@ def test_what_is_not_yet_known_is_null_and_events_out_of_order_are_a_failure():
         (lambda: sb.Trend(drift_sd=[1, 2, 3]), r"drift_sd has shape \(3,\)"),
         (lambda: sb.Level(step=0), "step is 0"),
         (lambda: sb.Level(season=-7), "season is -7"),
+        (lambda: sb.Level(season=range(2, 7)), "at most 4"),
+        (lambda: sb.Level(timezone="Berlin"), "Europe/Berlin"),
         (lambda: sb.Level(forecast=[1, -1]), "forecast is -1"),
         (lambda: sb.Level(forecast="soon"), "forecast is 'soon'"),
         (lambda: sb.Level(mean=3), "mean but no sd"),

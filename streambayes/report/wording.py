@@ -138,6 +138,7 @@ def describe_baselines(best: ResultRow, baselines: Sequence[ResultRow]) -> str:
         return ""
     name = min(baselines, key=lambda row: row["median_error"])["model"].removeprefix("baseline: ")
     gap = f"{abs(ratio - 1):.0%} {'smaller' if ratio < 1 else 'larger'} than"
+    gap = "about the same as" if gap.startswith("0%") else gap
     return f"The error of {best['model']} is {gap} that of the best baseline ({name})."
 
 

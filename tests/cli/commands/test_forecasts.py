@@ -96,5 +96,5 @@ def test_a_replay_at_a_horizon_has_a_baseline_and_its_winner_keeps_the_horizon(c
     assert outcome.column("model") == ["level", "baseline: last value"]
     # Only the events at 10 of a and b had one before them by 2, and each is 2 away from it.
     assert list(map(float, outcome.column("median_error"))) == pytest.approx([2, 2])
-    assert "best baseline (last value)" in outcome.err
+    assert "the same as that of the best baseline (last value)" in outcome.err
     assert "forecast" in command("run events.csv --config best.toml").column("parameter")

@@ -2,7 +2,7 @@
 
     python -m benchmarks.hierarchies [CASE…]
 
-NUTS has the same model and priors, and takes 4 chains of 1,000 draws after 1,000 of warm-up. Keys'
+NUTS has the same model and priors, and runs 4 chains at once, of 1,000 draws after 1,000 of warm-up. Keys'
 chances and rates are integrated out of its model, which makes it quicker. Our time is that of a new
 engine, all the events and a snapshot. Neither time includes compilation. Coverage is of the true
 values, in worlds other than the one that NUTS is run on.
@@ -10,6 +10,7 @@ values, in worlds other than the one that NUTS is run on.
 
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import jax
@@ -193,7 +194,8 @@ def run_nuts(world, options):
     keys = jax.random.split(jax.random.key(1), CHAINS)
     compiled = jax.jit(chain).lower(keys[0]).compile()
     began = time.perf_counter()
-    chains = jax.block_until_ready([compiled(key) for key in keys])
+    with ThreadPoolExecutor(CHAINS) as threads:
+        chains = list(threads.map(lambda key: jax.block_until_ready(compiled(key)), keys))
     seconds = time.perf_counter() - began
     draws = jax.tree.map(lambda *each: jnp.concatenate(each), *chains)
     stores, within, regions = map(np.asarray, jax.jit(jax.vmap(describe))(draws)["found"])

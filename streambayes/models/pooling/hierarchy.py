@@ -109,7 +109,7 @@ class Hierarchy(Pytree, ABC):
         for least, most in self.distances(active):
             least = np.where(active, least, 0.0)
             rank = np.maximum(_OUTLIER_SHARE * group_sum(least > 0), 1).astype(int)
-            others = np.take_along_axis(np.sort(least, 1), -1 - rank, 1)
+            others = np.take_along_axis(np.sort(least, 1), (-1 - rank) % least.shape[1], 1)
             usual = np.maximum(others, group_median(most, active))
             result |= (least / _OUTLIER_FACTOR > usual) & (usual > 0)
         return result & (group_sum(active) >= _MIN_TO_JUDGE)

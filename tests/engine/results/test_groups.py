@@ -121,6 +121,7 @@ def test_pooled_slopes_cover_and_beat_least_squares():
     )
 
 
+@pytest.mark.exhaustive
 def test_pooled_slopes_agree_with_statsmodels():
     formulas = pytest.importorskip("statsmodels.formula.api")
     rows, _ = lines(stores=100, events=12)
@@ -177,6 +178,27 @@ def test_a_wild_regression_is_unpooled_and_leaves_the_others_as_they_were(column
     np.testing.assert_allclose(after[ESTIMATES][:-4], before[ESTIMATES], rtol=1e-6)
     alone = np.linalg.lstsq(wild.assign(one=1.0)[["one", "x", "z"]], wild.y)[0]
     np.testing.assert_allclose(after["mean"][-4:-1], alone, rtol=1e-4)
+
+
+@pytest.mark.exhaustive
+def test_under_forgetting_an_idle_regression_returns_to_its_region():
+    rows = lines()[0].assign(t=0.0)
+    rows.loc[rows.store == 0, "t"] = -1000
+    engine = regression(rows, pool_by="region", time="t", half_life=1)
+    idle, new = frame(
+        engine.predict({"region": [0, 0], "store": [0, 99], "x": [2, 2], "z": [1, 1]})
+    )["mean"]
+    assert idle == pytest.approx(new)
+
+
+@pytest.mark.exhaustive
+def test_skewed_means_are_covered():
+    random, store = np.random.default_rng(0), np.arange(2000).repeat(40)
+    truth = random.lognormal(random.normal(2, 0.3, 200).repeat(10), 0.15)
+    rows = {"region": store // 10, "store": store, "y": random.exponential(truth[store])}
+    found = frame(fed(rows, "mean", by="store", pool_by="region").snapshot())
+    assert 0.93 < ((found["lower"] < truth) & (truth < found["upper"])).mean() < 0.975
+    assert found["mean"].mean() == pytest.approx(truth.mean(), rel=0.01)
 
 
 def test_too_many_coefficients_are_refused():

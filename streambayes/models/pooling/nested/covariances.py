@@ -20,13 +20,13 @@ from streambayes.models.pooling.nested.tree import Moments, Sites, Tree, conditi
 
 _SD_DF, _LKJ = 4, 2
 _LOG_SD_RANGE, _ASINH_RANGE = (-14.0, 10.0), (-5.0, 5.0)
-_START_LOG_SD = -1.0
+_START_LOG_SD, _JITTER = -1.0, 1e-10
 _STEP, _LONGEST_STEP = 1e-4, 0.5
 """That of the differences which give the curvature, and the most that a correction may be."""
 _WIDEST_PROPOSAL, _SKEW_ONSET = 2.0, 0.3
-_POINTS_PER_DIMENSION, _FEWEST_POINTS, _MOST_POINTS = 64, 32, 1024
+_FEWEST_POINTS, _MOST_POINTS = 32, 256
 _USUAL_CELLS, _MOST_CELLS = 2**19, 2**22
-"""Points times the entries of the nodes' covariances: the aim for two dimensions, and the limit."""
+"""Points times the entries of the nodes' covariances: what is aimed for, and the limit."""
 
 
 @dataclass(frozen=True)
@@ -59,11 +59,9 @@ class TreePosterior:
         self._range = np.where(self._is_sd[:, None], _LOG_SD_RANGE, _ASINH_RANGE).T
         self._cells = sum(tree.sizes) * size * size
         mode = self._find_mode(start.mode if start else self._is_sd * _START_LOG_SD)
-        wanted = min(_POINTS_PER_DIMENSION * (len(mode) + 1), _MOST_POINTS)
-        affordable = min(_USUAL_CELLS * len(mode) // 2, _MOST_CELLS) // self._cells
-        count = np.clip(affordable // 2 * 2, _FEWEST_POINTS, wanted)
+        count = np.clip(_USUAL_CELLS // self._cells // 2 * 2, _FEWEST_POINTS, _MOST_POINTS)
         is_sampled = count * self._cells <= _MOST_CELLS
-        standard, log_proposal = _standard_points(count if is_sampled else wanted, len(mode))
+        standard, log_proposal = _standard_points(count if is_sampled else _MOST_POINTS, len(mode))
         self._root = self._proposal_root(mode)
         # A spread may well be 0, which gives its log a long tail on the left.
         steps = standard @ self._root
@@ -90,7 +88,7 @@ class TreePosterior:
         """
         mode, weights = self.covariances.mode, self.covariances.weights
         gradient = np.mean([self._evaluate(mode[None], sites)[1][0] for sites in cases], 0)
-        step = np.clip(self._root @ self._root @ gradient, -_LONGEST_STEP, _LONGEST_STEP)
+        step = np.clip(self._root.T @ self._root @ gradient, -_LONGEST_STEP, _LONGEST_STEP)
         self._sample, self._points = self._sample + step, self._points + step
         matrices = self._matrices(self._factors(self._sample)[0])
         self.covariances = Covariances(mode + step, matrices, weights)
@@ -116,15 +114,17 @@ class TreePosterior:
         return found.x / scale
 
     def _proposal_root(self, mode: Numbers) -> Numbers:
-        """Return the symmetric root of the inverse curvature at the mode."""
+        """Return a matrix R such that RᵀR is the inverse of the curvature at the mode."""
         points = np.vstack([mode, mode + _STEP * np.eye(len(mode))])
         parts = np.array_split(
             points, min(len(points) * self._cells // _USUAL_CELLS + 1, len(points))
         )
         gradients = np.vstack([self._evaluate(part, self._sites)[1] for part in parts])
         curvature = (gradients[0] - gradients[1:]) / _STEP
-        values, vectors = np.linalg.eigh((curvature + curvature.T) / 2)
-        return vectors / np.sqrt(np.maximum(values, _WIDEST_PROPOSAL**-2)) @ vectors.T
+        # Where the posterior is flat, the proposal is still not much wider than the prior.
+        widest = _WIDEST_PROPOSAL * np.where(self._is_sd, 1.0, (self._size + 2 * _LKJ) ** -0.5)
+        values, vectors = np.linalg.eigh((curvature + curvature.T) / 2 * np.outer(widest, widest))
+        return vectors / np.sqrt(np.maximum(values, 1)) @ vectors.T * widest
 
     def _evaluate(self, points: Numbers, sites: Sites) -> tuple[Numbers, Numbers, list[Moments]]:
         """Return the log posterior at each point, its gradient, and the nodes' moments there."""
@@ -156,7 +156,8 @@ class TreePosterior:
         return ratios * (sds / np.linalg.norm(ratios, axis=-1))[..., None], ratios
 
     def _matrices(self, roots: Numbers) -> Numbers:
-        return np.moveaxis(roots @ roots.mT, 0, -1)
+        """Return the covariances as depths × size × size × points, kept clear of singular."""
+        return np.moveaxis(roots @ roots.mT * (1 + _JITTER * np.eye(self._size)), 0, -1)
 
     def _mix(self, cases: Moments) -> Moments:
         """Return the moments of the mixture over the points."""

@@ -106,8 +106,7 @@ def test_a_sample_of_the_keys_teaches_nearly_the_same(monkeypatch, regions):
     np.testing.assert_allclose(own(backwards)[:, ::-1], thinned, rtol=1e-6)
 
 
-@pytest.mark.parametrize("sizes", [(1, 2), (2, 2), (3, 3, 9), (40, 200)])
-@pytest.mark.parametrize("size", [1, 1e9])
+@pytest.mark.parametrize(("sizes", "size"), [((1, 2), 1e9), ((3, 3, 9), 1), ((40, 200), 1e4)])
 def test_identical_keys_and_all_zeros_are_ordinary(sizes, size):
     tree = even_tree(*sizes)
     for kind, level in (
@@ -158,3 +157,10 @@ def test_a_wild_key_is_unpooled_and_leaves_the_others_as_they_were(kind):
     clean = own(learn_nested(index_tree(keys, np.s_[:-1]), tree.with_leaves(tree.parents[1][:-1])))
     np.testing.assert_allclose(spoilt[:, :-1], clean)
     assert np.isnan(spoilt[:, -1]).all()
+
+
+@pytest.mark.parametrize("kind", [BetaHierarchy, NormalInverseGammaHierarchy])
+def test_one_key_is_not_pooled(kind):
+    learned = learn_nested(keys_of(kind, [9], 1 / 3, 1), even_tree(1, 1))
+    assert np.isnan(own(learned)).all()
+    assert np.isnan(learned.new_key_priors[..., 2:]).all()

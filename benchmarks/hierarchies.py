@@ -2,10 +2,10 @@
 
     python -m benchmarks.hierarchies [CASE…]
 
-NUTS has the same model and priors, and runs 4 chains at once, of 1,000 draws after 1,000 of warm-up. Keys'
-chances and rates are integrated out of its model, which makes it quicker. Our time is that of a new
-engine, all the events and a snapshot. Neither time includes compilation. Coverage is of the true
-values, in worlds other than the one that NUTS is run on.
+NUTS has the same model and priors, and runs 4 chains at once, of 1,000 draws after 1,000 of
+warm-up. Whatever is conjugate is integrated out of its model, which makes it quicker. Our time is
+that of a new engine, all the events and a snapshot. Neither time includes compilation. Coverage is
+of the true values, in worlds other than the one that NUTS is run on.
 """
 
 import sys

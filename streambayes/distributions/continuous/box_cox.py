@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -9,7 +10,7 @@ from jax import Array
 from streambayes.distributions.arrays import Numbers, Parameters, in_float64
 from streambayes.distributions.continuous.student import Student
 from streambayes.distributions.univariate import Interval, Univariate, is_positive
-from streambayes.distributions.vectorised import log
+from streambayes.distributions.vectorised import log, log1p
 
 _ANGLES = np.linspace(-8, 8, 65)
 _NODES, _WIDTHS = np.sinh(_ANGLES), np.cosh(_ANGLES)
@@ -87,15 +88,15 @@ class BoxCoxStudent(Univariate):
 
     def _moments(self) -> tuple[Array, Array]:
         """Return the mean and the variance, by quadrature about the median."""
-        shape = (-1,) + (1,) * jnp.ndim(self.loc)
-        nodes = _NODES.reshape(shape)
-        density = jnp.exp(-(self.df + 1) / 2 * jnp.log1p(nodes**2 / self.df))
-        weights = density * _WIDTHS.reshape(shape)
-        weights /= weights.sum(0)
-        median = self._transform.invert(self.loc)
-        offsets = self._transform.invert(self.loc + self.scale * nodes) - median
-        offset = jnp.where(self.power == 1, 0.0, (weights * offsets).sum(0))
-        return median + offset, (weights * (offsets - offset) ** 2).sum(0)
+        transform, median = self._transform, self._transform.invert(self.loc)
+
+        def at_node(node: Array, width: Array) -> tuple[Array, Array]:
+            density = jnp.exp(-(self.df + 1) / 2 * log1p(node**2 / self.df))
+            return density * width, transform.invert(self.loc + self.scale * node) - median
+
+        weights, offsets = jax.vmap(at_node)(_NODES, _WIDTHS)
+        offset = jnp.where(self.power == 1, 0.0, jnp.average(offsets, 0, weights))
+        return median + offset, jnp.average((offsets - offset[None]) ** 2, 0, weights)
 
     def _mean(self) -> Numbers:
         return jnp.maximum(self._moments()[0], self.floor)

@@ -5,6 +5,7 @@ triangular, and is updated by Bierman's method, so rounding cannot make a varian
 last axis of every array runs over the regressions.
 """
 
+from itertools import accumulate
 from typing import NamedTuple, Self
 
 import jax.numpy as jnp
@@ -120,15 +121,12 @@ class Bank(Pytree):
 
     def _update_factors(self, projected: Array, noise: Array) -> tuple[Self, Array]:
         """Return the bank with U and D after one row, and the Kalman gain."""
-        spread = self.variances * projected
-        totals = materialise(
-            noise + (jnp.tri(len(spread))[..., None] * (spread * projected)).sum(1)
-        )
-        before = jnp.vstack([noise, totals[:-1]])
-        spread, ratios = materialise((spread, projected / before))
+        spread = materialise(self.variances * projected)
+        totals = materialise(jnp.stack(list(accumulate(spread * projected, initial=noise))))
+        ratios = materialise(projected / totals[:-1])
         gain, columns = spread[:1], []
         for j, column in enumerate(self.columns, 1):
             columns.append(column - gain * ratios[j])
             gain = materialise(jnp.vstack([gain + column * spread[j], spread[j]]))
-        bank = self.replace(columns=tuple(columns), variances=self.variances * before / totals)
-        return bank, gain / totals[-1]
+        variances = self.variances * totals[:-1] / totals[1:]
+        return self.replace(columns=tuple(columns), variances=variances), gain / totals[-1]

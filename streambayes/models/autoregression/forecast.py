@@ -55,7 +55,9 @@ def _forecast_steps(
     coefficients, drift, effects = jnp.split(bank.coefficients, series.lag_count + np.arange(2))
     sd, other_count = jnp.sqrt(bank.fit.noise), series.lag_count + 1
     u = series.range.transform(jnp.asarray(POWERS)[best]).apply(history.values)
-    u = materialise(u - (history.features * effects).sum(1))
+    u = materialise(
+        u - sum(x * effect for x, effect in zip(history.features.T, effects, strict=True))
+    )
     # A row holds u, its gradient, the response to the first step's error, and its sum of squares.
     columns = np.arange(len(bank.coefficients) + 3)
     start = jnp.where(columns < len(columns) - 2, u[:, None] * (columns == 0), 0.0)

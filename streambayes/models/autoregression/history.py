@@ -14,6 +14,8 @@ FILLED, OBSERVED, OUTLIER = range(3)
 """The kinds of step. The first had no event. It and an outlier hold the model's own forecast."""
 _KINDS_IN_WORD = 24
 """Of two bits each, in a whole number that a float64 holds exactly."""
+SAMPLE_STEPS = 21 * _KINDS_IN_WORD
+"""The most steps that are summed at once. XLA leaves longer sums to a library, outside its loop."""
 _WIDEST_CURVE = 1e-6
 """A transform is straight below this share of the largest value, lest its slope there explode."""
 
@@ -47,10 +49,14 @@ class History(Pytree):
         words = jnp.take(self.packed_kinds, places // _KINDS_IN_WORD, mode="clip")
         return words.astype(np.int64) >> 2 * (places % _KINDS_IN_WORD) & 3
 
-    def with_kinds(self, kinds: Array) -> Self:
-        """Return the history with a new kind at every place."""
+    def with_first(self, values: Array, kinds: Array) -> Self:
+        """Return the history with new values and kinds at its first places, in whole words."""
         words = jnp.pad(kinds, (0, -len(kinds) % _KINDS_IN_WORD)).reshape(-1, _KINDS_IN_WORD)
-        return self.replace(packed_kinds=(words * 4.0 ** np.arange(_KINDS_IN_WORD)).sum(1))
+        words = (words * 4.0 ** np.arange(_KINDS_IN_WORD)).sum(1)
+        return self.replace(
+            values=jnp.concatenate([values, self.values[len(values) :]]),
+            packed_kinds=jnp.concatenate([words, self.packed_kinds[len(words) :]]),
+        )
 
     def add(self, value: Array, features: Array, kind: Array) -> Self:
         place = self.places(0)

@@ -1,9 +1,9 @@
 """The autoregression as a model: events in, forecasts out."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import field
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -34,8 +34,11 @@ from streambayes.models.core.wrapper import TIME
 from streambayes.precision import as_float64
 from streambayes.pytree import Pytree, select_tree, static
 
+Answer = TypeVar("Answer")
+
 USUAL_STEPS, MOST_STEPS = 372, 2**17
 """The least and the most steps in a key's history. The former holds a year of days."""
+MOST_FEATURES = 50
 _STEPS_IN_SHORTEST_SEASON = 24
 """With no step given, the history has room for the longest season at this resolution."""
 
@@ -113,6 +116,8 @@ class Autoregression(Model):
         )
         if step and self.season and self.season[0] < 1.5 * step:
             raise UsageError("A season needs at least two steps. Give a shorter --step.")
+        if len(self.features) > MOST_FEATURES:
+            raise LimitError(f"autoregression takes at most {MOST_FEATURES} features.")
         if self._history_size > MOST_STEPS:
             raise LimitError(
                 f"The longest season would need more than {MOST_STEPS:,} steps of history. Give a "
@@ -137,7 +142,9 @@ class Autoregression(Model):
 
     def observe(self, value: Numbers, *given: Numbers, **named: Numbers) -> AutoregressionSummary:
         features, time = self._split_inputs(given, named)
-        return typed_jit(Autoregression._observe)(self, *map(as_float64, (value, features, time)))
+        return self._call_compiled(
+            Autoregression._observe, *map(as_float64, (value, features, time))
+        )
 
     def at(self, time: Array) -> Self:
         return self.replace(now=as_float64(time))
@@ -152,7 +159,7 @@ class Autoregression(Model):
 
     @in_float64
     def report(self) -> tuple[Marginals, Array, Array]:
-        forecasts, failure = typed_jit(Autoregression._report)(self)
+        forecasts, failure = self._call_compiled(Autoregression._report)
         names = tuple(label_forecasts(self.forecast) or ["forecast"])
         return {names: forecasts}, self.log_evidence(), failure
 
@@ -172,7 +179,7 @@ class Autoregression(Model):
                 f"features has shape {features.shape}, but its last axis must have an entry for "
                 f"each of {', '.join(self.features)}."
             )
-        return typed_jit(Autoregression._predict)(self, features, time)
+        return self._call_compiled(Autoregression._predict, features, time)
 
     @in_float64
     def predictive_path(self, *given: Array) -> BoxCoxStudent:
@@ -218,6 +225,11 @@ class Autoregression(Model):
         step = self.step / 2 if self.step else self.season[0] / _STEPS_IN_SHORTEST_SEASON
         needed = min(self.season[-1] / step, MOST_STEPS)
         return max(USUAL_STEPS, math.ceil(needed) + 2 * MARGIN)
+
+    def _call_compiled(self, method: Callable[..., Answer], *arguments: Any) -> Answer:
+        """Call a method under `jit`. Inside, arrays broadcast along a last axis of candidates."""
+        with jax.numpy_rank_promotion("allow"):
+            return typed_jit(method)(self, *arguments)
 
     def _seasons(self, steps: Steps) -> Array:
         return seasons_in_steps(self.season, steps.length, self._history_size)

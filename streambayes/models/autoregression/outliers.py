@@ -8,7 +8,7 @@ from jax import Array
 
 from streambayes.distributions.arrays import Numbers, or_one
 from streambayes.models.autoregression.bank import Fit
-from streambayes.models.autoregression.history import OUTLIER, History
+from streambayes.models.autoregression.history import OUTLIER, SAMPLE_STEPS, History
 from streambayes.pytree import select_tree
 
 _SDS, _BASELINE_SDS = 6, 3
@@ -44,9 +44,10 @@ class Streak(NamedTuple):
         """Return the streak after a step, whether that is an outlier, and whether it is a jump."""
         is_open = self.length != _JUMP_STEPS
         goes_on = is_open & (surprise * jnp.sign(self.total_value - self.total_forecast) > 0.5)
-        # A surprise that also came a season ago is part of the pattern, as all are in the first.
+        # A surprise that also came a season ago is part of the pattern. The first season's
+        # are judged when it is over.
         came = (seasons > 0) & (history.kinds(history.places(seasons)) == OUTLIER)
-        is_pattern = came.any() | (history.steps < seasons[0])
+        is_pattern = came.any() | (history.steps < jnp.minimum(seasons[0], SAMPLE_STEPS))
         is_surprise = (goes_on | (abs(surprise) > 1)) & ~is_pattern
         # Zeros keep no pattern, so a fall to them is an outage and not a new level.
         counts = is_surprise & ((value != 0) | (seasons[0] == 0))
@@ -59,7 +60,9 @@ class Streak(NamedTuple):
 
     def move(self, history: History, is_relative: Array) -> History:
         """Return the history as it would be at the level after the jump: scaled, or else shifted."""
-        usual = jnp.nanmean(history.values) * self.length
+        usual = (
+            jnp.nanmean(history.values[:: 1 + len(history.values) // SAMPLE_STEPS]) * self.length
+        )
         is_relative &= (self.total_value > 0) & (self.total_forecast > _LEAST_SHARE * abs(usual))
         scaled = history.values * (self.total_value / or_one(self.total_forecast))
         shifted = history.values + (self.total_value - self.total_forecast) / self.length

@@ -18,7 +18,14 @@ from streambayes.distributions.arrays import Numbers, or_one
 from streambayes.distributions.vectorised import log
 from streambayes.inference.compilation import materialise, rarely
 from streambayes.models.autoregression.bank import Bank, Fit, Row
-from streambayes.models.autoregression.history import FILLED, OBSERVED, OUTLIER, History, Range
+from streambayes.models.autoregression.history import (
+    FILLED,
+    OBSERVED,
+    OUTLIER,
+    SAMPLE_STEPS,
+    History,
+    Range,
+)
 from streambayes.models.autoregression.lags import MARGIN, Lags, coefficient_prior
 from streambayes.models.autoregression.open_step import OpenStep
 from streambayes.models.autoregression.outliers import Streak, measure_surprise
@@ -170,22 +177,23 @@ class Series(Pytree):
         A wild value gives way to the median. The forecasts that filled the first season's gaps knew
         nothing of its pattern, so they are dropped. The ring has not yet wrapped.
         """
-        history = self.history
-        kinds = history.kinds(np.arange(len(history.values)))
-        is_observed = kinds == OBSERVED
-        known = jnp.where(jnp.isnan(history.values), history.values[0], history.values)
-        found = find_outliers(known[None], 0, history.steps, _WILD_DOUBLINGS)
-        is_wild = found.mask[0] & is_observed & (history.steps >= _FIRST_REVIEW / 2)
-        values = jnp.where(is_wild, found.median[0], history.values)
-        values = jnp.where(is_first_season & ~is_observed, jnp.nan, values)
-        history = history.replace(values=values).with_kinds(jnp.where(is_wild, OUTLIER, kinds))
-        extremes = Range.empty().include(jnp.where(is_observed & ~is_wild, values, np.nan))
+        kinds = self.history.kinds(np.arange(len(self.history.values)))
+        values = jnp.where(is_first_season & (kinds == FILLED), np.nan, self.history.values)
+        history, steps = self.history.replace(values=values), self.history.steps
+        values, kinds = values[:SAMPLE_STEPS], kinds[:SAMPLE_STEPS]
+        known = self.history.values[None, :SAMPLE_STEPS]
+        found = find_outliers(known, 0, jnp.minimum(steps, len(values)), _WILD_DOUBLINGS)
+        is_wild = found.mask[0] & (kinds == OBSERVED) & (steps >= _FIRST_REVIEW / 2)
+        values = jnp.where(is_wild, found.median[0], values)
+        extremes = select_tree(is_wild.any(), Range.empty().include(values), self.range)
         changes = jnp.diff(extremes.transform(POWERS).apply(values[:, None]), axis=0)
         noise = jnp.nansum(changes**2, 0) / or_one((~jnp.isnan(changes)).sum(0))
-        bank = Bank.start(*self._prior(), len(POWERS))
-        bank = bank.replace(fit=Fit(noise, noise, 1.0 * (noise > 0), jnp.zeros_like(noise)))
-        restarted = type(self)(
-            history, extremes, bank, jnp.zeros(len(POWERS)), Streak.empty(), self.season_count
+        fit = Fit(noise, noise, 1.0 * (noise > 0), jnp.zeros_like(noise))
+        restarted = self.replace(
+            history=history.with_first(values, jnp.where(is_wild, OUTLIER, kinds)),
+            range=extremes,
+            bank=Bank.start(*self._prior(), len(POWERS)).replace(fit=fit),
+            carried=jnp.zeros_like(noise),
         )
         return select_tree(is_first_season | is_wild.any(), restarted, self)
 

@@ -132,7 +132,7 @@ def flights() -> None:
         local = pd.to_datetime(rows["time_hour"], utc=True).dt.tz_convert("America/New_York")
         table = rows.groupby([local.dt.tz_localize(None), "origin"])[column].agg(total).unstack()
         table = table.reindex(hours).fillna(empty).to_numpy()
-        ends = range(hours.get_loc("2013-07-03"), len(hours), 101)
+        ends = range(hours.get_loc("2013-07-03 00:00"), len(hours), 101)
         return [values[end - 6 * 168 - 48 : end] for values in table.T for end in ends]
 
     departures = windows(pd.read_csv(path_of("flights.csv.zip")), "dep_time", "count", 0)

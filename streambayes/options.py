@@ -176,7 +176,10 @@ class ModelSettings:
     components: int | None = _setting("K", "The number of bells, for mixture.")
     intercept: bool = _setting(None, "Leave out a regression's intercept.", default=True)
     step: str | None = _setting(
-        "D", "The span that a rate, drift or slope is per.", Syntax.DURATION, "1d, or 1"
+        "D",
+        "The span that a rate, drift or slope is per. An autoregression learns its own.",
+        Syntax.DURATION,
+        "1d, or 1",
     )
     drift_sd: float | Sequence[float] | None = _setting(
         "S", "How far a state wanders in a step.", Syntax.ARRAY, "learned"
@@ -185,7 +188,7 @@ class ModelSettings:
         "D", "The period of a pattern, as 1d or 1y, or several: 1d+7d.", Syntax.DURATIONS
     )
     forecast: str | None = _setting(
-        "D", "Add the value this far ahead, for level and trend.", Syntax.DURATION, grid=False
+        "D", "How far ahead to forecast, for a model that can.", Syntax.DURATION, grid=False
     )
     segment: str | None = _setting(
         "NAME", "The model between changes, for changepoint.", Syntax.MODEL, "normal"

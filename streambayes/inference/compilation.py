@@ -50,8 +50,8 @@ def in_turn(function: Callable[..., Tree]) -> Callable[..., Tree]:
     def call(*arguments: Any) -> Tree:
         # One array, since XLA aborts if such a function is handed an empty one.
         packed, unpack = ravel_pytree(arguments)  # type: ignore[no-untyped-call,unused-ignore]
-        run = sequential_vmap(as_one_function(lambda packed: function(*unpack(packed))))
-        result: Tree = run(materialise(packed))
+        run = as_one_function(lambda packed: function(*unpack(packed)))
+        result: Tree = sequential_vmap(run)(materialise(packed))  # type: ignore[no-untyped-call,unused-ignore]
         return result
 
     return call

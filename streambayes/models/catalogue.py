@@ -413,10 +413,10 @@ CATALOGUE = {
         ("streambayes.models.autoregression.model:Autoregression",),
         group="Over time",
         about="What a series will do next: a regression on its own past.",
-        use_when="Each row is a measurement or a count at a time, and you want forecasts, or alerts "
-        "that know the time of day. Give its rhythms in --season, and any holidays or promotions "
-        "in --features. It takes gaps, uneven times and outliers, and averages the events of a "
-        "--step, which is learned if not given.",
+        use_when="Each row is a measurement or a count at a time, and you want forecasts, or "
+        "alerts that know the time of day. Give its rhythms in --season, and any holidays or "
+        "promotions in --features. It takes gaps, uneven times and outliers, and averages the "
+        "events of a --step, which is learned if not given.",
         parameters="forecast, the value at the next step, or with --forecast D that far ahead.",
         prior="It has no parameters. It is near the same as last season, and there is no evidence.",
         example="--model autoregression --value temp --by origin --time time_hour --season 1d "

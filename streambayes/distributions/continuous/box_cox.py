@@ -90,7 +90,7 @@ class BoxCoxStudent(Univariate):
         """Return the mean and the variance, by quadrature about the median."""
         transform, median = self._transform, self._transform.invert(self.loc)
 
-        def at_node(node: Array, width: Array) -> tuple[Array, Array]:
+        def at_node(node: Numbers, width: Numbers) -> tuple[Array, Array]:
             density = jnp.exp(-(self.df + 1) / 2 * log1p(node**2 / self.df))
             return density * width, transform.invert(self.loc + self.scale * node) - median
 

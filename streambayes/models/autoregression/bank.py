@@ -20,7 +20,7 @@ from streambayes.pytree import Pytree, select_tree
 _FULL_WEIGHT_SDS = 4
 """A row whose error is larger loses weight."""
 _MOST_SDS, _OUTLIER_SDS = 8, 4
-"""An error adds to the noise as if it were at most the first of these, and an outlier the second."""
+"""An error adds to the noise as if it were at most the first, and an outlier the second."""
 _EVIDENCE_MEMORY, _EVIDENCE_DF, _EVIDENCE_FROM = 1000, 30, 3
 """The evidence fades over so many rows. It is that of a Student's t, from that many rows on."""
 
@@ -100,7 +100,7 @@ class Bank(Pytree):
         """Return the variance of design · coefficients, given the projected design."""
         return jnp.asarray((self.variances * projected**2).sum(0))
 
-    def error_variance(self, row: Row) -> Array:
+    def error_variance(self, row: Row) -> Numbers:
         return self.fit.noise * row.noise_factor + row.extra_noise + self.variance(row.projected)
 
     def learn(self, row: Row, memory: Numbers, is_outlier: Array) -> Self:

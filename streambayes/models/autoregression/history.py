@@ -45,7 +45,7 @@ class History(Pytree):
         places = (self.steps.astype(np.int64) % size - lags).astype(np.int32)
         return jnp.where(places < 0, places + size, places)
 
-    def kinds(self, places: Numbers) -> Array:
+    def kinds(self, places: Numbers) -> Numbers:
         words = jnp.take(self.packed_kinds, places // _KINDS_IN_WORD, mode="clip")
         return words.astype(np.int64) >> 2 * (places % _KINDS_IN_WORD) & 3
 
@@ -94,7 +94,10 @@ class Range(Pytree):
 
     def transform(self, power: Numbers) -> BoxCox:
         """Return the transform that is curved over the positive values, and straight beyond."""
-        low = jnp.maximum(self.least_positive, _WIDEST_CURVE * self.most)
+        has_zero_count = (self.are_whole > 0) & (self.least == 0)
+        low = jnp.maximum(
+            jnp.where(has_zero_count, 1.0, self.least_positive), _WIDEST_CURVE * self.most
+        )
         return BoxCox(power, *(jnp.where(self.most > 0, end, 1.0) for end in (low, self.most)))
 
     def allows(self, power: Numbers) -> Array:

@@ -17,8 +17,8 @@ from streambayes.distributions.arrays import Numbers, or_one
 
 MARGIN = 2
 """How many steps further back than a whole number of seasons the lags reach."""
-_CYCLES, _CYCLES_OF_LONGER = 16, 4
-"""The most cycles in the profile of the shortest season, and in that of any other."""
+_WEIGHTS, _WEIGHTS_OF_LONGER = np.ones(16), 0.5 ** np.arange(4)
+"""Those of a profile's cycles, from the latest back, for the shortest season and for others."""
 _OFFSETS = np.array([-1, 0, 1])
 
 _PRIOR = [
@@ -64,7 +64,8 @@ class Lags(NamedTuple):
     lags: Array
     are_known: Array
     """Whether the history reaches each. All lags of a cycle come into use together."""
-    cycles: tuple[int, ...]
+    weights: tuple[Numbers, ...]
+    """For each season, those of its cycles."""
 
     @classmethod
     def of(cls, seasons: Array, steps: Numbers, size: int) -> Self:
@@ -73,16 +74,15 @@ class Lags(NamedTuple):
         s = jnp.where((seasons[0] > 0) & (steps >= seasons[0]), seasons[0], 1.0)
         lags = [jnp.array([1.0, 2.0]), s + np.array([-1, 0, 1, 2])]
         known = [kept >= lags[0], kept >= s + np.array([MARGIN, 0, MARGIN, MARGIN])]
-        cycles = (_CYCLES, *[_CYCLES_OF_LONGER] * (len(seasons) - 1))
-        for length, count in zip([s, *seasons[1:]], cycles, strict=True):
-            whole = length * np.arange(1, count + 1)
+        weights = (_WEIGHTS, *[_WEIGHTS_OF_LONGER] * (len(seasons) - 1))
+        for length, cycles in zip([s, *seasons[1:]], weights, strict=True):
+            whole = length * np.arange(1, len(cycles) + 1)
             lags.append((whole[None] + _OFFSETS[:, None]).ravel())
-            # A profile that lacked only its first cycle would not match the others.
             is_usable = (length > 0) & (length + _OFFSETS[:, None] > 0)
             known.append((is_usable & (kept >= whole + MARGIN)[None]).ravel())
         joined = jnp.concatenate(lags)
         are_known = jnp.concatenate(known) & (joined > 0)
-        return cls(jnp.where(are_known, joined, 1).astype(np.int32), are_known, cycles)
+        return cls(jnp.where(are_known, joined, 1).astype(np.int32), are_known, weights)
 
     @property
     def season(self) -> Array:
@@ -96,11 +96,10 @@ class Lags(NamedTuple):
         """
         lagged = jnp.where(self.are_known[:, None], lagged, jnp.nan)
         last, second_last, season_next, season, season_last, season_second_last = lagged[:6]
-        ends = 6 + 3 * np.cumsum(self.cycles)
-        profiles = [
-            _mean_of_known(lagged[end - 3 * count : end].reshape(3, count, -1))
-            for end, count in zip(ends, self.cycles, strict=True)
-        ]
+        by_season = jnp.split(
+            lagged[6:], 3 * np.cumsum(list(map(len, self.weights[:-1])), dtype=int)
+        )
+        profiles = map(_average_cycles, by_season, self.weights)
         rows = [
             last - season_last,
             second_last - season_second_last,
@@ -114,7 +113,8 @@ class Lags(NamedTuple):
         return season, jnp.where(jnp.isnan(stacked), 0.0, stacked)
 
 
-def _mean_of_known(values: Array) -> Array:
-    """Average over the second axis, leaving out NaN."""
+def _average_cycles(values: Array, weights: Numbers) -> Numbers:
+    """Return a season's profile at each offset, from its lags. NaN is left out."""
+    values, weights = values.reshape(len(_OFFSETS), len(weights), -1), weights[:, None]
     is_known = ~jnp.isnan(values)
-    return jnp.where(is_known, values, 0.0).sum(1) / is_known.sum(1, dtype=np.float64)
+    return jnp.where(is_known, weights * values, 0.0).sum(1) / (is_known * weights).sum(1)

@@ -186,7 +186,7 @@ class Autoregression(Model):
         return self.predictive(*given)
 
     @in_float64
-    def time_after(self, steps: Array) -> Array:
+    def time_after(self, steps: Numbers) -> Array:
         return jnp.asarray(
             from_local(self.summary.steps.time_after(steps, self._dated), self.timezone)
         )

@@ -13,7 +13,7 @@ from streambayes.pytree import Pytree
 _MEMORY = 2000
 """In events."""
 _MOST_SDS = 8
-"""An event that is further from its step's mean counts towards the spread as if it were this far."""
+"""An event that is further from its step's mean adds to the spread as if it were this far."""
 
 
 class OpenStep(Pytree):
@@ -41,11 +41,11 @@ class OpenStep(Pytree):
         return cls(zero, zero, row, zero, row, zero, each, each)
 
     @property
-    def within(self) -> Array:
+    def within(self) -> Numbers:
         """The variance of an event about its step's true mean."""
         return self.spread / or_one(self.repeats)
 
-    def extra_noise(self) -> Array:
+    def extra_noise(self) -> Numbers:
         """Return the variance that `value` has beyond that of a step with the usual events."""
         return self.within * jnp.maximum(1 / or_one(self.count) - (1 - self.repeats), 0)
 

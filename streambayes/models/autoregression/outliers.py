@@ -59,7 +59,7 @@ class Streak(NamedTuple):
         return streak, is_surprise & ~is_complete, is_complete & (history.steps >= seasons.max())
 
     def move(self, history: History, is_relative: Array) -> History:
-        """Return the history as it would be at the level after the jump: scaled, or else shifted."""
+        """Return the history at the level after the jump: scaled, or else shifted."""
         usual = (
             jnp.nanmean(history.values[:: 1 + len(history.values) // SAMPLE_STEPS]) * self.length
         )

@@ -83,7 +83,7 @@ class Series(Pytree):
         return Lags.of(seasons, self.history.steps, len(self.history.values))
 
     def best(self) -> Array:
-        """Return the candidate with the most evidence, of those whose transform suits the values."""
+        """Return the candidate with the most evidence, of those whose transform is allowed."""
         return jnp.argmax(jnp.where(self.range.allows(POWERS), self.bank.fit.evidence, -np.inf))
 
     def add(self, seasons: Array, step: OpenStep, is_empty: Array) -> Self:

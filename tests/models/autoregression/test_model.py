@@ -1,4 +1,4 @@
-"""Forecasts of series whose truth is known. The cases are keys of a few engines, to compile once."""
+"""Forecasts of series whose truth is known. Each case is a key, so that few engines compile."""
 
 import numpy as np
 import pandas as pd
@@ -121,7 +121,7 @@ def engine(rows):
 def forecasts(engine, rows):
     """By case: each key's next steps, beside the first event that came in each."""
     table = engine.forecast(steps=AHEAD).to_pandas().fillna({"time": END}).sort_values("time")
-    future = rows[rows["t"] >= END].rename(columns={"t": "time"})
+    future = rows[rows["t"] >= END].assign(time=lambda each: each["t"] + 0.05).drop(columns="t")
     table = pd.merge_asof(
         table, future, on="time", by=["case", "copy"], direction="forward", tolerance=1
     )

@@ -267,7 +267,7 @@ PROPER = {
     "weibull": {"prior": {"scale": 1, "weight": 2}},
     **dict.fromkeys(("level", "trend", "drifting-regression"), DRIFT | {"time": "t"}),
 }
-INEXACT = ("changepoint", "logistic", "mixture", "poisson-regression")
+INEXACT = ("autoregression", "changepoint", "logistic", "mixture", "poisson-regression")
 
 
 @pytest.mark.slow

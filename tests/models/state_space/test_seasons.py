@@ -73,7 +73,8 @@ def test_a_year_of_months_has_its_pattern_and_its_coverage(freq):
 
 def test_what_is_too_short_or_too_sparse_has_a_reason():
     days, years = dates("2024-01-01", 240, "D"), dates("2022", 3, "7MS")
-    series = {0: (days, np.zeros(240)), 1: (years, np.zeros(3))}
+    # As many keys as above, so that nothing more compiles.
+    series = {0: (days, np.zeros(240))} | dict.fromkeys(range(1, 100), (years, np.zeros(3)))
     found = results(fit(series, season="365d", forecast="3mo"))
     assert found["mean"].isna().all()
     assert found.reason.xs(0, level="k").str.contains("whole season").all()

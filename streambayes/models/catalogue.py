@@ -462,7 +462,7 @@ CATALOGUE = {
         parameters="level. With --season, also season, the pattern's part of the value now. With "
         "--forecast D, also a forecast of the value that far ahead.",
         prior="mean,sd: the level at the first event, flat by default; they need --noise-sd. "
-        "harmonics: the number of waves in the season, 6 by default.",
+        "harmonics: make each season so many waves, which cost less than its curve.",
         example="--model level --value arr_delay --by carrier --time time_hour",
     ),
     "trend": Entry(
@@ -475,8 +475,7 @@ CATALOGUE = {
         parameters="level, and slope per --step. --season and --forecast add what they do to "
         "level.",
         prior="mean,sd: the level and slope at the first event, as one number or two; flat by "
-        "default, and they need --noise-sd. harmonics: the number of waves in the season, 6 by "
-        "default.",
+        "default, and they need --noise-sd. harmonics: as for level.",
         example="--model trend --value arr_delay --by carrier --time time_hour --forecast 7d",
     ),
 }

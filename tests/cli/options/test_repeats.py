@@ -4,6 +4,9 @@ from pathlib import Path
 
 import pytest
 
+from streambayes.cli.options.replay import parse_candidate_options
+from streambayes.replay.ranking.candidates import expand_candidates
+
 EVENTS = "t,k,arm,x\n" + "".join(
     f"2024-01-{day:02},a,{'old' if day % 2 else 'new'},{day % 3}\n" for day in range(1, 29)
 )
@@ -74,3 +77,11 @@ def test_a_replay_says_that_its_winner_keeps_the_filter(command):
         in command(f"{line} --where 'day(t) <= 20'").err
     )
     assert 'delete it.\nwhere = "day(t) <= 20"' in Path("w.toml").read_text()
+
+
+def test_in_a_replay_a_comma_separates_candidates_and_a_plus_joins_seasons():
+    def seasons(*given):
+        options = parse_candidate_options({"season": list(given), "value": "x"})
+        return [each.spec.prior.season for each in expand_candidates(["level"], options, None)]
+
+    assert seasons("2,2+3", [3, 5]) == [2, (2, 3), (3, 5)]

@@ -243,9 +243,14 @@ def _decode(value: Any, argument: str) -> Any:
 
 def _without_added_fields(prior: Model) -> Model:
     """Drop the newer fields, so that a prior with events is still the one in an old checkpoint."""
-    if not prior.added_fields:
-        return prior
-    return prior.replace(summary=prior.summary.replace(**dict.fromkeys(prior.added_fields)))
+
+    def drop(tree: Any, path: str) -> Any:
+        name, _, rest = path.partition(".")
+        return tree.replace(**{name: drop(getattr(tree, name), rest) if rest else None})
+
+    for path in prior.added_fields:
+        prior = drop(prior, f"summary.{path}")
+    return prior
 
 
 def _normalize_column(column: str) -> str:

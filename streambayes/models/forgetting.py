@@ -92,6 +92,10 @@ class Forgetting(Wrapper):
         return own if self.factor is not None or self.prior.takes_time else (*own, TIME)
 
     @property
+    def added_fields(self) -> tuple[str, ...]:  # type: ignore[override]
+        return tuple(f"weighted.{name}" for name in self.prior.added_fields)
+
+    @property
     def weighted(self) -> Model:
         """The inner model's state, of the events at their present weights."""
         return self._with_inner_summary(self.summary.weighted)

@@ -1,6 +1,7 @@
-"""A posterior from a stream's latest rows, with the older ones folded into a Gaussian factor.
+"""A posterior from some weighted rows of a stream, and a Gaussian factor that stands for others.
 
-A reservoir keeps a few of the folded rows, by which to estimate the error that folding has made.
+The factor serves a model that has too many parameters for a coreset. A reservoir keeps a few of the
+rows that were folded into it, by which to estimate the error that this has made.
 """
 
 from collections.abc import Callable
@@ -11,7 +12,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.scipy.special import digamma
 
 from streambayes.distributions.arrays import Numbers
 from streambayes.inference.density import UnconstrainedDensity
@@ -57,6 +57,11 @@ class GaussianFactor(Pytree):
         gap = free - self.centre
         return self.value + gap @ (self.slope - self.curvature @ gap / 2)
 
+    def scale(self, weight: Numbers) -> Self:
+        """Raise the factor to a power."""
+        value, slope, curvature = (weight * x for x in (self.value, self.slope, self.curvature))
+        return type(self)(self.centre, value, slope, curvature)
+
     def absorb(self, term: Callable[[Array], Array], mean: Array, root: Array) -> Self:
         """Add the quadratic that has `term`'s mean value, slope and curvature under a normal.
 
@@ -84,6 +89,8 @@ class BlockPosterior(Pytree):
     prior: UnconstrainedDensity
     folded: GaussianFactor
     rows: Array
+    weights: Array
+    """How many times each row counts. Those past `filled` have 0."""
     filled: Array
 
     def log_likelihoods(self, free: Array, rows: Array) -> Array:
@@ -97,14 +104,15 @@ class BlockPosterior(Pytree):
         """The log density without the rows in the buffer: the prior and the folded factor."""
         return self.prior(free) + self.folded(free)
 
-    def terms(self, free: Array) -> Array:
-        """The log likelihood of each row in the buffer, and 0 for each place that is empty."""
-        present = jnp.arange(len(self.rows)) < self.filled
-        rows = jnp.where(present[:, None], self.rows, self.rows[:1])
-        return jnp.where(present, self.log_likelihoods(free, rows), 0.0)
+    def weighted_sum(self, free: Array) -> Array:
+        """The weighted log likelihood of the rows in the buffer."""
+        counts = self.weights != 0
+        # A row that does not count may give NaN, which would reach the gradient.
+        rows = jnp.where(counts[:, None], self.rows, self.rows[counts.argmax()][None])
+        return jnp.where(counts, self.weights * self.log_likelihoods(free, rows), 0.0).sum()
 
     def __call__(self, free: Array) -> Any:
-        return self.background(free) + self.terms(free).sum()
+        return self.background(free) + self.weighted_sum(free)
 
 
 @lru_cache(maxsize=8)
@@ -121,7 +129,8 @@ def standard_normal_points(size: int, least: int = 128) -> Numbers:
 class Reservoir(Pytree):
     """A weighted sample of the rows that have been folded, by which to judge what folding has cost.
 
-    Each is from block k with a chance ∝ 1 / k, since the early blocks were folded worst.
+    Each is from block k with a chance ∝ 1 / k, since the early blocks were folded worst. That chance
+    fades as the block's rows do, and its sum over the blocks is their `mass`.
 
     Half of a block's chance goes by leverage, or the few rows with a rare feature would be missed.
     """
@@ -132,22 +141,23 @@ class Reservoir(Pytree):
     offsets: Numbers
     """The step from that mean to a point as far out as the fit was wide."""
     weights: Numbers
-    """The block's number, over the row's chance within it."""
+    """The block's number times the row's weight, over the row's chance within the block."""
 
     @classmethod
     def empty(cls, width: int, size: int) -> Self:
         centres, offsets = np.zeros((2, _RESERVOIR_SIZE, size))
         return cls(np.zeros((_RESERVOIR_SIZE, width)), centres, offsets, np.zeros(_RESERVOIR_SIZE))
 
-    def update(self, block: Array, rows: Array, problem: BlockPosterior, fit: BlockFit) -> Self:
-        """Return the reservoir once these rows are folded. Blocks count from 1."""
+    def update(self, block: Array, mass: Array, leaving: BlockPosterior, fit: BlockFit) -> Self:
+        """Return the reservoir once a block's rows are folded. Blocks count from 1."""
+        rows = leaving.rows
         # As in a reservoir, but with evenly spread numbers for the random ones.
         shares = (np.arange(_RESERVOIR_SIZE) + 0.5) / _RESERVOIR_SIZE
-        is_replaced = (block == 1) | ((shares + block * _GOLDEN) % 1 < 1 / block / _harmonic(block))
+        is_replaced = (shares + block * _GOLDEN) % 1 < 1 / block / mass
         offsets = _probe_offsets(fit)
         probes = offsets[:_PROBES]
         points = fit.mean[None] + jnp.concatenate([0 * probes[:1], probes, -probes])
-        values = jax.vmap(problem.log_likelihoods, (0, None))(points, rows)
+        values = jax.vmap(leaving.log_likelihoods, (0, None))(points, rows)
         leverage = jnp.nan_to_num(abs(values[1:].mean(axis=0) - values[0]), posinf=0) + 1e-300
         chances = (leverage / leverage.sum() + 1 / len(rows)) / 2
         # Neighbours give way together, so their rows are taken from far apart.
@@ -157,11 +167,11 @@ class Reservoir(Pytree):
             jnp.where(is_replaced[:, None], rows[chosen], self.rows),
             jnp.where(is_replaced[:, None], fit.mean[None], self.centres),
             jnp.where(is_replaced[:, None], offsets, self.offsets),
-            jnp.where(is_replaced, block / chances[chosen], self.weights),
+            jnp.where(is_replaced, (block * leaving.weights / chances)[chosen], self.weights),
         )
 
-    def folding_error(self, problem: BlockPosterior, fit: BlockFit, blocks: Array) -> Array:
-        """Estimate the most sds by which folding so many `blocks` moved the end of a 95% interval.
+    def folding_error(self, problem: BlockPosterior, fit: BlockFit, mass: Array) -> Array:
+        """Estimate the most sds by which the Gaussian factor has moved the end of a 95% interval.
 
         Each row's gradient and curvature under the fit are compared with those that it was folded
         with. Both are averages over a fit's width, which with rare events is far from negligible.
@@ -179,23 +189,23 @@ class Reservoir(Pytree):
         def total_error(free: Array) -> Any:
             each = self.rows, self.centres, self.offsets, _probe_offsets(fit)
             errors_of_rows = jax.vmap(gradient_error, (None, 0, 0, 0, 0))(free, *each)
-            return self.weights @ errors_of_rows * _harmonic(blocks) / _RESERVOIR_SIZE
+            return self.weights @ errors_of_rows * mass / _RESERVOIR_SIZE
 
-        sds = jnp.linalg.norm(fit.root, axis=1)
-        # Along each of these, one parameter moves by its sd and the others follow it.
-        paths = fit.root @ fit.root.T / sds[:, None]
-        gradient, curvature_change = jax.linearize(total_error, fit.mean)
-        precisions = 1 - (jax.vmap(curvature_change)(paths) * paths).sum(axis=1)
-        narrowing = jnp.sqrt(jnp.maximum(precisions, 1e-12))
-        errors = abs(paths @ gradient) / narrowing + 2 * abs(narrowing - 1)
-        return jnp.where(blocks > 0, errors.max(), 0.0)
+        return jnp.where(mass > 0, interval_error(total_error, fit), 0.0)
+
+
+def interval_error(gradient_error: Callable[[Array], Array], fit: BlockFit) -> Array:
+    """Return the most sds by which an error in the gradient moves the end of a 95% interval."""
+    sds = jnp.linalg.norm(fit.root, axis=1)
+    # Along each of these, one parameter moves by its sd and the others follow it.
+    paths = fit.root @ fit.root.T / sds[:, None]
+    gradient, curvature_change = jax.linearize(gradient_error, fit.mean)
+    precisions = 1 - (jax.vmap(curvature_change)(paths) * paths).sum(axis=1)
+    narrowing = jnp.sqrt(jnp.maximum(precisions, 1e-12))
+    return (abs(paths @ gradient) / narrowing + 2 * abs(narrowing - 1)).max()
 
 
 def _probe_offsets(fit: BlockFit) -> Array:
     """Return an offset for each row of the reservoir, with the fit's covariance."""
     signs = np.random.default_rng(0).choice([-1.0, 1.0], (_RESERVOIR_SIZE, len(fit.mean)))
     return jnp.asarray(signs) @ fit.root.T
-
-
-def _harmonic(count: Array) -> Array:
-    return digamma(count + 1) + np.euler_gamma

@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from streambayes.distributions.arrays import or_one
 from streambayes.inference.diagnostics import rhat_on_host
 from streambayes.inference.streaming.folding import (
     NOT_CONVERGED,
@@ -47,15 +48,20 @@ def fit_sgld(
     """
     mode, root, failure = fit_laplace(problem, start)
     size, length = len(mode), -(-draws // CHAINS)
-    anchor = jax.grad(lambda free: problem.terms(free).sum())(mode)
+    anchor = jax.grad(problem.weighted_sum)(mode)
+    # Half of a row's chance goes by its weight. The rest is even, since a light row may be rare.
+    weights, counts = problem.weights, problem.weights > 0
+    chances = (weights / or_one(weights.sum()) + counts / or_one(counts.sum())) / 2
+    bounds, scales = chances.cumsum(), weights / or_one(chances)
 
-    def slope(white: Array, rows: Array) -> Any:
+    def slope(white: Array, chosen: Array) -> Any:
         def batch(free: Array) -> Any:
-            return jnp.where(problem.filled > 0, problem.log_likelihoods(free, rows).mean(), 0.0)
+            terms = scales[chosen] * problem.log_likelihoods(free, problem.rows[chosen])
+            return jnp.where(counts.any(), terms.mean(), 0.0)
 
         free = mode + root @ white
         here, there = jax.vmap(jax.grad(batch))(jnp.stack([free, mode]))
-        whole = jax.grad(problem.background)(free) + anchor + problem.filled * (here - there)
+        whole = jax.grad(problem.background)(free) + anchor + here - there
         return whole @ root
 
     def run(halvings: Array) -> tuple[Array, Array]:
@@ -68,8 +74,9 @@ def fit_sgld(
                 jax.random.fold_in(key, number), (CHAINS, size + minibatch), minval=2.0**-53
             )
             noise = 2**0.5 * lax.erf_inv(2 * uniform[:, :size] - 1)
-            rows = problem.rows[(uniform[:, size:] * problem.filled).astype(int)]
-            gradients = jax.vmap(slope)(white, rows)
+            marks = uniform[:, size:] * bounds[-1]
+            chosen = jnp.searchsorted(bounds, marks, method="scan_unrolled")
+            gradients = jax.vmap(slope)(white, chosen)
             moved = white + h / 2 * gradients + jnp.sqrt(h) * (last + noise) / 2
             return moved, noise, white * gradients
 

@@ -1,7 +1,7 @@
 """Sequential Monte Carlo: particles that are weighted, resampled and moved as rows come in.
 
-New rows are let in by raising their likelihood to a power that climbs from 0 to 1, in stages that
-each cost half of the effective particles. The mean weights multiply to the evidence.
+The ratio of the new posterior to the old is raised to a power that climbs from 0 to 1, in stages
+that each cost half of the effective particles. The mean weights multiply to the evidence.
 """
 
 from collections.abc import Callable
@@ -45,14 +45,20 @@ class _ParticleCloud(NamedTuple):
 
 
 def fit_smc(
-    problem: BlockPosterior, start: Array, points: Array, known: Array, key: Array
+    problem: BlockPosterior,
+    before: BlockPosterior,
+    start: Array,
+    points: Array,
+    is_fresh: Array,
+    key: Array,
 ) -> BlockFit:
-    """Carry `points` from the posterior of the first `known` rows to that of all the rows.
+    """Carry `points` to a posterior from the one `before`, which gave its rows other weights.
 
-    If `known` is negative there are none yet. They are then drawn around `start` and brought to
-    the prior in the same way, which spares the prior a sampler and a normaliser.
+    If `is_fresh` there are none yet, and `before` is the prior. They are then drawn around `start`
+    and brought to the prior in the same way, which spares the prior a sampler and a normaliser.
     """
-    scales = lax.cond(known < 0, lambda: 2 * estimate_scales(problem.prior, start), lambda: start)
+    scales = lax.cond(is_fresh, lambda: 2 * estimate_scales(problem.prior, start), lambda: start)
+    weights = jnp.stack([before.weights, problem.weights - before.weights])
     key, first = jax.random.split(key)
     fresh = start[None] + scales[None] * jax.random.normal(first, points.shape)
 
@@ -64,11 +70,14 @@ def fit_smc(
         def add(chunk: Array, sums: Array) -> Array:
             places = chunk * _CHUNK + jnp.arange(_CHUNK)
             terms = problem.log_likelihoods(free, problem.rows.at[places].get(mode="clip"))
-            kinds = jnp.stack([places < known, (places >= known) & (places < problem.filled)])
-            return sums + jnp.where(kinds, terms[None], 0.0).sum(axis=1)
+            shares = weights.at[:, places].get(mode="fill", fill_value=0)
+            # A row that is impossible stays so as its weight falls.
+            counts = (shares > 0) | ((shares < 0) & jnp.isfinite(terms)[None])
+            return sums + jnp.where(counts, shares * terms[None], 0.0).sum(axis=1)
 
         chunks = jnp.ceil(problem.filled / _CHUNK).astype(int)
-        sums: Array = lax.fori_loop(0, chunks, add, jnp.array([problem.background(free), 0.0]))
+        first = jnp.stack([before.background(free), problem.folded(free) - before.folded(free)])
+        sums: Array = lax.fori_loop(0, chunks, add, first)
         return sums
 
     def leg(number: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
@@ -78,8 +87,8 @@ def fit_smc(
         points, log_evidence, failure = _temper(parts, carry[0], jax.random.fold_in(key, number))
         return points, log_evidence, jnp.where(carry[2] < 0, failure, carry[2])
 
-    before = jnp.where(known < 0, fresh, points), jnp.zeros(()), jnp.array(-1)
-    points, log_evidence, failure = lax.fori_loop(jnp.where(known < 0, 0, 1), 2, leg, before)
+    initial = jnp.where(is_fresh, fresh, points), jnp.zeros(()), jnp.array(-1)
+    points, log_evidence, failure = lax.fori_loop(jnp.where(is_fresh, 0, 1), 2, leg, initial)
     return BlockFit(*_mean_and_root(points), points, log_evidence, failure)
 
 

@@ -81,7 +81,8 @@ class Model(Pytree, ABC):
     added_fields: ClassVar[tuple[str, ...]] = ()
     """The fields that were added to the end of the summary after checkpoints had been stored.
 
-    When an older checkpoint is opened, they take the values that `empty` gives them.
+    When an older checkpoint is opened, they take the values that `empty` gives them. A field of a
+    field is named with a dot.
     """
 
     def __post_init__(self) -> None:

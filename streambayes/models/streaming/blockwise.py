@@ -1,8 +1,9 @@
 """Fits a stream that has no summary, one block of a key's rows at a time.
 
-A key holds up to `keep + block` rows. When they are full the posterior is fitted, and the oldest
-`block` of them are folded into a Gaussian factor, which joins the prior of all later fits. Answers
-come from a fresh fit, which leaves the state as it was.
+A key holds up to `keep + block` rows. When they are full the posterior is fitted, and they are
+folded into `keep` weighted rows, a coreset. If those are too few for the number of parameters, the
+oldest `block` rows are folded into a Gaussian factor instead, which holds only while the fit stays
+near. Answers come from a fresh fit, which leaves the state as it was.
 """
 
 from abc import abstractmethod
@@ -14,10 +15,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.scipy.special import digamma
 
 from streambayes.distributions.approximate.empirical import Empirical, EmpiricalJoint
 from streambayes.distributions.arrays import Numbers, is_traced, validate_integer
 from streambayes.errors import DataError
+from streambayes.inference.streaming.coreset import REPLICATES, compress, coreset_size
 from streambayes.inference.streaming.folding import (
     NOT_CONVERGED,
     NOT_FINITE,
@@ -25,7 +28,9 @@ from streambayes.inference.streaming.folding import (
     BlockPosterior,
     GaussianFactor,
     Reservoir,
+    interval_error,
 )
+from streambayes.inference.streaming.variational import fit_laplace
 from streambayes.models.core.buffer import Buffer
 from streambayes.models.core.inputs import Support
 from streambayes.models.core.model import Marginals
@@ -38,7 +43,7 @@ _SDS = Support("a number of sds above 0", low=1e-140, high=np.inf)
 
 
 class LastFit(Pytree):
-    """What the last fit left behind: its result, the folded rows' factor, and any failure."""
+    """What the last fit left behind: its result, what stands for the folded rows, and any failure."""
 
     steps: Numbers
     mean: Numbers
@@ -46,9 +51,24 @@ class LastFit(Pytree):
     log_evidence: Numbers
     folded: GaussianFactor
     witnesses: Reservoir
-    """A sample of the folded rows, by which the error of folding is measured."""
+    """A sample of the rows in the Gaussian factor, by which its error is measured."""
     failure: Numbers
     failed_at: Numbers
+    """The count of events when a failure cost the key some rows for good, or else NaN."""
+    weights: Numbers
+    """Replicates × `keep`: the weights of the rows that stayed."""
+    mass: Numbers
+    """That of the `witnesses`. NaN means that every step so far added to them, and none faded."""
+
+    @property
+    def is_usable(self) -> Array:
+        """Whether the next fit can start from this one."""
+        return jnp.asarray((self.steps > 0) & (self.failure < 0))
+
+    @property
+    def witness_mass(self) -> Array:
+        harmonic = jnp.where(self.steps > 0, digamma(self.steps + 1) + np.euler_gamma, 0.0)
+        return jnp.where(jnp.isnan(self.mass), harmonic, self.mass)
 
 
 class BlockSummary(Pytree):
@@ -57,7 +77,11 @@ class BlockSummary(Pytree):
     count: Numbers
     filled: Numbers
     buffer: Buffer
-    """The latest rows, oldest first. The notes are a `LastFit`."""
+    """The rows that stayed at the last fold, and then the new ones. The notes are a `LastFit`."""
+    fade: Numbers
+    """What the weight of the Gaussian factor has been multiplied by since the last fold."""
+    row_fades: Numbers
+    """The same for each row, since it came if that was later."""
 
 
 class BlockwiseModel(LikelihoodModel):
@@ -78,8 +102,13 @@ class BlockwiseModel(LikelihoodModel):
         "the posterior has no mode, as under a flat prior with too few events",
         "the log density or its gradient was NaN or infinite near the posterior; state the domain",
         "the fit did not converge",
-        "the older rows were folded with too much error, as when events are rare or rows are "
-        "sorted; raise keep, or shuffle the rows",
+        "the older rows were folded with too much error; raise keep",
+    )
+    added_fields: ClassVar[tuple[str, ...]] = (
+        "buffer.notes.weights",
+        "buffer.notes.mass",
+        "fade",
+        "row_fades",
     )
 
     def __post_init__(self) -> None:
@@ -103,14 +132,33 @@ class BlockwiseModel(LikelihoodModel):
     def _draws(self, fit: BlockFit) -> Any:
         return fit.draws
 
+    @property
+    def _coreset_size(self) -> int:
+        return coreset_size(self._space.size, self.keep)
+
     def empty(self) -> BlockSummary:
         size, width = self._space.size, sum(int(np.prod(part.shape)) for part in self.inputs)
-        zero, reservoir = np.zeros(()), Reservoir.empty(width, size)
-        flat, no_failure = GaussianFactor.flat(size), (np.array(-1.0), np.array(np.nan))
+        zero, capacity = np.zeros(()), self.keep + self.block
         previous = LastFit(
-            zero, np.zeros(size), self._empty_draws(), zero, flat, reservoir, *no_failure
+            steps=zero,
+            mean=np.zeros(size),
+            draws=self._empty_draws(),
+            log_evidence=zero,
+            folded=GaussianFactor.flat(size),
+            witnesses=Reservoir.empty(width, size),
+            failure=np.array(-1.0),
+            failed_at=np.array(np.nan),
+            weights=np.ones((REPLICATES, self.keep)),
+            mass=np.array(np.nan),
         )
-        return BlockSummary(zero, zero, Buffer(np.zeros((self.keep + self.block, width)), previous))
+        buffer = Buffer(np.zeros((capacity, width)), previous)
+        return BlockSummary(zero, zero, buffer, np.ones(()), np.ones(capacity))
+
+    def decay(self, weight: Numbers) -> Any:
+        past = self.summary
+        is_filled = np.arange(len(past.row_fades)) < past.filled
+        row_fades = past.row_fades * jnp.where(is_filled, weight, 1.0)
+        return past.replace(count=weight * past.count, fade=weight * past.fade, row_fades=row_fades)
 
     def observe(self, *event: Any, **named: Any) -> BlockSummary:
         given = [*event, *(named[part.name] for part in self.inputs[len(event) :])]
@@ -124,7 +172,8 @@ class BlockwiseModel(LikelihoodModel):
 
         buffer = summary.buffer.put(as_float64(summary.filled), row).revise_if(full, revise)
         filled = jnp.where(full, self.keep, summary.filled + 1)
-        return BlockSummary(summary.count + 1, filled, buffer)
+        fades = (jnp.where(full, 1.0, each) for each in (summary.fade, summary.row_fades))
+        return BlockSummary(summary.count + 1, filled, buffer, *fades)
 
     def report(self) -> tuple[Marginals, Array, Array]:
         require_float64()
@@ -168,58 +217,101 @@ class BlockwiseModel(LikelihoodModel):
             )
         return fit, points
 
+    def _weights(self, previous: LastFit, filled: Array) -> Array:
+        """Return each replicate's present weight for each place in the buffer."""
+        weights = jnp.hstack([previous.weights, jnp.ones((REPLICATES, self.block))])
+        is_filled = np.arange(self.keep + self.block) < filled
+        return weights * jnp.where(is_filled, self.summary.row_fades, 0.0)[None]
+
     def _fit_buffer(
         self, buffer: Buffer, filled: Array, *, last: bool
     ) -> tuple[BlockPosterior, BlockFit]:
-        """Fit the first `filled` rows under the prior and the folded factor."""
-        previous, rows = buffer.notes, buffer.rows
-        problem = BlockPosterior(self._likelihood, self._prior, previous.folded, rows, filled)
-        start = jnp.where(previous.steps > 0, previous.mean, self._start)
+        """Fit the first `filled` rows under the prior and the Gaussian factor."""
+        previous = buffer.notes
+        folded, weights = previous.folded.scale(self.summary.fade), self._weights(previous, filled)
+        problem = BlockPosterior(
+            self._likelihood, self._prior, folded, buffer.rows, weights.mean(axis=0), filled
+        )
+        has_failed = ~jnp.isnan(previous.failed_at)
+        start = jnp.where(previous.is_usable | has_failed, previous.mean, self._start)
         key = jax.random.key(jnp.asarray(self.seed).astype(int))
         key = jax.random.fold_in(key, previous.steps.astype(int))
-        fit = self._fit(problem, start, previous, key, last=last)
-        mean = jnp.where(jnp.isfinite(fit.mean).all() & (previous.failure < 0), fit.mean, start)
-        log_evidence = previous.log_evidence + fit.log_evidence
+        if self._coreset_size and not last and previous.draws is None:
+            # A coreset needs to know only roughly where the posterior lies.
+            mode, root, failure = fit_laplace(problem, start)
+            fit = BlockFit(mode, root, None, jnp.nan, failure)
+        else:
+            fit = self._fit(problem, start, previous, key, last=last)
+        mean = jnp.where(jnp.isfinite(fit.mean).all() & ~has_failed, fit.mean, start)
+        log_evidence = jnp.where(previous.is_usable, previous.log_evidence, 0) + fit.log_evidence
         return problem, fit._replace(mean=mean, log_evidence=log_evidence)
 
     def _fold_block(self, buffer: Buffer) -> Buffer:
-        """Fit a full buffer, and fold its oldest block into the Gaussian factor."""
-        previous, leaving = buffer.notes, buffer.rows[: self.block]
+        """Fit a full buffer, and return the `keep` rows that remain at its start."""
+        previous, filled = buffer.notes, as_float64(len(buffer.rows))
 
-        def fitted() -> LastFit:
-            problem, fit = self._fit_buffer(buffer, as_float64(len(buffer.rows)), last=False)
-            folded = previous.folded.absorb(
-                lambda x: problem.log_likelihoods(x, leaving).sum(), fit.mean, fit.root
+        def fitted() -> Buffer:
+            problem, fit = self._fit_buffer(buffer, filled, last=False)
+            notes = previous.replace(
+                steps=previous.steps + 1,
+                mean=fit.mean,
+                draws=None if previous.draws is None else fit.draws,
+                log_evidence=as_float64(fit.log_evidence),
+                folded=problem.folded,
+                failure=as_float64(fit.failure),
+                weights=self._weights(previous, filled),
+                mass=self.summary.fade * previous.witness_mass,
             )
-            is_finite = jnp.isfinite(folded.value + folded.slope.sum() + folded.curvature.sum())
-            # A rough fit will do to fold at, since the answer checks what folding has cost.
-            is_rough = (fit.failure == NOT_CONVERGED) & (previous.draws is None)
-            failure = jnp.where(is_rough, -1, fit.failure)
-            failure = jnp.where(is_finite | (failure >= 0), failure, NOT_FINITE)
-            return LastFit(
-                previous.steps + 1,
-                fit.mean,
-                None if previous.draws is None else fit.draws,
-                as_float64(fit.log_evidence),
-                folded,
-                previous.witnesses.update(previous.steps + 1, leaving, problem, fit),
-                as_float64(failure),
-                jnp.where(failure < 0, jnp.nan, self.summary.count + 1),
-            )
+            fold = self._fold_into_coreset if self._coreset_size else self._fold_into_factor
+            kept = fold(problem, fit, notes)
+            return kept.replace(rows=jnp.vstack([kept.rows, buffer.rows[self.keep :]]))
 
-        notes = lax.cond(previous.failure < 0, fitted, lambda: previous)
-        return Buffer(jnp.roll(buffer.rows, -self.block, axis=0), notes)
+        revised: Buffer = lax.cond(jnp.isnan(previous.failed_at), fitted, lambda: buffer)
+        return revised
+
+    def _fold_into_coreset(self, problem: BlockPosterior, fit: BlockFit, notes: LastFit) -> Buffer:
+        """Compress the oldest rows. No row is lost if the fit failed, so the key may recover."""
+        stop = self._coreset_size + self.block
+        rows, weights = compress(
+            problem, fit, problem.rows[:stop], notes.weights[:, :stop], self._coreset_size
+        )
+        weights = jnp.hstack([weights, notes.weights[:, stop:]])
+        return Buffer(jnp.vstack([rows, problem.rows[stop:]]), notes.replace(weights=weights))
+
+    def _fold_into_factor(self, problem: BlockPosterior, fit: BlockFit, notes: LastFit) -> Buffer:
+        """Replace the oldest block by a Gaussian factor. If that fails, the key fails for good."""
+        block, mass = self.block, notes.mass + 1 / notes.steps
+        leaving = problem.replace(rows=problem.rows[:block], weights=problem.weights[:block])
+        folded = problem.folded.absorb(leaving.weighted_sum, fit.mean, fit.root)
+        is_finite = jnp.isfinite(folded.value + folded.slope.sum() + folded.curvature.sum())
+        # A rough fit will do to fold at, since the answer checks what folding has cost.
+        is_rough = (fit.failure == NOT_CONVERGED) & (notes.draws is None)
+        failure = jnp.where(is_rough, -1, fit.failure)
+        failure = jnp.where(is_finite | (failure >= 0), failure, NOT_FINITE)
+        notes = notes.replace(
+            folded=folded,
+            witnesses=notes.witnesses.update(notes.steps, mass, leaving, fit),
+            failure=as_float64(failure),
+            failed_at=jnp.where(failure < 0, jnp.nan, self.keep + block * notes.steps),
+            weights=notes.weights[:, block:],
+            mass=mass,
+        )
+        return Buffer(problem.rows[block:], notes)
 
 
 @jax.jit
 def _final_fit(state: BlockwiseModel) -> tuple[BlockFit, Array]:
     """Fit all that a state holds, and check how much error the folding has caused."""
-    previous = state.summary.buffer.notes
-    problem, fit = state._fit_buffer(state.summary.buffer, state.summary.filled, last=True)
-    error = previous.witnesses.folding_error(problem, fit, previous.steps)
-    is_accurate = error <= state.max_fold_error
+    summary, previous = state.summary, state.summary.buffer.notes
+    problem, fit = state._fit_buffer(summary.buffer, summary.filled, last=True)
+    # A state with a coreset has a Gaussian factor too, if it was stored with one.
+    error = previous.witnesses.folding_error(problem, fit, summary.fade * previous.witness_mass)
+    if state._coreset_size:
+        excess = state._weights(previous, summary.filled)[0] - problem.weights
+        error += interval_error(jax.grad(problem.replace(weights=excess).weighted_sum), fit)
+    is_accurate = (error <= state.max_fold_error) | (previous.steps == 0)
     failure = jnp.where((fit.failure >= 0) | is_accurate, fit.failure, _FOLD_ERROR)
-    failure = jnp.where(previous.failure < 0, failure, previous.failure.astype(int))
+    failure = jnp.where(jnp.isnan(previous.failed_at), failure, previous.failure.astype(int))
     points = jax.vmap(state._space.constrain_flat)(state._draws(fit))
     root, evidence, points = mask_tree(failure >= 0, (fit.root, fit.log_evidence, points))
     return BlockFit(fit.mean, root, None, evidence, failure), points

@@ -35,11 +35,11 @@ class StreamingVI(BlockwiseModel):
     The posterior is the normal distribution q, over the unconstrained parameters, that is nearest
     to the true one:
 
-        q = argmin KL(q ‖ prior × folded factor × likelihood of the kept rows)
+        q = argmin KL(q ‖ prior × weighted likelihood of the kept rows)
 
-    With `keep=0`, each block's posterior is the next one's prior. Without `full_rank` the
-    parameters are independent under q, whose sds are then too small wherever they are correlated.
-    The folded factor has their correlations either way, or the means would depend on the order.
+    It is the method to try first. With `keep=0`, each block's posterior is the next one's prior.
+    Without `full_rank` the parameters are independent under q, whose sds are then too small
+    wherever they are correlated.
 
     Args:
         row_log_likelihood: The log likelihood of one event, in `jax.numpy`. It takes the parameters
@@ -52,8 +52,8 @@ class StreamingVI(BlockwiseModel):
         support: The values that an event may have.
         simulate: A function that draws a value, for predictions. It takes a random key and the
             parameters, and the features too if there are any.
-        block: How many rows are folded at a time.
-        keep: How many of the latest rows are always kept whole.
+        block: How many new rows wait before they are folded.
+        keep: How many rows remain after that, with weights that make up for the others.
         max_fold_error: How far folding may move an interval, in sds, before the key has no
             estimate.
         seed: The seed of the random numbers.
@@ -116,8 +116,8 @@ class StreamingSMC(BlockwiseModel):
         support: The values that an event may have.
         simulate: A function that draws a value, for predictions. It takes a random key and the
             parameters, and the features too if there are any.
-        block: How many rows are folded at a time.
-        keep: How many of the latest rows are always kept whole.
+        block: How many new rows wait before they are folded.
+        keep: How many rows remain after that, with weights that make up for the others.
         max_fold_error: How far folding may move an interval, in sds, before the key has no
             estimate.
         seed: The seed of the random numbers.
@@ -162,8 +162,12 @@ class StreamingSMC(BlockwiseModel):
     def _fit(
         self, problem: BlockPosterior, start: Array, previous: LastFit, key: Array, *, last: bool
     ) -> BlockFit:
-        known = jnp.where(previous.steps > 0, self.keep, -1)
-        return fit_smc(problem, start, previous.draws, known, key)
+        weights = jnp.append(previous.weights.mean(axis=0), jnp.zeros(self.block))
+        before = problem.replace(
+            folded=previous.folded.scale(previous.is_usable),
+            weights=jnp.where(previous.is_usable, weights, 0.0),
+        )
+        return fit_smc(problem, before, start, previous.draws, ~previous.is_usable, key)
 
 
 class StreamingSGLD(BlockwiseModel):
@@ -187,8 +191,8 @@ class StreamingSGLD(BlockwiseModel):
         support: The values that an event may have.
         simulate: A function that draws a value, for predictions. It takes a random key and the
             parameters, and the features too if there are any.
-        block: How many rows are folded at a time.
-        keep: How many of the latest rows are always kept whole.
+        block: How many new rows wait before they are folded.
+        keep: How many rows remain after that, with weights that make up for the others.
         max_fold_error: How far folding may move an interval, in sds, before the key has no
             estimate.
         seed: The seed of the random numbers.

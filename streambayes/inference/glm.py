@@ -55,17 +55,46 @@ class AffineFrame(Pytree):
         return cls(np.zeros(size), np.eye(size))
 
 
-class LossExpansion(Pytree, ABC):
+class Quadratic(Pytree):
+    """A quadratic loss, by its value and derivatives at the origin of a frame."""
+
+    loss: Numbers
+    slope: Numbers
+    curvature: Numbers
+
+    @staticmethod
+    def flat(size: int) -> "Quadratic":
+        return Quadratic(np.zeros(()), np.zeros(size), np.zeros((size, size)))
+
+    def shift(self, step: Array) -> Self:
+        """Move the expansion to the point `step`, in the same basis."""
+        change = self.curvature @ step
+        return self.replace(
+            loss=self.loss + step @ (self.slope + change / 2), slope=self.slope + change
+        )
+
+    def rebase(self, basis: Array) -> Self:
+        """Express the expansion in another basis, about the same point."""
+        curvature = matmul(basis, matmul(basis, self.curvature).T)
+        return self.replace(slope=basis @ self.slope, curvature=curvature)
+
+    def scale(self, weight: Numbers) -> Self:
+        """Weight every row by `weight`."""
+        scaled: Self = jax.tree.map(lambda total: weight * total, self)
+        return scaled
+
+    def __add__(self, other: Self) -> Self:
+        total: Self = jax.tree.map(jnp.add, self, other)
+        return total
+
+
+class LossExpansion(Quadratic, ABC):
     """The Taylor expansion of some rows' loss, to second order, at the origin of a frame.
 
     The loss is minus the log likelihood.
 
     A subclass gives the likelihood of a row. Every field is a sum over the rows.
     """
-
-    loss: Numbers
-    slope: Numbers
-    curvature: Numbers
 
     @staticmethod
     @abstractmethod
@@ -87,17 +116,9 @@ class LossExpansion(Pytree, ABC):
     def from_rows(cls, rows: DesignRows, frame: AffineFrame) -> Self:
         """Expand the loss of `rows` at the origin of `frame`."""
 
-    def shift(self, step: Array) -> Self:
-        """Move the expansion to the point `step`, in the same basis."""
-        change = self.curvature @ step
-        return self.replace(
-            loss=self.loss + step @ (self.slope + change / 2), slope=self.slope + change
-        )
-
-    def rebase(self, basis: Array) -> Self:
-        """Express the expansion in another basis, about the same point."""
-        curvature = matmul(basis, matmul(basis, self.curvature).T)
-        return self.replace(slope=basis @ self.slope, curvature=curvature)
+    @property
+    def quadratic(self) -> Quadratic:
+        return Quadratic(self.loss, self.slope, self.curvature)
 
     def curvature_change(self, step: Array) -> Numbers:
         """Roughly how much the log of the curvature changes over a step."""
@@ -106,15 +127,6 @@ class LossExpansion(Pytree, ABC):
     def is_refuted(self, coefficients: Array) -> Numbers:
         """Whether the rows' true loss here is provably far from `loss`."""
         return False
-
-    def scale(self, weight: Numbers) -> Self:
-        """Weight every row by `weight`."""
-        scaled: Self = jax.tree.map(lambda total: weight * total, self)
-        return scaled
-
-    def __add__(self, other: Self) -> Self:
-        total: Self = jax.tree.map(jnp.add, self, other)
-        return total
 
     @classmethod
     def _sums(
@@ -139,8 +151,10 @@ class GlmPosterior(Pytree):
     frame: AffineFrame
     folded: LossExpansion
     rows: DesignRows
+    adjustment: Quadratic | None = None
+    """A further term of the loss, also in `frame`."""
 
-    def find_mode(self, tolerance: float) -> tuple[AffineFrame, Array]:
+    def find_mode(self, tolerance: float, start: AffineFrame | None = None) -> tuple[AffineFrame, Array]:
         """Take Newton steps until one moves no η by `tolerance`.
 
         Return the last frame, which is white under the posterior and has no gradient, and whether
@@ -161,8 +175,8 @@ class GlmPosterior(Pytree):
             following = AffineFrame(at.point + step, matmul(white, at.basis))
             return following, jnp.where(skew, jnp.inf, move), steps + 1
 
-        start: Any = AffineFrame.identity(len(self.target)), jnp.inf, 0
-        found, move, _ = lax.while_loop(is_active, advance, start)
+        first: Any = start or AffineFrame.identity(len(self.target)), jnp.inf, 0
+        found, move, _ = lax.while_loop(is_active, advance, first)
         return found, move < tolerance
 
     def polish(self, near: AffineFrame) -> AffineFrame:
@@ -179,13 +193,16 @@ class GlmPosterior(Pytree):
         coefficients, rows = self.frame.point + point @ self.frame.basis, self.rows
         residuals = self.root @ coefficients - self.target
         whole = rows.weights @ self.folded.losses(rows.predictors(coefficients), rows.values)
-        return residuals @ residuals / 2 + self.folded.shift(point).loss + whole
+        adjustment = self.adjustment.shift(point).loss if self.adjustment else 0.0
+        return residuals @ residuals / 2 + self.folded.shift(point).loss + whole + adjustment
 
     def _newton_step(self, at: AffineFrame) -> tuple[Array, Array]:
         """The step, and what whitens the curvature in the frame `at`."""
         frame = self.frame.compose(at)
-        total = self.folded.shift(at.point).rebase(at.basis)
-        total += self.folded.from_rows(self.rows, frame)
+        folded = self.folded.shift(at.point).rebase(at.basis)
+        total = (folded + self.folded.from_rows(self.rows, frame)).quadratic
+        if self.adjustment:
+            total += self.adjustment.shift(at.point).rebase(at.basis)
         prior = matmul(frame.basis, self.root.T)
         white = inverse_cholesky(total.curvature + matmul(prior, prior.T))
         slope = total.slope + prior @ (self.root @ frame.point - self.target)

@@ -324,7 +324,7 @@ CATALOGUE = {
         group="Several columns",
         about="How the chance of a yes depends on other columns: logistic regression.",
         use_when="Each row is a yes or a no whose chance may rise or fall with the columns in "
-        "--features, and you want the effects or predictions. Shuffle a file sorted by --value.",
+        "--features, and you want the effects or predictions.",
         parameters="intercept (unless --no-intercept), and under each feature's name the change "
         "in the log odds for a unit of it.",
         prior="mean,sd: each coefficient is Normal(mean, sd²). Each is one number, or a list with "

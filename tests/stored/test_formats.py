@@ -63,7 +63,7 @@ def test_a_costly_model_opens_with_its_summaries_whole(case):
     for path in HERE.glob(f"format-*/{case}"):
         stored = pa.ipc.open_file(path / "checkpoint.arrow").get_batch(0)["states_0"][0].as_py()
         loaded = sb.Engine.load(path, **own_model(case)).freeze().stored().tables["states"]
-        np.testing.assert_equal(loaded.to_pylist(), stored)
+        np.testing.assert_equal(loaded.select(list(stored[0])).to_pylist(), stored)
 
 
 def test_a_checkpoint_is_read_with_pyarrow_alone():

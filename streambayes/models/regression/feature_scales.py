@@ -8,13 +8,14 @@ from jax import Array, lax
 
 from streambayes.distributions.arrays import Numbers, or_one
 from streambayes.distributions.linalg import safe_sqrt
-from streambayes.inference.compilation import materialise
+from streambayes.inference.compilation import combine_rows, materialise
 from streambayes.inference.glm import AffineFrame, DesignRows
 from streambayes.models.core.outliers import find_outliers
 from streambayes.pytree import Pytree, static
 
 _LEVEL_SD, _SLOPE_SD = 10.0, 5.0
 _OUTLIER_DOUBLINGS = 3
+_MAX_EMPHASIS = 10.0
 
 
 class FeatureScales(Pytree):
@@ -93,6 +94,14 @@ class FeatureScales(Pytree):
         centred = jnp.hstack([-means[:, None], jnp.eye(len(means))]) / spreads[:, None]
         frame = AffineFrame(mode, jnp.vstack([jnp.append(1.0, zeros), centred]))
         return root, mode / _LEVEL_SD, frame
+
+    def emphasis(self, design: Array) -> Array:
+        """Return 1 for a row at the features' means, and up to 10 for one that lies far out."""
+        features = design[int(self.intercept) :]
+        means = self.totals / or_one(self.count) * self.intercept
+        standard = (features - means[:, None]) / or_one(self._spreads())[:, None]
+        squares = combine_rows(jnp.ones(len(features)) / len(features), standard**2)
+        return jnp.fmin(1 + squares, _MAX_EMPHASIS)
 
     def unshift(self, matrix: Array) -> Array:
         """Convert a matrix with a row for each coefficient of a fit to the features' own origin."""

@@ -6,8 +6,11 @@ the fit moves later. So rows wait in the buffer. When it is full the model is fi
 whose predictor η is best known are folded in.
 
 Answers come from a fresh fit to both parts, by Laplace's method, which leaves the state as it was.
+A key also keeps a sample of its folded rows. If that shows that the fit has left the approximation
+behind, as after a sudden change, the answer is from the sample, and is widened by its noise.
 """
 
+from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 import jax
@@ -20,8 +23,9 @@ from streambayes.distributions.linalg import row_norms, triangularise_known
 from streambayes.distributions.multivariate.gaussian import Gaussian
 from streambayes.distributions.normal import Normal
 from streambayes.errors import UsageError
-from streambayes.inference.compilation import combine_rows, materialise, matmul, partition_largest
+from streambayes.inference.compilation import combine_rows, inverse_cholesky, materialise, matmul, partition_largest, rarely
 from streambayes.inference.glm import AffineFrame, DesignRows, GlmPosterior, LossExpansion
+from streambayes.inference.glm_sample import RowSample
 from streambayes.models.core.buffer import Buffer
 from streambayes.models.core.inputs import POSITIVE
 from streambayes.models.core.model import Marginals
@@ -34,6 +38,8 @@ from streambayes.pytree import Pytree, mask_tree, select_tree
 _MIN_ROWS, _ROWS_PER_COEFFICIENT = 640, 8
 _FOLDING_TOLERANCE, _FINAL_TOLERANCE = 0.5, 1e-3
 _MIN_WEIGHT = 1e-300
+_NEGLIGIBLE = 0.2
+"""An error of the folded rows' expansion, in sds, that is not worth a fit to their sample."""
 
 
 class FoldedRows(Pytree):
@@ -42,6 +48,7 @@ class FoldedRows(Pytree):
     scales: FeatureScales
     frame: AffineFrame
     folded: LossExpansion
+    sample: RowSample
 
 
 class GlmSummary(Pytree):
@@ -70,6 +77,15 @@ class GlmFit(NamedTuple):
     failure: Array
 
 
+class _Mode(NamedTuple):
+    """A mode, with the two parts of its evidence: the diagonal of Laplace's root, and the loss."""
+
+    frame: AffineFrame
+    widths: Array
+    loss: Array
+    failure: Array
+
+
 class GeneralisedLinearModel(RegressionModel):
     """Base of the models whose value depends on η = xᵀβ, with βⱼ ~ Normal(meanⱼ, sdⱼ²).
 
@@ -83,9 +99,12 @@ class GeneralisedLinearModel(RegressionModel):
     tolerance: ClassVar[float] = 0.15
     failures: ClassVar[tuple[str, ...]] = (
         "the search for the mode did not converge",
-        "later rows moved the fit too far from earlier ones, as when they are sorted by value",
+        "later rows moved the fit too far from earlier ones",
     )
+    added_fields: ClassVar[tuple[str, ...]] = ("buffer.notes.sample",)
     _likelihood: ClassVar[type[LossExpansion]]
+    _trust: ClassVar[float] = 0.0
+    """By how many of its own standard errors the sample must differ to overrule the expansion."""
 
     def __post_init__(self) -> None:
         if self.mean is not None and self.sd is None:
@@ -106,7 +125,8 @@ class GeneralisedLinearModel(RegressionModel):
     def empty(self) -> GlmSummary:
         width, size = len(self.features), len(self.coefficient_names)
         scales = FeatureScales.empty(width, self.intercept)
-        notes = FoldedRows(scales, AffineFrame.identity(size), self._likelihood.empty(size))
+        sample = RowSample.empty(size, 2 ** int(np.log2(self.capacity)))
+        notes = FoldedRows(scales, AffineFrame.identity(size), self._likelihood.empty(size), sample)
         buffer = Buffer(np.zeros((self.capacity, width + 3)), notes)
         return GlmSummary(np.zeros(()), np.zeros(()), np.zeros(()), buffer)
 
@@ -165,11 +185,19 @@ class GeneralisedLinearModel(RegressionModel):
             buffer.rows.at[part].get(mode="promise_in_bounds", wrap_negative_indices=False)
             for part in (order[: self._kept_rows], order[self._kept_rows :])
         )
-        folded = problem.folded.shift(result.point).rebase(result.basis)
-        folded += folded.from_rows(self._design_rows(scales, leaving, True), frame)
+        rows = self._design_rows(scales, leaving, True)
+        expansion = problem.folded.from_rows(rows, frame)
+        folded = problem.folded.shift(result.point).rebase(result.basis) + expansion
+        sample = self._faded_sample(buffer).add(
+            rows, expansion.quadratic, result, frame, scales.emphasis(rows.design)
+        )
         is_weight = np.arange(staying.shape[1]) == staying.shape[1] - 1
         staying += jnp.where(is_weight, self.summary.fade, 0.0)[None]
-        return Buffer(staying, FoldedRows(scales, frame, folded))
+        return Buffer(staying, FoldedRows(scales, frame, folded, sample))
+
+    def _faded_sample(self, buffer: Buffer) -> RowSample:
+        sample: RowSample = buffer.notes.sample
+        return sample.scale(jnp.exp(self.summary.fade))
 
     def _make_posterior(
         self, buffer: Buffer, present: Numbers
@@ -220,10 +248,41 @@ def _fit(state: GeneralisedLinearModel) -> GlmFit:
     frame = problem.frame.compose(result)
     refuted = problem.folded.shift(result.point).is_refuted(frame.point)
     failure = jnp.where(converged, jnp.where(refuted, 1, -1), 0)
-    frame = mask_tree(failure >= 0, frame)
+    mode = _Mode(frame, frame.basis.diagonal(), problem.loss(result.point), failure)
+
+    sample = state._faded_sample(state.summary.buffer)
+    # A state may have been stored with folded rows and no sample of them.
+    is_sampled = (sample.count > 0) & (sample.count + problem.rows.weights.sum() > (1 - 1e-6) * scales.count)
+    is_accurate = (failure < 0) & (jnp.abs(sample.correction(problem, result)) < _NEGLIGIBLE).all()
+    reconsider = partial(_reconsider, *lax.stop_gradient((problem, sample)), state._trust)
+    mode = rarely(is_sampled & ~is_accurate, reconsider, mode)
+
+    frame = mask_tree(mode.failure >= 0, mode.frame)
     unknown = scales.unscaled_coefficients() & ~state.has_proper_prior()
     both = scales.unshift(jnp.hstack([frame.point[:, None], frame.basis.T]))
     both = jnp.where(unknown[:, None], jnp.nan, both)
-    widths, loss = frame.basis.diagonal(), problem.loss(result.point)
-    evidence = if_proper(lambda sd: jnp.log(widths / sd).sum() - loss, state.sd)
-    return GlmFit(scales, frame, both[:, 0], both[:, 1:], evidence, failure)
+    evidence = if_proper(lambda sd: jnp.log(mode.widths / sd).sum() - mode.loss, state.sd)
+    evidence = mask_tree(mode.failure >= 0, evidence)
+    return GlmFit(scales, frame, both[:, 0], both[:, 1:], evidence, mode.failure)
+
+
+def _reconsider(problem: GlmPosterior, sample: RowSample, trust: float, mode: _Mode) -> _Mode:
+    """Fit the sample of the folded rows, and move `mode` as far toward it as it is believed.
+
+    The share is James and Stein's: 1 − trust² / z², for a gap of z of the sample's standard errors.
+    """
+    fit = sample.fit(problem, _FINAL_TOLERANCE)
+    frame = problem.frame.compose(fit.frame)
+    mode_or_fit = select_tree(mode.failure < 0, (mode.frame.point, mode.loss), (frame.point, fit.loss))
+    gap, loss_gap = mode_or_fit[0] - frame.point, mode_or_fit[1] - fit.loss
+    variances = (matmul(fit.noise, frame.basis) * frame.basis).sum(axis=0)
+    doubt = jnp.where(mode.failure < 0, trust**2 * (variances / (gap**2 + _MIN_WEIGHT)).min(), 0.0)
+    covariance = jnp.eye(len(gap)) + (1 - doubt) * fit.noise
+    widened = matmul(matmul(inverse_cholesky(covariance), covariance), frame.basis)
+    found = _Mode(
+        AffineFrame(frame.point + doubt * gap, widened),
+        frame.basis.diagonal(),
+        fit.loss + doubt * loss_gap,
+        jnp.array(-1),
+    )
+    return select_tree(fit.converged & (doubt < 1), found, mode)

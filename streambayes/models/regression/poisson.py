@@ -109,6 +109,8 @@ class PoissonRegression(GeneralisedLinearModel):
 
     name: ClassVar[str] = "poisson-regression"
     _likelihood: ClassVar[type[LossExpansion]] = PoissonExpansion
+    # Its expansion is exact for a change of the intercept, which the sample gives only with noise.
+    _trust: ClassVar[float] = 3.0
 
     @property
     def inputs(self) -> tuple[Input, ...]:

@@ -11,6 +11,7 @@ import streambayes as sb
 from streambayes.inference.compilation import partition_largest
 from streambayes.testing import check_model
 from tests.reference.generalised import dogs, laplace, weak_precision, with_ones
+from tests.stored.cases import HERE
 
 NAMES, MOST = ["a", "b"], 5000
 LOGISTIC, POISSON = sb.LogisticRegression(NAMES), sb.PoissonRegression(NAMES)
@@ -201,14 +202,78 @@ def test_the_default_prior_says_nothing_of_a_constant_feature(constant, known):
     assert np.isfinite(predicted.mean()).tolist() == [True, False]
 
 
-def test_rows_sorted_by_value_are_fitted_or_refused():
-    y, x = sample(POISSON, MOST)
-    means, *_ = fitted(POISSON, y[order := y.argsort(kind="stable")], x[order])
-    assert_allclose(means, at_once(POISSON, y, x)[0], atol=0.02)
-    y, x = sample(LOGISTIC, MOST)
-    means, _, _, failure = fitted(LOGISTIC, y[order := y.argsort(kind="stable")], x[order])
-    assert np.isnan(means).all()
-    assert "sorted by value" in LOGISTIC.failures[failure]
+def disordered(prior, kind):
+    """One feature is skewed, and the level or the slopes may change."""
+    random, share = np.random.default_rng(0), np.arange(MOST) / MOST
+    x = np.column_stack([random.normal(size=MOST), random.exponential(size=MOST) - 1])
+    effect = x @ [0.8, -0.5]
+    eta = {
+        "leap": effect - 4.6 * (share < 0.5),
+        "fall": effect - 4.6 * (share > 0.5),
+        "late leap": effect - 7 * (share < 0.9),
+        "drift": effect + 4 * share - 3,
+        "reversal": effect * np.sign(share - 0.5) - 1,
+        "rare": effect - 6,
+    }.get(kind, effect - 1)
+    y = random.logistic(size=MOST) < eta if prior is LOGISTIC else random.poisson(np.exp(eta))
+    keys = {"by value": y, "by falling value": -1.0 * y, "by feature": x[:, 1]}
+    order = np.argsort(keys.get(kind, share), kind="stable")
+    return 1.0 * y[order], x[order]
+
+
+CHANGES = ["leap", "fall", "late leap", "drift", "reversal", "rare"]
+
+
+@both
+@pytest.mark.parametrize("kind", [*CHANGES, "by value", "by falling value", "by feature"])
+def test_rows_in_any_order_give_the_fit_to_all_of_them(prior, kind):
+    y, x = disordered(prior, kind)
+    (means, sds, *_), (mode, spread) = fitted(prior, y, x), at_once(prior, y, x)
+    assert_allclose((means - mode) / spread, 0, atol=0.5 if prior is LOGISTIC else 1)
+    assert_allclose(sds, spread, rtol=0.25)
+
+
+@both
+@pytest.mark.parametrize("kind", CHANGES)
+def test_a_change_is_followed_under_a_half_life(prior, kind):
+    (y, x), time = disordered(prior, kind), np.arange(MOST, dtype=float)
+    exposure = [np.ones(MOST)] * (prior is POISSON)
+    means, sds, *_ = _reported(after(sb.Forgetting(prior, 500), y, x, *exposure, time).weighted)
+    mode, spread = at_once(prior, y, x, weights=2 ** (-time[::-1] / 500))
+    assert_allclose((means - mode) / spread, 0, atol=0.5 if prior is LOGISTIC else 1)
+    assert_allclose(sds, spread, rtol=0.25)
+
+
+def test_the_sample_of_folded_rows_takes_exposures_and_features_in_any_unit():
+    y, x = disordered(POISSON, "reversal")
+    hours = np.random.default_rng(1).lognormal(0, 0.5, MOST)
+    means, sds, *_ = fitted(POISSON, y, x * [1e9, 1e-9], hours * 1e30)
+    centre = np.array([-np.log(hours).mean(), 0, 0])
+    mode, spread = at_once(POISSON, y, x, offset=np.log(hours), mean=centre)
+    assert_allclose((means * [1, 1e9, 1e-9] + [np.log(1e30), 0, 0] - mode) / spread, 0, atol=0.5)
+    assert_allclose(sds * [1, 1e9, 1e-9], spread, rtol=0.25)
+
+
+def test_the_sds_allow_for_the_noise_of_the_sample():
+    y, x = disordered(LOGISTIC, "by value")
+    mode, spread = at_once(LOGISTIC, np.tile(y, 40), np.tile(x, (40, 1)))
+    state = LOGISTIC
+    for part in np.split(np.arange(MOST).repeat(40), 40):
+        state = after(state, y[part], x[part])
+    means, sds, *_ = _reported(state)
+    assert (sds > 1.2 * spread).all()
+    assert_allclose((means - mode) / sds, 0, atol=2.5)
+
+
+def test_a_state_that_was_stored_without_a_sample_goes_on():
+    y, x = sample(LOGISTIC, 3000)
+    time = np.arange(3000.0)
+    state = sb.Engine.load(HERE / "expansions" / "logistic").state()
+    for stop in (2000, 3000):
+        weights = 2 ** (-time[:stop][::-1] / 1000)
+        mode, spread = at_once(LOGISTIC, y[:stop], x[:stop], weights=weights)
+        assert_allclose((_reported(state.weighted)[0] - mode) / spread, 0, atol=0.1)
+        state = after(state, y[2000:], x[2000:], time[2000:])
 
 
 @jax.jit

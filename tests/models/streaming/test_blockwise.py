@@ -7,6 +7,7 @@ from scipy import special, stats
 import streambayes as sb
 from tests.reference import generalised, normal_model, posteriordb
 from tests.reference.normal_model import DOMAIN, INITIAL, log_prior
+from tests.stored.cases import HERE
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("quick_compiling")]
 
@@ -14,6 +15,7 @@ VALUES = np.random.default_rng(0).normal(5, 2, 600)
 IMPOSSIBLE, TRAP = 5.25, 5.5
 METHODS = [sb.StreamingVI, sb.StreamingSGLD, sb.StreamingSMC]
 EXHAUSTIVE = pytest.mark.exhaustive
+STORED = HERE / "expansions"
 
 
 def row(p, value):
@@ -27,7 +29,8 @@ def simulate(key, p):
 
 
 def prior_of(method, **options):
-    return method(row, log_prior, INITIAL, domain=DOMAIN, block=128, keep=128, **options)
+    options = {"block": 128, "keep": 128} | options
+    return method(row, log_prior, INITIAL, domain=DOMAIN, **options)
 
 
 def moments(state):
@@ -74,21 +77,72 @@ def test_an_event_with_no_likelihood_at_the_start_is_refused(method):
         sb.update(prior_of(method), [1, IMPOSSIBLE])
 
 
-@pytest.mark.parametrize(("count", "where"), [(20, 21), (400, 256)])
+@pytest.mark.parametrize("count", [20, 400])
 @pytest.mark.parametrize("method", METHODS)
-def test_a_nan_on_the_way_gets_an_error_that_says_where(method, count, where):
+def test_a_nan_on_the_way_gets_an_error_that_says_where(method, count):
     state = sb.update(prior_of(method), np.append(TRAP, VALUES[:count]))
-    with pytest.raises(sb.DataError, match=f"after event {where}, near mean = .*: .* NaN"):
+    with pytest.raises(sb.DataError, match=f"after event {count + 1}, near mean = .*: .* NaN"):
         state.posterior()
     marginals, evidence, failure = state.report()
     assert np.isnan([evidence, *marginals["mean", "variance"].mean()]).all()
     assert "NaN" in state.failures[failure]
 
 
+ORDERS = {
+    "sorted": np.sort(VALUES),
+    "leap": VALUES + 100 * (np.arange(600) > 400),
+    "stuck": np.append(np.full(300, 3.0), VALUES[:300]),
+}
+
+
+@pytest.mark.parametrize("order", ORDERS)
 @pytest.mark.parametrize("method", METHODS)
-def test_a_fit_that_has_left_its_folded_rows_behind_is_withheld(method):
+def test_the_order_of_the_rows_does_not_matter(method, order):
+    state = sb.update(prior_of(method), ORDERS[order])
+    assert_matches(moments(state), normal_model.moments(ORDERS[order]), mean_error=0.2)
+
+
+def test_smc_finds_the_evidence_of_sorted_rows():
+    state = sb.update(prior_of(sb.StreamingSMC), np.sort(VALUES))
+    assert state.log_evidence() == pytest.approx(normal_model.exact(VALUES)[1], abs=1)
+
+
+def decayed(state, weight):
+    return state.replace(summary=state.decay(weight))
+
+
+@pytest.mark.parametrize("count", [20, 200])
+@pytest.mark.parametrize("method", METHODS)
+def test_rows_that_come_twice_and_are_halved_count_once(method, count):
+    early, late = VALUES[:count] + 3, VALUES[-count:]
+    state = sb.update(decayed(sb.update(prior_of(method), np.tile(early, 2)), 0.5), late)
+    assert state.summary.count == 2 * count
+    assert_matches(moments(state), normal_model.moments(np.append(early, late)), mean_error=0.2)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_history_that_has_faded_away_leaves_the_later_rows(method):
+    state = sb.update(decayed(sb.update(prior_of(method), VALUES[:300] + 30), 0.0), VALUES[:150])
+    assert_matches(moments(state), normal_model.moments(VALUES[:150]), mean_error=0.2)
+
+
+def test_a_key_recovers_once_a_row_that_broke_its_fits_has_faded():
+    state = sb.update(prior_of(sb.StreamingVI), np.append(TRAP, VALUES[:400]))
+    state = sb.update(decayed(state, 0.0), VALUES[:200])
+    assert_matches(moments(state), normal_model.moments(VALUES[:200]))
+
+
+def test_a_state_that_was_stored_with_a_gaussian_factor_goes_on():
+    engine = sb.Engine.load(STORED / "streaming", model=prior_of(sb.StreamingVI))
+    state = engine.state("steady")
+    assert_matches(moments(state), normal_model.moments(VALUES), mean_error=0.2)
+    twice = sb.update(state, VALUES)
+    assert_matches(moments(twice), normal_model.moments(np.tile(VALUES, 2)), mean_error=0.2)
+    assert_matches(moments(decayed(twice, 0.5)), normal_model.moments(VALUES), mean_error=0.2)
     with pytest.raises(sb.DataError, match="folded with too much error"):
-        sb.update(prior_of(method), np.sort(VALUES)).marginals()
+        engine.state("sorted").marginals()
+    with pytest.raises(sb.DataError, match=r"after event 256, .* NaN"):
+        sb.update(engine.state("failed"), VALUES).marginals()
 
 
 def yes_or_no(odds, value):
@@ -99,28 +153,17 @@ def uniform_chance(odds):
     return odds - 2 * jnp.logaddexp(0, odds)
 
 
-@pytest.mark.parametrize(
-    "method", [METHODS[0], *(pytest.param(method, marks=EXHAUSTIVE) for method in METHODS[1:])]
-)
-def test_rare_events_get_a_near_answer_or_a_reason(method):
+@EXHAUSTIVE
+@pytest.mark.parametrize("method", METHODS)
+def test_rare_events_are_counted_wherever_they_come(method):
     prior, random = method(yes_or_no, uniform_chance, 0.0), np.random.default_rng(0)
-    none, late = np.zeros((2, 20_000))
-    late[-2000::100] = 1
-    streams = [none, late, *(random.random(20_000) < p for p in (0.001, 0.02))]
-    withheld = []
-    for values in streams:
-        state = sb.update(prior, values * 1.0)
-        withheld.append(bool(state.report()[2] >= 0))
-        if withheld[-1]:
-            with pytest.raises(sb.DataError, match="events are rare"):
-                state.marginals()
-        else:
-            a, b = 1 + values.sum(), 20_001 - values.sum()
-            sd = np.sqrt(special.polygamma(1, [a, b]).sum())
-            exact = special.digamma(a) - special.digamma(b), sd
-            assert_matches(moments(state), exact, mean_error=0.5, sd_error=0.25)
-    assert withheld[:2] == [True, True]
-    assert not withheld[-1]
+    late = np.zeros(5000)
+    late[-500::50] = 1
+    for values in (0 * late, late, late[::-1], 1.0 * (random.random(5000) < 0.002)):
+        a, b = 1 + values.sum(), 5001 - values.sum()
+        sd = np.sqrt(special.polygamma(1, [a, b]).sum())
+        exact = special.digamma(a) - special.digamma(b), sd
+        assert_matches(moments(sb.update(prior, values)), exact, mean_error=0.2, sd_error=0.25)
 
 
 def test_the_predictive_is_students():
@@ -134,7 +177,7 @@ def test_the_predictive_is_students():
 @pytest.mark.parametrize(
     ("method", "options"),
     [
-        (sb.StreamingVI, {"full_rank": False}),
+        (sb.StreamingVI, {"full_rank": False, "block": 224, "keep": 32}),  # Too few for a coreset.
         *(pytest.param(method, {}, marks=EXHAUSTIVE) for method in METHODS),
     ],
 )
@@ -161,13 +204,23 @@ def test_an_engine_keys_saves_and_resumes(method, options, tmp_path):
     assert_matches(found[:, :2], normal_model.moments(VALUES), mean_error=0.2)
     assert_matches(found[:, 2:4], normal_model.moments(3 * VALUES), mean_error=0.2)
     assert snapshot["lower"][4:] == [None, None]
-    assert snapshot["failed_at"] == [None] * 4 + [256] * 2
+    assert snapshot["failed_at"] == [None] * 4 + [256 if options else None] * 2
     assert "NaN or infinite" in snapshot["reason"][4]
     if not options:
         a, c = resumed.predict({"k": ["a", "c"]}).to_pylist()
         expected = stats.norm(VALUES.mean(), VALUES.std()).interval(0.95)
         assert (a["lower"], a["upper"]) == pytest.approx(expected, abs=0.5)
         assert c["mean"] is None
+
+
+@EXHAUSTIVE
+@pytest.mark.parametrize("method", METHODS)
+def test_a_gaussian_factor_forgets_and_is_withheld_once_the_fit_has_left_it(method):
+    prior, values = prior_of(method, block=224, keep=32), np.tile(VALUES, 2)
+    state = sb.update(decayed(sb.update(prior, values), 0.5), VALUES)
+    assert_matches(moments(state), normal_model.moments(values), mean_error=0.3)
+    with pytest.raises(sb.DataError, match="folded with too much error; raise keep"):
+        sb.update(prior, np.sort(VALUES)).marginals()
 
 
 @pytest.mark.parametrize(

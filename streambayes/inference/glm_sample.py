@@ -1,0 +1,195 @@
+"""A random sample of a regression's folded rows, which gives their loss wherever the fit may move.
+
+An expansion holds only near where it was made. A weighted sample holds everywhere, but is noisy. So
+it is given control variates: four quadratics in a row's η, whose totals over all the folded rows
+are known. This is the regression estimator of survey sampling:
+
+    Σ loss ≈ Σ_sample weight · loss + coefficients · (Σ controls − Σ_sample weight · controls)
+
+The controls are the row's own expansion, y · η, t · η and t · η² / 2, for an exposure t and an η
+without its offset. While the fit stays still, the first of them leaves no noise at all.
+"""
+
+from typing import NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from streambayes.distributions.arrays import Numbers, or_one
+from streambayes.inference.compilation import gram, inverse_cholesky, matmul
+from streambayes.inference.glm import AffineFrame, DesignRows, GlmPosterior, Quadratic
+from streambayes.pytree import Pytree, put_entry, select_tree
+
+_MULTIPLIER, _MODULUS = 48271, 2**31 - 1
+"""Of Park and Miller's random numbers, which are exact in float64."""
+_ROUNDS = 4
+_EXACT_VALUE = np.array([0.0, -1, 0, 0])
+"""The coefficients under which the loss's term in y, which is −y · η, has no noise."""
+_WITHOUT_VALUE = np.array([[1.0, 1, 0, 0], [0, 1, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1]])
+"""Recombines the controls so that only the second has that term."""
+_RIDGE = 1e-10
+
+
+class SampleFit(NamedTuple):
+    """A mode that was found from the sample."""
+
+    frame: AffineFrame
+    """As `GlmPosterior.find_mode` gives it."""
+    noise: Array
+    """The covariance of the mode's error from sampling, in that frame."""
+    loss: Array
+    converged: Array
+
+
+class RowSample(Pytree):
+    """Rows that were drawn with replacement from the folded ones, and the controls' totals."""
+
+    rows: Numbers
+    """Each has its design, offset, value, η when it was folded, and weight over its importance."""
+    importance: Numbers
+    """The total over all the folded rows. A row's chance is its share of this."""
+    count: Numbers
+    """Their total weight."""
+    expansion: Quadratic
+    squares: Quadratic
+    """The totals of the first control and of the last, in the frame of the last fit."""
+    sums: Numbers
+    """Σ y · design and Σ t · design."""
+    seed: Numbers
+
+    @classmethod
+    def empty(cls, size: int, length: int) -> Self:
+        """Make a sample for so many coefficients. Its `length` must be a power of 2."""
+        zero, flat = np.zeros(()), Quadratic.flat(size)
+        rows = np.zeros((length, size + 4))
+        return cls(rows, zero, zero, flat, flat, np.zeros((2, size)), np.array(_MODULUS // 3.0))
+
+    def scale(self, weight: Numbers) -> Self:
+        """Weight every folded row by `weight`."""
+        totals = self.importance, self.count, self.expansion, self.squares, self.sums
+        return type(self)(self.rows, *jax.tree.map(lambda x: weight * x, totals), self.seed)
+
+    def add(
+        self, rows: DesignRows, expansion: Quadratic, step: AffineFrame, frame: AffineFrame, emphasis: Array
+    ) -> Self:
+        """Fold in some rows, whose `expansion` is in `frame`. That is a `step` from the last frame.
+
+        A row's importance is its weight, times its exposure, times its `emphasis`.
+        """
+        exposures, predictors = jnp.exp(rows.offsets), rows.predictors(frame.point)
+        exposed, linear = rows.weights * exposures, predictors - rows.offsets
+        design = matmul(frame.basis, rows.design)
+        squares = Quadratic(exposed @ linear**2 / 2, design @ (exposed * linear), gram(design, exposed))
+        sums = jnp.stack([rows.design @ (rows.weights * rows.values), rows.design @ exposed])
+        columns = rows.offsets, rows.values, predictors, 1 / (exposures * emphasis)
+        table = jnp.vstack([rows.design, *columns])
+        return self._draw(*lax.stop_gradient((table, exposed * emphasis))).replace(
+            count=self.count + rows.weights.sum(),
+            expansion=self.expansion.shift(step.point).rebase(step.basis) + expansion,
+            squares=self.squares.shift(step.point).rebase(step.basis) + squares,
+            sums=self.sums + sums,
+        )
+
+    def correction(self, problem: GlmPosterior, at: AffineFrame) -> Array:
+        """Estimate the gradient that the expansions miss at a frame's origin, in that frame."""
+        rows, frame = self._design_rows(), problem.frame.compose(at)
+        gradients, _ = problem.folded.derivatives(rows.predictors(frame.point), rows.values)
+        missed = gradients - self._controls(problem, frame.point)[1][0]
+        return frame.basis @ (rows.design @ (rows.weights * missed))
+
+    def fit(self, problem: GlmPosterior, tolerance: float) -> SampleFit:
+        """Find the mode of a posterior, with this sample in place of its `folded` expansion.
+
+        Each round takes the controls' coefficients that suit the mode of the round before.
+        """
+        rows, size = self._design_rows(), len(problem.target)
+        errors = self._control_errors(problem)
+        sampled = problem.replace(
+            folded=problem.folded.scale(0.0),
+            rows=jax.tree.map(lambda *both: jnp.concatenate(both, axis=-1), problem.rows, rows),
+        )
+
+        def refine(_: Array, carry: tuple[SampleFit, Array]) -> tuple[SampleFit, Array]:
+            last, coefficients = carry
+            total = jax.tree.map(lambda each: sum(c * part for c, part in zip(coefficients, each, strict=True)), errors)
+            controlled = sampled.replace(adjustment=total)
+            found, converged = controlled.find_mode(tolerance, last.frame)
+            frame = problem.frame.compose(found)
+            gradients, _ = problem.folded.derivatives(rows.predictors(frame.point), rows.values)
+            controls = self._controls(problem, frame.point)[1]
+            white = matmul(frame.basis, rows.design) * rows.weights[None]
+            noise = gram(white, (gradients - coefficients @ controls) ** 2)
+            new = SampleFit(found, noise, controlled.loss(found.point), converged)
+            # A coefficient that the sample cannot tell, as when it has no yes, leaves y · η exact.
+            free = _regress(gradients + rows.values, matmul(_WITHOUT_VALUE, controls), (white**2).sum(axis=0))
+            coefficients = _EXACT_VALUE + free @ _WITHOUT_VALUE
+            return select_tree(converged, new, last), coefficients
+
+        start = SampleFit(AffineFrame.identity(size), jnp.eye(size), jnp.zeros(()), jnp.array(False))
+        fit: SampleFit = lax.fori_loop(0, _ROUNDS, refine, (start, _EXACT_VALUE))[0]
+        return fit
+
+    def _draw(self, table: Array, importances: Array) -> Self:
+        """Give some columns of `table` their share of the places, by systematic sampling."""
+        length, added = len(self.rows), importances.sum()
+        seeds = [self.seed]
+        for _ in range(3):
+            seeds.append(seeds[-1] * _MULTIPLIER % _MODULUS)
+        start, stride = (seed.astype(int) for seed in seeds[1:3])
+        phase, spacing = seeds[3] / _MODULUS, or_one(self.importance + added) / length
+
+        def take(number: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+            def is_short(passed: tuple[Array, Array]) -> Array:
+                return (passed[1] <= (number + phase) * spacing) & (passed[0] < len(importances) - 1)
+
+            def advance(passed: tuple[Array, Array]) -> tuple[Array, Array]:
+                return passed[0] + 1, passed[1] + importances[passed[0] + 1]
+
+            column, total = lax.while_loop(is_short, advance, carry[1:])
+            # An odd stride visits no place twice.
+            place = (start + number * (stride | 1)) % length
+            return put_entry(carry[0], place, table[:, column]), column, total
+
+        taken = jnp.ceil(added / spacing - phase).astype(int)
+        rows, *_ = lax.fori_loop(0, taken, take, (self.rows, 0, importances[0]))
+        return self.replace(rows=rows, importance=self.importance + added, seed=seeds[3])
+
+    def _design_rows(self) -> DesignRows:
+        offsets, values, _, ratios = self.rows[:, -4:].T
+        return DesignRows(self.rows[:, :-4].T, values, offsets, ratios * self.importance / len(self.rows))
+
+    def _controls(self, problem: GlmPosterior, coefficients: Array) -> tuple[Array, Array, Array]:
+        """Return each control of each row, with its first and second derivatives in η."""
+        rows, then = self._design_rows(), self.rows[:, -2]
+        now, exposures, zeros = rows.predictors(coefficients), jnp.exp(rows.offsets), 0 * then
+        gap, linear = now - then, now - rows.offsets
+        first, second = problem.folded.derivatives(then, rows.values)
+        expanded = problem.folded.losses(then, rows.values) + gap * (first + second * gap / 2)
+        return (
+            jnp.stack([expanded, rows.values * linear, exposures * linear, exposures * linear**2 / 2]),
+            jnp.stack([first + second * gap, rows.values, exposures, exposures * linear]),
+            jnp.stack([second, zeros, zeros, exposures]),
+        )
+
+    def _control_errors(self, problem: GlmPosterior) -> Quadratic:
+        """Return each control's total less the sample's estimate of it, along a first axis."""
+        rows, frame = self._design_rows(), problem.frame
+        design, flat = matmul(frame.basis, rows.design), 0 * self.squares.curvature
+
+        def estimate(control: tuple[Array, Array, Array]) -> Quadratic:
+            value, first, second = (rows.weights * each for each in control)
+            return Quadratic(value.sum(), design @ first, gram(design, second))
+
+        linear = (Quadratic(frame.point @ each, frame.basis @ each, flat) for each in self.sums)
+        totals = jax.tree.map(lambda *each: jnp.stack(each), self.expansion, *linear, self.squares)
+        errors: Quadratic = totals + lax.map(estimate, self._controls(problem, frame.point)).scale(-1.0)
+        return errors
+
+
+def _regress(values: Array, columns: Array, weights: Array) -> Array:
+    """Return the coefficients of weighted least squares, where the columns may be collinear."""
+    squares = gram(columns, weights)
+    white = inverse_cholesky(squares + jnp.diag(_RIDGE * or_one(squares.diagonal())))
+    return (white @ (columns @ (weights * values))) @ white

@@ -56,7 +56,10 @@ def by_nuts(flights, half_life=None):
 
 def compare(label, method, flights, exact, **options):
     prior = METHODS[method](row, log_prior, INITIAL, domain=DOMAIN)
-    engine, start = sb.Engine(prior, value="arr_delay", by="carrier", **options), time.process_time()
+    engine, start = (
+        sb.Engine(prior, value="arr_delay", by="carrier", **options),
+        time.process_time(),
+    )
     engine.update(flights)
     found = engine.snapshot().to_pandas().dropna(subset="mean").groupby("carrier")
     taken = time.process_time() - start

@@ -154,7 +154,9 @@ class GlmPosterior(Pytree):
     adjustment: Quadratic | None = None
     """A further term of the loss, also in `frame`."""
 
-    def find_mode(self, tolerance: float, start: AffineFrame | None = None) -> tuple[AffineFrame, Array]:
+    def find_mode(
+        self, tolerance: float, start: AffineFrame | None = None
+    ) -> tuple[AffineFrame, Array]:
         """Take Newton steps until one moves no η by `tolerance`.
 
         Return the last frame, which is white under the posterior and has no gradient, and whether

@@ -30,6 +30,8 @@ _EXACT_VALUE = np.array([0.0, -1, 0, 0])
 _WITHOUT_VALUE = np.array([[1.0, 1, 0, 0], [0, 1, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1]])
 """Recombines the controls so that only the second has that term."""
 _RIDGE = 1e-10
+_UNSEEN = 5.0
+"""Standard errors."""
 
 
 class SampleFit(NamedTuple):
@@ -72,7 +74,12 @@ class RowSample(Pytree):
         return type(self)(self.rows, *jax.tree.map(lambda x: weight * x, totals), self.seed)
 
     def add(
-        self, rows: DesignRows, expansion: Quadratic, step: AffineFrame, frame: AffineFrame, emphasis: Array
+        self,
+        rows: DesignRows,
+        expansion: Quadratic,
+        step: AffineFrame,
+        frame: AffineFrame,
+        emphasis: Array,
     ) -> Self:
         """Fold in some rows, whose `expansion` is in `frame`. That is a `step` from the last frame.
 
@@ -81,7 +88,9 @@ class RowSample(Pytree):
         exposures, predictors = jnp.exp(rows.offsets), rows.predictors(frame.point)
         exposed, linear = rows.weights * exposures, predictors - rows.offsets
         design = matmul(frame.basis, rows.design)
-        squares = Quadratic(exposed @ linear**2 / 2, design @ (exposed * linear), gram(design, exposed))
+        squares = Quadratic(
+            exposed @ linear**2 / 2, design @ (exposed * linear), gram(design, exposed)
+        )
         sums = jnp.stack([rows.design @ (rows.weights * rows.values), rows.design @ exposed])
         columns = rows.offsets, rows.values, predictors, 1 / (exposures * emphasis)
         table = jnp.vstack([rows.design, *columns])
@@ -104,8 +113,7 @@ class RowSample(Pytree):
 
         Each round takes the controls' coefficients that suit the mode of the round before.
         """
-        rows, size = self._design_rows(), len(problem.target)
-        errors = self._control_errors(problem)
+        rows, errors = self._design_rows(), self._control_errors(problem)
         sampled = problem.replace(
             folded=problem.folded.scale(0.0),
             rows=jax.tree.map(lambda *both: jnp.concatenate(both, axis=-1), problem.rows, rows),
@@ -113,8 +121,8 @@ class RowSample(Pytree):
 
         def refine(_: Array, carry: tuple[SampleFit, Array]) -> tuple[SampleFit, Array]:
             last, coefficients = carry
-            total = jax.tree.map(lambda each: sum(c * part for c, part in zip(coefficients, each, strict=True)), errors)
-            controlled = sampled.replace(adjustment=total)
+            adjustment = jax.tree.map(lambda each: (each.T @ coefficients).T, errors)
+            controlled = sampled.replace(adjustment=adjustment)
             found, converged = controlled.find_mode(tolerance, last.frame)
             frame = problem.frame.compose(found)
             gradients, _ = problem.folded.derivatives(rows.predictors(frame.point), rows.values)
@@ -122,13 +130,13 @@ class RowSample(Pytree):
             white = matmul(frame.basis, rows.design) * rows.weights[None]
             noise = gram(white, (gradients - coefficients @ controls) ** 2)
             new = SampleFit(found, noise, controlled.loss(found.point), converged)
-            # A coefficient that the sample cannot tell, as when it has no yes, leaves y · η exact.
-            free = _regress(gradients + rows.values, matmul(_WITHOUT_VALUE, controls), (white**2).sum(axis=0))
-            coefficients = _EXACT_VALUE + free @ _WITHOUT_VALUE
-            return select_tree(converged, new, last), coefficients
+            missed = matmul(errors.slope + errors.curvature @ found.point, found.basis.T)
+            following = _regress(gradients, controls, (white**2).sum(axis=0), missed)
+            return select_tree(converged, (new, following), (last, coefficients / 2))
 
-        start = SampleFit(AffineFrame.identity(size), jnp.eye(size), jnp.zeros(()), jnp.array(False))
-        fit: SampleFit = lax.fori_loop(0, _ROUNDS, refine, (start, _EXACT_VALUE))[0]
+        size, zeros = len(problem.target), jnp.zeros(len(_EXACT_VALUE))
+        start = SampleFit(AffineFrame.identity(size), jnp.eye(size), zeros[0], jnp.array(False))
+        fit: SampleFit = lax.fori_loop(0, _ROUNDS, refine, (start, zeros))[0]
         return fit
 
     def _draw(self, table: Array, importances: Array) -> Self:
@@ -142,7 +150,9 @@ class RowSample(Pytree):
 
         def take(number: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
             def is_short(passed: tuple[Array, Array]) -> Array:
-                return (passed[1] <= (number + phase) * spacing) & (passed[0] < len(importances) - 1)
+                return (passed[1] <= (number + phase) * spacing) & (
+                    passed[0] < len(importances) - 1
+                )
 
             def advance(passed: tuple[Array, Array]) -> tuple[Array, Array]:
                 return passed[0] + 1, passed[1] + importances[passed[0] + 1]
@@ -158,7 +168,9 @@ class RowSample(Pytree):
 
     def _design_rows(self) -> DesignRows:
         offsets, values, _, ratios = self.rows[:, -4:].T
-        return DesignRows(self.rows[:, :-4].T, values, offsets, ratios * self.importance / len(self.rows))
+        return DesignRows(
+            self.rows[:, :-4].T, values, offsets, ratios * self.importance / len(self.rows)
+        )
 
     def _controls(self, problem: GlmPosterior, coefficients: Array) -> tuple[Array, Array, Array]:
         """Return each control of each row, with its first and second derivatives in η."""
@@ -168,7 +180,9 @@ class RowSample(Pytree):
         first, second = problem.folded.derivatives(then, rows.values)
         expanded = problem.folded.losses(then, rows.values) + gap * (first + second * gap / 2)
         return (
-            jnp.stack([expanded, rows.values * linear, exposures * linear, exposures * linear**2 / 2]),
+            jnp.stack(
+                [expanded, rows.values * linear, exposures * linear, exposures * linear**2 / 2]
+            ),
             jnp.stack([first + second * gap, rows.values, exposures, exposures * linear]),
             jnp.stack([second, zeros, zeros, exposures]),
         )
@@ -184,12 +198,23 @@ class RowSample(Pytree):
 
         linear = (Quadratic(frame.point @ each, frame.basis @ each, flat) for each in self.sums)
         totals = jax.tree.map(lambda *each: jnp.stack(each), self.expansion, *linear, self.squares)
-        errors: Quadratic = totals + lax.map(estimate, self._controls(problem, frame.point)).scale(-1.0)
+        errors: Quadratic = totals + lax.map(estimate, self._controls(problem, frame.point)).scale(
+            -1.0
+        )
         return errors
 
 
-def _regress(values: Array, columns: Array, weights: Array) -> Array:
-    """Return the coefficients of weighted least squares, where the columns may be collinear."""
-    squares = gram(columns, weights)
-    white = inverse_cholesky(squares + jnp.diag(_RIDGE * or_one(squares.diagonal())))
-    return (white @ (columns @ (weights * values))) @ white
+def _regress(gradients: Array, controls: Array, weights: Array, missed: Array) -> Array:
+    """Return the controls' coefficients, by weighted least squares on the sample.
+
+    `missed` has the error of the sample's gradient for each control. One that is far beyond its
+    standard error is due to rows that the sample lacks, such as a huge count. That control's
+    coefficient is then held at `_EXACT_VALUE`, as is any that the sample does not determine.
+    """
+    columns = matmul(_WITHOUT_VALUE, controls)
+    squares, errors = gram(columns, weights), (matmul(_WITHOUT_VALUE, missed) ** 2).sum(axis=1)
+    is_unseen = errors > _UNSEEN**2 * squares.diagonal()
+    ridge = jnp.where(is_unseen, errors / _RIDGE, _RIDGE * or_one(squares.diagonal()))
+    white = inverse_cholesky(squares + jnp.diag(ridge))
+    free = (white @ (columns @ (weights * (gradients - _EXACT_VALUE @ controls)))) @ white
+    return jnp.asarray(_EXACT_VALUE + free @ _WITHOUT_VALUE)

@@ -37,7 +37,7 @@ class BlockFit(NamedTuple):
     draws: Any
     """None if the posterior is the normal distribution itself."""
     log_evidence: Any
-    """The log evidence of the rows that are new since the last fit."""
+    """For a fit that went on from an earlier one, what the log evidence gained."""
     failure: Array
 
 
@@ -129,8 +129,8 @@ def standard_normal_points(size: int, least: int = 128) -> Numbers:
 class Reservoir(Pytree):
     """A weighted sample of the rows that have been folded, by which to judge what folding has cost.
 
-    Each is from block k with a chance ∝ 1 / k, since the early blocks were folded worst. That chance
-    fades as the block's rows do, and its sum over the blocks is their `mass`.
+    Each is from block k with a chance ∝ 1 / k, since the early blocks were folded worst. That
+    chance fades as the block's rows do, and its sum over the blocks is their `mass`.
 
     Half of a block's chance goes by leverage, or the few rows with a rare feature would be missed.
     """

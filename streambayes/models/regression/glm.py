@@ -23,7 +23,14 @@ from streambayes.distributions.linalg import row_norms, triangularise_known
 from streambayes.distributions.multivariate.gaussian import Gaussian
 from streambayes.distributions.normal import Normal
 from streambayes.errors import UsageError
-from streambayes.inference.compilation import combine_rows, inverse_cholesky, materialise, matmul, partition_largest, rarely
+from streambayes.inference.compilation import (
+    combine_rows,
+    inverse_cholesky,
+    materialise,
+    matmul,
+    partition_largest,
+    rarely,
+)
 from streambayes.inference.glm import AffineFrame, DesignRows, GlmPosterior, LossExpansion
 from streambayes.inference.glm_sample import RowSample
 from streambayes.models.core.buffer import Buffer
@@ -103,7 +110,7 @@ class GeneralisedLinearModel(RegressionModel):
     )
     added_fields: ClassVar[tuple[str, ...]] = ("buffer.notes.sample",)
     _likelihood: ClassVar[type[LossExpansion]]
-    _trust: ClassVar[float] = 0.0
+    _trust: ClassVar[float] = 1.0
     """By how many of its own standard errors the sample must differ to overrule the expansion."""
 
     def __post_init__(self) -> None:
@@ -252,7 +259,9 @@ def _fit(state: GeneralisedLinearModel) -> GlmFit:
 
     sample = state._faded_sample(state.summary.buffer)
     # A state may have been stored with folded rows and no sample of them.
-    is_sampled = (sample.count > 0) & (sample.count + problem.rows.weights.sum() > (1 - 1e-6) * scales.count)
+    is_sampled = (sample.count > 0) & (
+        sample.count + problem.rows.weights.sum() > (1 - 1e-6) * scales.count
+    )
     is_accurate = (failure < 0) & (jnp.abs(sample.correction(problem, result)) < _NEGLIGIBLE).all()
     reconsider = partial(_reconsider, *lax.stop_gradient((problem, sample)), state._trust)
     mode = rarely(is_sampled & ~is_accurate, reconsider, mode)
@@ -273,7 +282,9 @@ def _reconsider(problem: GlmPosterior, sample: RowSample, trust: float, mode: _M
     """
     fit = sample.fit(problem, _FINAL_TOLERANCE)
     frame = problem.frame.compose(fit.frame)
-    mode_or_fit = select_tree(mode.failure < 0, (mode.frame.point, mode.loss), (frame.point, fit.loss))
+    mode_or_fit = select_tree(
+        mode.failure < 0, (mode.frame.point, mode.loss), (frame.point, fit.loss)
+    )
     gap, loss_gap = mode_or_fit[0] - frame.point, mode_or_fit[1] - fit.loss
     variances = (matmul(fit.noise, frame.basis) * frame.basis).sum(axis=0)
     doubt = jnp.where(mode.failure < 0, trust**2 * (variances / (gap**2 + _MIN_WEIGHT)).min(), 0.0)

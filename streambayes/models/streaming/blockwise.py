@@ -43,7 +43,7 @@ _SDS = Support("a number of sds above 0", low=1e-140, high=np.inf)
 
 
 class LastFit(Pytree):
-    """What the last fit left behind: its result, what stands for the folded rows, and any failure."""
+    """What the last fit left behind: its result, the folded rows, and any failure."""
 
     steps: Numbers
     mean: Numbers
@@ -243,8 +243,7 @@ class BlockwiseModel(LikelihoodModel):
         else:
             fit = self._fit(problem, start, previous, key, last=last)
         mean = jnp.where(jnp.isfinite(fit.mean).all() & ~has_failed, fit.mean, start)
-        log_evidence = jnp.where(previous.is_usable, previous.log_evidence, 0) + fit.log_evidence
-        return problem, fit._replace(mean=mean, log_evidence=log_evidence)
+        return problem, fit._replace(mean=mean)
 
     def _fold_block(self, buffer: Buffer) -> Buffer:
         """Fit a full buffer, and return the `keep` rows that remain at its start."""

@@ -97,7 +97,7 @@ class StreamingVI(BlockwiseModel):
 class StreamingSMC(BlockwiseModel):
     """Sequential Monte Carlo on a stream, for any likelihood. It also gives the evidence.
 
-    The particles start from the prior, and take in each block by tempering:
+    The particles start from the prior, and take in the rows by tempering:
 
         weight ∝ likelihood^δ;    resample;    move by Metropolis steps
         evidence = Π mean weight
@@ -162,12 +162,15 @@ class StreamingSMC(BlockwiseModel):
     def _fit(
         self, problem: BlockPosterior, start: Array, previous: LastFit, key: Array, *, last: bool
     ) -> BlockFit:
+        # Particles lag behind a posterior that travels far. That will do to fold at, but an answer
+        # starts from the prior.
+        is_carried = previous.is_usable & (not last)
         weights = jnp.append(previous.weights.mean(axis=0), jnp.zeros(self.block))
         before = problem.replace(
-            folded=previous.folded.scale(previous.is_usable),
-            weights=jnp.where(previous.is_usable, weights, 0.0),
+            folded=previous.folded.scale(is_carried), weights=is_carried * weights
         )
-        return fit_smc(problem, before, start, previous.draws, ~previous.is_usable, key)
+        origin = jnp.where(is_carried, start, self._start)
+        return fit_smc(problem, before, origin, previous.draws, ~is_carried, key)
 
 
 class StreamingSGLD(BlockwiseModel):

@@ -12,7 +12,7 @@ VALUES = {
     "nearly dependent": np.exp(POWERS * X / 100),
     "two kinds of row": (1.0 + (X > 0)) ** POWERS,
     "one kind of row": np.ones((12, 100)),
-    "zeros": X ** POWERS * (POWERS % 3 == 0),
+    "zeros": X**POWERS * (POWERS % 3 == 0),
     "wild": np.exp(POWERS * X * 5),
 }
 _recombine = jax.jit(recombine)

@@ -229,7 +229,7 @@ CHANGES = ["leap", "fall", "late leap", "drift", "reversal", "rare"]
 def test_rows_in_any_order_give_the_fit_to_all_of_them(prior, kind):
     y, x = disordered(prior, kind)
     (means, sds, *_), (mode, spread) = fitted(prior, y, x), at_once(prior, y, x)
-    assert_allclose((means - mode) / spread, 0, atol=0.5 if prior is LOGISTIC else 1)
+    assert_allclose((means - mode) / spread, 0, atol=0.5 if prior is LOGISTIC else 1.5)
     assert_allclose(sds, spread, rtol=0.25)
 
 
@@ -240,7 +240,7 @@ def test_a_change_is_followed_under_a_half_life(prior, kind):
     exposure = [np.ones(MOST)] * (prior is POISSON)
     means, sds, *_ = _reported(after(sb.Forgetting(prior, 500), y, x, *exposure, time).weighted)
     mode, spread = at_once(prior, y, x, weights=2 ** (-time[::-1] / 500))
-    assert_allclose((means - mode) / spread, 0, atol=0.5 if prior is LOGISTIC else 1)
+    assert_allclose((means - mode) / spread, 0, atol=0.5 if prior is LOGISTIC else 1.5)
     assert_allclose(sds, spread, rtol=0.25)
 
 

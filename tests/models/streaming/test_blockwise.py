@@ -104,7 +104,7 @@ def test_the_order_of_the_rows_does_not_matter(method, order):
 
 def test_smc_finds_the_evidence_of_sorted_rows():
     state = sb.update(prior_of(sb.StreamingSMC), np.sort(VALUES))
-    assert state.log_evidence() == pytest.approx(normal_model.exact(VALUES)[1], abs=1)
+    assert state.log_evidence() == pytest.approx(normal_model.exact(VALUES)[1], abs=0.4)
 
 
 def decayed(state, weight):
@@ -133,16 +133,21 @@ def test_a_key_recovers_once_a_row_that_broke_its_fits_has_faded():
 
 
 def test_a_state_that_was_stored_with_a_gaussian_factor_goes_on():
-    engine = sb.Engine.load(STORED / "streaming", model=prior_of(sb.StreamingVI))
-    state = engine.state("steady")
+    prior = prior_of(sb.StreamingVI)
+    engine = sb.Engine.load(STORED / "streaming", model=prior)
+
+    def stored(key):
+        return prior.replace(summary=jax.tree.map(jnp.asarray, engine.state(key).summary))
+
+    state = stored("steady")
     assert_matches(moments(state), normal_model.moments(VALUES), mean_error=0.2)
     twice = sb.update(state, VALUES)
     assert_matches(moments(twice), normal_model.moments(np.tile(VALUES, 2)), mean_error=0.2)
     assert_matches(moments(decayed(twice, 0.5)), normal_model.moments(VALUES), mean_error=0.2)
     with pytest.raises(sb.DataError, match="folded with too much error"):
-        engine.state("sorted").marginals()
+        stored("sorted").marginals()
     with pytest.raises(sb.DataError, match=r"after event 256, .* NaN"):
-        sb.update(engine.state("failed"), VALUES).marginals()
+        sb.update(stored("failed"), VALUES).marginals()
 
 
 def yes_or_no(odds, value):

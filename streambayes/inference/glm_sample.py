@@ -16,9 +16,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.scipy.linalg import cho_factor, cho_solve
 
 from streambayes.distributions.arrays import Numbers, or_one
-from streambayes.inference.compilation import gram, inverse_cholesky, matmul
+from streambayes.inference.compilation import gram, matmul
 from streambayes.inference.glm import AffineFrame, DesignRows, GlmPosterior, Quadratic
 from streambayes.pytree import Pytree, put_entry, select_tree
 
@@ -43,6 +44,10 @@ class SampleFit(NamedTuple):
     """The covariance of the mode's error from sampling, in that frame."""
     loss: Array
     converged: Array
+
+    @classmethod
+    def failed(cls, size: int) -> Self:
+        return cls(AffineFrame.identity(size), jnp.eye(size), jnp.zeros(()), jnp.array(False))
 
 
 class RowSample(Pytree):
@@ -101,42 +106,38 @@ class RowSample(Pytree):
             sums=self.sums + sums,
         )
 
-    def correction(self, problem: GlmPosterior, at: AffineFrame) -> Array:
-        """Estimate the gradient that the expansions miss at a frame's origin, in that frame."""
-        rows, frame = self._design_rows(), problem.frame.compose(at)
-        gradients, _ = problem.folded.derivatives(rows.predictors(frame.point), rows.values)
-        missed = gradients - self._controls(problem, frame.point)[1][0]
-        return frame.basis @ (rows.design @ (rows.weights * missed))
+    def correction(self, problem: GlmPosterior, frame: AffineFrame) -> Array:
+        """Estimate the gradient that the rows' own expansions miss at a frame's origin, in it."""
+        rows = self._design_rows()
+        gradients, controls = self._gradients(problem, frame.point)
+        return frame.basis @ (rows.design @ (rows.weights * (gradients - controls[0])))
 
     def fit(self, problem: GlmPosterior, tolerance: float) -> SampleFit:
         """Find the mode of a posterior, with this sample in place of its `folded` expansion.
 
-        Each round takes the controls' coefficients that suit the mode of the round before.
+        The first round has no controls. Each later one has those that suit the mode before.
         """
         rows, errors = self._design_rows(), self._control_errors(problem)
-        sampled = problem.replace(
-            folded=problem.folded.scale(0.0),
-            rows=jax.tree.map(lambda *both: jnp.concatenate(both, axis=-1), problem.rows, rows),
-        )
+        both = jax.tree.map(lambda *parts: jnp.concatenate(parts, axis=-1), problem.rows, rows)
 
         def refine(_: Array, carry: tuple[SampleFit, Array]) -> tuple[SampleFit, Array]:
             last, coefficients = carry
-            adjustment = jax.tree.map(lambda each: (each.T @ coefficients).T, errors)
-            controlled = sampled.replace(adjustment=adjustment)
+            adjustment = jax.tree.map(lambda each: jnp.tensordot(coefficients, each, 1), errors)
+            controlled = problem.replace(
+                folded=problem.folded.scale(0.0), rows=both, adjustment=adjustment
+            )
             found, converged = controlled.find_mode(tolerance, last.frame)
-            frame = problem.frame.compose(found)
-            gradients, _ = problem.folded.derivatives(rows.predictors(frame.point), rows.values)
-            controls = self._controls(problem, frame.point)[1]
-            white = matmul(frame.basis, rows.design) * rows.weights[None]
-            noise = gram(white, (gradients - coefficients @ controls) ** 2)
-            new = SampleFit(found, noise, controlled.loss(found.point), converged)
-            missed = matmul(errors.slope + errors.curvature @ found.point, found.basis.T)
+            point = problem.frame.point + found.point @ problem.frame.basis
+            gradients, controls = self._gradients(problem, point)
+            white = found.basis @ problem.frame.basis @ rows.design * rows.weights[None]
+            residuals = white * (gradients - coefficients @ controls)[None]
+            new = SampleFit(found, residuals @ residuals.T, controlled.loss(found.point), converged)
+            missed = (errors.slope + errors.curvature @ found.point) @ found.basis.T
             following = _regress(gradients, controls, (white**2).sum(axis=0), missed)
             return select_tree(converged, (new, following), (last, coefficients / 2))
 
-        size, zeros = len(problem.target), jnp.zeros(len(_EXACT_VALUE))
-        start = SampleFit(AffineFrame.identity(size), jnp.eye(size), zeros[0], jnp.array(False))
-        fit: SampleFit = lax.fori_loop(0, _ROUNDS, refine, (start, zeros))[0]
+        start = SampleFit.failed(len(problem.target)), np.zeros(len(_EXACT_VALUE))
+        fit: SampleFit = lax.fori_loop(0, _ROUNDS, refine, start)[0]
         return fit
 
     def _draw(self, table: Array, importances: Array) -> Self:
@@ -172,35 +173,36 @@ class RowSample(Pytree):
             self.rows[:, :-4].T, values, offsets, ratios * self.importance / len(self.rows)
         )
 
-    def _controls(self, problem: GlmPosterior, coefficients: Array) -> tuple[Array, Array, Array]:
-        """Return each control of each row, with its first and second derivatives in η."""
+    def _gradients(self, problem: GlmPosterior, coefficients: Array) -> tuple[Array, Array]:
+        """Return the derivative in η of each row's loss, and those of its four controls."""
         rows, then = self._design_rows(), self.rows[:, -2]
-        now, exposures, zeros = rows.predictors(coefficients), jnp.exp(rows.offsets), 0 * then
-        gap, linear = now - then, now - rows.offsets
+        linear, exposures = coefficients @ rows.design, jnp.exp(rows.offsets)
+        now = linear + rows.offsets
         first, second = problem.folded.derivatives(then, rows.values)
-        expanded = problem.folded.losses(then, rows.values) + gap * (first + second * gap / 2)
-        return (
-            jnp.stack(
-                [expanded, rows.values * linear, exposures * linear, exposures * linear**2 / 2]
-            ),
-            jnp.stack([first + second * gap, rows.values, exposures, exposures * linear]),
-            jnp.stack([second, zeros, zeros, exposures]),
-        )
+        controls = first + second * (now - then), rows.values, exposures, exposures * linear
+        return problem.folded.derivatives(now, rows.values)[0], jnp.stack(controls)
 
     def _control_errors(self, problem: GlmPosterior) -> Quadratic:
         """Return each control's total less the sample's estimate of it, along a first axis."""
-        rows, frame = self._design_rows(), problem.frame
-        design, flat = matmul(frame.basis, rows.design), 0 * self.squares.curvature
-
-        def estimate(control: tuple[Array, Array, Array]) -> Quadratic:
-            value, first, second = (rows.weights * each for each in control)
-            return Quadratic(value.sum(), design @ first, gram(design, second))
-
-        linear = (Quadratic(frame.point @ each, frame.basis @ each, flat) for each in self.sums)
-        totals = jax.tree.map(lambda *each: jnp.stack(each), self.expansion, *linear, self.squares)
-        errors: Quadratic = totals + lax.map(estimate, self._controls(problem, frame.point)).scale(
-            -1.0
+        rows, then, frame = self._design_rows(), self.rows[:, -2], problem.frame
+        linear, design = frame.point @ rows.design, frame.basis @ rows.design
+        slopes, zeros = self._gradients(problem, frame.point)[1], jnp.zeros_like(then)
+        first, second = problem.folded.derivatives(then, rows.values)
+        gap = linear + rows.offsets - then
+        expanded = problem.folded.losses(then, rows.values) + gap * (first + second * gap / 2)
+        values = jnp.stack(
+            [expanded, slopes[1] * linear, slopes[2] * linear, slopes[3] * linear / 2]
         )
+        curvatures = jnp.stack([second, zeros, zeros, slopes[2]])
+        estimates = Quadratic(
+            values @ rows.weights,
+            slopes * rows.weights[None] @ design.T,
+            jnp.einsum("kr,ir,jr->kij", curvatures * rows.weights[None], design, design),
+        )
+        flat = jnp.zeros_like(frame.basis)
+        sums = (Quadratic(frame.point @ each, frame.basis @ each, flat) for each in self.sums)
+        totals = jax.tree.map(lambda *each: jnp.stack(each), self.expansion, *sums, self.squares)
+        errors: Quadratic = totals + estimates.scale(-1.0)
         return errors
 
 
@@ -211,10 +213,11 @@ def _regress(gradients: Array, controls: Array, weights: Array, missed: Array) -
     standard error is due to rows that the sample lacks, such as a huge count. That control's
     coefficient is then held at `_EXACT_VALUE`, as is any that the sample does not determine.
     """
-    columns = matmul(_WITHOUT_VALUE, controls)
-    squares, errors = gram(columns, weights), (matmul(_WITHOUT_VALUE, missed) ** 2).sum(axis=1)
+    columns = _WITHOUT_VALUE @ controls
+    squares = columns * weights[None] @ columns.T
+    errors = ((_WITHOUT_VALUE @ missed) ** 2).sum(axis=1)
     is_unseen = errors > _UNSEEN**2 * squares.diagonal()
     ridge = jnp.where(is_unseen, errors / _RIDGE, _RIDGE * or_one(squares.diagonal()))
-    white = inverse_cholesky(squares + jnp.diag(ridge))
-    free = (white @ (columns @ (weights * (gradients - _EXACT_VALUE @ controls)))) @ white
+    products = columns @ (weights * (gradients - _EXACT_VALUE @ controls))
+    free = cho_solve(cho_factor(squares + jnp.diag(ridge)), products)
     return jnp.asarray(_EXACT_VALUE + free @ _WITHOUT_VALUE)

@@ -10,13 +10,13 @@ A key also keeps a sample of its folded rows. If that shows that the fit has lef
 behind, as after a sudden change, the answer is from the sample, and is widened by its noise.
 """
 
-from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.custom_batching import sequential_vmap
 
 from streambayes.distributions.arrays import Numbers, in_float64, or_one
 from streambayes.distributions.linalg import row_norms, triangularise_known
@@ -25,14 +25,12 @@ from streambayes.distributions.normal import Normal
 from streambayes.errors import UsageError
 from streambayes.inference.compilation import (
     combine_rows,
-    inverse_cholesky,
     materialise,
     matmul,
     partition_largest,
-    rarely,
 )
 from streambayes.inference.glm import AffineFrame, DesignRows, GlmPosterior, LossExpansion
-from streambayes.inference.glm_sample import RowSample
+from streambayes.inference.glm_sample import RowSample, SampleFit
 from streambayes.models.core.buffer import Buffer
 from streambayes.models.core.inputs import POSITIVE
 from streambayes.models.core.model import Marginals
@@ -262,9 +260,9 @@ def _fit(state: GeneralisedLinearModel) -> GlmFit:
     is_sampled = (sample.count > 0) & (
         sample.count + problem.rows.weights.sum() > (1 - 1e-6) * scales.count
     )
-    is_accurate = (failure < 0) & (jnp.abs(sample.correction(problem, result)) < _NEGLIGIBLE).all()
-    reconsider = partial(_reconsider, *lax.stop_gradient((problem, sample)), state._trust)
-    mode = rarely(is_sampled & ~is_accurate, reconsider, mode)
+    is_accurate = (failure < 0) & (jnp.abs(sample.correction(problem, frame)) < _NEGLIGIBLE).all()
+    fit = _fit_sample_if(is_sampled & ~is_accurate, *lax.stop_gradient((sample, problem)))
+    mode = _choose_mode(mode, fit, problem.frame, state._trust)
 
     frame = mask_tree(mode.failure >= 0, mode.frame)
     unknown = scales.unscaled_coefficients() & ~state.has_proper_prior()
@@ -275,25 +273,29 @@ def _fit(state: GeneralisedLinearModel) -> GlmFit:
     return GlmFit(scales, frame, both[:, 0], both[:, 1:], evidence, mode.failure)
 
 
-def _reconsider(problem: GlmPosterior, sample: RowSample, trust: float, mode: _Mode) -> _Mode:
-    """Fit the sample of the folded rows, and move `mode` as far toward it as it is believed.
+@sequential_vmap
+def _fit_sample_if(is_needed: Array, sample: RowSample, problem: GlmPosterior) -> SampleFit:
+    """Keys are taken one at a time, so that those which need no such fit pay nothing."""
+    size = len(problem.target)
+    fit: SampleFit = lax.cond(
+        is_needed, lambda: sample.fit(problem, _FINAL_TOLERANCE), lambda: SampleFit.failed(size)
+    )
+    return fit
+
+
+def _choose_mode(expanded: _Mode, fit: SampleFit, outer: AffineFrame, trust: float) -> _Mode:
+    """Move from the expansion's mode toward the sample's, whose `fit` is in the `outer` frame.
 
     The share is James and Stein's: 1 − trust² / z², for a gap of z of the sample's standard errors.
     """
-    fit = sample.fit(problem, _FINAL_TOLERANCE)
-    frame = problem.frame.compose(fit.frame)
-    mode_or_fit = select_tree(
-        mode.failure < 0, (mode.frame.point, mode.loss), (frame.point, fit.loss)
-    )
-    gap, loss_gap = mode_or_fit[0] - frame.point, mode_or_fit[1] - fit.loss
-    variances = (matmul(fit.noise, frame.basis) * frame.basis).sum(axis=0)
-    doubt = jnp.where(mode.failure < 0, trust**2 * (variances / (gap**2 + _MIN_WEIGHT)).min(), 0.0)
-    covariance = jnp.eye(len(gap)) + (1 - doubt) * fit.noise
-    widened = matmul(matmul(inverse_cholesky(covariance), covariance), frame.basis)
-    found = _Mode(
-        AffineFrame(frame.point + doubt * gap, widened),
-        frame.basis.diagonal(),
-        fit.loss + doubt * loss_gap,
-        jnp.array(-1),
-    )
-    return select_tree(fit.converged & (doubt < 1), found, mode)
+    point, basis = outer.point + fit.frame.point @ outer.basis, fit.frame.basis @ outer.basis
+    is_sound = expanded.failure < 0
+    gap = jnp.where(is_sound, expanded.frame.point - point, 0.0)
+    variances = (fit.noise @ basis * basis).sum(axis=0)
+    squared_z = lax.stop_gradient((gap**2 / or_one(variances)).max())
+    doubt = jnp.where(is_sound, jnp.minimum(trust**2 / squared_z, 1.0), 0.0)
+    widening = jnp.linalg.cholesky(jnp.eye(len(gap)) + (1 - doubt) * fit.noise)
+    loss = fit.loss + jnp.where(is_sound, doubt * (expanded.loss - fit.loss), 0.0)
+    frame = AffineFrame(point + doubt * gap, widening.T @ basis)
+    sampled = _Mode(frame, basis.diagonal(), loss, jnp.array(-1))
+    return select_tree(fit.converged & (doubt < 1), sampled, expanded)

@@ -10,7 +10,7 @@ import numpy as np
 import streambayes as sb
 from tests.reference.generalised import laplace, weak_precision, with_ones
 
-ROWS, HALF_LIFE, SEEDS = 40_000, 1000, 5
+ROWS, HALF_LIFE, SEEDS = 40_000, 1000, 3
 FEATURES, SLOPES = ["normal", "exponential", "indicator"], [0.8, -0.5, 0.5]
 
 

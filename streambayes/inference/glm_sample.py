@@ -75,8 +75,13 @@ class RowSample(Pytree):
 
     def scale(self, weight: Numbers) -> Self:
         """Weight every folded row by `weight`."""
-        totals = self.importance, self.count, self.expansion, self.squares, self.sums
-        return type(self)(self.rows, *jax.tree.map(lambda x: weight * x, totals), self.seed)
+        return self.replace(
+            importance=weight * self.importance,
+            count=weight * self.count,
+            expansion=self.expansion.scale(weight),
+            squares=self.squares.scale(weight),
+            sums=weight * self.sums,
+        )
 
     def add(
         self,
@@ -110,7 +115,8 @@ class RowSample(Pytree):
         """Estimate the gradient that the rows' own expansions miss at a frame's origin, in it."""
         rows = self._design_rows()
         gradients, controls = self._gradients(problem, frame.point)
-        return frame.basis @ (rows.design @ (rows.weights * (gradients - controls[0])))
+        missed = rows.design @ (rows.weights * (gradients - controls[0]))
+        return jnp.asarray(frame.basis @ missed)
 
     def fit(self, problem: GlmPosterior, tolerance: float) -> SampleFit:
         """Find the mode of a posterior, with this sample in place of its `folded` expansion.
@@ -151,7 +157,7 @@ class RowSample(Pytree):
 
         def take(number: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
             def is_short(passed: tuple[Array, Array]) -> Array:
-                return (passed[1] <= (number + phase) * spacing) & (
+                return jnp.asarray(passed[1] <= (number + phase) * spacing) & (
                     passed[0] < len(importances) - 1
                 )
 

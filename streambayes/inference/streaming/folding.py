@@ -202,7 +202,7 @@ def interval_error(gradient_error: Callable[[Array], Array], fit: BlockFit) -> A
     gradient, curvature_change = jax.linearize(gradient_error, fit.mean)
     precisions = 1 - (jax.vmap(curvature_change)(paths) * paths).sum(axis=1)
     narrowing = jnp.sqrt(jnp.maximum(precisions, 1e-12))
-    return (abs(paths @ gradient) / narrowing + 2 * abs(narrowing - 1)).max()
+    return jnp.max(abs(paths @ gradient) / narrowing + 2 * abs(narrowing - 1))
 
 
 def _probe_offsets(fit: BlockFit) -> Array:

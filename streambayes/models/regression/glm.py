@@ -273,7 +273,7 @@ def _fit(state: GeneralisedLinearModel) -> GlmFit:
     return GlmFit(scales, frame, both[:, 0], both[:, 1:], evidence, mode.failure)
 
 
-@sequential_vmap
+@sequential_vmap  # type: ignore[no-untyped-call,untyped-decorator,unused-ignore]
 def _fit_sample_if(is_needed: Array, sample: RowSample, problem: GlmPosterior) -> SampleFit:
     """Keys are taken one at a time, so that those which need no such fit pay nothing."""
     size = len(problem.target)

@@ -65,10 +65,10 @@ def at_once(prior, y, x, **named):
 
 
 def test_one_count_of_a_thousand():
-    prior = sb.PoissonRegression(["x"], intercept=False, sd=1)
-    posterior = jax.jit(lambda: sb.update(prior, [1000], features=[[1]]).posterior())()
-    assert_allclose(posterior.mean(), [6.900831], atol=5e-7)
-    assert_allclose(posterior.cov(), [[0.00100594]], atol=5e-9)
+    # The prior holds the intercept at 0, so that this shares the other tests' compiled programs.
+    means, sds, *_ = fitted(POISSON.replace(sd=np.array([1e-9, 1, 1])), [1000], np.eye(1, 2))
+    assert_allclose(means[1], 6.900831, atol=5e-7)
+    assert_allclose(sds[1] ** 2, 0.00100594, atol=5e-9)
 
 
 @pytest.mark.parametrize("sd", [np.zeros(3), np.full(3, 100.0)], ids=["default", "published"])

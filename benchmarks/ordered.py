@@ -64,10 +64,11 @@ def compare(label, method, flights, exact, **options):
     found = engine.snapshot().to_pandas().dropna(subset="mean").groupby("carrier")
     taken = time.process_time() - start
     misses = [abs(each["mean"] - exact[name][0]) / exact[name][1] for name, each in found]
-    ratios = [abs(each["sd"] / exact[name][1] - 1) for name, each in found]
+    ratios = {name: abs(each["sd"] / exact[name][1] - 1).max() for name, each in found}
+    worst = sorted(ratios, key=ratios.get, reverse=True)[:2]
     print(
         f"{label} | {method} | {len(found)} of {len(exact)} | {np.max(misses, initial=0):.2f} | "
-        f"{np.max(ratios, initial=0):.0%} | {taken:.0f}",
+        f"{', '.join(f'{ratios[name]:.0%} ({name})' for name in worst)} | {taken:.0f}",
         flush=True,
     )
 
@@ -77,7 +78,7 @@ def main(methods):
     jax.config.update("jax_enable_x64", True)
     flights = load_flights()
     exact, recent = by_nuts(flights), by_nuts(flights, HALF_LIFE_DAYS)
-    print("order | method | carriers with an estimate | worst mean, in sds | worst sd | seconds")
+    print("order | method | carriers with an estimate | worst mean, in sds | worst sds | seconds")
     for method in methods or METHODS:
         compare("Time", method, flights, exact)
     for method in methods or ["VI"]:

@@ -4,6 +4,8 @@ There are three features: one normal, one exponential and one indicator. The exa
 by SciPy, and under a half-life it gives each row its weight.
 """
 
+import sys
+
 import jax
 import numpy as np
 
@@ -12,6 +14,7 @@ from tests.reference.generalised import laplace, weak_precision, with_ones
 
 ROWS, HALF_LIFE, SEEDS = 40_000, 1000, 3
 FEATURES, SLOPES = ["normal", "exponential", "indicator"], [0.8, -0.5, 0.5]
+MODELS = {"logistic": sb.LogisticRegression, "poisson": sb.PoissonRegression}
 
 
 def streams(name, seed):
@@ -47,12 +50,12 @@ def errors(prior, y, x, half_life):
     return (misses / np.sqrt(cov.diagonal())).max(), (misses / np.asarray(found.sd())).max()
 
 
-def main():
+def main(names):
     jax.config.update("jax_enable_x64", True)
     print(f"The worst of {SEEDS} streams, in exact sds (in reported sds)")
     print(f"model | rows | no forgetting | a half-life of {HALF_LIFE:,} rows")
-    for prior in (sb.LogisticRegression(FEATURES), sb.PoissonRegression(FEATURES)):
-        found = {}
+    for name in names or MODELS:
+        prior, found = MODELS[name](FEATURES), {}
         for seed in range(SEEDS):
             for label, y, x in streams(prior.name, seed):
                 both = [errors(prior, y, x, half_life) for half_life in (1e30, HALF_LIFE)]
@@ -63,4 +66,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:])

@@ -156,10 +156,10 @@ class RowSample(Pytree):
         phase, spacing = seeds[3] / _MODULUS, or_one(self.importance + added) / length
 
         def take(number: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+            mark, last = (number + phase) * spacing, len(importances) - 1
+
             def is_short(passed: tuple[Array, Array]) -> Array:
-                return jnp.asarray(passed[1] <= (number + phase) * spacing) & (
-                    passed[0] < len(importances) - 1
-                )
+                return jnp.logical_and(passed[0] < last, passed[1] <= mark)
 
             def advance(passed: tuple[Array, Array]) -> tuple[Array, Array]:
                 return passed[0] + 1, passed[1] + importances[passed[0] + 1]
@@ -175,9 +175,8 @@ class RowSample(Pytree):
 
     def _design_rows(self) -> DesignRows:
         offsets, values, _, ratios = self.rows[:, -4:].T
-        return DesignRows(
-            self.rows[:, :-4].T, values, offsets, ratios * self.importance / len(self.rows)
-        )
+        weights = ratios * self.importance / len(self.rows)
+        return DesignRows(self.rows[:, :-4].T, values, offsets, weights)
 
     def _gradients(self, problem: GlmPosterior, coefficients: Array) -> tuple[Array, Array]:
         """Return the derivative in η of each row's loss, and those of its four controls."""

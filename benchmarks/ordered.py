@@ -73,17 +73,18 @@ def compare(label, method, flights, exact, **options):
     )
 
 
-def main(methods):
-    """Only the recommended method is run in every way, unless others are named."""
+def main(others):
+    """Run VI in every order or, if some methods are named, each of those in time order."""
     jax.config.update("jax_enable_x64", True)
     flights = load_flights()
-    exact, recent = by_nuts(flights), by_nuts(flights, HALF_LIFE_DAYS)
+    exact = by_nuts(flights)
     print("order | method | carriers with an estimate | worst mean, in sds | worst sds | seconds")
-    for method in methods or METHODS:
+    for method in others or ["VI"]:
         compare("Time", method, flights, exact)
-    for method in methods or ["VI"]:
-        compare("Value", method, flights.sort_values("arr_delay"), exact)
-        compare("Time, forgetting", method, flights, recent, time="day", half_life=HALF_LIFE_DAYS)
+    if not others:
+        compare("Value", "VI", flights.sort_values("arr_delay"), exact)
+        recent = by_nuts(flights, HALF_LIFE_DAYS)
+        compare("Time, forgetting", "VI", flights, recent, time="day", half_life=HALF_LIFE_DAYS)
 
 
 if __name__ == "__main__":

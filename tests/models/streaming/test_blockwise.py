@@ -281,7 +281,7 @@ def test_each_block_as_the_next_prior_is_exact_for_a_linear_model(full_rank):
 def test_the_laws_hold_and_vmap_gives_each_key_its_own_fit():
     prior = sb.StreamingSMC(row, log_prior, INITIAL, domain=DOMAIN, block=6, keep=6)
     laws = sb.testing.check_model(prior.replace(max_fold_error=np.inf), VALUES[:16])
-    assert laws == ("count", "empty", "split", "evidence")
+    assert laws == ("count", "empty", "split", "decay", "evidence")
     rows = VALUES[:28].reshape(2, 14)
     both = jax.vmap(lambda values: sb.update(prior, values).log_evidence())(rows)
     np.testing.assert_allclose(both, [sb.update(prior, each).log_evidence() for each in rows])

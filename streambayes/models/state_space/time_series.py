@@ -89,7 +89,7 @@ class TimeSeriesModel(StateSpaceModel):
         return summary.replace(belief=PackedForm.from_information(belief))
 
     def stored_settings(self, fields: Mapping[str, Any]) -> dict[str, Any]:
-        """A pattern that was learned as waves goes on as waves, and in no zone if it had none."""
+        # A pattern that was learned as waves goes on as waves, and in no zone if it had none.
         if self.season is None or fields.get("harmonics") is None:
             return {}
         zone = fields.get("timezone") and self.timezone

@@ -170,11 +170,11 @@ def test_a_state_stored_before_outliers_were_recorded_goes_on_and_skips_them():
 
 def test_a_stored_prior_that_saw_events_before_outliers_were_recorded_opens():
     state = sb.update(sb.Level(), [1, 3, 2])
-    older = state.replace(summary=state.summary.replace(outliers=None))
+    older = state.replace(summary=state.summary.replace(outliers=None, spacing=None))
     stored = arguments.encode_argument(older)
     engine = sb.Engine(**arguments.decode_arguments({"model": stored}, {}), value="y")
     assert engine.freeze().stored().manifest["identity"]["prior"] == stored
-    opened = engine.prior.summary.replace(outliers=None)
+    opened = engine.prior.summary.replace(outliers=None, spacing=None)
     np.testing.assert_equal(*map(jax.tree.leaves, (opened, older.summary)))
 
 

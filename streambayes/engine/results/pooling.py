@@ -172,6 +172,8 @@ def _find(ordered: NDArray[Any], values: NDArray[Any]) -> Positions:
     """Return each value's place, or -1."""
     if not len(ordered):
         return np.full(len(values), -1)
+    if ordered[-1] - ordered[0] == len(ordered) - 1:
+        return np.where((values >= ordered[0]) & (values <= ordered[-1]), values - ordered[0], -1)
     places = np.minimum(ordered.searchsorted(values), len(ordered) - 1)
     return np.where(ordered[places] == values, places, -1)
 

@@ -256,7 +256,7 @@ class NormalHierarchy(ConjugateHierarchy, GaussianHierarchy):
         return np.column_stack(self._conjugate(own)), np.column_stack(self._conjugate(new))
 
     def prior_quantiles(self, learned: LinearQuantiles) -> list[Numbers]:
-        return [learned.mean[:, 0], learned.sd[0]]
+        return [learned.mean[:, 0], learned.sd[:, 0]]
 
     def _conjugate(self, posteriors: LinearPosteriors) -> PriorParameters:
         return posteriors.mean[:, 0], np.sqrt(posteriors.covariance[:, 0, 0])
@@ -346,15 +346,14 @@ class NormalInverseGammaHierarchy(NormalHierarchy):
         return RegressionHierarchy.of_means(self)
 
     def prior_quantiles(self, learned: LinearQuantiles) -> list[Numbers]:
-        logs, middle = np.log([learned.variance, learned.sd[0] ** 2]), len(learned.df) // 2
-        gaps = np.hypot(*(logs - logs[:, middle, None])) * np.sign(
-            np.arange(2 * middle + 1) - middle
-        )
-        kappa = np.exp(logs[0, middle] - logs[1, middle] + gaps)
+        # kappa is variance / sd², and the logs of those two are taken to be independent.
+        logs, middle = np.log([learned.variance, learned.sd[:, 0] ** 2]), len(learned.df) // 2
+        medians, signs = logs[..., middle, None], np.sign(np.arange(-middle, middle + 1))
+        kappa = np.exp(medians[0] - medians[1] + signs * np.hypot(*(logs - medians)))
         return [learned.mean[:, 0], kappa, learned.variance, learned.df]
 
     def _conjugate(self, posteriors: LinearPosteriors) -> PriorParameters:
-        _, mean, covariance, variance, df = posteriors
+        _, mean, covariance, variance, df, _ = posteriors
         return mean[:, 0], variance / covariance[:, 0, 0], variance, df
 
     def _added_squares(self, mean: Numbers, kappa: Numbers, *_: Numbers) -> Numbers:

@@ -59,6 +59,10 @@ class MeanHierarchy(NormalHierarchy):
         mean, sd = super().out_of_units(prior, origin, unit)
         return mean, sd, unit * unit + 0 * sd
 
+    def residuals(self) -> tuple[Numbers, Numbers]:
+        df = np.maximum(self.size - 1, 0)
+        return df, df * self.scatter
+
     def as_regression(self) -> RegressionHierarchy:
         noise = self.variance(self._guess())
         return RegressionHierarchy.of_means(self, scatter=noise, is_noise_known=True)
@@ -71,11 +75,11 @@ class MeanHierarchy(NormalHierarchy):
         of_data = self.size / own.variance
         precision = np.maximum(sd**-2 - of_data, of_new_keys[1].max() ** -2)
         of_keys = mean + (mean - self.level) * of_data / precision, precision**-0.5
-        first, second = (np.broadcast_arrays(*each, guess) for each in (of_keys, of_new_keys))
+        first, second = (*of_keys, guess * own.factor), (*of_new_keys, guess * new.factor)
         return np.column_stack(first), np.column_stack(second)
 
     def prior_quantiles(self, learned: LinearQuantiles) -> list[Numbers]:
-        return [*super().prior_quantiles(learned), self._guess()]
+        return [*super().prior_quantiles(learned), self._guess() * learned.variance]
 
     def variance(self, guess: Numbers, credibility: Numbers = 0.0) -> Numbers:
         """Return a key's variance, drawn towards a guess at it. It works in NumPy and in JAX.

@@ -123,7 +123,7 @@ class PooledRegression(Pooled):
 
     def _distribution(self, design: Array, noise: Numbers) -> Any:
         """Return that of design · coefficients, plus noise of some variance."""
-        features, mean, covariance, _, df = self._posterior()
+        features, mean, covariance, _, df, _ = self._posterior()
         known = jnp.where(features.identifies(design), 1.0, jnp.nan)
         variance = ((design @ covariance) * design).sum(-1) + noise
         loc, scale = known * (design @ mean), known * jnp.sqrt(variance)

@@ -54,6 +54,8 @@ class LinearPosteriors(NamedTuple):
     covariance: Numbers
     variance: Numbers
     df: Numbers
+    factor: Numbers = 1.0
+    """The usual noise variance of the key's group, over that of all groups."""
 
 
 class LinearQuantiles(NamedTuple):
@@ -62,13 +64,18 @@ class LinearQuantiles(NamedTuple):
     mean: Numbers
     """Groups × coefficients."""
     sd: Numbers
-    """Between the keys of a group, for each coefficient."""
+    """Between the keys of a group, likewise."""
     variance: Numbers
+    """For each group. Where the noise is known, it is only the group's factor."""
     df: Numbers
 
 
 class GaussianHierarchy(Hierarchy):
     """A hierarchy whose keys can be pooled as regressions are. A mean is one without features."""
+
+    def residuals(self) -> tuple[Numbers, Numbers]:
+        """Return the degrees of freedom that each key has for its noise, and its sum of squares."""
+        return self.as_regression().residuals()
 
     @abstractmethod
     def as_regression(self) -> "RegressionHierarchy":
@@ -141,6 +148,10 @@ class RegressionHierarchy(GaussianHierarchy):
         ]
         return [(distance, distance) for distance in distances]
 
+    def residuals(self) -> tuple[Numbers, Numbers]:
+        df = np.maximum(self.size - self.rank / self.gain, 0) * (not self.is_noise_known)
+        return df, self.size * self.scatter * (df > 0)
+
     def as_regression(self) -> Self:
         return self
 
@@ -151,7 +162,7 @@ class RegressionHierarchy(GaussianHierarchy):
 
     def prior_quantiles(self, learned: LinearQuantiles) -> list[Numbers]:
         noise = [] if self.is_noise_known else [learned.variance, learned.df]
-        return [*learned.mean.swapaxes(0, 1), *learned.sd, *noise]
+        return [*learned.mean.swapaxes(0, 1), *learned.sd.swapaxes(0, 1), *noise]
 
     def unpack(self, numbers: Numbers) -> LinearPosteriors:
         """Return one key's posterior, from the numbers that `pooled_priors` gave it."""
@@ -163,7 +174,7 @@ class RegressionHierarchy(GaussianHierarchy):
 
 
 def _pack(posteriors: LinearPosteriors) -> Numbers:
-    features, *of_each = posteriors
+    features, *of_each, _ = posteriors
     count, shared = len(posteriors.mean), np.concatenate([each.ravel() for each in features])
     rows = np.broadcast_to(shared, (count, len(shared))), *(x.reshape(count, -1) for x in of_each)
     return np.hstack(rows)

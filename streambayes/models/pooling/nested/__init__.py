@@ -2,5 +2,5 @@
 
 Start with `learning.py`. `tree.py` passes Gaussian messages along the groups, given the covariance
 at each depth, and `covariances.py` learns those. `linear.py` fits means and coefficients with them,
-and `counts.py` fits chances and rates.
+on the scales that `scales.py` finds, and `counts.py` fits chances and rates.
 """

@@ -215,9 +215,8 @@ class _Fit:
         for places, (keys, group, _) in self._blocks:
             chances = self._chances[group].reshape(len(group), -1)
             prior = keys.prior_at(*(each[group] for each in point))
-            result[:, places] = np.array(keys.posterior(Slices(chances, np.ones(1)), *prior))[
-                ..., 0
-            ]
+            posterior = keys.posterior(Slices(chances, np.ones(1)), *prior)
+            result[:, places] = np.squeeze(posterior, -1)
         return result
 
     def _pass_messages(self, tree: Tree, sites: _Factors, start: Covariances | None) -> None:

@@ -6,6 +6,7 @@ Each key has a noise variance of its own, and those are pooled over all keys. Gi
 Gaussian. The fit is in standard units, so that nothing depends on the data's units or origins.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ from streambayes.models.pooling.families import (
 )
 from streambayes.models.pooling.learning import Z_SCORES, LearnedPriors, learn_priors
 from streambayes.models.pooling.nested.covariances import Covariances, TreePosterior
+from streambayes.models.pooling.nested.scales import variance_factors
 from streambayes.models.pooling.nested.tree import Moments, Sites, Tree
 from streambayes.models.pooling.regression import (
     GaussianHierarchy,
@@ -35,63 +37,83 @@ _CONSTANT, _DEPENDENT = 1e-13, 1e-12
 
 def learn_linear(hierarchy: GaussianHierarchy, tree: Tree) -> LearnedPriors | None:
     """Learn the priors of a tree whose leaves are the keys, unless their noise is unknowable."""
+    df, squares = hierarchy.residuals()
+    factors = variance_factors(tree, df, squares / np.where(df > 0, df, 1.0))
+    tree, of_keys = replace(tree, factors=factors), factors[-1][tree.parents[-1]]
+    hierarchy = hierarchy.replace(scatter=hierarchy.scatter / of_keys)
     keys = hierarchy.as_regression()
     noise = _KnownNoise(keys) if keys.is_noise_known else _PooledNoise.learn(keys)
-    if noise is None or not (problem := _StandardProblem(keys)).kept:
+    if noise is None or not (problem := _StandardProblem(keys, of_keys)).kept:
         return None
-    variance, df = noise.posteriors()
-    # By the mean of each variance. Any less, and the rest would pass for a spread between keys.
-    expected = variance * (1 + 2 / np.maximum(df - 2, 2)) / keys.gain
-    posterior = TreePosterior(tree, problem.sites(expected), _FLAT_SD)
-    moments = posterior.moments
-    if not keys.is_noise_known:
-        # Where the prior holds a key's coefficients, their misfit tells of its noise too.
-        variance, df = noise.posteriors(*problem.misfit(moments[-1], expected))
-        log_sd = np.sqrt(2 / np.maximum(df, 2))
-        cases = (variance / keys.gain * np.exp(log_sd**2 / 2 + z * log_sd) for z in (-1, 1))
-        posterior.allow_for([problem.sites(each) for each in cases])
-    if not keys.is_noise_known or (keys.gain != 1).any():
-        # Shrinkage follows the median variance, which is this much above Student's scale.
-        excess = 1 + 1 / np.maximum(df, 1)
-        *above, (mean, covariance) = posterior.moments_given(problem.sites(variance * excess))
-        moments = [*above, Moments(mean, covariance / excess)]
+    covariances, moments, (variance, df) = _fit(problem, tree, noise, keys)
 
     def join(depths: list[Moments]) -> Moments:
         return Moments(*(np.concatenate(each, -1) for each in zip(*depths, strict=True)))
 
-    covariances = posterior.covariances
     of_new_keys = [
-        Moments(mean, covariance + covariances.of_new_path(depth)[..., None])
+        Moments(mean, covariance + covariances.of_new_path(depth)[..., None] * factors[depth])
         for depth, (mean, covariance) in enumerate(moments[:-1])
     ]
-    own = problem.posteriors(moments[-1], variance, df)
-    new = problem.posteriors(join(of_new_keys), *noise.of_new_key())
+    of_groups = np.concatenate(factors)
+    own = problem.posteriors(moments[-1], variance, df, of_keys)
+    new = problem.posteriors(join(of_new_keys), *noise.of_new_key(), of_groups)
     centres = problem.coefficients(join(moments[:-1]))
     means = centres[..., :1] + centres[..., 1:] * Z_SCORES
-    learned = LinearQuantiles(means, problem.sd_quantiles(covariances), *noise.quantiles())
+    sds = np.sqrt(of_groups)[:, None, None] * problem.sd_quantiles(covariances)
+    variances, dfs = noise.quantiles()
+    learned = LinearQuantiles(means, sds, of_groups[:, None] * variances, dfs)
     quantiles = np.stack(np.broadcast_arrays(*hierarchy.prior_quantiles(learned)), 1)
-    of_keys, of_new = hierarchy.pooled_priors(own, new)
+    priors, new_key_priors = hierarchy.pooled_priors(own, new)
     return LearnedPriors(
-        LearnedPriors.unsliced(of_keys, is_posterior=hierarchy.gives_posteriors),
-        np.arange(len(of_keys)),
-        LearnedPriors.unsliced(of_new, is_posterior=False),
+        LearnedPriors.unsliced(priors, is_posterior=hierarchy.gives_posteriors),
+        np.arange(len(priors)),
+        LearnedPriors.unsliced(new_key_priors, is_posterior=False),
         quantiles,
         centres,
     )
 
 
-class _StandardProblem:
-    """The keys' least squares in standard units, less any feature that the others determine."""
+def _fit(
+    problem: "_StandardProblem",
+    tree: Tree,
+    noise: "_KnownNoise | _PooledNoise",
+    keys: RegressionHierarchy,
+) -> tuple[Covariances, list[Moments], tuple[Numbers, Numbers]]:
+    """Return the covariances, the nodes' moments, and each key's noise variance and its df."""
+    variance, df = noise.posteriors()
+    # By the mean of each variance. Any less, and the rest would pass for a spread between keys.
+    expected = variance * (1 + 2 / np.maximum(df - 2, 2)) / keys.gain
+    posterior = TreePosterior(tree, problem.sites(expected), _FLAT_SD)
+    if not keys.is_noise_known:
+        # Where the prior holds a key's coefficients, their misfit tells of its noise too.
+        variance, df = noise.posteriors(*problem.misfit(posterior.moments[-1], expected))
+        log_sd = np.sqrt(2 / np.maximum(df, 2))
+        cases = (variance / keys.gain * np.exp(log_sd**2 / 2 + z * log_sd) for z in (-1, 1))
+        posterior.allow_for([problem.sites(each) for each in cases])
+    elif (keys.gain == 1).all():
+        return posterior.covariances, posterior.moments, (variance, df)
+    # Shrinkage follows the median variance, which is this much above Student's scale.
+    excess = 1 + 1 / np.maximum(df, 1)
+    *above, (mean, covariance) = posterior.moments_given(problem.sites(variance * excess))
+    return posterior.covariances, [*above, Moments(mean, covariance / excess)], (variance, df)
 
-    def __init__(self, keys: RegressionHierarchy) -> None:
-        self._keys, shares, total = keys, keys.size / keys.size.sum(), keys.size.sum()
+
+class _StandardProblem:
+    """The keys' least squares in standard units, less any feature that the others determine.
+
+    Noise variances, here and in the keys, are over the `factors` of the keys' groups.
+    """
+
+    def __init__(self, keys: RegressionHierarchy, factors: Numbers) -> None:
+        self._keys, self._factors = keys, factors
+        shares, total = keys.size / keys.size.sum(), keys.size.sum()
         origin, self._origin = (shares @ x * keys.has_intercept for x in (keys.centre, keys.level))
         spread = shares @ (keys.centre - origin) ** 2 + (keys.root**2).sum((0, 2)) / total
         unit = np.sqrt(spread)
         unit = np.where(unit > _CONSTANT * abs(origin), unit, np.where(origin, abs(origin), 1.0))
         level = keys.level - self._origin
         explained = (np.einsum("ki,kij->kj", keys.slopes, keys.root) ** 2).sum() / total
-        self._unit = np.sqrt(shares @ (level**2 + keys.scatter) + explained)
+        self._unit = np.sqrt(shares @ (level**2 + keys.scatter * factors) + explained)
 
         size = len(keys.coefficients)
         features = StandardFeatures(origin, unit, np.zeros((size, size)))
@@ -112,29 +134,31 @@ class _StandardProblem:
 
     def sites(self, variance: Numbers) -> Sites:
         """Return the keys' likelihoods, given their noise variances."""
-        return Sites(self._gram * (self._unit**2 / variance), self._estimate)
+        return Sites(self._gram * (self._unit**2 / (variance * self._factors)), self._estimate)
 
     def misfit(self, moments: Moments, variance: Numbers) -> tuple[Numbers, Numbers]:
         """Return the degrees of freedom and the squares that pooling adds to the residuals."""
         gaps = moments.mean - self._estimate
-        squares = np.einsum("ik,ijk,jk->k", gaps, self._gram, gaps) * self._unit**2
+        squares = np.einsum("ik,ijk,jk->k", gaps, self._gram, gaps) * self._unit**2 / self._factors
         fitted = np.einsum("ijk,ijk->k", self.sites(variance).precision, moments.covariance)
         return np.maximum(self._keys.rank - fitted, 0) / self._keys.gain, np.maximum(squares, 0)
 
-    def posteriors(self, moments: Moments, variance: Numbers, df: Numbers) -> LinearPosteriors:
+    def posteriors(
+        self, moments: Moments, variance: Numbers, df: Numbers, factor: Numbers
+    ) -> LinearPosteriors:
         """Return posteriors in the unit of the values, with 0 for the features left out."""
         embedding = self._embedding * self._unit
         mean = (embedding @ moments.mean).T
         mean[:, 0] += self._origin
         size, count = len(embedding), len(mean)
         covariance = np.kron(embedding, embedding) @ moments.covariance.reshape(-1, count)
-        noise = (np.broadcast_to(each, count) for each in (variance, df))
+        noise = (np.broadcast_to(each, count) for each in (variance * factor, df, factor))
         return LinearPosteriors(self._features, mean, covariance.T.reshape(-1, size, size), *noise)
 
     def coefficients(self, moments: Moments) -> Numbers:
         """Return nodes × the model's coefficients × (mean, sd). NaN if one is not identified."""
         design = self._features.of_coefficients()
-        mean = self.posteriors(moments, np.nan, np.nan).mean @ design.T
+        mean = self.posteriors(moments, np.nan, np.nan, 1.0).mean @ design.T
         sd = self._sds(moments.covariance).T
         return np.stack([np.where(np.isnan(sd), np.nan, mean), sd], -1)
 
@@ -173,7 +197,7 @@ class _KnownNoise(NamedTuple):
         return self.keys.scatter[0], np.inf
 
     def quantiles(self) -> tuple[Numbers, Numbers]:
-        return np.nan, np.nan
+        return 1.0, np.nan
 
 
 class _PooledNoise(NamedTuple):
@@ -189,8 +213,7 @@ class _PooledNoise(NamedTuple):
 
     @classmethod
     def learn(cls, keys: RegressionHierarchy) -> "_PooledNoise | None":
-        df = np.maximum(keys.size - keys.rank / keys.gain, 0)
-        squares = keys.size * keys.scatter * (df > 0)
+        df, squares = keys.residuals()
         if not squares.any():
             return None
         usual = squares.sum() / df.sum()

@@ -20,6 +20,8 @@ class Tree:
 
     parents: tuple[Numbers, ...]
     roots: int = 1
+    factors: Sequence[Numbers] | None = None
+    """By depth, what each node multiplies the covariance of its children's deviations by."""
 
     @cached_property
     def sizes(self) -> list[int]:
@@ -30,6 +32,12 @@ class Tree:
     def starts(self) -> Numbers:
         """The first number at each depth, where all nodes are numbered from the roots down."""
         return np.cumsum([0, *self.sizes[:-1]])
+
+    @cached_property
+    def weights(self) -> list[Numbers]:
+        """By depth below the root, what the precision of each node's deviation is multiplied by."""
+        factors = self.factors or [np.ones(size) for size in self.sizes[:-1]]
+        return [1 / each[parents] for each, parents in zip(factors, self.parents, strict=True)]
 
     def without_leaves(self) -> "Tree":
         return Tree(self.parents[:-1], self.roots)
@@ -96,6 +104,7 @@ def condition(
     log_volume, given_parent = 0.0, []
     for depth in reversed(range(len(priors))):
         (prior, log_prior), parents = priors[depth], tree.parents[depth]
+        prior = prior * tree.weights[depth]
         covariance, log_precision = invert(precision + prior)
         pull = _multiply(covariance, prior)
         given_parent.append((_apply(covariance, shift), pull, covariance))
@@ -107,18 +116,20 @@ def condition(
     moments, gradients = [Moments(_apply(covariance, shift), covariance)], []
     # The squares are those of the residuals, since those of the data would cancel.
     squares = (moments[0].mean[..., 0] ** 2).sum(0) / root_sd**2
-    for parents, (prior, _), (own, pull, covariance) in zip(
-        tree.parents, priors, reversed(given_parent), strict=True
+    for parents, weights, (prior, _), (own, pull, covariance) in zip(
+        tree.parents, tree.weights, priors, reversed(given_parent), strict=True
     ):
         above, above_covariance = (each.take(parents, -1) for each in moments[-1])
         mean, shared = own + _apply(pull, above), _multiply(pull, above_covariance)
         moments.append(Moments(mean, covariance + _multiply(shared, pull.swapaxes(0, 1))))
         deviation, prior = mean - above, prior[..., 0]
-        scatter = np.einsum("ick,jck->ijc", deviation, deviation)
+        scatter = np.einsum("ick,jck->ijc", deviation * weights, deviation)
         squares += (prior * scatter).sum((0, 1))
-        shared = shared.sum(-1)
-        scatter += moments[-1].covariance.sum(-1) + above_covariance.sum(-1)
-        scatter -= shared + shared.swapaxes(0, 1)
+        shared, of_own, of_above = (
+            np.einsum("...k,k", each, weights)
+            for each in (shared, moments[-1].covariance, above_covariance)
+        )
+        scatter += of_own + of_above - shared - shared.swapaxes(0, 1)
         gradients.append((_multiply(_multiply(prior, scatter), prior) - len(parents) * prior) / 2)
     residual = moments[-1].mean - sites.estimate[:, None]
     squares += np.einsum("ick,ick->c", _apply(sites.precision[:, :, None], residual), residual)

@@ -90,6 +90,22 @@ def test_stores_and_regions_are_covered(kind):
     assert 0.92 < coverage(stats.norm(*learned.centres[-500:, 0].T), centres) < 0.98
 
 
+def test_groups_on_very_different_scales_are_each_covered_and_pooled():
+    random, tree = np.random.default_rng(2), even_tree(3, 12, 1200)
+    scale = np.repeat([0.01, 1, 100], 400)
+    truth = scale * random.normal(3, 0.3, 1200)
+    values = truth + scale * random.normal(size=(8, 1200))
+    learned = learn_nested(
+        keys_of(NormalInverseGammaHierarchy, 8, values.mean(0), values.var(0)), tree
+    )
+    mean, kappa, variance, df = own(learned)
+    is_covered = abs(stats.t.cdf(truth, df, mean, np.sqrt(variance / kappa)) - 0.5) < 0.475
+    assert (is_covered.reshape(3, -1).mean(1) > 0.92).all()
+    assert (((mean - truth) / scale).reshape(3, -1).std(1) < 0.75 / np.sqrt(8)).all()
+    # The variance of a new region's key is that of its country.
+    np.testing.assert_allclose(learned.new_key_priors[1:4, 0, 4], [1e-4, 1, 1e4], rtol=0.15)
+
+
 @pytest.mark.parametrize("regions", [3, 300])
 def test_a_sample_of_the_keys_teaches_nearly_the_same(monkeypatch, regions):
     random, tree = np.random.default_rng(1), even_tree(regions, 3000)

@@ -9,7 +9,9 @@ from scipy import linalg, special, stats
 from streambayes.models.pooling.nested.covariances import TreePosterior
 from streambayes.models.pooling.nested.tree import Sites, Tree, condition
 
-TREE = Tree((np.array([0, 0]), np.array([0, 1, 1]), np.array([2, 0, 0, 1, 2, 2])))
+PARENTS = np.array([0, 0]), np.array([0, 1, 1]), np.array([2, 0, 0, 1, 2, 2])
+FACTORS = np.ones(1), np.array([1.0, 3]), np.array([1.0, 0.5, 9])
+TREE = Tree(PARENTS, factors=FACTORS)
 
 
 def random_sites(random, size):
@@ -21,9 +23,9 @@ def dense(sites, covariances, root_sd):
     """Return the leaves' posterior mean and covariance, and the log evidence."""
     ancestors, size = np.arange(6), len(sites.estimate)
     prior = np.kron(np.ones((6, 6)), root_sd**2 * np.eye(size))
-    for parents, covariance in zip(TREE.parents[::-1], covariances[::-1], strict=True):
-        prior += np.kron(ancestors[:, None] == ancestors, covariance)
-        ancestors = parents[ancestors]
+    for depth in (2, 1, 0):
+        is_shared, ancestors = ancestors[:, None] == ancestors, PARENTS[depth][ancestors]
+        prior += np.kron(is_shared * FACTORS[depth][ancestors], covariances[depth])
     total, seen = (
         prior + linalg.block_diag(*np.linalg.inv(sites.precision.T)),
         sites.estimate.T.ravel(),

@@ -20,7 +20,7 @@ from streambayes.distributions.arrays import Numbers
 from streambayes.models.pooling.families import CountHierarchy
 from streambayes.models.pooling.hierarchy import Slices
 from streambayes.models.pooling.learning import CELLS, Z_SCORES, LearnedPriors, padded_sizes
-from streambayes.models.pooling.nested.covariances import Covariances, TreePosterior
+from streambayes.models.pooling.nested.covariances import TreePosterior
 from streambayes.models.pooling.nested.tree import Moments, Sites, Tree
 from streambayes.pytree import index_tree
 
@@ -207,7 +207,7 @@ class _Fit:
             if not has_moved and (abs(mean - before) < _SETTLED * sd).all():
                 break
             sites, before = self._cavity.complement(self.lowest, _LEAST_PRECISION), mean
-            self._pass_messages(tree, sites, self.posterior.covariances)
+            self._pass_messages(tree, sites, self.posterior)
 
     def key_posteriors(self) -> Numbers:
         """Return the conjugate posterior with each key's moments, as parameters × keys."""
@@ -219,9 +219,9 @@ class _Fit:
             result[:, places] = np.squeeze(posterior, -1)
         return result
 
-    def _pass_messages(self, tree: Tree, sites: _Factors, start: Covariances | None) -> None:
+    def _pass_messages(self, tree: Tree, sites: _Factors, earlier: TreePosterior | None) -> None:
         """Find the tree's posterior, and cavities not much wider than a new group's prior."""
-        self.posterior = posterior = TreePosterior(tree, sites.as_sites(), _ROOT_SD, start)
+        self.posterior = posterior = TreePosterior(tree, sites.as_sites(), _ROOT_SD, earlier)
         of_new = (posterior.moments[0].covariance + posterior.covariances.of_new_path(0)).item()
         self._cavity = sites.complement(posterior.moments[-1], 0.5 / of_new)
 

@@ -9,7 +9,7 @@ Below it is the asinh of each entry of the correlations' Cholesky factor, over i
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import scipy
@@ -19,8 +19,8 @@ from streambayes.inference.importance import temper
 from streambayes.models.pooling.nested.tree import Moments, Sites, Tree, condition
 
 _SD_DF, _LKJ = 4, 2
-_LOG_SD_RANGE, _ASINH_RANGE = (-14.0, 10.0), (-5.0, 5.0)
-_START_LOG_SD, _JITTER = -1.0, 1e-10
+_LOG_SD_RANGE, _ASINH_RANGE = (-30.0, 10.0), (-5.0, 5.0)
+_START_LOG_SD, _TOLERANCE, _JITTER = -1.0, 3e-3, 1e-10
 _STEP, _LONGEST_STEP = 1e-4, 0.5
 """That of the differences which give the curvature, and the most that a correction may be."""
 _WIDEST_PROPOSAL, _SKEW_ONSET = 2.0, 0.3
@@ -46,11 +46,12 @@ class Covariances:
 class TreePosterior:
     """The posterior of a tree's `covariances`, and the `moments` of its nodes by depth.
 
-    A tree too large for importance sampling has its moments at the mode of the covariances.
+    A tree too large for importance sampling has its moments at the mode of the covariances. The
+    search for that mode starts from an `earlier` posterior, if there is one.
     """
 
     def __init__(
-        self, tree: Tree, sites: Sites, root_sd: float, start: Covariances | None = None
+        self, tree: Tree, sites: Sites, root_sd: float, earlier: "TreePosterior | None" = None
     ) -> None:
         self._tree, self._sites, self._root_sd = tree, sites, root_sd
         self._size = size = len(sites.estimate)
@@ -58,7 +59,7 @@ class TreePosterior:
         self._is_sd = np.tile(self._rows == self._columns, len(tree.parents))
         self._range = np.where(self._is_sd[:, None], _LOG_SD_RANGE, _ASINH_RANGE).T
         self._cells = sum(tree.sizes) * size * size
-        mode = self._find_mode(start.mode if start else self._is_sd * _START_LOG_SD)
+        mode = self._find_mode(earlier)
         count = np.clip(_USUAL_CELLS // self._cells // 2 * 2, _FEWEST_POINTS, _MOST_POINTS)
         is_sampled = count * self._cells <= _MOST_CELLS
         standard, log_proposal = _standard_points(count if is_sampled else _MOST_POINTS, len(mode))
@@ -99,19 +100,23 @@ class TreePosterior:
         moments = condition(self._tree, sites, matrices, self._root_sd).moments
         return [self._mix(each) for each in moments]
 
-    def _find_mode(self, start: Numbers) -> Numbers:
-        # The curvature at a depth grows with its nodes, which would slow the search.
-        scale = np.repeat(np.sqrt(self._tree.sizes[1:]), len(self._rows))
+    def _find_mode(self, earlier: "TreePosterior | None") -> Numbers:
+        """Search in coordinates in which the posterior should be about round."""
+        if earlier is None:
+            nodes = np.repeat(self._tree.sizes[1:], len(self._rows))
+            start, root = self._is_sd * _START_LOG_SD, np.diag(nodes**-0.5)
+        else:
+            start, root = earlier.covariances.mode, earlier._root
 
-        def depth_below_peak(scaled: Numbers) -> tuple[float, Numbers]:
-            (height,), (gradient,), _ = self._evaluate(scaled[None] / scale, self._sites)
-            return -height, -gradient / scale
+        def point(standard: Numbers) -> Numbers:
+            return np.clip(start + standard @ root, *self._range)
 
-        bounds, options = (self._range * scale).T, {"ftol": 1e-12, "gtol": 1e-3, "maxcor": 30}
-        found = scipy.optimize.minimize(
-            depth_below_peak, start * scale, (), "L-BFGS-B", True, bounds=bounds, options=options
-        )
-        return found.x / scale
+        def depth_below_peak(standard: Numbers) -> tuple[float, Numbers]:
+            (height,), (gradient,), _ = self._evaluate(point(standard)[None], self._sites)
+            return -height, -root @ gradient
+
+        search = partial(scipy.optimize.minimize, method="BFGS", jac=True, tol=_TOLERANCE)
+        return point(search(depth_below_peak, 0 * start).x)
 
     def _proposal_root(self, mode: Numbers) -> Numbers:
         """Return a matrix R such that RᵀR is the inverse of the curvature at the mode."""

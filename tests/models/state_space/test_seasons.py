@@ -106,6 +106,7 @@ def test_a_week_of_hours_or_of_days_is_forecast_better_than_by_repeating_it():
     assert np.isnan(errors[2, is_noon]).tolist() == (week[is_noon].day_of_week >= 5).tolist()
 
 
+@pytest.mark.exhaustive
 def test_two_seasons_are_least_squares_with_an_effect_for_each_step_of_each():
     def effects(times):
         return np.hstack([(np.eye(m) - 1 / m)[np.mod(times, m), 1:] for m in (4, 11)])

@@ -2,6 +2,7 @@
 
 MASE is the mean absolute error, and MSIS the interval score of the 95% interval. Both are divided
 by the error of repeating the shortest season within the training part, and averaged over series.
+The scaled RMSE is the root mean square of the errors that make up MASE.
 
 Run with `python -m benchmarks.forecasts [m4] [flights] [m3]`.
 """
@@ -58,7 +59,8 @@ class Task:
         msis = ((upper - lower + 40 * misses) / scales)[is_known].mean()
         coverage = 100 * (misses == 0)[is_known].mean()
         interval = "" if np.isnan(lower).all() else f", MSIS {msis:.2f}, coverage {coverage:.1f}%"
-        print(f"{name}: MASE {mase:.3f}{interval}", flush=True)
+        rmse = np.sqrt((((truth - mean) / scales)[is_known] ** 2).mean())
+        print(f"{name}: MASE {mase:.3f}, scaled RMSE {rmse:.3f}{interval}", flush=True)
         return mase, msis, coverage
 
 

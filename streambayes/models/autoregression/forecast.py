@@ -13,8 +13,9 @@ from jax import Array, lax
 from streambayes.distributions.arrays import or_one
 from streambayes.distributions.continuous.box_cox import BoxCoxStudent
 from streambayes.inference.compilation import in_turn, materialise
+from streambayes.models.autoregression.history import TRANSFORMS
 from streambayes.models.autoregression.open_step import OpenStep
-from streambayes.models.autoregression.series import FEATURE_ROUNDING, POWERS, TRANSFORMS, Series
+from streambayes.models.autoregression.series import FEATURE_ROUNDING, POWERS, Series
 from streambayes.pytree import index_tree, put_entry, take_entry
 
 _LONGEST_RUN = 4
@@ -32,6 +33,7 @@ def forecast_events(
     `steps` count from the open step, `latest`, and never fall.
     """
     series = series.add(seasons, latest, is_empty=latest.count == 0)
+    series = series.moved_if(series.streak.is_trusted)
     mean, variance = _forecast_steps(series, seasons, steps, features)
     best = series.best()
     which, fit = best % len(TRANSFORMS), take_entry(series.bank.fit, best)

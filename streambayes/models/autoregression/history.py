@@ -10,6 +10,8 @@ from streambayes.distributions.arrays import Numbers
 from streambayes.distributions.continuous.box_cox import BoxCox
 from streambayes.pytree import Pytree, put_entry, take_entry
 
+TRANSFORMS = np.array([1.0, 0.5, 0.0])
+"""The Box–Cox powers: no transform, the square root and the logarithm."""
 FILLED, OBSERVED, OUTLIER = range(3)
 """The kinds of step. The first had no event. It and an outlier hold the model's own forecast."""
 _KINDS_IN_WORD = 24

@@ -14,10 +14,10 @@ from streambayes.distributions.arrays import Numbers, in_float64, or_one, typed_
 from streambayes.distributions.continuous.box_cox import BoxCoxStudent
 from streambayes.errors import LimitError, UsageError
 from streambayes.models.autoregression.forecast import forecast_events
-from streambayes.models.autoregression.history import OBSERVED
+from streambayes.models.autoregression.history import OBSERVED, TRANSFORMS
 from streambayes.models.autoregression.lags import MARGIN, seasons_in_steps
 from streambayes.models.autoregression.open_step import OpenStep
-from streambayes.models.autoregression.series import MEMORIES, POWERS, TRANSFORMS, Series
+from streambayes.models.autoregression.series import MEMORIES, POWERS, Series
 from streambayes.models.autoregression.steps import StepRules, Steps
 from streambayes.models.core.calendar import (
     add_duration,
@@ -136,7 +136,7 @@ class Autoregression(Model):
             np.zeros(()),
             np.full((), NO_TIME),
             Steps.empty(self.step),
-            OpenStep.empty(features, len(TRANSFORMS)),
+            OpenStep.empty(features),
             Series.empty(self._history_size, len(self.season), features),
         )
 
@@ -268,15 +268,12 @@ class Autoregression(Model):
         count = jnp.where(ahead > size, size + (ahead - size) % longest, ahead).astype(np.int32)
         series = lax.fori_loop(0, count, add_step, series)
         is_new = (ahead > 0) | (summary.count == 0)
-        transform, noise = (
-            series.range.transform(TRANSFORMS),
-            series.bank.fit.noise[: len(TRANSFORMS)],
-        )
+        noise = series.bank.fit.noise[: len(TRANSFORMS)]
         return AutoregressionSummary(
             summary.count + 1,
             jnp.where(time >= summary.time, time, np.nan),
             steps,
-            latest.add(value, features, is_new, transform, jnp.where(is_changed, 0.0, noise)),
+            latest.add(value, features, is_new, series.range, noise),
             series,
         )
 

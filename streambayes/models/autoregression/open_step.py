@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array
 
 from streambayes.distributions.arrays import Numbers, or_one
-from streambayes.distributions.continuous.box_cox import BoxCox
+from streambayes.models.autoregression.history import TRANSFORMS, Range
 from streambayes.pytree import Pytree
 
 _MEMORY = 2000
@@ -25,6 +25,8 @@ class OpenStep(Pytree):
 
     count: Numbers
     value: Numbers
+    ends: Numbers
+    """The least and the greatest value."""
     features: Numbers
     events: Numbers
     usual_features: Numbers
@@ -36,9 +38,9 @@ class OpenStep(Pytree):
     """The variance of an event about the mean of its step's events."""
 
     @classmethod
-    def empty(cls, features: int, transforms: int) -> Self:
-        zero, row, each = np.zeros(()), np.zeros(features), np.zeros(transforms)
-        return cls(zero, zero, row, zero, row, zero, each, each)
+    def empty(cls, features: int) -> Self:
+        zero, row, each = np.zeros(()), np.zeros(features), np.zeros(len(TRANSFORMS))
+        return cls(zero, zero, np.zeros(2), row, zero, row, zero, each, each)
 
     @property
     def within(self) -> Numbers:
@@ -49,17 +51,19 @@ class OpenStep(Pytree):
         """Return the variance that `value` has beyond that of a step with the usual events."""
         return self.within * jnp.maximum(1 / or_one(self.count) - (1 - self.repeats), 0)
 
-    def add(
-        self, value: Array, features: Array, is_new: Array, transform: BoxCox, noise: Array
-    ) -> Self:
+    def add(self, value: Array, features: Array, is_new: Array, seen: Range, noise: Array) -> Self:
         """Return this after an event, which begins a step if `is_new`. `noise` is a step's."""
         count, events = jnp.where(is_new, 1.0, self.count + 1), self.events + 1
+        earlier = jnp.where(is_new, value, self.ends)
+        ends = jnp.stack([jnp.minimum(earlier[0], value), jnp.maximum(earlier[1], value)])
+        transform = seen.include(ends).transform(TRANSFORMS)
         most = _MOST_SDS * jnp.sqrt(jnp.where(noise > 0, noise + self.within, np.inf))
         deviation = jnp.clip(transform.apply(value) - transform.apply(self.value), -most, most)
         deviation, share = jnp.where(is_new, 0.0, deviation), 1 / jnp.minimum(events, _MEMORY)
         return type(self)(
             count,
             jnp.where(is_new, value, self.value + (value - self.value) / count),
+            ends,
             jnp.where(is_new, features, self.features + (features - self.features) / count),
             events,
             self.usual_features + share * (features - self.usual_features),

@@ -16,7 +16,7 @@ _SDS, _BASELINE_SDS = 6, 3
 
 Those that follow one need half as many. The second limit spares what is only a large innovation.
 """
-_JUMP_STEPS = 4
+_TRUSTED_STEPS = 4
 _LEAST_SHARE = 0.1
 """Forecasts below this share of the history's mean, as at night, are too small to give a ratio."""
 
@@ -28,7 +28,11 @@ def measure_surprise(fit: Fit, error: Array, variance: Array) -> Array:
 
 
 class Streak(NamedTuple):
-    """The latest steps, if they were all surprises on one side. The fourth of them is a jump."""
+    """The latest steps, if they were all surprises on one side.
+
+    From the fourth on, forecasts start from their level. The history moves to it only after half a
+    season, which makes it a jump. So an incident that ends sooner leaves no trace.
+    """
 
     length: Numbers
     total_value: Numbers
@@ -42,21 +46,26 @@ class Streak(NamedTuple):
         self, value: Array, forecast: Array, surprise: Array, history: History, seasons: Array
     ) -> tuple[Self, Array, Array]:
         """Return the streak after a step, whether that is an outlier, and whether it is a jump."""
-        is_open = self.length != _JUMP_STEPS
-        goes_on = is_open & (surprise * jnp.sign(self.total_value - self.total_forecast) > 0.5)
+        goes_on = surprise * jnp.sign(self.total_value - self.total_forecast) > 0.5
         # A surprise that also came a season ago is part of the pattern. The first season's
         # are judged when it is over.
         came = (seasons > 0) & (history.kinds(history.places(seasons)) == OUTLIER)
         is_pattern = came.any() | (history.steps < jnp.minimum(seasons[0], SAMPLE_STEPS))
-        is_surprise = (goes_on | (abs(surprise) > 1)) & ~is_pattern
+        is_surprise = goes_on | ((abs(surprise) > 1) & ~is_pattern)
         # Zeros keep no pattern, so a fall to them is an outage and not a new level.
-        counts = is_surprise & ((value != 0) | (seasons[0] == 0))
+        is_outage = (value == 0) & (seasons[0] > 0)
         length, values, forecasts = select_tree(goes_on, self, self.empty())
         longer = type(self)(length + 1, values + value, forecasts + forecast)
-        streak = select_tree(counts, longer, select_tree(jnp.isnan(value), self, self.empty()))
-        # Until the longest season has passed, a jump may be a part of it, such as a weekend.
-        is_complete = counts & (streak.length == _JUMP_STEPS)
-        return streak, is_surprise & ~is_complete, is_complete & (history.steps >= seasons.max())
+        ended = select_tree(jnp.isnan(value), self, self.empty())
+        streak = select_tree(is_surprise & ~is_outage, longer, ended)
+        # Until the longest season has passed, a streak may be a part of it, such as a weekend.
+        is_mature = history.steps >= seasons.max()
+        is_complete = streak.length >= jnp.maximum(_TRUSTED_STEPS, is_mature * seasons[0] / 2)
+        return streak, is_surprise & ~is_complete, is_complete & is_mature
+
+    @property
+    def is_trusted(self) -> Array:
+        return jnp.asarray(self.length >= _TRUSTED_STEPS)
 
     def move(self, history: History, is_relative: Array) -> History:
         """Return the history at the level after the jump: scaled, or else shifted."""

@@ -23,6 +23,7 @@ from streambayes.models.autoregression.history import (
     OBSERVED,
     OUTLIER,
     SAMPLE_STEPS,
+    TRANSFORMS,
     History,
     Range,
 )
@@ -32,8 +33,6 @@ from streambayes.models.autoregression.outliers import Streak, measure_surprise
 from streambayes.models.core.outliers import find_outliers
 from streambayes.pytree import Pytree, select_tree, static
 
-TRANSFORMS = np.array([1.0, 0.5, 0.0])
-"""The Box–Cox powers: no transform, the square root and the logarithm."""
 POWERS, MEMORIES = (each.ravel() for each in np.meshgrid(TRANSFORMS, [5000.0, 300.0]))
 """The candidates of the bank. A memory is the steps over which a row's weight falls to 1/e."""
 
@@ -88,8 +87,16 @@ class Series(Pytree):
 
     def add(self, seasons: Array, step: OpenStep, is_empty: Array) -> Self:
         """Return the series after a step or, if `is_empty`, after one that had no event."""
-        value = jnp.where(is_empty, np.nan, step.value)
-        features = jnp.where(is_empty, step.usual_features, step.features)
+        nothing = step.replace(value=np.nan, ends=np.full(2, np.nan), features=step.usual_features)
+        step = select_tree(is_empty, nothing, step)
+        # The first change sets the noise, so the transforms must already suit its size.
+        extremes = select_tree(
+            self.bank.fit.noise[0] > 0, self.range, self.range.include(step.ends)
+        )
+        return self.replace(range=extremes)._learn(seasons, step)._review(seasons)
+
+    def _learn(self, seasons: Array, step: OpenStep) -> Self:
+        value, features = step.value, step.features
         extra_noise = jnp.tile(step.extra_noise(), len(POWERS) // len(TRANSFORMS))
         lags, best, transform = self.lags(seasons), self.best(), self.range.transform(POWERS)
         mean, baseline, design, persistence = materialise(self._predict(lags, features))
@@ -106,14 +113,13 @@ class Series(Pytree):
             value, forecast, surprise, self.history, seasons
         )
         kind = jnp.where(jnp.isnan(value), FILLED, jnp.where(is_outlier, OUTLIER, OBSERVED))
-        extremes = self.range.include(jnp.where(kind == OBSERVED, value, np.nan)[None])
+        extremes = self.range.include(jnp.where(kind == OBSERVED, step.ends, np.nan))
 
         # A mean of unusually few events is moved towards the forecast.
         doubt = jnp.where(is_jump, 0.0, (extra_noise / or_one(variance))[best])
         kept = value + jnp.nan_to_num(doubt * (forecast - value))
         kept = jnp.where(kind == OBSERVED, kept, jnp.clip(forecast, extremes.least, extremes.most))
-        move = partial(streak.move, is_relative=jnp.asarray(POWERS)[best] < 1)
-        history = rarely(is_jump, move, self.history).add(kept, features, kind)
+        history = self.replace(streak=streak).moved_if(is_jump).history.add(kept, features, kind)
 
         is_new_season = ((seasons[1:] > 0) & (history.steps == seasons[1:] + MARGIN)).any()
         widening = jnp.where(is_new_season, _NEW_SEASON_WIDENING, 1 + 1 / MEMORIES)
@@ -121,7 +127,13 @@ class Series(Pytree):
         is_filled = (kind != OBSERVED) & ~jnp.isnan(kept)
         carried = jnp.where(is_filled, persistence**2 * (1 + self.carried), 0.0)
         series = self.replace(history=history, range=extremes, bank=bank, carried=carried)
-        return series.replace(streak=streak)._review(seasons)
+        streak = select_tree(kind == OBSERVED, Streak.empty(), streak)
+        return series.replace(streak=streak)
+
+    def moved_if(self, condition: Array) -> Self:
+        """Return the series with its history at the level of the streak, if a condition holds."""
+        move = partial(self.streak.move, is_relative=jnp.asarray(POWERS)[self.best()] < 1)
+        return self.replace(history=rarely(condition, move, self.history))
 
     def _predict(self, lags: Lags, features: Array) -> tuple[Array, Array, Array, Array]:
         """Return each candidate's forecast, its baseline, its gradient, and its weight of lag 1."""

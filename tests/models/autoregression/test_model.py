@@ -55,6 +55,11 @@ def explosive(random):
     return HOURS[END - 60 :], signal.lfilter([1], [1, -1.1], errors)[END - 60 :]
 
 
+def bursts(random):
+    t = np.arange(3 * len(HOURS)) // 3.0
+    return t, 1e8 * random.lognormal(size=len(t)) * (random.random(len(t)) < 0.3)
+
+
 def multiplicative(random):
     return HOURS, np.exp(day(HOURS) / 10 + random.normal(0, 0.05, len(HOURS)))
 
@@ -79,6 +84,8 @@ ACCURATE = {
     "spike": (spike(END - 30, 40), 1.2),
     "last is wild": (spike(END - 1, -1e9), 1.2),
     "outage": (outage, 1.2),
+    "incident": (noisy(day, errors=lambda t: 60 * (abs(t - END + 15) < 5)), 1.2),
+    "older jump": (noisy(lambda t: day(t) - 15 * (t > END - 60)), 1.4),
     "jump": (noisy(lambda t: day(t) + 15 * (t > END - 9)), 1.4),
 }
 OTHERS = {
@@ -90,7 +97,9 @@ OTHERS = {
     "multiplicative": multiplicative,
     "constant": lambda _: (HOURS, np.full(len(HOURS), 7.0)),
     "one": noisy(day, only(lambda t, _: t == END - 1)),
-    "large unit": noisy(week),
+    "bursts": bursts,
+    "small bursts": bursts,
+    "small weekly": noisy(week),
     "minutes": noisy(day, lambda _: np.arange(60 * (END - 72), 60 * (END + AHEAD)) / 60),
 }
 
@@ -101,7 +110,7 @@ def rows():
     for case, draw in ({name: draw for name, (draw, _) in ACCURATE.items()} | OTHERS).items():
         for copy in range(COPIES):
             t, y = draw(np.random.default_rng(copy))
-            unit = 1e-30 if case == "large unit" else 1
+            unit = 1e-30 if case.startswith("small") else 1
             parts.append(pd.DataFrame({"case": case, "copy": copy, "t": t, "y": unit * y}))
     return pd.concat(parts, ignore_index=True).sort_values("t", kind="stable")
 
@@ -149,9 +158,10 @@ def test_the_interval_is_little_wider_than_the_noise_needs(forecasts, case):
     assert (forecasts[case]["upper"] - forecasts[case]["lower"]).mean() < 1.3 * 2 * 1.96
 
 
-def test_the_unit_does_not_matter(forecasts):
+@pytest.mark.parametrize("case", ["weekly", "bursts"])
+def test_the_unit_does_not_matter(forecasts, case):
     for column in "mean", "upper":
-        small, usual = forecasts["large unit"][column], forecasts["weekly"][column]
+        small, usual = forecasts[f"small {case}"][column], forecasts[case][column]
         np.testing.assert_allclose(np.sort(small) * 1e30, np.sort(usual), rtol=1e-6)
 
 

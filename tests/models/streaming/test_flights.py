@@ -21,7 +21,8 @@ def assert_matches(means, sds, values, weights):
     chances = np.exp(logs - logs.max())
     spread = np.sqrt(np.cov(grid, aweights=chances, ddof=0).diagonal())
     np.testing.assert_allclose((means - np.average(grid, 1, chances)) / spread, 0, atol=0.1)
-    np.testing.assert_allclose(sds, spread, rtol=0.1)
+    # With few rows the posterior is not normal, and a variational fit is too narrow.
+    np.testing.assert_allclose(sds, spread, rtol=0.1 if weights.sum() > 20 else 0.2)
 
 
 @pytest.mark.usefixtures("quick_compiling")

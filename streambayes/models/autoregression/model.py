@@ -97,7 +97,6 @@ class Autoregression(Model):
     """The time that was given to `at`, or `NO_TIME`."""
 
     name: ClassVar[str] = "autoregression"
-    summary_depends_on_prior: ClassVar[bool] = False
     failures: ClassVar[tuple[str, ...]] = (
         "their events came out of time order",
         "their events span too few steps to show how much they vary",

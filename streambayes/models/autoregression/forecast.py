@@ -20,6 +20,7 @@ from streambayes.pytree import index_tree, put_entry, take_entry
 
 _LONGEST_RUN = 4
 """In lengths of the history. Later steps repeat the last season of the run, less certainly."""
+_LEAST_SEASONAL_DF = 3
 _BASELINE_ALLOWANCE = 2
 """The baseline's variance is taken this many times, since it ignores any trend."""
 
@@ -42,7 +43,8 @@ def forecast_events(
     again = within + fit.noise * within / or_one(fit.noise * latest.count + within)
     variance += jnp.where(steps > 0, latest.spread[which], jnp.where(within > 0, again, fit.noise))
     # The first season's changes stand in for errors, until seasons have been compared.
-    df = fit.rows + 2 * ((seasons[0] > 0) & (series.history.steps >= seasons[0]))
+    is_seasonal = (seasons[0] > 0) & (series.history.steps >= seasons[0])
+    df = jnp.maximum(fit.rows, jnp.where(is_seasonal, _LEAST_SEASONAL_DF, 1))
     transform, floor = series.range.transform(power), series.range.floor(power)
     loc, scale = mean + latest.offset[which], jnp.sqrt(variance)
     return BoxCoxStudent(loc, scale, df, power, transform.low, transform.high, floor)
@@ -54,7 +56,7 @@ def _forecast_steps(
     """Return the mean and the variance of the steps' transformed values. Step 0 is the latest."""
     history, best, lags = series.history, series.best(), series.lags(seasons)
     bank, size = index_tree(series.bank, (..., best)), len(history.values)
-    coefficients, drift, effects = jnp.split(bank.coefficients, series.lag_count + np.arange(2))
+    coefficients, _, effects = jnp.split(bank.coefficients, series.lag_count + np.arange(2))
     sd, other_count = jnp.sqrt(bank.fit.noise), series.lag_count + 1
     u = series.range.transform(jnp.asarray(POWERS)[best]).apply(history.values)
     u = materialise(
@@ -76,7 +78,7 @@ def _forecast_steps(
         row = season + (coefficients[:, None] * regressors).sum(0)
         response = row[-2] + (step == 1)
         squares = take_entry(ring, place(step - 1))[-1] + response**2
-        added = [drift * sd, regressors[:, 0], sd[None], jnp.zeros_like(effects)]
+        added = [series.drift[best, None] * sd, regressors[:, 0], sd[None], jnp.zeros_like(effects)]
         row = jnp.concatenate([row[:-2] + jnp.concatenate(added), jnp.stack([response, squares])])
         return put_entry(ring, here, row)
 

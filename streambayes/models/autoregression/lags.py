@@ -6,7 +6,6 @@ until one has passed, s is 1. A profile is the mean of the values at one phase o
 latest cycles, and has less noise than any one of them.
 """
 
-from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import jax.numpy as jnp
@@ -41,16 +40,15 @@ def coefficient_prior(seasons: int) -> tuple[Numbers, Numbers]:
     return means, sds
 
 
-def seasons_in_steps(seasons: Sequence[float], step: Numbers, size: int) -> Array:
-    """Return the steps in each season from the shortest up, and then 0 for those that are unusable.
+def seasons_in_steps(lengths: Array, size: int) -> Array:
+    """Round the seasons' lengths in steps. Those that are unusable come last, as 0.
 
     A season needs two steps. A longer one is a whole number of the shortest, so that a year of
     weeks has 364 days.
 
-    >>> print(seasons_in_steps([1, 7, 365.24], step=1, size=400))
+    >>> print(seasons_in_steps(jnp.array([1, 7, 365.24]), size=400))
     [  7. 364.   0.]
     """
-    lengths = jnp.asarray(seasons or [0.0]) / step
     skipped, places = (~(lengths >= 1.5)).sum(), np.arange(len(lengths))
     lengths = jnp.take(lengths, places + skipped, mode="fill", fill_value=0.0)
     shortest = or_one(jnp.round(lengths[0]))

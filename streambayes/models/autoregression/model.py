@@ -18,7 +18,7 @@ from streambayes.models.autoregression.history import OBSERVED, TRANSFORMS
 from streambayes.models.autoregression.lags import MARGIN, seasons_in_steps
 from streambayes.models.autoregression.open_step import OpenStep
 from streambayes.models.autoregression.series import MEMORIES, POWERS, Series
-from streambayes.models.autoregression.steps import StepRules, Steps
+from streambayes.models.autoregression.steps import Grid, Steps
 from streambayes.models.core.calendar import (
     add_duration,
     check_forecast,
@@ -36,9 +36,10 @@ from streambayes.pytree import Pytree, select_tree, static
 
 Answer = TypeVar("Answer")
 
-USUAL_STEPS, MOST_STEPS = 372, 2**17
+USUAL_STEPS, MOST_STEPS = 374, 2**17
 """The least and the most steps in a key's history. The former holds a year of days."""
 MOST_FEATURES = 50
+_CLOCK_CHANGE = 3600
 _STEPS_IN_SHORTEST_SEASON = 24
 """With no step given, the history has room for the longest season at this resolution."""
 
@@ -186,9 +187,11 @@ class Autoregression(Model):
 
     @in_float64
     def time_after(self, steps: Numbers) -> Array:
-        return jnp.asarray(
-            from_local(self.summary.steps.time_after(steps, self._dated), self.timezone)
-        )
+        own: Steps = self.summary.steps
+        by_clock = from_local(own.time_after(steps, self._grid), self.timezone)
+        # Short steps run on through a change of the clocks, which would skip or repeat some.
+        elapsed = self.summary.time + (own.time - own.last_event) + steps * own.length
+        return jnp.where((own.length <= _CLOCK_CHANGE) & self._grid.dated, elapsed, by_clock)
 
     @in_float64
     def recent_values(self) -> tuple[Array, Array]:
@@ -201,7 +204,8 @@ class Autoregression(Model):
         values = jnp.where(is_real, history.values[places], np.nan)
         latest = jnp.where(self.summary.count > 0, self.summary.open_step.value, np.nan)
         values = jnp.append(values, latest)
-        return self.time_after(-np.append(lags, 0)), values
+        times = self.summary.steps.time_of(-np.append(lags, 0), self._grid)
+        return from_local(times, self.timezone), values
 
     def season_lengths(self) -> tuple[float, ...]:
         return tuple(self.season)
@@ -213,8 +217,8 @@ class Autoregression(Model):
         return Choices(self.summary.steps.length, *jnp.array([POWERS, MEMORIES])[:, best])
 
     @property
-    def _dated(self) -> bool:
-        return self.timezone is not None
+    def _grid(self) -> Grid:
+        return Grid(self.step, self.season, self.timezone is not None, self._history_size)
 
     @property
     def _history_size(self) -> int:
@@ -222,8 +226,8 @@ class Autoregression(Model):
         if not self.season:
             return USUAL_STEPS
         step = self.step / 2 if self.step else self.season[0] / _STEPS_IN_SHORTEST_SEASON
-        needed = min(self.season[-1] / step, MOST_STEPS)
-        return max(USUAL_STEPS, math.ceil(needed) + 2 * MARGIN)
+        longest = Grid(self.step, self.season, self.timezone is not None, 0).padded_seasons[-1]
+        return max(USUAL_STEPS, math.ceil(min(longest / step, MOST_STEPS)) + 2 * MARGIN)
 
     def _call_compiled(self, method: Callable[..., Answer], *arguments: Any) -> Answer:
         """Call a method under `jit`. Inside, arrays broadcast along a last axis of candidates."""
@@ -231,7 +235,7 @@ class Autoregression(Model):
             return typed_jit(method)(self, *arguments)
 
     def _seasons(self, steps: Steps) -> Array:
-        return seasons_in_steps(self.season, steps.length, self._history_size)
+        return seasons_in_steps(steps.seasons(self._grid), self._history_size)
 
     def _split_inputs(self, given: Sequence[Any], named: dict[str, Any]) -> tuple[Any, Any]:
         """Return the features and the time among a call's arguments."""
@@ -243,18 +247,16 @@ class Autoregression(Model):
         return found.get("features", usual), found.get("time", NO_TIME)
 
     def _or_next_time(self, time: Array) -> Array:
-        """Replace `NO_TIME` by the time that is as far after the latest event as that was late."""
+        """Replace `NO_TIME` by one more of the latest gap, after the clock or the latest event."""
         summary: AutoregressionSummary = self.summary
-        after = to_local(summary.time, self.timezone) + or_one(summary.steps.recent_gaps[0])
-        after = jnp.where(summary.count > 0, from_local(after, self.timezone), 1.0)
+        now, gap = jnp.maximum(summary.time, self.now), or_one(summary.steps.recent_gaps[0])
+        after = jnp.where(summary.count > 0, add_duration(now, gap, self.timezone), 1.0)
         return jnp.where(time == NO_TIME, after, time)
 
     def _observe(self, value: Array, features: Array, time: Array) -> AutoregressionSummary:
         summary: AutoregressionSummary = self.summary
         time, size = self._or_next_time(time), self._history_size
-        shortest = self.season[-1] / (size - MARGIN) if self.season else 0.0
-        rules = StepRules(self.step, shortest, self.season[0] if self.season else None, self._dated)
-        steps, ahead = summary.steps.observe(to_local(time, self.timezone), rules)
+        steps, ahead = summary.steps.observe(to_local(time, self.timezone), self._grid)
         is_changed = abs(steps.length - summary.steps.length) > 0
         series = select_tree(is_changed, self.empty().series, summary.series)
         seasons, latest = self._seasons(steps), summary.open_step
@@ -280,7 +282,9 @@ class Autoregression(Model):
         summary: AutoregressionSummary = self.summary
         now = jnp.maximum(summary.time, self.now)
         if self.forecast is None:
-            times = self.time_after(self._count_steps(now) + 1)[None]
+            local = summary.steps.time_of(self._count_steps(now), self._grid)
+            local = summary.steps.replace(time=local).time_after(np.ones(1), self._grid)
+            times = from_local(local, self.timezone)
         else:
             durations = jnp.stack(list(label_forecasts(self.forecast).values()))
             times = add_duration(now, durations, self.timezone)
@@ -296,7 +300,7 @@ class Autoregression(Model):
     def _count_steps(self, time: Array) -> Array:
         """Return how many steps after the latest a time is, or NaN if it is before that."""
         summary: AutoregressionSummary = self.summary
-        steps = summary.steps.count_to(to_local(time, self.timezone), self._dated)
+        steps = summary.steps.count_to(to_local(time, self.timezone), self._grid)
         steps = jnp.where(time >= summary.time, jnp.maximum(steps, 0), steps)
         return jnp.where((steps >= 0) & ~jnp.isnan(summary.time), steps, np.nan)
 

@@ -43,7 +43,7 @@ _EFFECT_SD = 100
 _NEW_SEASON_WIDENING = 9
 """The factor on the coefficients' variances when the lags of a longer season come into use."""
 _FIRST_REVIEW, _WILD_DOUBLINGS = 16, 4
-FEATURE_ROUNDING = 1e-9
+FEATURE_ROUNDING, _ROUNDING = 1e-9, 1e-14
 
 
 class Series(Pytree):
@@ -78,6 +78,11 @@ class Series(Pytree):
         """The number of the lags' coefficients."""
         return len(self.bank.coefficients) - 1 - int(self.history.features.shape[1])
 
+    @property
+    def drift(self) -> Array:
+        """Each candidate's drift in sds of its noise. One past 1 would feed that noise."""
+        return jnp.clip(self.bank.coefficients[self.lag_count], -1, 1)
+
     def lags(self, seasons: Array) -> Lags:
         return Lags.of(seasons, self.history.steps, len(self.history.values))
 
@@ -101,7 +106,10 @@ class Series(Pytree):
         lags, best, transform = self.lags(seasons), self.best(), self.range.transform(POWERS)
         mean, baseline, design, persistence = materialise(self._predict(lags, features))
         observed, log_slope = transform.apply(value), log(transform.slope(value))
-        errors = materialise((observed - mean, observed - baseline))
+        # Once the whole history is constant, more of the same would wear the noise down to nothing.
+        changes = abs(design[: self.lag_count, 0]).max() + abs(value - baseline[0])
+        is_stuck = (changes <= _ROUNDING * abs(value)) & (self.bank.fit.noise[0] > 0)
+        errors = materialise((jnp.where(is_stuck, np.nan, observed - mean), observed - baseline))
         bank = self._admit_effects(design, errors[1])
         row = Row(
             bank.project(design), errors[0], 1 + self.carried, extra_noise, errors[1], log_slope
@@ -157,7 +165,7 @@ class Series(Pytree):
         change = features[:, None] - (of_features[:, :, None] * weights[:, None]).sum(0)
         change = jnp.where(abs(change) > FEATURE_ROUNDING * abs(features)[:, None], change, 0.0)
         return (
-            explained + (weights * of_u).sum(0) + drift[0] * sd,
+            explained + (weights * of_u).sum(0) + self.drift * sd,
             explained + of_u[0],
             jnp.vstack([of_u[1:], sd, change]),
             jnp.clip((weights * of_lag_one).sum(0), 0, 1),
@@ -200,7 +208,8 @@ class Series(Pytree):
         extremes = select_tree(is_wild.any(), Range.empty().include(values), self.range)
         changes = jnp.diff(extremes.transform(POWERS).apply(values[:, None]), axis=0)
         noise = jnp.nansum(changes**2, 0) / or_one((~jnp.isnan(changes)).sum(0))
-        fit = Fit(noise, noise, 1.0 * (noise > 0), jnp.zeros_like(noise))
+        # These changes stand in for the errors, until the first of those replaces them.
+        fit = Fit(noise, noise, jnp.zeros_like(noise), jnp.zeros_like(noise))
         restarted = self.replace(
             history=history.with_first(values, jnp.where(is_wild, OUTLIER, kinds)),
             range=extremes,

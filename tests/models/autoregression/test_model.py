@@ -90,6 +90,14 @@ ACCURATE = {
 }
 OTHERS = {
     "night": counts(lambda t: 40.0 * (t % 24 > 5)),
+    "strong season": noisy(lambda t: 100 * day(t), only(lambda t, _: t >= END - 120)),
+    "stuck": lambda random: (
+        t := np.arange(-6000.0, END + AHEAD),
+        1.0 * random.poisson(np.select([t < -5500, t < END - 100], [5, 0], 500)),
+    ),
+    "uneven outage": noisy(
+        day, lambda r: np.sort(r.uniform(0, END + AHEAD, 1200)) - 3000 * (np.arange(1200) < 900)
+    ),
     "rare": counts(lambda t: day(t) / 500),
     "halved": counts(lambda t: 20 * day(t) / (1 + (t > END - 9))),
     "opening hours": noisy(day, only(lambda t, _: abs(t % 24 - 13) <= 4)),
@@ -153,7 +161,9 @@ def test_the_forecast_is_near_the_best_possible_and_its_interval_covers(forecast
     assert coverage_of(forecasts[case]) > 0.88
 
 
-@pytest.mark.parametrize("case", ["daily", "gaps", "three in a step", "spike", "first is wild"])
+@pytest.mark.parametrize(
+    "case", ["daily", "gaps", "three in a step", "spike", "first is wild", "strong season"]
+)
 def test_the_interval_is_little_wider_than_the_noise_needs(forecasts, case):
     assert (forecasts[case]["upper"] - forecasts[case]["lower"]).mean() < 1.3 * 2 * 1.96
 
@@ -174,6 +184,11 @@ def test_counts_stay_above_zero_and_a_quiet_night_is_expected(forecasts):
     assert rare["mean"].mean() == pytest.approx(0.1, abs=0.05)
 
 
+def test_a_long_quiet_stretch_leaves_the_noise_able_to_return(forecasts):
+    assert coverage_of(forecasts["stuck"]) > 0.85
+    assert error_of(forecasts["stuck"]) < 2 * np.sqrt(500)
+
+
 def test_a_jump_in_counts_scales_their_pattern(forecasts):
     assert error_of(forecasts["halved"]) < 1.4 * np.sqrt(500)
 
@@ -184,7 +199,8 @@ def test_the_evidence_picks_the_transform_and_the_spacing_gives_the_step(engine)
 
     assert (choices("multiplicative").power, choices("negative").power) == (0, 1)
     assert choices("gaps").step == choices("opening hours").step == 1
-    assert choices("minutes").step == pytest.approx(24 / 52)
+    assert choices("uneven outage").step <= 1
+    assert choices("minutes").step == pytest.approx(24 / 53)
 
 
 def test_an_explosive_series_gets_a_bounded_forecast_at_any_horizon(engine, rows):
@@ -258,6 +274,12 @@ def test_seasons_follow_the_calendar_and_holidays_do_not_echo(calendar, case):
 
 
 @pytest.mark.slow
+def test_the_steps_ahead_run_through_a_change_of_the_clocks(calendar):
+    times = calendar[0].state("hours").time_after(np.arange(-48, 0))
+    assert (np.diff(times) == 3600).all()
+
+
+@pytest.mark.slow
 def test_the_effect_of_a_feature_that_never_varied_is_unknown(calendar):
     asked = {"case": ["days"] * 2, "t": ["2024-04-05"] * 2, "holiday": [0, 1]}
     assert calendar[0].predict(asked)["mean"].is_null().to_pylist() == [False, True]
@@ -284,3 +306,15 @@ def test_without_a_season_a_random_walk_gets_the_textbook_interval():
     engine.update({"key": np.arange(200).repeat(500), "y": walks.ravel()})
     sds = engine.forecast(steps=16)["sd"].to_numpy().reshape(200, 16)
     np.testing.assert_allclose(np.median(sds, 0), np.sqrt(np.arange(1, 17)), rtol=0.1)
+
+
+@pytest.mark.slow
+@pytest.mark.exhaustive
+def test_a_monthly_season_finds_the_first_of_each_month():
+    days = pd.date_range("2021-01-01", "2024-12-31")
+    sales = 100 + 400 * (days.day == 1) + np.random.default_rng(0).normal(size=len(days))
+    engine = sb.Engine("autoregression", value="y", time="t", season="1mo")
+    engine.update({"t": days[days.year < 2024], "y": sales[days.year < 2024]})
+    table = engine.forecast(steps=256).to_pandas()
+    assert list(table["time"].dt.tz_localize(None)) == list(days[days.year == 2024][:256])
+    np.testing.assert_allclose(table["mean"], 100 + 400 * (table["time"].dt.day == 1), atol=8)

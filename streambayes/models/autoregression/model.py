@@ -102,7 +102,7 @@ class Autoregression(Model):
         "their events came out of time order",
         "their events span too few steps to show how much they vary",
         "they have had no event at that point of the season",
-        "their values have not yet varied",
+        "their values have only repeated, so their noise is unknown",
     )
 
     def __post_init__(self) -> None:

@@ -51,7 +51,7 @@ class Streak(NamedTuple):
         # are judged when it is over.
         came = (seasons > 0) & (history.kinds(history.places(seasons)) == OUTLIER)
         is_pattern = came.any() | (history.steps < jnp.minimum(seasons[0], SAMPLE_STEPS))
-        is_surprise = goes_on | ((abs(surprise) > 1) & ~is_pattern)
+        is_surprise = (goes_on | (abs(surprise) > 1)) & ~is_pattern
         # Zeros keep no pattern, so a fall to them is an outage and not a new level.
         is_outage = (value == 0) & (seasons[0] > 0)
         length, values, forecasts = select_tree(goes_on, self, self.empty())

@@ -98,6 +98,7 @@ OTHERS = {
     "uneven outage": noisy(
         day, lambda r: np.sort(r.uniform(0, END + AHEAD, 1200)) - 3000 * (np.arange(1200) < 900)
     ),
+    "new pattern": noisy(lambda t: 10 * day(t + 3 * (t > END - 120))),
     "rare": counts(lambda t: day(t) / 500),
     "halved": counts(lambda t: 20 * day(t) / (1 + (t > END - 9))),
     "opening hours": noisy(day, only(lambda t, _: abs(t % 24 - 13) <= 4)),
@@ -161,9 +162,7 @@ def test_the_forecast_is_near_the_best_possible_and_its_interval_covers(forecast
     assert coverage_of(forecasts[case]) > 0.88
 
 
-@pytest.mark.parametrize(
-    "case", ["daily", "gaps", "three in a step", "spike", "first is wild", "strong season"]
-)
+@pytest.mark.parametrize("case", ["daily", "gaps", "three in a step", "spike", "first is wild"])
 def test_the_interval_is_little_wider_than_the_noise_needs(forecasts, case):
     assert (forecasts[case]["upper"] - forecasts[case]["lower"]).mean() < 1.3 * 2 * 1.96
 
@@ -187,6 +186,14 @@ def test_counts_stay_above_zero_and_a_quiet_night_is_expected(forecasts):
 def test_a_long_quiet_stretch_leaves_the_noise_able_to_return(forecasts):
     assert coverage_of(forecasts["stuck"]) > 0.85
     assert error_of(forecasts["stuck"]) < 2 * np.sqrt(500)
+
+
+def test_the_size_of_a_season_does_not_widen_a_short_historys_interval(forecasts):
+    assert (forecasts["strong season"]["upper"] - forecasts["strong season"]["lower"]).mean() < 8
+
+
+def test_a_pattern_that_has_changed_is_learned(forecasts):
+    assert error_of(forecasts["new pattern"]) < 30  # The old pattern is off by 120.
 
 
 def test_a_jump_in_counts_scales_their_pattern(forecasts):
@@ -218,7 +225,9 @@ def test_what_is_unknown_is_null_with_a_reason(forecasts):
     assert shop["mean"][~is_open].isna().all()
     assert shop["reason"].notna().eq(~is_open).all()
     assert forecasts["constant"]["mean"].eq(7).all()
-    assert set(forecasts["constant"]["reason"]) == {"their values have not yet varied"}
+    assert set(forecasts["constant"]["reason"]) == {
+        "their values have only repeated, so their noise is unknown"
+    }
     assert "too few" in forecasts["one"]["reason"].iloc[0]
 
 

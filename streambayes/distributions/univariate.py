@@ -189,9 +189,14 @@ class Univariate(Parameters, ABC):
     def _quantile(self, below: Numbers, above: Numbers) -> Numbers:
         """The point with these tails, on the host. They sum to 1, and the smaller is exact."""
 
-    @abstractmethod
     def _shortest(self, level: Numbers) -> Interval:
-        """The ends of `hpd`, on the host."""
+        """The ends of `hpd`, on the host. By default, the best of 65 ways to share the tails."""
+        best = np.array(self._central(level))
+        for share in np.linspace(0, 1, 65):
+            below, above = (1 - level) * share, (1 - level) * (1 - share)
+            ends = np.array([self._quantile(below, 1 - below), self._quantile(1 - above, above)])
+            best = np.where(ends[1] - ends[0] < best[1] - best[0], ends, best)
+        return best
 
     def _central(self, level: Numbers) -> Interval:
         """The ends of `interval`, on the host."""

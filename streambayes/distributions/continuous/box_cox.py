@@ -9,14 +9,12 @@ from jax import Array
 
 from streambayes.distributions.arrays import Numbers, Parameters, in_float64
 from streambayes.distributions.continuous.student import Student
-from streambayes.distributions.univariate import Interval, Univariate, is_positive
+from streambayes.distributions.univariate import Univariate, is_positive
 from streambayes.distributions.vectorised import log, log1p
 
 _ANGLES = np.linspace(-8, 8, 65)
 _NODES, _WIDTHS = np.sinh(_ANGLES), np.cosh(_ANGLES)
 """The trapezoid rule in arsinh t, which reaches far into a heavy tail with few points."""
-_SHARES = (1 - np.cos(np.linspace(0, np.pi, 129)[1:-1])) / 2
-"""The shares of the probability outside an interval that `hpd` tries on its lower side."""
 
 
 class BoxCox(Parameters):
@@ -119,12 +117,3 @@ class BoxCoxStudent(Univariate):
     def _quantile(self, below: Numbers, above: Numbers) -> Numbers:
         transformed = self._student._quantile(below, above)
         return np.maximum(self._transform.invert(transformed, np), self.floor)
-
-    def _shortest(self, level: Numbers) -> Interval:
-        """The shortest of 128 intervals, which share out the tails in other ways."""
-        best = np.array(self._central(level))
-        for share in _SHARES:
-            below, above = (1 - level) * share, (1 - level) * (1 - share)
-            ends = np.array([self._quantile(below, 1 - below), self._quantile(1 - above, above)])
-            best = np.where(ends[1] - ends[0] < best[1] - best[0], ends, best)
-        return best

@@ -11,7 +11,6 @@ from streambayes.distributions.arrays import Numbers
 from streambayes.distributions.continuous.student import Student
 from streambayes.distributions.univariate import Interval, Univariate, is_positive
 
-_SHARES = np.linspace(0, 1, 65)[:, None]
 _LEAST_STRETCH = 1e-12
 
 

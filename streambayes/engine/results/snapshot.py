@@ -139,7 +139,7 @@ def _to_table(
     arrays |= with_nulls(columns | last)
     if failures:
         # A key may lack only some of its parameters, such as a forecast.
-        parts = [columns[name] for name in ("mean", "sd", "lower", "upper") if name in columns]
+        parts = [last[name] for name in ("mean", "sd", "lower", "upper") if name in last]
         is_null = ~np.all(list(map(np.isfinite, parts)), axis=0)
         arrays["reason"] = from_texts(failures).take(from_numpy(failure, is_null & (failure >= 0)))
     return pa.Table.from_arrays(list(arrays.values()), list(arrays))

@@ -80,15 +80,6 @@ class SkewedStudent(Univariate):
     def _central(self, level: Numbers) -> Interval:
         return [self._from_standard(t, np) for t in self._standard._central(level)]
 
-    def _shortest(self, level: Numbers) -> Interval:
-        """The shortest among 65 ways to share what is left out between the two tails."""
-        best = np.array(self._central(level))
-        for share in _SHARES:
-            below, above = (1 - level) * share, (1 - level) * (1 - share)
-            ends = np.array([self._quantile(below, 1 - below), self._quantile(1 - above, above)])
-            best = np.where(ends[1] - ends[0] < best[1] - best[0], ends, best)
-        return best
-
     def _stretch(self, side: Numbers, xp: Any) -> Numbers:
         """Return the factor of t in the exponent on one side of the centre, which is never 0."""
         stretch = xp.where(side > 0, self.upper, -self.lower)

@@ -418,7 +418,7 @@ CATALOGUE = {
         "promotions in --features. It takes gaps, uneven times and outliers, and averages the "
         "events of a --step, which is learned if not given.",
         parameters="forecast, the value at the next step, or with --forecast D that far ahead.",
-        prior="It has no parameters. It is near the same as last season, and there is no evidence.",
+        prior="None to give: it is near the same as last season. There is no evidence.",
         example="--model autoregression --value temp --by origin --time time_hour --season 1d "
         "--forecast 12h",
     ),

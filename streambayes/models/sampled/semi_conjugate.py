@@ -209,6 +209,10 @@ class SemiConjugateRegression(SemiConjugateModel, LinearModel):
     def predictor(self, features: Any) -> Mixture:
         return self._mix_over_noise(lambda state: state.predictor(features))
 
+    def can(self, method: str) -> bool:
+        # Pooling learns a conjugate prior, which would replace this one.
+        return method != "hierarchy" and super().can(method)
+
     def _penalty(self) -> Numbers:
         raise NotImplementedError("The prior's weight depends on the noise.")
 

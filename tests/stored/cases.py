@@ -118,6 +118,11 @@ def assert_opens_as_recorded(case):
         for name, column in zip(recorded.column_names, recorded.columns, strict=True):
             if pa.types.is_floating(column.type):
                 np.testing.assert_allclose(snapshot[name], column, rtol=1e-6, atol=1e-12)
+            elif name == "reason" and case not in EXPERIMENTS:
+                # A row without an interval may have gained a reason since.
+                has_gained = pc.and_(column.is_null(), recorded["lower"].is_null())
+                kept = pc.invert(has_gained)
+                assert snapshot[name].filter(kept).to_pylist() == column.filter(kept).to_pylist()
             else:
                 assert snapshot[name].to_pylist() == column.to_pylist()
 

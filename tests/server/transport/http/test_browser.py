@@ -357,7 +357,9 @@ def test_a_key_that_is_forecast_has_a_fan_that_can_be_read(page):
         served.events(b"k,t,x\na,8,1\na,9,4\na,10,3\nlone,10,1\n")
         page.goto(served.url)
         expect(page.locator("#forecast output")).to_have_text("24 ahead. Bands: 50%, 80%, 95%.")
-        heights = [each.bounding_box()["height"] for each in page.locator("#forecast .fan").all()]
+        # In one script, since the chart may be drawn anew between two calls.
+        bands = "[...document.querySelectorAll('#forecast .fan')]"
+        heights = page.evaluate(f"() => {bands}.map(band => band.getBBox().height)")
         assert np.array(heights) / heights[0] == pytest.approx([1, 0.654, 0.344], abs=0.02)
         for key, reading in (("Home", "1.00, 8"), ("End", "3.0 (−6.6 to 12.6), 34")):
             page.locator("#forecast .chart").press(key)

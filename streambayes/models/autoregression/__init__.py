@@ -1,6 +1,6 @@
 """A regression on a series' own past. Start with `model`.
 
-`steps` puts events into steps of time, `history` keeps the latest steps' values, and `lags` makes
-regressors of them. `series` learns from each step with the regressions of `bank`, and `forecast`
-runs the best of those forwards.
+`steps` divides time into steps, and `open_step` averages the events of the latest. `history` keeps
+the earlier steps' values, and `lags` makes regressors of them. `series` learns from each step with
+the regressions of `bank`, after `outliers` has judged it. `forecast` runs the best one forwards.
 """

@@ -247,7 +247,7 @@ class Autoregression(Model):
         return found.get("features", usual), found.get("time", NO_TIME)
 
     def _or_next_time(self, time: Array) -> Array:
-        """Replace `NO_TIME` by one more of the latest gap, after the clock or the latest event."""
+        """Replace `NO_TIME` by the next event's likely time: the clock plus the latest gap."""
         summary: AutoregressionSummary = self.summary
         now, gap = jnp.maximum(summary.time, self.now), or_one(summary.steps.recent_gaps[0])
         after = jnp.where(summary.count > 0, add_duration(now, gap, self.timezone), 1.0)

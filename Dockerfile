@@ -1,4 +1,4 @@
-# The server. docs/operating.md says how to run it.
+# The server. docs/reference/operating.md says how to run it.
 ARG BASE=python:3.13-slim
 
 FROM ${BASE} AS build

@@ -8,7 +8,7 @@ BENCH ?= $(basename $(notdir $(shell grep -l __main__ benchmarks/*.py)))
 .PRECIOUS: $(VENV)/%.installed
 
 demo: $(VENV)/demo.installed
-	@$(BIN)/streambayes run "$$($(BIN)/python -m examples.data)" \
+	@$(BIN)/streambayes run "$$($(BIN)/python -c 'import streambayes as sb; print(sb.datasets.path_of("flights.csv.zip"))')" \
 		--value arr_delay --by carrier --time time_hour --sort mean --plot flights.png
 	@echo "The plot is in flights.png."
 

@@ -17,7 +17,7 @@ import streambayes as sb
 from benchmarks.needs import DATA, has_data
 from benchmarks.timing import median_seconds, show
 from benchmarks.workloads import BATCH_ROWS
-from examples.data import path_of
+from streambayes.datasets import path_of
 from tests.reference.alerts import find_alerts, read_nab, select_counts, standard_score
 
 RATES, EVENTS = (0.01, 0.001, 0.0001), 1_200_000

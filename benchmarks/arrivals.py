@@ -16,7 +16,7 @@ from scipy import stats
 
 import streambayes as sb
 from benchmarks.timing import median_seconds
-from examples.data import path_of
+from streambayes.datasets import path_of
 
 Floats = NDArray[np.float64]
 Process = Callable[[np.random.Generator, float], Floats]

@@ -18,7 +18,7 @@ from scipy import signal, stats
 import streambayes as sb
 from benchmarks.needs import DATA, has_data
 from benchmarks.timing import show
-from examples.data import path_of
+from streambayes.datasets import path_of
 
 NAB = DATA / "series" / "nab.parquet"
 EVENTS_IN_A_CELL, MOST_SETS, FEWEST_SETS = 2 * 10**7, 4000, 200

@@ -22,7 +22,7 @@ from statsforecast.models import MSTL, AutoETS
 import streambayes as sb
 from benchmarks.needs import DATA, has_data
 from benchmarks.timing import show
-from examples.data import path_of
+from streambayes.datasets import path_of
 from streambayes.engine.state.layout import Layout
 
 M4 = DATA / "series/m4_hourly.parquet"

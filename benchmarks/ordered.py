@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 import streambayes as sb
-from examples.data import path_of
+from streambayes.datasets import path_of
 
 INITIAL, DOMAIN = {"centre": 0.0, "scale": 100.0}, {"scale": "positive"}
 METHODS = {"VI": sb.StreamingVI, "SGLD": sb.StreamingSGLD, "SMC": sb.StreamingSMC}

@@ -14,7 +14,7 @@ from scipy.signal import lfilter
 
 import streambayes as sb
 from benchmarks.timing import show
-from examples.data import path_of
+from streambayes.datasets import path_of
 
 Shape = tuple[int, int]
 """Series × events."""

@@ -5,7 +5,7 @@ import zipfile
 import pyarrow.csv
 
 import streambayes as sb
-from examples.data import path_of
+from streambayes.datasets import path_of
 
 engine = sb.Engine(value="arr_delay", by="carrier", time="time_hour")
 with zipfile.ZipFile(path_of("flights.csv.zip")) as archive, archive.open("flights.csv") as file:

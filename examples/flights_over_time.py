@@ -5,7 +5,7 @@ import zipfile
 import pyarrow.csv
 
 import streambayes as sb
-from examples.data import path_of
+from streambayes.datasets import path_of
 
 with zipfile.ZipFile(path_of("flights.csv.zip")) as archive, archive.open("flights.csv") as file:
     flights = pyarrow.csv.read_csv(file)

@@ -5,7 +5,7 @@ import numpy as np
 import pyarrow.csv
 
 import streambayes as sb
-from examples.data import path_of
+from streambayes.datasets import path_of
 
 jax.config.update("jax_enable_x64", True)
 

@@ -11,7 +11,7 @@ import pyarrow.csv
 from matplotlib.figure import Figure
 
 import streambayes as sb
-from examples.data import path_of
+from streambayes.datasets import path_of
 
 ROUTE, SHOWN = ["carrier", "origin", "dest"], 15
 

@@ -13,7 +13,7 @@ from zipfile import ZipFile
 import pyarrow.csv
 import pyarrow.parquet
 
-from examples.data import path_of
+from streambayes.datasets import path_of
 
 STREAMBAYES = [sys.executable, "-m", "streambayes"]
 MODEL = ["--value", "arr_delay", "--by", "origin,dest", "--time", "time_hour", "--half-life", "14d"]

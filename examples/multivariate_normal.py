@@ -6,7 +6,7 @@ Run with `python -m examples.multivariate_normal`.
 import pyarrow.csv
 
 import streambayes as sb
-from examples.data import path_of
+from streambayes.datasets import path_of
 
 engine = sb.Engine("multivariate-normal", value="temp,dewp,pressure", by="origin")
 engine.update(pyarrow.csv.read_csv(path_of("weather.csv")))

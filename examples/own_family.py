@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import pyarrow.csv
 
 import streambayes as sb
-from examples.data import path_of
+from streambayes.datasets import path_of
 
 # p(x) = √(λ / 2πx³) exp(−λ (x − μ)² / 2μ²x)
 inverse_gaussian = sb.ExponentialFamily(

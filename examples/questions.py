@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 import streambayes as sb
-from examples.data import path_of
+from streambayes.datasets import path_of
 
 jax.config.update("jax_enable_x64", True)
 

@@ -4,7 +4,7 @@ Run with `python -m examples.regression`.
 """
 
 import streambayes as sb
-from examples.data import path_of
+from streambayes.datasets import path_of
 from streambayes.io.sources import read
 
 engine = sb.Engine("regression", value="arr_delay", features=["dep_delay", "distance"], by="origin")

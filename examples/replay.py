@@ -7,7 +7,7 @@ The report goes to replay.html, and the choice to late.toml, for `run` and `serv
 from pathlib import Path
 
 import streambayes as sb
-from examples.data import path_of
+from streambayes.datasets import path_of
 
 replay = sb.Replay(
     "bernoulli",

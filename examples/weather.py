@@ -3,7 +3,7 @@
 import pyarrow.csv
 
 import streambayes as sb
-from examples.data import path_of
+from streambayes.datasets import path_of
 
 weather = pyarrow.csv.read_csv(path_of("weather.csv")).sort_by("time_hour")
 engine = sb.Engine(

@@ -9,7 +9,7 @@ import pyarrow.csv
 from matplotlib.figure import Figure
 
 import streambayes as sb
-from examples.data import path_of
+from streambayes.datasets import path_of
 
 PARTS, TEXTBOOK, DEFAULT = 12, "#d95f02", "#1b5e96"
 

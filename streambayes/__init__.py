@@ -11,7 +11,7 @@ __version__ = "0.1.0"
 __getattr__, _, _names = lazy_loader.attach_stub(__name__, __file__)
 
 # `import *` and `help` load all that is listed, and must work without PySpark.
-__all__ = [name for name in _names if name not in ("spark", "testing")]
+__all__ = [name for name in _names if name not in ("datasets", "spark", "testing")]
 
 
 def __dir__() -> list[str]:

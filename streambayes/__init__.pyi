@@ -1,6 +1,7 @@
 # The public names. Editors, mypy and the API reference read this file, and so does `lazy_loader`,
 # which imports each name on first use. `as` is what marks a name in a stub as exported.
 
+from . import datasets as datasets
 from . import spark as spark
 from . import testing as testing
 from .client.load import load_test as load_test

@@ -7,7 +7,7 @@ ROOT = Path(__file__).parents[1]
 
 
 def test_every_path_on_the_page_is_in_the_package():
-    page = (ROOT / "docs" / "architecture.md").read_text()
+    page = (ROOT / "docs/project/architecture.md").read_text()
     paths = set(re.findall(r"`([\w/]+(?:\.pyi?|/))`", page)) - {"streambayes/"}
     assert len(paths) > 20
     assert [path for path in paths if not (ROOT / "streambayes" / path).exists()] == []

@@ -7,12 +7,14 @@ page links to becomes a page too.
 import posixpath
 import re
 from pathlib import Path
+from typing import Any
 
 from mkdocs.config.defaults import MkDocsConfig
 from mkdocs.structure.files import File, Files
 from mkdocs.structure.pages import Page
 
 _ROOT = Path(__file__).parents[2]
+_REFERENCE = "docs/reference/README.md"
 _LINK = re.compile(r"(?<=\]\()(?!https?:)[\w./-]+(?=[#)])")
 _GROUP_OR_PAGE = re.compile(r"^\| (?:\*\*(.+?)\*\*|\[(.+?)\]\(([\w./-]+)\))", re.MULTILINE)
 _LANGUAGES = {".py": "python", ".mjs": "js"}
@@ -27,6 +29,18 @@ def on_config(config: MkDocsConfig) -> None:
             config.nav.append({group: (pages := [])})
         else:
             pages.append({title: _in_site(path)})
+            if path == _REFERENCE:
+                pages += _reference_sections()
+
+
+def _reference_sections() -> list[dict[str, Any]]:
+    """The pages that the reference's index lists, under its headings."""
+    sections: list[dict[str, Any]] = []
+    for section in (_ROOT / _REFERENCE).read_text("utf-8").split("\n## ")[1:]:
+        rows = _GROUP_OR_PAGE.findall(section)
+        pages = [{title: _in_site(_in_repository(path, _REFERENCE))} for _, title, path in rows]
+        sections.append({section.partition("\n")[0]: pages})
+    return sections
 
 
 def on_files(files: Files, config: MkDocsConfig) -> None:

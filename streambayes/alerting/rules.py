@@ -23,7 +23,10 @@ Patterns = Mapping[str, Sequence[str]]
 
 @dataclass(frozen=True, kw_only=True)
 class Rule:
-    """One table of `[[alerts]]`. It sets exactly one of `KINDS`. docs/alerts.md has each field."""
+    """One table of `[[alerts]]`. It sets exactly one of `KINDS`.
+
+    docs/reference/alerts.md has each field.
+    """
 
     name: str
     model: str | None = None

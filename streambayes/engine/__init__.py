@@ -4,7 +4,7 @@
 
 `engine` is the public class around a pipeline, and `spec` checks its arguments. `native` runs the
 compiled loops of all stages on every core, and `cache` and `tracing` keep compiled code on disk.
-`docs/architecture.md` follows a batch through the stages.
+`docs/project/architecture.md` follows a batch through the stages.
 """
 
 from streambayes.engine.engine import Engine

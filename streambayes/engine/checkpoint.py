@@ -1,6 +1,6 @@
 """Encodes what an engine has learned as the tables of a checkpoint, and decodes them again.
 
-`docs/state-format.md` describes the format. Its names of columns and fields must never change.
+`docs/project/state-format.md` describes the format. Its column and field names must never change.
 """
 
 import math

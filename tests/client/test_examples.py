@@ -4,7 +4,7 @@ from pathlib import Path
 from tests.server.contexts import context_of
 from tests.server.listeners import by_key, listening
 
-PAGE = Path(__file__).parents[2] / "docs" / "producers.md"
+PAGE = Path(__file__).parents[2] / "docs/reference/producers.md"
 
 
 def test_each_program_of_the_manual_delivers_its_rows():

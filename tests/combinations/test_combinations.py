@@ -29,7 +29,7 @@ COVERING = [
 
 
 def _tables():
-    page = (Path(__file__).parents[2] / "docs" / "combinations.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/combinations.md").read_text()
     for table in re.findall(r"(?m)(?:^\|.*\n)+", page):
         head, _, *rows = (line.strip("| ").split(" | ") for line in table.splitlines())
         yield [cell.strip("`") for cell in head], rows

@@ -20,7 +20,7 @@ from streambayes.pytree import Pytree
 from streambayes.spark import experiments, posteriors, rejects
 from streambayes.spark.results import COUNT_FIELDS
 from streambayes.spark.types import to_arrow_type
-from tests import test_docs
+from tests.manual.blocks import run_page
 from tests.spark import test_ab
 from tests.spark.by_hand import counts_of
 from tests.spark.events import (
@@ -62,7 +62,7 @@ def observation(spark):
 @pytest.mark.each_spark
 def test_the_manual_shows_what_happens(spark, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    test_docs.test_a_page_shows_what_happens(test_docs.ROOT / "docs" / "spark.md", None)
+    run_page(Path(__file__).parents[2] / "docs/reference/spark.md")
 
 
 @pytest.mark.each_spark

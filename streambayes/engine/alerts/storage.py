@@ -1,4 +1,4 @@
-"""Adds the state of alerts to a checkpoint, and restores it. See `docs/state-format.md`."""
+"""Adds the state of alerts to a checkpoint, and restores it. See `docs/project/state-format.md`."""
 
 from collections.abc import Sequence
 

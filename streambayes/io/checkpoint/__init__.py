@@ -2,5 +2,7 @@
 
 Start at `folder`, which locks, writes and reads one. `format` and `journal` are the two file
 formats, and `positions` records how far each source and producer has got. `older` keeps earlier
-checkpoints, and `backup` copies a folder that is in use. docs/state-format.md describes the bytes.
+checkpoints, and `backup` copies a folder that is in use.
+
+docs/project/state-format.md describes the bytes.
 """

@@ -1,6 +1,6 @@
 """What a state remembers of files: a cursor for each file, and when each path was first named.
 
-docs/state-format.md describes how both are stored.
+docs/project/state-format.md describes how both are stored.
 """
 
 import glob

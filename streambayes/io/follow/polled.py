@@ -1,7 +1,7 @@
 """The source of remote files and of tables, which are listed once or at intervals.
 
 Unlike a local log, neither is ever half written or rotated. Each has a cursor that says which of
-its versions was read, and how far. docs/state-format.md describes how they are stored.
+its versions was read, and how far. docs/project/state-format.md describes how they are stored.
 """
 
 import os

@@ -6,7 +6,7 @@ To add a source:
    have its scheme, and a `SourceContext`. `pipe.py` is the shortest one to follow.
 2. Add its scheme to `SOURCES`.
 
-`run` and `serve` then read it, and `--state` resumes it. docs/sources.md has a whole example.
+`run` and `serve` then read it, and `--state` resumes it. docs/reference/sources.md has an example.
 """
 
 import hashlib
@@ -118,7 +118,7 @@ def _select_kind(path: str) -> str:
 class Cursor:
     """A base for dataclasses that are stored as a source's cursors.
 
-    They are a stored format, described in docs/state-format.md: fields may be added, with a
+    They are a stored format, described in docs/project/state-format.md: fields may be added, with a
     default, but never renamed or changed.
     """
 

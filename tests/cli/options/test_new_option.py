@@ -1,4 +1,4 @@
-"""A model option that is added as docs/contributing.md says, in two files, works everywhere."""
+"""A model option that is added as docs/project/contributing.md says works everywhere."""
 
 import inspect
 import os

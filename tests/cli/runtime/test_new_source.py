@@ -1,4 +1,4 @@
-"""The source that docs/sources.md adds, with nothing changed but one row of the table."""
+"""The source that docs/reference/sources.md adds, with nothing changed but one row of the table."""
 
 import re
 import sqlite3
@@ -11,7 +11,7 @@ import pytest
 from streambayes.io.follow.sources import SOURCES
 from tests.server.processes import Command, request, until
 
-PAGE = Path(__file__).parents[3] / "docs/sources.md"
+PAGE = Path(__file__).parents[3] / "docs/reference/sources.md"
 MODEL = "--model poisson --value x --by k"
 
 

@@ -19,7 +19,7 @@ from tests.server.contexts import chunk, normal
 from tests.server.listeners import eventually
 from tests.server.transport.http.serving import program, refused, serving
 
-DOCS = Path(__file__).parents[4] / "docs"
+DOCS = Path(__file__).parents[4] / "docs/reference"
 TOKEN = "a-token-for-the-scraper"
 KEYS = ["/cart", 'a "b"\\\n', "", None, "é"]
 

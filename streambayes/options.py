@@ -2,7 +2,7 @@
 
 An option is a dataclass field. Its name is the keyword in Python, the key in TOML and, with
 hyphens, the flag. Its `Option` says how the command line shows it and reads it. The options that
-only commands have are declared in the same way, in `cli/options/`.
+only commands have are declared in the same way, in `jobs/options/`.
 
 To give a model a new option, add a field to the model's class, and one of the same name to
 `ModelSettings`. Nothing else lists them.
@@ -22,7 +22,7 @@ DEFAULT_MODEL = "mean"
 
 
 class Syntax(Enum):
-    """How an option's value is written. `cli/options/values.py` has the parser of each."""
+    """How an option's value is written. `jobs/options/values.py` has the parser of each."""
 
     PLAIN = auto()
     """As the field's type says: a switch, a number, a text, or a repeatable option."""

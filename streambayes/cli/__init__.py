@@ -1,9 +1,9 @@
 """The command line. It turns options into objects, and holds no statistics.
 
 Start at `app`, which lists the commands. `plain_line`, or else `typer_app`, splits a line into
-options. `options/` declares those and parses their values, and `commands/` has what each command
-does. `jobs/` builds an engine from options and writes its results, and `runtime/` reads the input
-and feeds it to the jobs. `dataclass_cache` and `special_functions` shorten a command's start.
+options, and `commands/` has what each command does. The options' declarations, and all that reads
+rows and writes results, are in `streambayes.jobs`, which the Python functions share. `reload` swaps
+the jobs of a running server. `dataclass_cache` and `special_functions` shorten a command's start.
 """
 
 import gc

@@ -9,15 +9,18 @@ from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 from streambayes.cli import jax_settings
-from streambayes.cli.messages import print_message, printing_notes, set_verbose
-from streambayes.cli.options.binding import Options
-from streambayes.cli.options.config import resolve_options
-from streambayes.cli.options.experiments import AB_OPTIONS, PLAN_OPTIONS
-from streambayes.cli.options.network import NOT_SERVED, SERVE_OPTIONS, SendOptions
-from streambayes.cli.options.predict import PREDICT_OPTIONS, PredictOptions
-from streambayes.cli.options.replay import NOT_REPLAYED, REPLAY_OPTIONS
-from streambayes.cli.options.run import RUN_OPTIONS, direct_printing
-from streambayes.cli.options.stored import (
+from streambayes.cli.plain_line import parse_plain_line
+from streambayes.cli.special_functions import defer_scipy_special
+from streambayes.errors import StreambayesError, UsageError
+from streambayes.jobs.messages import print_message, printing_notes, set_verbose
+from streambayes.jobs.options.binding import Options
+from streambayes.jobs.options.config import resolve_options
+from streambayes.jobs.options.experiments import AB_OPTIONS, PLAN_OPTIONS
+from streambayes.jobs.options.network import NOT_SERVED, SERVE_OPTIONS, SendOptions
+from streambayes.jobs.options.predict import PREDICT_OPTIONS, PredictOptions
+from streambayes.jobs.options.replay import NOT_REPLAYED, REPLAY_OPTIONS
+from streambayes.jobs.options.run import RUN_OPTIONS, direct_printing
+from streambayes.jobs.options.stored import (
     ARCHIVE_OPTIONS,
     BACKUP_OPTIONS,
     CHECKPOINTS_OPTIONS,
@@ -29,10 +32,7 @@ from streambayes.cli.options.stored import (
     SHOW_OPTIONS,
     StoredOptions,
 )
-from streambayes.cli.options.values import Values, parse_options
-from streambayes.cli.plain_line import parse_plain_line
-from streambayes.cli.special_functions import defer_scipy_special
-from streambayes.errors import StreambayesError, UsageError
+from streambayes.jobs.options.values import Values, parse_options
 from streambayes.options import options_of
 
 _INTERRUPTED, _CLOSED_PIPE = 130, 141  # What a shell reports after SIGINT and SIGPIPE.
@@ -111,13 +111,13 @@ def run(given: Values) -> None:
 
     For example: streambayes run flights.csv --value arr_delay --by carrier --time time_hour
     """
-    from streambayes.cli.runtime.inputs import resolve_inputs
+    from streambayes.jobs.runtime.inputs import resolve_inputs
 
     shared, _, models = resolve_options(given, only="models")
     inputs = resolve_inputs(shared, models)
     set_verbose(shared.verbose)
     jax_settings.configure_jax(options.device for options in models)
-    from streambayes.cli.commands.run import run
+    from streambayes.jobs.runtime.run import run
 
     defer_scipy_special()
     _resume_collecting()
@@ -130,7 +130,7 @@ def serve(given: Values) -> None:
 
     For example: streambayes serve --state ./state --model poisson --value errors --by service
     """
-    from streambayes.cli.runtime.signals import Hangups
+    from streambayes.jobs.runtime.signals import Hangups
 
     # From the start, so that a SIGHUP during the slow imports does not end the process.
     with Hangups() as hangups:
@@ -159,11 +159,11 @@ def ab(given: Values) -> None:
 
     For example: streambayes ab log.csv --unit user --variant group --control old --metric revenue
     """
-    from streambayes.cli.runtime.inputs import resolve_inputs
+    from streambayes.jobs.runtime.inputs import resolve_inputs
 
     shared, _, experiments = resolve_options(given, only="experiments")
     inputs = resolve_inputs(shared, experiments)
-    from streambayes.cli.commands.run import run
+    from streambayes.jobs.runtime.run import run
 
     defer_scipy_special()
     _resume_collecting()

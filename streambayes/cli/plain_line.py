@@ -8,8 +8,8 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from streambayes.cli.options.binding import Options
-from streambayes.cli.options.values import Values, command_line_type
+from streambayes.jobs.options.binding import Options
+from streambayes.jobs.options.values import Values, command_line_type
 
 _TEXT = r"(?s).*"
 _PLAIN_VALUES: dict[Any, str] = {
@@ -23,7 +23,7 @@ _PLAIN_VALUES: dict[Any, str] = {
 def parse_plain_line(options: Options, words: Sequence[str]) -> Values | None:
     """Return the options that Typer would find in the words after a command, or None if unsure.
 
-    >>> from streambayes.cli.options.run import RUN_OPTIONS
+    >>> from streambayes.jobs.options.run import RUN_OPTIONS
     >>> sorted(parse_plain_line(RUN_OPTIONS, ["a.csv", "--value", "ms", "--top=3"]).items())
     [('files', ['a.csv']), ('top', 3), ('value', 'ms')]
     >>> print(parse_plain_line(RUN_OPTIONS, ["a.csv", "--top", "three"]))

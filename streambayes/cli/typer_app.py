@@ -11,9 +11,9 @@ from typer.core import TyperCommand
 
 from streambayes import __version__
 from streambayes.cli.app import COMMANDS, Command
-from streambayes.cli.options.binding import Options
-from streambayes.cli.options.values import Values, command_line_type
 from streambayes.errors import UsageError
+from streambayes.jobs.options.binding import Options
+from streambayes.jobs.options.values import Values, command_line_type
 from streambayes.models.catalogue import CATALOGUE
 from streambayes.options import Option, Syntax
 

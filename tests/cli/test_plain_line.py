@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from streambayes.cli import typer_app
 from streambayes.cli.app import COMMANDS
-from streambayes.cli.options.values import command_line_type
 from streambayes.cli.plain_line import parse_plain_line
+from streambayes.jobs.options.values import command_line_type
 
 VALUES = [
     "3",

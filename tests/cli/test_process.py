@@ -13,7 +13,7 @@ import pytest
 
 import streambayes as sb
 from streambayes.cli import jax_settings
-from streambayes.cli.runtime import progress
+from streambayes.jobs.runtime import progress
 
 COMMAND = [sys.executable, "-m", "streambayes"]
 RUN = [*COMMAND, "run", "--model", "bernoulli", "--value", "x", "--by", "k"]

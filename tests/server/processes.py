@@ -16,7 +16,7 @@ from pathlib import Path
 _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(
     [
-        *("streambayes.cli.app", "streambayes.cli.commands.serve", "streambayes.cli.commands.run"),
+        *("streambayes.cli.app", "streambayes.cli.commands.serve", "streambayes.jobs.runtime.run"),
         *("streambayes.server.transport.http.listener", "streambayes.models.conjugate.normal"),
         *("scipy.special", __name__),
     ]

@@ -4,13 +4,13 @@ import csv
 import sys
 from pathlib import Path
 
-from streambayes.cli.messages import print_message
-from streambayes.cli.options.stored import StoredOptions
 from streambayes.errors import UsageError
 from streambayes.io.checkpoint.backup import back_up
 from streambayes.io.checkpoint.folder import read_state
 from streambayes.io.checkpoint.older import describe_kept, require_kept
 from streambayes.io.write.atomic import require_local, translate_write_errors
+from streambayes.jobs.messages import print_message
+from streambayes.jobs.options.stored import StoredOptions
 
 
 def list_checkpoints(options: StoredOptions) -> None:

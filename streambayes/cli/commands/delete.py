@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from streambayes.cli.messages import print_message
 from streambayes.engine.recovery import find_removed, list_parts, name_of, require_state
 from streambayes.errors import UsageError
 from streambayes.io.checkpoint.folder import read_state
 from streambayes.io.checkpoint.removed import RemovedModels
+from streambayes.jobs.messages import print_message
 
 
 def delete(folder: str, name: str) -> None:

@@ -3,12 +3,6 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
 
-from streambayes.cli.jobs.writers import Writers
-from streambayes.cli.messages import print_message
-from streambayes.cli.options.predict import PredictOptions
-from streambayes.cli.options.run import SharedOptions
-from streambayes.cli.options.values import given_values
-from streambayes.cli.runtime import inputs
 from streambayes.engine import Engine
 from streambayes.engine.answers.prediction import Predictions
 from streambayes.engine.context import engine_context
@@ -17,6 +11,12 @@ from streambayes.io.read.chunks import Chunk
 from streambayes.io.read.paths import expand_paths
 from streambayes.io.sources import read
 from streambayes.io.write.rejects import find_first_error
+from streambayes.jobs.messages import print_message
+from streambayes.jobs.options.predict import PredictOptions
+from streambayes.jobs.options.run import SharedOptions
+from streambayes.jobs.options.values import given_values
+from streambayes.jobs.runtime import inputs
+from streambayes.jobs.writers import Writers
 
 _BLOCK_CELLS = 2**16
 

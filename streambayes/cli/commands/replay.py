@@ -10,16 +10,17 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from streambayes.cli import jax_settings
-from streambayes.cli.messages import print_message, set_verbose
-from streambayes.cli.options.config import (
+from streambayes.errors import UsageError, flag
+from streambayes.jobs.messages import print_message, set_verbose
+from streambayes.jobs.options.config import (
     ConfigFile,
     parse_shared_options,
     read_config,
     resolve_options,
 )
-from streambayes.cli.options.experiments import ExperimentOptions
-from streambayes.cli.options.network import ClientOptions
-from streambayes.cli.options.replay import (
+from streambayes.jobs.options.experiments import ExperimentOptions
+from streambayes.jobs.options.network import ClientOptions
+from streambayes.jobs.options.replay import (
     CANDIDATE_OPTIONS,
     EXPERIMENT_OPTIONS,
     INPUT_OPTIONS,
@@ -29,14 +30,13 @@ from streambayes.cli.options.replay import (
     parse_candidate_options,
     resolve_replay_options,
 )
-from streambayes.cli.options.run import ModelOptions, ResultOptions, SharedOptions, direct_printing
-from streambayes.cli.options.values import Values, parse_options, parse_period, parse_value
-from streambayes.cli.runtime import inputs
-from streambayes.errors import UsageError, flag
+from streambayes.jobs.options.run import ModelOptions, ResultOptions, SharedOptions, direct_printing
+from streambayes.jobs.options.values import Values, parse_options, parse_period, parse_value
+from streambayes.jobs.runtime import inputs
 from streambayes.options import DEFAULT_MODEL, ENGINE_OPTIONS, ClockOptions, options_of
 
 if TYPE_CHECKING:
-    from streambayes.cli.jobs.replay import ReplayJob
+    from streambayes.jobs.replay import ReplayJob
 
 _CLOCK = ("time", "timezone", "time_format")
 _SCORING = ("delay", "forecast", "level", "alert", "log_score_only")
@@ -62,10 +62,10 @@ def replay(given: Values) -> None:
     jax_settings.configure_jax(each.get("device") for each in (values, *tables))
     if "to" in values:
         return _run_load_test(values, files, shared)
-    from streambayes.cli.commands.run import run_jobs
-    from streambayes.cli.jobs.job import JobSetting
-    from streambayes.cli.jobs.prescan import resolve_date_order
-    from streambayes.cli.runtime.runner import JobRunner
+    from streambayes.jobs.job import JobSetting
+    from streambayes.jobs.prescan import resolve_date_order
+    from streambayes.jobs.runtime.run import run_jobs
+    from streambayes.jobs.runtime.runner import JobRunner
 
     first = values | (tables[0] if tables else {})
     options = ModelOptions(out=values.get("out"), **_pick(first, (*_CLOCK, "where")))
@@ -92,10 +92,10 @@ def _replay_rules(given: Values, file: ConfigFile) -> None:
     paths, files = inputs.resolve_inputs(shared, [ModelOptions(out=out)])
     set_verbose(shared.verbose)
     jax_settings.configure_jax(options.device for options in models)
-    from streambayes.cli.commands.run import run_jobs
-    from streambayes.cli.jobs.job import JobSetting
-    from streambayes.cli.jobs.rules import build_rule_jobs
-    from streambayes.cli.runtime.runner import JobRunner
+    from streambayes.jobs.job import JobSetting
+    from streambayes.jobs.rules import build_rule_jobs
+    from streambayes.jobs.runtime.run import run_jobs
+    from streambayes.jobs.runtime.runner import JobRunner
 
     jobs = build_rule_jobs(file.rules, models, JobSetting(shared, files), out=out, every=every)
     run_jobs(JobRunner(jobs, JobSetting(shared)), paths)
@@ -108,8 +108,8 @@ def _build_ranking_job(
     files: list[str],
     shared: SharedOptions,
 ) -> "ReplayJob":
-    from streambayes.cli.jobs.prescan import find_levels
-    from streambayes.cli.jobs.replay import RankingJob
+    from streambayes.jobs.prescan import find_levels
+    from streambayes.jobs.replay import RankingJob
     from streambayes.replay.ranking.replay import Replay
 
     outputs = {n: parse_value(REPLAY_OPTIONS[n], v) for n, v in _pick(values, _OUTPUTS).items()}
@@ -134,8 +134,8 @@ def _build_ranking_job(
 
 
 def _build_verdict_job(values: Values, options: ModelOptions) -> "ReplayJob":
-    from streambayes.cli.jobs.engines import build_experiments
-    from streambayes.cli.jobs.replay import ReplayJob
+    from streambayes.jobs.engines import build_experiments
+    from streambayes.jobs.replay import ReplayJob
     from streambayes.replay.verdicts import VerdictReplay
 
     taken = (*EXPERIMENT_OPTIONS, *options_of(ClockOptions), "by", "where", "trials", "level", "id")
@@ -149,8 +149,8 @@ def _build_verdict_job(values: Values, options: ModelOptions) -> "ReplayJob":
 
 
 def _build_thompson_job(values: Values, options: ModelOptions) -> "ReplayJob":
-    from streambayes.cli.jobs.replay import ReplayJob
     from streambayes.experiments.design.metrics import split_names
+    from streambayes.jobs.replay import ReplayJob
     from streambayes.replay.thompson import ThompsonReplay
 
     taken = ("thompson", "variant", "metric", "by", "where", "lower_is_better", "every", "seed")
@@ -175,10 +175,10 @@ def _build_thompson_job(values: Values, options: ModelOptions) -> "ReplayJob":
 
 def _run_load_test(values: Values, files: list[str], shared: SharedOptions) -> None:
     from streambayes.cli.commands.send import build_send_settings, print_delivery
-    from streambayes.cli.jobs.writers import Writers
     from streambayes.client.load import LoadTest, read_whole_rows
     from streambayes.io.columns.times.parser import TimeOptions
     from streambayes.io.counts import Counts
+    from streambayes.jobs.writers import Writers
     from streambayes.report.terminal import print_table
 
     _require_only(values, ("to", "speed", *_CLOCK, *options_of(ClientOptions)), "a load test")

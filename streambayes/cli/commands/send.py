@@ -5,11 +5,6 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 
-from streambayes.cli.messages import print_message
-from streambayes.cli.options.network import ClientOptions, SendOptions
-from streambayes.cli.options.values import read_text_file
-from streambayes.cli.runtime.inputs import paths_or_pipe, read_options
-from streambayes.cli.runtime.progress import ProgressBar
 from streambayes.client.endpoint import Endpoint
 from streambayes.client.files import FileSender, RateLimiter, describe_inputs
 from streambayes.client.outbox import DEFAULT_PATIENCE, DeliveryReport, LostRowsError, SendSettings
@@ -20,6 +15,11 @@ from streambayes.io.databases.urls import is_database_url
 from streambayes.io.read.paths import expand_paths
 from streambayes.io.storage.urls import redact, scheme_of
 from streambayes.io.write.rejects import open_rejects
+from streambayes.jobs.messages import print_message
+from streambayes.jobs.options.network import ClientOptions, SendOptions
+from streambayes.jobs.options.values import read_text_file
+from streambayes.jobs.runtime.inputs import paths_or_pipe, read_options
+from streambayes.jobs.runtime.progress import ProgressBar
 
 _RATE_LIMITED_DEPTH = 50
 """Half a second of batches, which is then all that reaches a returning server at once."""

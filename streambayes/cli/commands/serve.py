@@ -8,20 +8,20 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from typing import Any
 
-from streambayes.cli.jobs.job import JobSetting
-from streambayes.cli.options import values
-from streambayes.cli.options.config import ServerSettings
-from streambayes.cli.options.network import NOT_SERVED, ServerOptions
-from streambayes.cli.options.run import ModelOptions, SharedOptions
-from streambayes.cli.options.values import read_text_file
-from streambayes.cli.runtime import inputs
-from streambayes.cli.runtime.reload import Reloader, ServerConfig, count_printed, serve_model
-from streambayes.cli.runtime.runner import JobRunner, build_jobs
-from streambayes.cli.runtime.signals import Hangups
-from streambayes.cli.runtime.state import StateStore, choose_retention, open_state
+from streambayes.cli.reload import Reloader, ServerConfig, count_printed, serve_model
 from streambayes.errors import UsageError, flag
 from streambayes.io.net.addresses import TOKEN_VARIABLE, Address
 from streambayes.io.write.appending import FileAppender, is_appendable
+from streambayes.jobs.job import JobSetting
+from streambayes.jobs.options import values
+from streambayes.jobs.options.config import ServerSettings
+from streambayes.jobs.options.network import NOT_SERVED, ServerOptions
+from streambayes.jobs.options.run import ModelOptions, SharedOptions
+from streambayes.jobs.options.values import read_text_file
+from streambayes.jobs.runtime import inputs
+from streambayes.jobs.runtime.runner import JobRunner, build_jobs
+from streambayes.jobs.runtime.signals import Hangups
+from streambayes.jobs.runtime.state import StateStore, choose_retention, open_state
 from streambayes.server.access import ADMIN_TOKEN_VARIABLE, Access
 from streambayes.server.alerts.monitor import check_served_rules
 from streambayes.server.context import ServerContext

@@ -9,21 +9,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from streambayes.cli.jobs.engines import describe_engine, describe_experiments
-from streambayes.cli.jobs.experiment import write_documents
-from streambayes.cli.jobs.notes import (
-    describe_missing_estimates,
-    describe_pooling,
-    describe_similar_keys,
-)
-from streambayes.cli.jobs.results import ModelResults
-from streambayes.cli.jobs.writers import Writers
-from streambayes.cli.messages import print_message
-from streambayes.cli.options.run import ResultOptions, SharedOptions
-from streambayes.cli.options.stored import StoredOptions
-from streambayes.cli.options.values import given_values
-from streambayes.cli.runtime import inputs
-from streambayes.cli.runtime.state import StateStore, open_state
 from streambayes.engine import Engine
 from streambayes.engine.arguments import needs_user_code
 from streambayes.engine.dropping import KeyedModels
@@ -47,6 +32,21 @@ from streambayes.io.checkpoint.older import find_kept, format_time, parse_time
 from streambayes.io.checkpoint.positions import SourcePositions
 from streambayes.io.checkpoint.removed import RemovedModels
 from streambayes.io.columns import names
+from streambayes.jobs.engines import describe_engine, describe_experiments
+from streambayes.jobs.experiment import write_documents
+from streambayes.jobs.messages import print_message
+from streambayes.jobs.notes import (
+    describe_missing_estimates,
+    describe_pooling,
+    describe_similar_keys,
+)
+from streambayes.jobs.options.run import ResultOptions, SharedOptions
+from streambayes.jobs.options.stored import StoredOptions
+from streambayes.jobs.options.values import given_values
+from streambayes.jobs.results import ModelResults
+from streambayes.jobs.runtime import inputs
+from streambayes.jobs.runtime.state import StateStore, open_state
+from streambayes.jobs.writers import Writers
 from streambayes.options import options_of
 from streambayes.report.pages.document import DataSource
 from streambayes.report.terminal import print_verdicts

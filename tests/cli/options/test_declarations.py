@@ -11,11 +11,11 @@ import pytest
 import typer
 
 import streambayes as sb
-from streambayes.cli.options.config import TOP_OPTIONS, check_table
-from streambayes.cli.options.run import ModelOptions, SharedOptions
 from streambayes.cli.typer_app import app
 from streambayes.errors import flag
 from streambayes.experiments.design.design import Design
+from streambayes.jobs.options.config import TOP_OPTIONS, check_table
+from streambayes.jobs.options.run import ModelOptions, SharedOptions
 from streambayes.options import ModelSettings, options_of
 
 OPTIONS = {

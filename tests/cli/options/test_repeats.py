@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from streambayes.cli.options.replay import parse_candidate_options
+from streambayes.jobs.options.replay import parse_candidate_options
 from streambayes.replay.ranking.candidates import expand_candidates
 
 EVENTS = "t,k,arm,x\n" + "".join(

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import streambayes as sb
-from streambayes.cli.runtime.feeder import Feeder
+from streambayes.jobs.runtime.feeder import Feeder
 from streambayes.server import context
 from tests.server.processes import Command, request, until
 
@@ -77,7 +77,7 @@ def test_a_followed_run_gives_a_snapshot_after_exactly_so_many_rows(tmp_path):
 
 
 def checkpoint_without_pause():
-    from streambayes.cli.commands import run
+    from streambayes.jobs.runtime import run
     from streambayes.server.durability import schedule
 
     run._CHECKPOINT_SECONDS, schedule._PAUSE = 0.001, 0

@@ -4,8 +4,8 @@ import pyarrow as pa
 import pytest
 
 import streambayes as sb
-from streambayes.cli.runtime import progress
 from streambayes.io.read.chunks import Chunk
+from streambayes.jobs.runtime import progress
 
 
 def test_each_step_has_its_share_of_the_progress():

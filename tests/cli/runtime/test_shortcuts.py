@@ -11,10 +11,10 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
 
-from streambayes.cli.runtime import feeder
 from streambayes.io.columns.selector import ColumnSelector
 from streambayes.io.read import chunks, sorting
 from streambayes.io.read.formats import parquet, text
+from streambayes.jobs.runtime import feeder
 
 ROWS = np.arange(1000)
 LOG = pa.table(

@@ -9,18 +9,18 @@ import pyarrow as pa
 from streambayes.alerting.alerts import OVERFLOW
 from streambayes.alerting.checks import check_rules
 from streambayes.alerting.rules import Rule
-from streambayes.cli.jobs.engines import build_engine, build_experiments
-from streambayes.cli.jobs.job import Job, JobResult, JobSetting
-from streambayes.cli.jobs.prescan import find_levels, make_time_reader, resolve_date_order
-from streambayes.cli.jobs.writers import ResultWriter, Writers
-from streambayes.cli.options.experiments import ExperimentOptions
-from streambayes.cli.options.run import ModelOptions
-from streambayes.cli.runtime.inputs import read_options
 from streambayes.engine import BadRow, Counts, Engine
 from streambayes.engine.spec import add_group_columns
 from streambayes.errors import DataError, UsageError
 from streambayes.io.columns.times.durations import Duration, parse_duration
 from streambayes.io.read.chunks import Chunk
+from streambayes.jobs.engines import build_engine, build_experiments
+from streambayes.jobs.job import Job, JobResult, JobSetting
+from streambayes.jobs.options.experiments import ExperimentOptions
+from streambayes.jobs.options.run import ModelOptions
+from streambayes.jobs.prescan import find_levels, make_time_reader, resolve_date_order
+from streambayes.jobs.runtime.inputs import read_options
+from streambayes.jobs.writers import ResultWriter, Writers
 from streambayes.replay.rules import RuleReplay, tabulate_spells
 from streambayes.report.formats import format_duration
 from streambayes.report.terminal import print_table

@@ -9,10 +9,6 @@ from typing import Any, BinaryIO
 import numpy as np
 import pyarrow as pa
 
-from streambayes.cli.jobs.engines import build_engine, describe_engine
-from streambayes.cli.jobs.prescan import make_time_reader
-from streambayes.cli.jobs.writers import Writers
-from streambayes.cli.options.run import ModelOptions
 from streambayes.engine import Engine
 from streambayes.engine.keys.hashing import Ids
 from streambayes.engine.results.fans import Fan, choose_fan_horizon
@@ -24,6 +20,10 @@ from streambayes.io.read.sorting import sort_by_time
 from streambayes.io.sources import ReadOptions, read
 from streambayes.io.storage.urls import strip_query
 from streambayes.io.write.atomic import translate_write_errors
+from streambayes.jobs.engines import build_engine, describe_engine
+from streambayes.jobs.options.run import ModelOptions
+from streambayes.jobs.prescan import make_time_reader
+from streambayes.jobs.writers import Writers
 
 _SNAPSHOTS = 365
 """A plot over time takes so many, at even steps."""

@@ -6,28 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from streambayes.cli.jobs.engines import build_engine, describe_engine
-from streambayes.cli.jobs.job import JobResult, JobSetting, OperatorJob
-from streambayes.cli.jobs.notes import (
-    describe_misfit,
-    describe_missing_estimates,
-    describe_pooling,
-    describe_similar_keys,
-)
-from streambayes.cli.jobs.plot import Rerun
-from streambayes.cli.jobs.prescan import can_reread, find_levels, is_bounded, resolve_date_order
-from streambayes.cli.jobs.results import ModelResults
-from streambayes.cli.jobs.writers import (
-    IncidentsWriter,
-    ResultWriter,
-    ScoresWriter,
-    Write,
-    Writers,
-    open_served_scores,
-)
-from streambayes.cli.messages import print_message
-from streambayes.cli.options.run import ModelOptions
-from streambayes.cli.runtime.inputs import read_options
 from streambayes.engine import BadRow, Counts, Engine
 from streambayes.engine.results.columns import OWN_COLUMNS, avoid_clashes
 from streambayes.engine.results.ranking import Ranking
@@ -37,6 +15,28 @@ from streambayes.errors import DataError, UsageError
 from streambayes.io.columns.selector import ColumnSelector
 from streambayes.io.columns.times.durations import parse_duration
 from streambayes.io.read.chunks import Chunk
+from streambayes.jobs.engines import build_engine, describe_engine
+from streambayes.jobs.job import JobResult, JobSetting, OperatorJob
+from streambayes.jobs.messages import print_message
+from streambayes.jobs.notes import (
+    describe_misfit,
+    describe_missing_estimates,
+    describe_pooling,
+    describe_similar_keys,
+)
+from streambayes.jobs.options.run import ModelOptions
+from streambayes.jobs.plot import Rerun
+from streambayes.jobs.prescan import can_reread, find_levels, is_bounded, resolve_date_order
+from streambayes.jobs.results import ModelResults
+from streambayes.jobs.runtime.inputs import read_options
+from streambayes.jobs.writers import (
+    IncidentsWriter,
+    ResultWriter,
+    ScoresWriter,
+    Write,
+    Writers,
+    open_served_scores,
+)
 from streambayes.server.outputs import Output, Trigger
 from streambayes.server.query.request import Query
 

@@ -12,8 +12,6 @@ from fnmatch import fnmatch
 from functools import cache, lru_cache
 from pathlib import Path, PurePath
 
-from streambayes.cli.options.run import ModelOptions, ReadingOptions, SharedOptions
-from streambayes.cli.options.values import given_values
 from streambayes.errors import UsageError
 from streambayes.io.databases.urls import is_database_url, parse_database_url
 from streambayes.io.follow.sources import is_source_url
@@ -24,6 +22,8 @@ from streambayes.io.read.paths import expand_paths, is_data_name, list_files
 from streambayes.io.read.projection import mark_exposures
 from streambayes.io.storage.urls import redact
 from streambayes.io.write.atomic import is_device
+from streambayes.jobs.options.run import ModelOptions, ReadingOptions, SharedOptions
+from streambayes.jobs.options.values import given_values
 from streambayes.options import options_of
 from streambayes.report.pages.document import DataSource
 

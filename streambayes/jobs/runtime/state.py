@@ -4,19 +4,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from streambayes.cli.jobs.job import JobSetting, OperatorJob
-from streambayes.cli.messages import print_message
-from streambayes.cli.options.run import ModelOptions, SharedOptions
-from streambayes.cli.runtime.building import describe_kept_split, match_jobs
-from streambayes.cli.runtime.matching import (
-    Matching,
-    MismatchError,
-    StoredModels,
-    describe_matching,
-    is_removed,
-    mark_removed,
-    number_of,
-)
 from streambayes.engine import Counts, Engine
 from streambayes.engine.arguments import needs_user_code
 from streambayes.engine.operators import Operator
@@ -29,6 +16,19 @@ from streambayes.io.checkpoint.positions import SourcePositions
 from streambayes.io.checkpoint.removed import RemovedModels
 from streambayes.io.follow.cursors import PATH_PREFIX
 from streambayes.io.write.atomic import require_local, translate_write_errors
+from streambayes.jobs.job import JobSetting, OperatorJob
+from streambayes.jobs.messages import print_message
+from streambayes.jobs.options.run import ModelOptions, SharedOptions
+from streambayes.jobs.runtime.building import describe_kept_split, match_jobs
+from streambayes.jobs.runtime.matching import (
+    Matching,
+    MismatchError,
+    StoredModels,
+    describe_matching,
+    is_removed,
+    mark_removed,
+    number_of,
+)
 
 
 class StateStore:

@@ -11,13 +11,13 @@ from datetime import UTC, datetime
 from itertools import count
 from typing import NamedTuple
 
-from streambayes.cli.jobs.job import OperatorJob
-from streambayes.cli.options.run import ModelOptions
 from streambayes.engine.arguments import Change
 from streambayes.engine.names import ModelTag
 from streambayes.engine.recovery import name_of
 from streambayes.errors import UsageError, flag
 from streambayes.io.checkpoint.format import StoredState
+from streambayes.jobs.job import OperatorJob
+from streambayes.jobs.options.run import ModelOptions
 
 BuildJob = Callable[[int, StoredState | None], OperatorJob]
 """Gives the job of the model at some place in the config, as it is if it goes on from a state."""

@@ -13,8 +13,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streambayes.cli.messages import print_message
-from streambayes.cli.options.run import ModelOptions
 from streambayes.engine import limits
 from streambayes.engine.keys.ordering import sort_order
 from streambayes.engine.time.spec import TimeSpec
@@ -31,6 +29,8 @@ from streambayes.io.databases.urls import is_database_url
 from streambayes.io.sources import ReadOptions, read
 from streambayes.io.storage.objects import RemoteObject
 from streambayes.io.tables.table import Table
+from streambayes.jobs.messages import print_message
+from streambayes.jobs.options.run import ModelOptions
 
 _SAMPLE_ROWS = 10_000
 _MAX_LABELS_WITH_UNITS = 12

@@ -6,13 +6,6 @@ from itertools import chain
 
 import numpy as np
 
-from streambayes.cli.jobs.job import JobSetting
-from streambayes.cli.jobs.prescan import can_reread, make_time_reader
-from streambayes.cli.options.run import ModelOptions, SharedOptions
-from streambayes.cli.runtime.feeder import Feeder
-from streambayes.cli.runtime.inputs import read_options
-from streambayes.cli.runtime.runner import JobRunner, build_jobs
-from streambayes.cli.runtime.state import choose_retention, open_state
 from streambayes.errors import DataError
 from streambayes.io.follow.sources import is_source_url
 from streambayes.io.read.chunks import Chunk, join_small_chunks
@@ -20,6 +13,13 @@ from streambayes.io.read.sorting import OutOfOrderError, pass_in_order, sort_by_
 from streambayes.io.sources import read
 from streambayes.io.write.atomic import is_device
 from streambayes.io.write.rejects import RejectWriter, advise_on_bad_rows, find_first_error
+from streambayes.jobs.job import JobSetting
+from streambayes.jobs.options.run import ModelOptions, SharedOptions
+from streambayes.jobs.prescan import can_reread, make_time_reader
+from streambayes.jobs.runtime.feeder import Feeder
+from streambayes.jobs.runtime.inputs import read_options
+from streambayes.jobs.runtime.runner import JobRunner, build_jobs
+from streambayes.jobs.runtime.state import choose_retention, open_state
 
 _CHECKPOINT_SECONDS = 1.0
 

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import MISSING, dataclass
 from typing import Any
 
-from streambayes.cli.options.binding import reword
-from streambayes.cli.options.run import RUN_OPTIONS, ModelOptions, SharedOptions
+from streambayes.jobs.options.binding import reword
+from streambayes.jobs.options.run import RUN_OPTIONS, ModelOptions, SharedOptions
 from streambayes.options import ClockOptions, Syntax, options_of, section
 
 DESIGN, _ROW, _RESULT = (f"Experiments: {s}" for s in ("the design", "what a row is", "the result"))

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import MISSING, dataclass
 
-from streambayes.cli.options.binding import reword, select
-from streambayes.cli.options.experiments import ExperimentOptions
-from streambayes.cli.options.run import ResultOptions
+from streambayes.jobs.options.binding import reword, select
+from streambayes.jobs.options.experiments import ExperimentOptions
+from streambayes.jobs.options.run import ResultOptions
 from streambayes.options import options_of, section
 
 _option = section(None)

@@ -11,14 +11,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streambayes.cli.jobs.engines import build_experiments, describe_experiments
-from streambayes.cli.jobs.job import JobResult, JobSetting, OperatorJob
-from streambayes.cli.jobs.notes import describe_similar_values
-from streambayes.cli.jobs.prescan import is_bounded, make_time_reader, resolve_date_order
-from streambayes.cli.jobs.writers import ResultWriter, Writers
-from streambayes.cli.options import values
-from streambayes.cli.options.experiments import ExperimentOptions
-from streambayes.cli.runtime.inputs import describe_source, read_options
 from streambayes.engine import BadRow, BadRowError, Counts
 from streambayes.errors import DataError, UsageError
 from streambayes.experiments.results.reasons import describe_crossovers
@@ -26,6 +18,14 @@ from streambayes.experiments.results.results import ExperimentResults
 from streambayes.io.read.chunks import Chunk
 from streambayes.io.read.projection import holds_exposures
 from streambayes.io.write.atomic import require_writable
+from streambayes.jobs.engines import build_experiments, describe_experiments
+from streambayes.jobs.job import JobResult, JobSetting, OperatorJob
+from streambayes.jobs.notes import describe_similar_values
+from streambayes.jobs.options import values
+from streambayes.jobs.options.experiments import ExperimentOptions
+from streambayes.jobs.prescan import is_bounded, make_time_reader, resolve_date_order
+from streambayes.jobs.runtime.inputs import describe_source, read_options
+from streambayes.jobs.writers import ResultWriter, Writers
 from streambayes.report.pages.document import DataSource
 from streambayes.server.outputs import Output, Trigger
 

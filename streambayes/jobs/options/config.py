@@ -8,20 +8,20 @@ from dataclasses import dataclass, replace
 from datetime import date, datetime
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from streambayes.cli.messages import print_message
-from streambayes.cli.options.binding import Options
-from streambayes.cli.options.databases import check_query, check_repeats
-from streambayes.cli.options.experiments import DesignOptions, ExperimentOptions
-from streambayes.cli.options.network import ServerOptions
-from streambayes.cli.options.run import ModelOptions, SharedOptions, direct_printing
-from streambayes.cli.options.values import (
+from streambayes.errors import UsageError, unknown_name
+from streambayes.jobs.messages import print_message
+from streambayes.jobs.options.binding import Options
+from streambayes.jobs.options.databases import check_query, check_repeats
+from streambayes.jobs.options.experiments import DesignOptions, ExperimentOptions
+from streambayes.jobs.options.network import ServerOptions
+from streambayes.jobs.options.run import ModelOptions, SharedOptions, direct_printing
+from streambayes.jobs.options.values import (
     PARSERS,
     Values,
     command_line_type,
     parse_options,
     read_file,
 )
-from streambayes.errors import UsageError, unknown_name
 from streambayes.options import DEFAULT_MODEL, Option, options_of
 
 if TYPE_CHECKING:

@@ -11,11 +11,6 @@ from itertools import zip_longest
 
 import numpy as np
 
-from streambayes.cli.jobs.job import Job, OperatorJob
-from streambayes.cli.jobs.prescan import is_bounded
-from streambayes.cli.options.values import parse_period
-from streambayes.cli.runtime.progress import choose_step_rows, split_into_steps
-from streambayes.cli.runtime.runner import JobRunner
 from streambayes.engine import BadRowError, Counts
 from streambayes.engine.time.backlog import Holds
 from streambayes.errors import DataError, StreambayesError, UsageError
@@ -28,6 +23,11 @@ from streambayes.io.write.rejects import (
     find_first_error,
     log_skipped_rows,
 )
+from streambayes.jobs.job import Job, OperatorJob
+from streambayes.jobs.options.values import parse_period
+from streambayes.jobs.prescan import is_bounded
+from streambayes.jobs.runtime.progress import choose_step_rows, split_into_steps
+from streambayes.jobs.runtime.runner import JobRunner
 from streambayes.server.outputs import Output, Trigger, write_outputs
 
 _SILENCE_SECONDS = 0.25

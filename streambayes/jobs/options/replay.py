@@ -8,8 +8,10 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from streambayes.cli.options.binding import reword, select
-from streambayes.cli.options.config import (
+from streambayes.errors import UsageError
+from streambayes.io.columns.names import split_list
+from streambayes.jobs.options.binding import reword, select
+from streambayes.jobs.options.config import (
     SHARED_OPTIONS,
     TOP_OPTIONS,
     ConfigFile,
@@ -17,12 +19,10 @@ from streambayes.cli.options.config import (
     check_value,
     naming_file,
 )
-from streambayes.cli.options.experiments import AB_OPTIONS, DESIGN, DesignOptions
-from streambayes.cli.options.network import ClientOptions, ServerOptions
-from streambayes.cli.options.run import RUN_OPTIONS, ModelOptions, ReadingOptions
-from streambayes.cli.options.values import Values, command_line_type, parse_array, parse_value
-from streambayes.errors import UsageError
-from streambayes.io.columns.names import split_list
+from streambayes.jobs.options.experiments import AB_OPTIONS, DESIGN, DesignOptions
+from streambayes.jobs.options.network import ClientOptions, ServerOptions
+from streambayes.jobs.options.run import RUN_OPTIONS, ModelOptions, ReadingOptions
+from streambayes.jobs.options.values import Values, command_line_type, parse_array, parse_value
 from streambayes.options import ENGINE_OPTIONS, Option, Syntax, options_of, section
 
 _time, _result = section("Time"), section("The result")

@@ -10,13 +10,17 @@ from functools import partial
 from typing import NamedTuple, cast
 
 from streambayes.alerting.rules import Rule
-from streambayes.cli.jobs.job import OperatorJob
-from streambayes.cli.jobs.writers import Writers
-from streambayes.cli.options.config import ServerSettings
-from streambayes.cli.options.run import ModelOptions, SharedOptions
-from streambayes.cli.runtime import inputs
-from streambayes.cli.runtime.building import describe_kept_split, match_jobs, naming_in_errors
-from streambayes.cli.runtime.matching import (
+from streambayes.errors import StreambayesError, UnavailableError, UsageError, flag
+from streambayes.io.net.addresses import Address
+from streambayes.io.read.completion import complete_chunk
+from streambayes.io.read.options import ReadRequest
+from streambayes.io.write.atomic import translate_write_errors
+from streambayes.jobs.job import OperatorJob
+from streambayes.jobs.options.config import ServerSettings
+from streambayes.jobs.options.run import ModelOptions, SharedOptions
+from streambayes.jobs.runtime import inputs
+from streambayes.jobs.runtime.building import describe_kept_split, match_jobs, naming_in_errors
+from streambayes.jobs.runtime.matching import (
     Matching,
     StoredModels,
     describe_matching,
@@ -24,14 +28,10 @@ from streambayes.cli.runtime.matching import (
     mark_removed,
     number_of,
 )
-from streambayes.cli.runtime.runner import JobRunner
-from streambayes.cli.runtime.signals import Hangups
-from streambayes.cli.runtime.state import count_rows
-from streambayes.errors import StreambayesError, UnavailableError, UsageError, flag
-from streambayes.io.net.addresses import Address
-from streambayes.io.read.completion import complete_chunk
-from streambayes.io.read.options import ReadRequest
-from streambayes.io.write.atomic import translate_write_errors
+from streambayes.jobs.runtime.runner import JobRunner
+from streambayes.jobs.runtime.signals import Hangups
+from streambayes.jobs.runtime.state import count_rows
+from streambayes.jobs.writers import Writers
 from streambayes.server.access import Access
 from streambayes.server.alerts.monitor import check_served_rules
 from streambayes.server.context import ServerContext

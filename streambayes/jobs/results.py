@@ -4,15 +4,15 @@ from collections import Counter
 
 import pyarrow as pa
 
-from streambayes.cli.jobs.plot import PlotFile, Rerun
-from streambayes.cli.jobs.writers import ResultWriter, Write, Writers
-from streambayes.cli.options.run import ModelOptions
-from streambayes.cli.options.values import given_values
 from streambayes.engine import Engine
 from streambayes.engine.results.blocks import SnapshotOptions
 from streambayes.engine.results.forecasts import ForecastPlan, Horizon
 from streambayes.engine.results.ranking import Ranking, key_names
 from streambayes.errors import UsageError
+from streambayes.jobs.options.run import ModelOptions
+from streambayes.jobs.options.values import given_values
+from streambayes.jobs.plot import PlotFile, Rerun
+from streambayes.jobs.writers import ResultWriter, Write, Writers
 
 _ARGUMENTS = ("level", "interval", "above")
 

@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from typing import TYPE_CHECKING
 
-from streambayes.cli.options.experiments import ExperimentOptions
-from streambayes.cli.options.run import ModelOptions
-from streambayes.cli.options.values import given_values
 from streambayes.engine import Engine
 from streambayes.errors import UsageError
+from streambayes.jobs.options.experiments import ExperimentOptions
+from streambayes.jobs.options.run import ModelOptions
+from streambayes.jobs.options.values import given_values
 from streambayes.options import ENGINE_OPTIONS, options_of
 
 if TYPE_CHECKING:

@@ -7,11 +7,6 @@ from typing import Any
 
 import pyarrow as pa
 
-from streambayes.cli.jobs.job import JobSetting, OperatorJob
-from streambayes.cli.jobs.model import ModelJob
-from streambayes.cli.options.experiments import ExperimentOptions
-from streambayes.cli.options.run import ModelOptions
-from streambayes.cli.runtime.matching import Matching, StoredModels, match_models, number_of
 from streambayes.engine.arguments import decode_arguments, is_same_sql
 from streambayes.engine.limits import default_memory
 from streambayes.engine.names import check_names
@@ -19,6 +14,11 @@ from streambayes.errors import StreambayesError, UsageError
 from streambayes.io.checkpoint.format import StoredState
 from streambayes.io.columns.names import split_list
 from streambayes.io.read.projection import Projection
+from streambayes.jobs.job import JobSetting, OperatorJob
+from streambayes.jobs.model import ModelJob
+from streambayes.jobs.options.experiments import ExperimentOptions
+from streambayes.jobs.options.run import ModelOptions
+from streambayes.jobs.runtime.matching import Matching, StoredModels, match_models, number_of
 
 
 def match_jobs(
@@ -102,7 +102,7 @@ def _check_added(job: OperatorJob, others: Sequence[StoredState]) -> None:
 
 def _build_job(options: ModelOptions, setting: JobSetting) -> OperatorJob:
     if isinstance(options, ExperimentOptions):
-        from streambayes.cli.jobs.experiment import ExperimentJob
+        from streambayes.jobs.experiment import ExperimentJob
 
         return ExperimentJob(options, setting)
     return ModelJob(options, setting)

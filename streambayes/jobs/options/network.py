@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import MISSING, dataclass
 
-from streambayes.cli.options.experiments import ExperimentOptions
-from streambayes.cli.options.run import ReadingOptions, SharedOptions
+from streambayes.jobs.options.experiments import ExperimentOptions
+from streambayes.jobs.options.run import ReadingOptions, SharedOptions
 from streambayes.options import Syntax, options_of, section
 
 _server, _sending = section("The server"), section("Sending")

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from streambayes.cli.options.run import ModelOptions, SharedOptions
 from streambayes.errors import UsageError
 from streambayes.io.databases.urls import is_database_url, parse_database_url
+from streambayes.jobs.options.run import ModelOptions, SharedOptions
 
 
 def check_query(options: SharedOptions) -> None:

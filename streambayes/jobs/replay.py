@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from streambayes.cli.jobs.job import Job, JobResult
-from streambayes.cli.jobs.writers import ResultWriter, Write, Writers
-from streambayes.cli.options.run import ModelOptions
 from streambayes.engine import BadRow, Counts
 from streambayes.errors import DataError
 from streambayes.io.read.chunks import Chunk
 from streambayes.io.write.atomic import require_writable
 from streambayes.io.write.escaping import escape_controls
+from streambayes.jobs.job import Job, JobResult
+from streambayes.jobs.options.run import ModelOptions
+from streambayes.jobs.writers import ResultWriter, Write, Writers
 from streambayes.replay.ranking.leaderboard import explain_left_out
 from streambayes.replay.ranking.replay import Replay
 from streambayes.replay.ranking.winner import format_config

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import MISSING, dataclass
 
-from streambayes.cli.options.binding import reword, select
-from streambayes.cli.options.run import ModelOptions, ReadingOptions
-from streambayes.cli.options.stored import SHOW_OPTIONS
+from streambayes.jobs.options.binding import reword, select
+from streambayes.jobs.options.run import ModelOptions, ReadingOptions
+from streambayes.jobs.options.stored import SHOW_OPTIONS
 from streambayes.options import options_of, section
 
 _option = section(None)

@@ -6,16 +6,6 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from streambayes.cli.jobs.job import Job, JobSetting, OperatorJob
-from streambayes.cli.jobs.writers import Writers
-from streambayes.cli.messages import print_message
-from streambayes.cli.options.run import ModelOptions
-from streambayes.cli.runtime.building import match_jobs
-from streambayes.cli.runtime.inputs import list_exposures, mark_exposure_chunks, read_options
-from streambayes.cli.runtime.matching import StoredModels
-from streambayes.cli.runtime.progress import ProgressBar
-from streambayes.cli.runtime.signals import stop_on_signals
-from streambayes.cli.runtime.state import StateStore
 from streambayes.engine.operators import Operator
 from streambayes.errors import UsageError
 from streambayes.io.checkpoint.positions import SourcePositions
@@ -24,6 +14,16 @@ from streambayes.io.read.chunks import Chunk
 from streambayes.io.read.options import ReadRequest
 from streambayes.io.read.projection import Projection
 from streambayes.io.write.atomic import translate_write_errors
+from streambayes.jobs.job import Job, JobSetting, OperatorJob
+from streambayes.jobs.messages import print_message
+from streambayes.jobs.options.run import ModelOptions
+from streambayes.jobs.runtime.building import match_jobs
+from streambayes.jobs.runtime.inputs import list_exposures, mark_exposure_chunks, read_options
+from streambayes.jobs.runtime.matching import StoredModels
+from streambayes.jobs.runtime.progress import ProgressBar
+from streambayes.jobs.runtime.signals import stop_on_signals
+from streambayes.jobs.runtime.state import StateStore
+from streambayes.jobs.writers import Writers
 from streambayes.server.durability.checkpointer import Checkpointer
 from streambayes.server.ingest.coordinator import IngestCoordinator
 from streambayes.server.ingest.rejects import RejectLog

@@ -7,8 +7,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import pyarrow as pa
 
-from streambayes.cli.jobs.writers import ResultWriter, Writers
-from streambayes.cli.options.run import ModelOptions, SharedOptions
 from streambayes.engine import BadRow, Counts
 from streambayes.engine.names import ModelTag
 from streambayes.engine.operators import Operator
@@ -16,6 +14,8 @@ from streambayes.engine.results.blocks import SnapshotOptions
 from streambayes.engine.time.spec import TimeSpec
 from streambayes.io.columns.selector import ColumnSelector
 from streambayes.io.read.chunks import Chunk
+from streambayes.jobs.options.run import ModelOptions, SharedOptions
+from streambayes.jobs.writers import ResultWriter, Writers
 from streambayes.server.outputs import Output
 
 if TYPE_CHECKING:

@@ -9,7 +9,11 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from streambayes.precision import float64_mode
+
 Tree = TypeVar("Tree")
+
+_PUBLIC_SPECIAL_METHODS = ("__post_init__", "__call__", "__add__")
 
 
 def static(*, default: Any = dataclasses.MISSING) -> Any:
@@ -25,6 +29,8 @@ class Pytree:
 
     JAX rebuilds pytrees around tracers and placeholders, so rebuilding skips `__init__`, and
     `__post_init__` is free to check and convert its arguments.
+
+    Public methods, properties and operators run in `float64_mode`, in a user's subclass too.
     """
 
     __dataclass_fields__: ClassVar[dict[str, dataclasses.Field[Any]]]
@@ -32,6 +38,7 @@ class Pytree:
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         dataclasses.dataclass(frozen=True, eq=False)(cls)
+        _decorate_public_methods(cls)
 
         # Not before its first use, since a class that is unpickled gets its fields only later.
         @functools.cache
@@ -71,6 +78,20 @@ class Pytree:
     def _set_fields(self, **fields: Any) -> None:
         """Set fields from `__post_init__`, the one place where a pytree may change."""
         vars(self).update(fields)
+
+
+def _decorate_public_methods(cls: type[Pytree]) -> None:
+    """Put `float64_mode` around each method that a class defines for its users."""
+    for name, member in list(vars(cls).items()):
+        is_private = name.startswith("_") and name not in _PUBLIC_SPECIAL_METHODS
+        if is_private or name in cls.__dataclass_fields__:
+            continue
+        if isinstance(member, property) and member.fget:
+            setattr(cls, name, member.getter(float64_mode(member.fget)))
+        elif isinstance(member, classmethod | staticmethod):
+            setattr(cls, name, type(member)(float64_mode(member.__func__)))
+        elif callable(member) and hasattr(type(member), "__get__"):  # A function, or one under jit.
+            setattr(cls, name, float64_mode(member))
 
 
 def select_tree(condition: Any, first: Tree, second: Tree) -> Tree:

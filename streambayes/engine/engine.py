@@ -11,6 +11,8 @@ from typing import Any, Self
 import jax
 import pyarrow as pa
 
+from streambayes.distributions.joint import Joint
+from streambayes.distributions.univariate import Univariate
 from streambayes.engine import checkpoint, limits
 from streambayes.engine.alerts.detector import reserve_memory
 from streambayes.engine.answers.answerer import Answerer
@@ -45,6 +47,7 @@ from streambayes.io.counts import Counts
 from streambayes.io.forks import ProcessLock
 from streambayes.models.core.model import Model
 from streambayes.options import DEFAULT_MODEL
+from streambayes.questions.arguments import select_marginal
 
 
 class Engine(Savable):
@@ -346,6 +349,25 @@ class Engine(Savable):
                 raise UsageError(f"No row has had the key {', '.join(map(repr, key))}{gone}.")
             state: Model = jax.tree.map(lambda leaf: leaf[0, ...], view.states(view.rows(slots)))
             return state
+
+    def posterior(self, *key: Any, parameter: str | None = None) -> Univariate | Joint:
+        """Return the posterior distribution of one key.
+
+        Args:
+            *key: A value for each column of `by`.
+            parameter: The one parameter that is wanted, as a snapshot names it. By default the
+                distribution is of all the model's parameters together.
+
+        Example:
+            >>> engine = Engine("bernoulli", value="x", by="k")
+            >>> _ = engine.update({"k": ["a", "b", "a"], "x": [1, 0, 1]})
+            >>> print(engine.posterior("a").mean(), engine.posterior("a").sf(0.5))
+            0.75 0.875
+        """
+        state = self.state(*key)
+        if parameter is None and state.can("posterior"):
+            return state.posterior()
+        return select_marginal(state, parameter)
 
     def states(self) -> tuple[pa.Table, Model]:
         """Return the keys, and one state whose every leaf has an entry for each, for `jax.vmap`."""

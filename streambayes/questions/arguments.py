@@ -10,12 +10,13 @@ import numpy as np
 from streambayes.distributions.univariate import Univariate
 from streambayes.errors import UsageError, unknown_name
 from streambayes.models.core.model import Model
+from streambayes.precision import float64_mode
 
 
 def resolve_univariate(argument: str, subject: Any, parameter: str | None) -> Univariate:
     """Return `subject` itself, or the marginal of a state's `parameter`. States may be a batch."""
     if isinstance(subject, Model):
-        return _select_marginal(subject, parameter)
+        return select_marginal(subject, parameter)
     if not isinstance(subject, Univariate):
         raise UsageError(
             f"{argument} is a {type(subject).__name__}, but must be a state or the distribution "
@@ -39,7 +40,8 @@ def map_states(ask: Callable[[Model], Any], state: Model) -> Any:
     return ask(state)
 
 
-def _select_marginal(state: Model, parameter: str | None) -> Univariate:
+@float64_mode
+def select_marginal(state: Model, parameter: str | None) -> Univariate:
     """The marginal of `parameter`, which may be left out if the state has only one."""
     # `vmap` would sort the keys of a plain dict.
     marginals = map_states(lambda one: OrderedDict(one.marginals()), state)

@@ -8,9 +8,11 @@ import numpy as np
 from streambayes.distributions.arrays import Numbers
 from streambayes.errors import UsageError
 from streambayes.models.core.model import Model
+from streambayes.precision import float64_mode
 from streambayes.questions.arguments import map_states
 
 
+@float64_mode
 def log_bayes_factor(first: Model, second: Model) -> Numbers:
     """Compute the log Bayes factor, which is above 0 if the events favour `first` over `second`.
 

@@ -16,12 +16,14 @@ from streambayes.distributions.host.roots import map_unique_rows
 from streambayes.distributions.normal import Normal
 from streambayes.distributions.univariate import Univariate
 from streambayes.errors import UsageError
+from streambayes.precision import float64_mode
 from streambayes.questions.arguments import resolve_univariate
 
 _MAX_NORMAL_SCORE = 8.0
 """A normal score past which no probability is left that 1 would notice."""
 
 
+@float64_mode
 def probability_greater(first: Any, second: Any, parameter: str | None = None) -> Numbers:
     """Compute P(first > second) for independent posteriors, in closed form or by quadrature.
 

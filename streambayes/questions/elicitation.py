@@ -23,6 +23,7 @@ from streambayes.distributions.univariate import Univariate
 from streambayes.errors import UsageError
 from streambayes.models.core.inputs import POSITIVE, REAL, Support
 from streambayes.models.core.priors import check_array, check_parameter
+from streambayes.precision import float64_mode
 from streambayes.questions.arguments import require_level
 
 _MAX_UNEVEN = 3
@@ -30,6 +31,7 @@ _MAX_UNEVEN = 3
 _LOG_WEIGHTS = np.arange(80, -20, -0.5)
 
 
+@float64_mode
 def beta_prior(
     mean: float | None = None, *, interval: Any, level: float = 0.95, central: bool = True
 ) -> dict[str, float]:
@@ -54,6 +56,7 @@ def beta_prior(
     return {"a": float(fit.a), "b": float(fit.b)}
 
 
+@float64_mode
 def gamma_prior(
     mean: float | None = None, *, interval: Any, level: float = 0.95, central: bool = True
 ) -> dict[str, float]:
@@ -78,6 +81,7 @@ def gamma_prior(
     return {"shape": float(fit.shape), "rate": float(fit.rate)}
 
 
+@float64_mode
 def normal_prior(
     mean: float | None = None,
     *,

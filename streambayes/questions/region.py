@@ -17,7 +17,7 @@ from streambayes.distributions.joint import Joint
 from streambayes.distributions.univariate import Univariate
 from streambayes.errors import LimitError, UsageError
 from streambayes.models.core.model import Model
-from streambayes.precision import require_float64
+from streambayes.precision import float64_mode
 from streambayes.questions.arguments import require_level, resolve_univariate
 from streambayes.questions.simulation import IndependentDraws
 
@@ -31,6 +31,7 @@ _MAX_OUTCOMES = 10**7 + 1
 _PADDED_TO = 8
 
 
+@float64_mode
 def hpd_region(
     subject: Any, level: float = 0.95, parameter: str | None = None
 ) -> list[tuple[float, float]]:
@@ -61,7 +62,6 @@ def hpd_region(
 
 
 def _region_of_distribution(distribution: Univariate, level: float) -> Numbers:
-    require_float64()
     if shape := distribution.batch_shape:
         raise UsageError(f"subject is a batch of shape {shape}, but must be one distribution.")
     shortest = np.array([distribution.hpd(level)])

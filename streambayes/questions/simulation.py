@@ -15,7 +15,7 @@ from streambayes.distributions.joint import Joint
 from streambayes.distributions.univariate import Univariate
 from streambayes.errors import UsageError
 from streambayes.models.core.model import Model
-from streambayes.precision import require_float64
+from streambayes.precision import float64_mode
 from streambayes.questions.arguments import require_level
 
 # A mean needs a tail shape below 1, and an sd one below ½. The margins allow for noise.
@@ -120,6 +120,7 @@ class IndependentDraws:
         return float(2 - plain / (plain - 2 * weighted))
 
 
+@float64_mode
 def simulate(
     function: Callable[..., Any], *posteriors: Any, draws: int = 100_000, seed: int = 0
 ) -> IndependentDraws:
@@ -143,7 +144,6 @@ def simulate(
         >>> print(f"{simulate(lambda p, q: q / p - 1, old, new).quantile(0.5).value:.2f}")
         0.20
     """
-    require_float64()
     if not callable(function) or not posteriors:
         raise UsageError(
             "simulate takes a function, and then a posterior for each of its arguments."

@@ -10,12 +10,13 @@ from streambayes.errors import UsageError, unknown_name
 from streambayes.models.core.batches import present_rows, require_valid, to_columns, valid_rows
 from streambayes.models.core.inputs import Input
 from streambayes.models.core.model import Model
-from streambayes.precision import require_float64
+from streambayes.precision import float64_mode
 from streambayes.testing.laws import LAWS, LawViolation, Trial
 
 _EVENTS = 16
 
 
+@float64_mode
 def check_model(
     prior: Model,
     events: Any = None,
@@ -45,7 +46,6 @@ def check_model(
         >>> check_model(sb.GammaExponential())
         ('count', 'empty', 'split', 'order', 'merge', 'decay')
     """
-    require_float64()
     columns = _invent_events(prior, seed) if events is None else _check_events(prior, events)
     trial = Trial(prior, columns, prior.tolerance if tolerance is None else tolerance, seed)
     by_name = {law.name: law for law in LAWS}

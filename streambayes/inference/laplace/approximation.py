@@ -35,12 +35,13 @@ from streambayes.inference.laplace.slices import (
     heavy_tailed_proposal,
 )
 from streambayes.inference.laplace.target import LaplaceTarget
-from streambayes.precision import require_float64
+from streambayes.precision import float64_mode
 from streambayes.pytree import Tree, mask_tree
 
 _METROPOLIS_STEPS = 32
 
 
+@float64_mode
 def laplace(
     log_density: Callable[..., Any],
     initial: Any,
@@ -69,7 +70,6 @@ def laplace(
         >>> print(fit.mode().round(6), fit.laplace_cov().round(6))
         [2.] [[2.]]
     """
-    require_float64()
     if not callable(log_density):
         raise UsageError(f"log_density is {log_density!r}, but must be a function of a point.")
     if not isinstance(args, tuple):

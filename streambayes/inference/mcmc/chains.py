@@ -14,7 +14,6 @@ from streambayes.distributions.arrays import is_traced, validate_integer
 from streambayes.errors import LimitError, UsageError
 from streambayes.inference.diagnostics import MIN_DRAWS
 from streambayes.inference.parameters import parse_parameters
-from streambayes.precision import require_float64
 
 MAX_STORED_NUMBERS = 2**30
 """The limit on chains × iterations × parameters, which is 8 GiB."""
@@ -32,7 +31,6 @@ class ChainPlan:
     seed: int
 
     def __post_init__(self) -> None:
-        require_float64()
         for name, least in {"chains": 1, "draws": MIN_DRAWS, "warmup": 0, "seed": 0}.items():
             validate_integer(name, getattr(self, name), least)
 

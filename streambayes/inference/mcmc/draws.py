@@ -14,6 +14,7 @@ from streambayes.errors import DataError, UsageError, unknown_name
 from streambayes.inference import diagnostics
 from streambayes.inference.diagnostics import MAX_RHAT, MIN_ESS
 from streambayes.inference.parameters import Space
+from streambayes.precision import float64_mode
 from streambayes.pytree import index_tree
 
 _SHOWN_ROWS = 40
@@ -146,6 +147,7 @@ class Draws:
         """Whether there are no `problems`."""
         return not self.problems
 
+    @float64_mode
     def map(self, function: Callable[[Any], Any]) -> "Draws":
         """Return the draws of a function of the parameters, with diagnostics of their own.
 

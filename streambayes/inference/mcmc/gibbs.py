@@ -24,6 +24,7 @@ from streambayes.inference.mcmc.adaptation import Adaptation, warmup_schedule
 from streambayes.inference.mcmc.chains import MAX_DENSE_SIZE, ChainPlan
 from streambayes.inference.mcmc.draws import Draws, collect_draws
 from streambayes.inference.parameters import Space
+from streambayes.precision import float64_mode
 from streambayes.pytree import select_tree
 
 NamedValues: TypeAlias = dict[str, Any]
@@ -53,6 +54,7 @@ class MetropolisStep:
 Step = Callable[..., Any] | MetropolisStep
 
 
+@float64_mode
 def gibbs(
     steps: Mapping[Any, Step],
     initial: Any,

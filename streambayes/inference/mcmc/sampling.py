@@ -23,12 +23,14 @@ from streambayes.inference.mcmc.adaptation import Adaptation, warmup_schedule
 from streambayes.inference.mcmc.chains import MAX_DENSE_SIZE, ChainPlan
 from streambayes.inference.mcmc.draws import Draws
 from streambayes.inference.parameters import Space
+from streambayes.precision import float64_mode
 
 METHODS = ("metropolis", "hmc", "nuts")
 _FAR = 1e6
 """How many sds away the tails are probed. Even a Cauchy density has fallen by e²⁷ there."""
 
 
+@float64_mode
 def sample(
     log_density: Callable[..., Any],
     initial: Any,

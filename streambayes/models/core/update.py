@@ -12,7 +12,7 @@ from streambayes.distributions.arrays import Numbers, is_traced
 from streambayes.errors import UsageError
 from streambayes.models.core.batches import present_rows, require_valid, to_columns, valid_rows
 from streambayes.models.core.model import Model
-from streambayes.precision import require_float64
+from streambayes.precision import float64_mode
 from streambayes.pytree import mask_tree, select_tree
 
 State = TypeVar("State", bound=Model)
@@ -22,6 +22,7 @@ _BATCH_SIZES = (16, 256, 4096, 65536)
 _COSTLY_BATCH_SIZES = (1024,)
 
 
+@float64_mode
 def update(state: State, batch: Any, **inputs: Any) -> State:
     """Return the state after the events of a batch, taken in order.
 
@@ -53,6 +54,7 @@ def update(state: State, batch: Any, **inputs: Any) -> State:
     return state
 
 
+@float64_mode
 def merge(state: State, other: State) -> State:
     """Return the state that has seen the events of two states, with their prior counted once.
 
@@ -88,8 +90,7 @@ def merge(state: State, other: State) -> State:
 
 
 def require_state(state: Model) -> None:
-    """Raise `UsageError` unless this is a model, and JAX is in 64-bit mode."""
-    require_float64()
+    """Raise `UsageError` unless this is a model."""
     if not isinstance(state, Model):
         raise UsageError(f"A state is a model such as sb.BetaBernoulli(), but this is {state!r}.")
 

@@ -23,6 +23,7 @@ from streambayes.models.dense.columns import (
 )
 from streambayes.models.dense.compiled import compile_scan
 from streambayes.models.dense.vmapped import Record, ScanResult, is_shared, scan_fused, scan_vmapped
+from streambayes.precision import float64_mode
 from streambayes.pytree import index_tree, mask_tree
 
 State = TypeVar("State", bound=Model)
@@ -44,6 +45,7 @@ def scan_streams(
     devices: Devices = None,
     **inputs: Any,
 ) -> tuple[State, Any]: ...
+@float64_mode
 def scan_streams(
     state: Model, data: Any, *, record: Record | None = None, devices: Devices = None, **inputs: Any
 ) -> Any:

@@ -35,7 +35,7 @@ from streambayes.models.core.buffer import Buffer
 from streambayes.models.core.inputs import Support
 from streambayes.models.core.model import Marginals
 from streambayes.models.streaming.likelihood import LikelihoodModel, predict_from_draws
-from streambayes.precision import as_float64, require_float64
+from streambayes.precision import as_float64
 from streambayes.pytree import Pytree, mask_tree, static
 
 _FOLD_ERROR = 3
@@ -176,7 +176,6 @@ class BlockwiseModel(LikelihoodModel):
         return BlockSummary(summary.count + 1, filled, buffer, *fades)
 
     def report(self) -> tuple[Marginals, Array, Array]:
-        require_float64()
         fit, points = _final_fit(self)
         return self._marginals(fit, points), fit.log_evidence, fit.failure
 
@@ -207,7 +206,6 @@ class BlockwiseModel(LikelihoodModel):
 
     def _fit_or_raise(self) -> tuple[BlockFit, Array]:
         """Return the fit, and its draws as flat vectors. Raise a failure, unless it is traced."""
-        require_float64()
         fit, points = _final_fit(self)
         if not is_traced(fit.failure) and fit.failure >= 0:
             at = np.nan_to_num(self.summary.buffer.notes.failed_at, nan=self.summary.count)

@@ -179,24 +179,3 @@ def test_merge_refuses_different_models_and_priors(first, second, message):
 
 def test_merging_different_traced_priors_poisons_the_state():
     assert np.isnan(jax.jit(sb.merge)(sb.BetaBernoulli(b=1), sb.BetaBernoulli(b=2)).summary.count)
-
-
-@every_example
-def test_the_pure_interface_refuses_float32(example):
-    with jax.enable_x64(False):
-        prior = example.proper_prior()
-        assert {leaf.dtype for leaf in jax.tree.leaves(prior)} == {np.dtype(np.float64)}
-        for call in (
-            lambda: sb.update(prior, example.events),
-            lambda: sb.merge(prior, prior),
-            lambda: prior.observe(*[1.0] * len(prior.inputs)),
-            lambda: prior.combine(prior.summary),
-            lambda: prior.alpha,
-            lambda: prior.nu,
-            prior.posterior,
-            prior.marginals,
-            prior.predictive,
-            prior.log_evidence,
-        ):
-            with pytest.raises(RuntimeError, match="jax_enable_x64"):
-                call()

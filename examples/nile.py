@@ -3,12 +3,9 @@
 Run with `python -m examples.nile`. The data (Cobb 1978) come with statsmodels.
 """
 
-import jax
 from statsmodels.datasets import nile
 
 import streambayes as sb
-
-jax.config.update("jax_enable_x64", True)
 
 rows = nile.load().data
 years, flows = rows["year"].to_numpy(), rows["volume"].to_numpy()

@@ -2,15 +2,12 @@
 
 import zipfile
 
-import jax
 import numpy as np
 import pyarrow.compute as pc
 import pyarrow.csv
 
 import streambayes as sb
 from streambayes.datasets import path_of
-
-jax.config.update("jax_enable_x64", True)
 
 with zipfile.ZipFile(path_of("flights.csv.zip")).open("flights.csv") as file:
     flights = pyarrow.csv.read_csv(file).filter((pc.field("month") == 5) & (pc.field("day") == 1))

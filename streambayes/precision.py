@@ -64,7 +64,7 @@ def _to_numpy(result: Any) -> Any:
 
 
 def require_float64() -> None:
-    """Raise unless 64-bit mode is on. Outside `float64_mode` it guards against silent rounding."""
+    """Raise unless 64-bit mode is on, so that nothing is silently rounded to float32."""
     if not jax.enable_x64.value:
         raise RuntimeError(_NEEDS_SETTING)
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import inspect
 from collections.abc import Iterable
 from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
 
@@ -13,7 +14,7 @@ from streambayes.precision import float64_mode
 
 Tree = TypeVar("Tree")
 
-_PUBLIC_SPECIAL_METHODS = ("__post_init__", "__call__", "__add__")
+_PUBLIC_SPECIAL_METHODS = ("__call__", "__add__")
 
 
 def static(*, default: Any = dataclasses.MISSING) -> Any:
@@ -81,10 +82,13 @@ class Pytree:
 
 
 def _decorate_public_methods(cls: type[Pytree]) -> None:
-    """Put `float64_mode` around each method that a class defines for its users."""
-    for name, member in list(vars(cls).items()):
+    """Put `float64_mode` around each method that a class, or a plain mixin, has for its users."""
+    own = [base for base in cls.__mro__ if base is cls or not issubclass(base, Pytree)]
+    for name, member in [pair for base in own for pair in vars(base).items()]:
         is_private = name.startswith("_") and name not in _PUBLIC_SPECIAL_METHODS
         if is_private or name in cls.__dataclass_fields__:
+            continue
+        if member is not inspect.getattr_static(cls, name):  # It is overridden.
             continue
         if isinstance(member, property) and member.fget:
             setattr(cls, name, member.getter(float64_mode(member.fget)))

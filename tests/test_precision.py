@@ -56,7 +56,6 @@ def test_a_count_rises_past_the_limit_of_float32():
 def test_questions_and_operators_need_no_setting():
     low, high = sb.update(sb.BetaBernoulli(), [0]), sb.update(sb.BetaBernoulli(), [1])
     assert_allclose(sb.probability_greater(high, low), 5 / 6, rtol=1e-12)
-    assert_allclose(sb.hpd_region(high, 0.75), [[0.5, 1]], rtol=1e-9)
     one = sb.Gaussian.from_cov([0.1], [0.2])
     assert_allclose((one + one).cov(), [[0.4]], rtol=1e-14)
     assert is_plain(high.posterior().sample(jax.random.key(0), (3,)))

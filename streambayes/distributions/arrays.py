@@ -51,7 +51,7 @@ class Parameters(Pytree):
 
 
 def in_float64(method: Function) -> Function:
-    """Decorate a pytree's method so that its leaves are JAX float64. Needs 64-bit mode."""
+    """Decorate a pytree's method so that its leaves are JAX float64."""
 
     @functools.wraps(method)
     def converted(self: Any, *args: Any, **named: Any) -> Any:

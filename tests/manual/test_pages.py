@@ -30,7 +30,7 @@ def links_of(page):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("page", RUN_HERE, ids=name_of)
-def test_a_page_shows_what_happens(page, scratch):
+def test_a_page_shows_what_happens(page, scratch, default_jax):
     run_page(page)
     for picture in links_of(page) if os.environ.get("DRAW_PICTURES") else ():
         if picture.suffix == ".png" and Path(picture.name).exists():

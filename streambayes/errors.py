@@ -1,8 +1,9 @@
 """The errors that a user can mend. Each message says what is wrong, where, and what to do."""
 
 import difflib
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
+from typing import Self
 
 
 class StreambayesError(Exception):
@@ -35,6 +36,21 @@ class UnknownColumnError(UsageError):
         self.column = column
         self.is_optional = False
         """Whether a table may lack it, as a table of exposures lacks the columns of events."""
+
+
+class UnknownArgumentError(UsageError, TypeError):
+    """A function has no argument `name`. It has those that are `known`."""
+
+    def __init__(self, message: str, name: str = "", known: Collection[str] = ()) -> None:
+        super().__init__(message)
+        self.name, self.known = name, known
+
+    @classmethod
+    def among(cls, name: str, known: Collection[str]) -> Self:
+        """Build the error, which suggests the nearest names, or else lists them all."""
+        names = sorted(known)
+        advice = _suggest(name, names) or f" The arguments: {', '.join(names)}."
+        return cls(f"There is no argument {name!r}.{advice}", name, names)
 
 
 class DataError(StreambayesError, ValueError):
@@ -84,15 +100,17 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> UsageError:
     """  # noqa: E501
     shown = 30
     names = list(known)
-    by_folded = {candidate.strip().casefold(): candidate for candidate in names}
-    near = difflib.get_close_matches(name.strip().casefold(), by_folded)
-    message = f"There is no {kind} {name!r}."
-    if near:
-        message += f" Did you mean {' or '.join(repr(by_folded[match]) for match in near)}?"
+    message = f"There is no {kind} {name!r}.{_suggest(name, names)}"
     if names:
         more = f" and {len(names) - shown:,} more" if len(names) > shown else ""
         message += f" The choices: {', '.join(map(repr, names[:shown]))}{more}."
     return UnknownColumnError(message, name) if kind == "column" else UsageError(message)
+
+
+def _suggest(name: str, known: Iterable[str]) -> str:
+    by_folded = {candidate.strip().casefold(): candidate for candidate in known}
+    near = difflib.get_close_matches(name.strip().casefold(), by_folded)
+    return f" Did you mean {' or '.join(repr(by_folded[match]) for match in near)}?" if near else ""
 
 
 @contextmanager

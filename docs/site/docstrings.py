@@ -19,6 +19,9 @@ _KEPT_OR_MARKUP = re.compile(
 class PlainText(griffe.Extension):
     def on_package(self, *, pkg: griffe.Module, **_: object) -> None:
         for member in _walk(pkg):
+            if isinstance(member, griffe.Function):
+                _apply_stub(member, pkg)
+        for member in _walk(pkg):
             if member.docstring:
                 member.docstring.value = _to_markdown(member.docstring.value)
             if isinstance(member, griffe.Class) and _has_fields(member):
@@ -30,6 +33,17 @@ def _walk(parent: griffe.Object) -> Iterator[griffe.Object]:
         if isinstance(member, griffe.Object):
             yield member
             yield from _walk(member)
+
+
+def _apply_stub(function: griffe.Function, package: griffe.Module) -> None:
+    """Give a function under `@typed_as(signatures.NAME)` the arguments that its stub lists."""
+    for decorator in function.decorators:
+        if found := re.fullmatch(r"typed_as\((.*)\)", str(decorator.value)):
+            stub = package[found[1]]
+            function.parameters = stub.parameters
+            docstring = (function.parent if function.name == "__init__" else function).docstring
+            _, heading, example = docstring.value.partition("\n\nExample:")
+            docstring.value = stub.docstring.value + heading + example
 
 
 def _to_markdown(docstring: str) -> str:

@@ -30,12 +30,14 @@ from streambayes.io.read.options import ReadOptions
 from streambayes.io.read.paths import expand_paths
 from streambayes.io.read.projection import Projection
 from streambayes.io.read.sorting import make_sort_key, sort_by_time
+from streambayes.keywords import check_keywords
 
 _TICK_SECONDS = 0.01
 _MAX_BATCH_ROWS = 10_000
 _PERCENTILES = {"p50_ms": 50, "p90_ms": 90, "p99_ms": 99, "p999_ms": 99.9, "max_ms": 100}
 
 
+@check_keywords
 def load_test(
     data: Any,
     url: str,

@@ -12,6 +12,7 @@ from streambayes.errors import UsageError
 from streambayes.io.batches import iter_batches
 from streambayes.io.counts import Counts
 from streambayes.io.forks import ProcessLock
+from streambayes.keywords import check_keywords
 
 
 class Producer:
@@ -37,6 +38,7 @@ class Producer:
         2
     """
 
+    @check_keywords
     def __init__(
         self,
         url: str,

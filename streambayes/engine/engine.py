@@ -45,6 +45,7 @@ from streambayes.io.checkpoint.format import StoredState
 from streambayes.io.columns.numbers import Floats
 from streambayes.io.counts import Counts
 from streambayes.io.forks import ProcessLock
+from streambayes.keywords import check_keywords
 from streambayes.models.core.model import Model
 from streambayes.options import DEFAULT_MODEL
 from streambayes.questions.arguments import select_marginal
@@ -58,6 +59,8 @@ class Engine(Savable):
 
     Args:
         model: A model's name, a prior state, or the `module:attribute` of one.
+        value: What to estimate from: a column or a SQL expression, such as "delay > 15". A model
+            of vectors takes a list of them.
         by: The key columns or expressions. Each key gets its own posterior.
         where: A SQL filter. Only the rows that pass it are used.
         id: The column of event ids. A row whose id was seen before counts as a duplicate. A live
@@ -67,7 +70,25 @@ class Engine(Savable):
         prior: The prior of a named model, in its textbook parameters.
         pool: Whether to learn the prior from all keys.
         pool_by: Key columns that group the keys, the widest first. Each borrows from its group.
+        trials: For `binomial`, the column or expression with each row's number of tries.
+        exposure: For `poisson`, the column or expression with the span that each row covers.
+        censored: For waits and lifetimes, a column or expression that is true where the wait had
+            not yet ended.
+        features: For a regression, the columns or expressions that explain the value.
         levels: The levels of each text feature, with the baseline first.
+        intercept: Whether a regression has an intercept.
+        categories: For `categorical`, the labels. By default, those that are seen.
+        quantiles: For `quantiles`, which ones to give. By default 0.5, 0.9 and 0.99.
+        noise_sd: The standard deviation of one value, if it is known.
+        noise_cov: The covariance matrix of one event, if it is known.
+        known: Parameters of the likelihood that are known, such as `{"shape": 2}`.
+        components: For `mixture`, the number of normal distributions that are mixed.
+        step: The span that a rate, a drift or a slope is per. By default it is a day, or 1 for
+            times that are plain numbers. An autoregression learns its own.
+        drift_sd: How far a state wanders in a step. By default it is learned.
+        season: The period of a repeating pattern, such as "1d", or a list of periods.
+        forecast: How far ahead to forecast, for a model that can.
+        segment: For `changepoint`, the model that holds between changes. By default "normal".
         seed: The seed, for a model that draws random numbers.
         max_keys: The most keys to take.
         max_memory: The bytes that the keys may take. By default, three quarters of the machine's.
@@ -85,8 +106,7 @@ class Engine(Savable):
         live: Whether the stream has no end. An event that comes too late is then counted and
             returned, and is not a bad row. The clock ignores stray times, and runs on in silence.
         device: "cpu", "gpu" or a `jax.Device`. It is no part of what is stored.
-        **options: A column or SQL expression for each of the model's inputs, such as `value`,
-            `trials` or `features`, and the settings of a named model, such as `noise_sd`.
+        **inputs: For a model of your own, a column or SQL expression for each of its other inputs.
 
     Example:
         >>> engine = Engine("bernoulli", value="delay > 15", by="carrier")
@@ -95,10 +115,12 @@ class Engine(Savable):
         {'carrier': ['AA', 'UA'], 'n': [1, 2], 'mean': [0.3333333333333333, 0.75]}
     """
 
+    @check_keywords
     def __init__(
         self,
         model: str | Model = DEFAULT_MODEL,
         *,
+        value: str | Sequence[str] | None = None,
         by: str | Sequence[str] | None = None,
         where: str | None = None,
         id: str | None = None,
@@ -106,7 +128,23 @@ class Engine(Savable):
         prior: Mapping[str, Any] | None = None,
         pool: bool | None = None,
         pool_by: str | Sequence[str] | None = None,
+        trials: str | None = None,
+        exposure: str | None = None,
+        censored: str | None = None,
+        features: str | Sequence[str] | None = None,
         levels: Mapping[str, Sequence[str]] | None = None,
+        intercept: bool = True,
+        categories: Sequence[str] | None = None,
+        quantiles: Sequence[float] | None = None,
+        noise_sd: float | None = None,
+        noise_cov: Sequence[Sequence[float]] | None = None,
+        known: Mapping[str, float] | None = None,
+        components: int | None = None,
+        step: Span | None = None,
+        drift_sd: float | Sequence[float] | None = None,
+        season: Span | Sequence[Span] | None = None,
+        forecast: Span | None = None,
+        segment: str | Model | None = None,
         seed: int | None = None,
         max_keys: int = limits.KEYS,
         max_memory: int | None = None,
@@ -123,9 +161,11 @@ class Engine(Savable):
         expire: Span | None = None,
         live: bool = False,
         device: str | Device = "cpu",
-        **options: Any,
+        **inputs: Any,
     ) -> None:
-        self._given = {n: v for n, v in locals().items() if n not in ("self", "options")} | options
+        self._given = {n: v for n, v in locals().items() if n not in ("self", "inputs")} | inputs
+        if intercept is True:  # The default is not stored, since most models take no such setting.
+            del self._given["intercept"]
         self.pipeline = Pipeline(build_spec(self._given))
         self._lock, self._provenance = ProcessLock("An engine"), Provenance()
         # Held while windows or changes are on their way out, so that none goes out twice.

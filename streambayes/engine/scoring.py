@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import pyarrow as pa
 
+from streambayes import signatures
 from streambayes.engine.alerts.detector import AlertDetector, reserve_memory
 from streambayes.engine.alerts.incidents import Incidents
 from streambayes.engine.engine import Engine
@@ -17,6 +18,7 @@ from streambayes.engine.results.score_log import ScoreLog, concat_tables
 from streambayes.engine.results.scores import require_scorable
 from streambayes.errors import UsageError
 from streambayes.io.checkpoint.format import StoredState
+from streambayes.keywords import typed_as
 from streambayes.models.core.model import Model
 from streambayes.options import DEFAULT_MODEL
 
@@ -27,7 +29,7 @@ class ScoringEngine(Engine):
     Any engine can open its checkpoints. With `alert`, they also hold what alerts have learned.
 
     Args:
-        model: As for `Engine`.
+        model: A model's name, a prior state, or the `module:attribute` of one.
         level: The probability of each predictive interval.
         interval: "central", or "hpd" for the shortest interval.
         alert: The share of ordinary events to alert on, such as 0.001. If it is given, only the
@@ -41,6 +43,7 @@ class ScoringEngine(Engine):
         [{'row': 5, 'k': 'a', 'value': 14.0, 'incident': 1}]
     """
 
+    @typed_as(signatures.ScoringEngine)
     def __init__(
         self,
         model: str | Model = DEFAULT_MODEL,

@@ -27,7 +27,7 @@ from streambayes.engine.validate.terms import (
     list_entries,
     vector_terms,
 )
-from streambayes.errors import LimitError, UsageError
+from streambayes.errors import LimitError, UnknownArgumentError, UsageError
 from streambayes.io.columns.names import find_column, require_column
 from streambayes.models.catalogue import find_entry
 from streambayes.models.core.inputs import CLUSTER
@@ -160,6 +160,9 @@ def build_spec(arguments: Mapping[str, Any]) -> ModelSpec:
     clock = map(given.get, ("time", "timezone", "time_format", "as_of"))
     time = TimeSpec.parse(*clock, **{n: given.get(n) for n in (*_TIME_SPANS, *DURATION_SETTINGS)})
     inputs = {name: value for name, value in given.items() if name not in _NOT_INPUTS}
+    is_builtin = all(_is_name(given.get(name, "")) for name in ("model", "segment"))
+    if is_builtin and (unknown := inputs.keys() - _INPUTS):
+        raise UnknownArgumentError.among(min(unknown), ENGINE_OPTIONS)
     with engine_context():
         prior, vectors = _resolve_prior(arguments.get("model"), given, inputs, time)
         _check_model(prior, time)

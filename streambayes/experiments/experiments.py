@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
+from datetime import timedelta
 from operator import attrgetter
 from typing import Any, Self
 
@@ -15,11 +16,12 @@ from streambayes.engine.operators import Add, Edit, Operator, Vitals, list_names
 from streambayes.engine.recovery import Provenance, Savable
 from streambayes.engine.state.undo import undo_all
 from streambayes.engine.time.clock import Clock
+from streambayes.engine.time.spec import Span
 from streambayes.engine.validate.bad_rows import BadRow, BadRowError
 from streambayes.errors import UsageError
 from streambayes.experiments.design.design import Design
 from streambayes.experiments.design.lift_prior import LiftPrior
-from streambayes.experiments.design.metrics import bracket_quotients
+from streambayes.experiments.design.metrics import MetricNames, bracket_quotients
 from streambayes.experiments.design.split import TrafficSplit, write_split
 from streambayes.experiments.results.results import ExperimentResults
 from streambayes.experiments.results.tables import find_experiments
@@ -33,6 +35,7 @@ from streambayes.io.counts import Counts, Outcomes
 from streambayes.io.forks import ProcessLock
 from streambayes.io.read.projection import Projection, mark_exposures
 from streambayes.io.read.sorting import make_sort_key
+from streambayes.keywords import check_keywords
 
 KIND = "experiments"
 """How a checkpoint's manifest tells experiments from a model."""
@@ -49,41 +52,44 @@ class Experiments(Savable):
         control: The variant that the others are compared with.
         metric: What to compare: columns, SQL expressions, ratios such as `clicks/views`,
             `COLUMN:any`, `COLUMN:mean` or `COLUMN:p90`. `… AS name` names one.
-        **options: Any of the following.
-
-            - `unit`: the column of what was randomised, if a unit can have many rows.
-            - `exposures`: a table of who got what and when, after which `update` takes events.
-              Without it, a row that names a variant is an exposure, and any other is an event.
-            - `within`, `before`: how long after a unit's first exposure its events count, and how
-              long before it they make each metric's covariate.
-            - `id`: the column by which a repeated event is known, and dropped.
-            - `row_per_unit`: whether each row is one unit. `missing`, which is `"zero"` or
-              `"skip"`, then says what a blank means.
-            - `trials`: the column of units, if a row counts the conversions of many.
-            - `count`, `variance`: the columns of units and of each metric's variance, if a row
-              holds the mean of many.
-            - `cumulative`, `incremental`: whether such a summary includes the earlier ones.
-            - `experiment`, `by`: the columns that tell experiments, and segments, apart.
-            - `where`: a SQL filter on the rows.
-            - `split`: the planned shares, as `"old=90,new=10"`, or `"any"` if they may
-              change freely. A schedule is `"old=90,new=10; old=50,new=50 from 2024-03-08"`.
-            - `secondary`: metrics that are reported and corrected apart, and decide nothing.
-            - `guardrail`: metrics whose fall vetoes a win. With `guardrail_margin`, a win waits
-              until none of them can be worse by more than that fraction.
-            - `lower_is_better`: metrics that should fall.
-            - `covariate`: a value from before the experiment, to reduce the variance.
-            - `cap`: the most that a unit counts for, as `{"revenue": 250}` or `"revenue=p99.9"`.
-            - `max_units`, `final`: the planned size of a test that is watched, or whether this is
-              the one analysis of a finished test.
-            - `alpha`: the error rate of an experiment, 0.05 by default. With `fdr` it is the
-              false discovery rate over all experiments.
-            - `margin`: a lift within this fraction either way is equivalent.
-            - `lift_prior`: the lifts to expect, as a `LiftPrior` or one for each metric.
-            - `level`: the probability between `lower` and `upper`, 0.95 by default.
-            - `weights`: whether to add each variant's share of traffic by Thompson sampling.
-            - `time`, `timezone`, `time_format`, `max_ahead`: as for `Engine`.
-            - `every`: how often to look, in rows or as a time such as `"1d"`.
-            - `live`: whether each update ends in a look.
+        experiment: The column or columns that tell experiments apart.
+        by: The columns of segments, each of which gets its own result.
+        where: A SQL filter. Only the rows that pass it are used.
+        unit: The column of what was randomised, such as a user, if a unit can have many rows.
+        id: The column of event ids. A row whose id was seen before is dropped.
+        exposures: A table of who got what and when, after which `update` takes events. Without
+            it, a row that names a variant is an exposure, and any other row is an event.
+        within: How long after a unit's first exposure its events count, such as "7d".
+        before: The span before a unit's first exposure that gives each metric's covariate.
+        row_per_unit: Whether each row is one unit.
+        missing: With `row_per_unit`, what a missing value means: "zero" or "skip".
+        trials: The column with the number of units, if a row counts the conversions of many.
+        count: The column with the number of units, if a row holds the mean of many.
+        variance: With `count`, the column of each metric's variance.
+        cumulative: Whether each row of `trials` or `count` includes the earlier ones.
+        incremental: Whether each row of `trials` or `count` holds only new units.
+        secondary: Metrics that are reported and corrected apart, and decide nothing.
+        guardrail: Metrics whose fall vetoes a win.
+        lower_is_better: The metrics that should fall.
+        covariate: A value from before the experiment, to reduce the variance.
+        cap: The most that a unit counts for, as `{"revenue": 250}` or `"revenue=p99.9"`.
+        split: The planned shares, as `"old=90,new=10"`, or `"any"` if they may change freely. A
+            schedule is `"old=90,new=10; old=50,new=50 from 2024-03-08"`.
+        alpha: The error rate of an experiment.
+        fdr: Whether `alpha` is instead the false discovery rate over all experiments.
+        max_units: The planned size of a test that is watched while it runs.
+        final: Whether this is the one analysis of a finished test.
+        margin: A lift within this fraction either way is equivalent.
+        guardrail_margin: A win waits until no guardrail can be worse by more than this fraction.
+        lift_prior: The lifts to expect, as a `LiftPrior` or one for each metric.
+        level: The probability between `lower` and `upper`.
+        weights: Whether to add each variant's share of traffic by Thompson sampling.
+        time: The column or expression that says when each row happened.
+        timezone: The zone of times that name none, such as "Europe/Paris".
+        time_format: How times are written, such as "%d/%m/%Y", or "ms" since 1970.
+        max_ahead: A time further than this in the future makes a bad row.
+        every: How often to look at the results: a number of rows, or a time such as "1d".
+        live: Whether each update ends in a look.
 
     Example:
         >>> ab = Experiments(variant="arm", control="old", metric="sales", trials="visits")
@@ -92,12 +98,53 @@ class Experiments(Savable):
         {'variant': ['old', 'new'], 'n': [9000, 9000], 'verdict': [None, 'better']}
     """
 
+    @check_keywords
     def __init__(
-        self, *, variant: str, control: Any, metric: str | Sequence[str], **options: Any
+        self,
+        *,
+        variant: str,
+        control: Any,
+        metric: MetricNames,
+        experiment: str | Sequence[str] | None = None,
+        by: str | Sequence[str] | None = None,
+        where: str | None = None,
+        unit: str | None = None,
+        id: str | None = None,
+        exposures: Any = None,
+        within: Span | None = None,
+        before: Span | None = None,
+        row_per_unit: bool = False,
+        missing: str | None = None,
+        trials: str | None = None,
+        count: str | None = None,
+        variance: MetricNames = None,
+        cumulative: bool = False,
+        incremental: bool = False,
+        secondary: MetricNames = None,
+        guardrail: MetricNames = None,
+        lower_is_better: MetricNames = None,
+        covariate: MetricNames = None,
+        cap: MetricNames = None,
+        split: TrafficSplit = None,
+        alpha: float = 0.05,
+        fdr: bool = False,
+        max_units: int | None = None,
+        final: bool = False,
+        margin: float | None = None,
+        guardrail_margin: float | None = None,
+        lift_prior: LiftPrior | Mapping[str, Any] | None = None,
+        level: float = 0.95,
+        weights: bool = False,
+        time: str | None = None,
+        timezone: str | None = None,
+        time_format: str | None = None,
+        max_ahead: Span | None = None,
+        every: int | str | timedelta | None = None,
+        live: bool = False,
     ) -> None:
-        exposures = options.get("exposures")
+        options = {name: value for name, value in locals().items() if name != "self"}
         options["exposures"] = exposures is not None and exposures is not False
-        self.design = Design.of(variant=variant, control=control, metric=metric, **options)
+        self.design = Design(**options)
         self._validator, self._state = RowValidator(self.design), ExperimentState(self.design)
         self._counts, self._provenance = Counts(), Provenance()
         self._lock, self._projection = (

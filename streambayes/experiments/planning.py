@@ -18,11 +18,13 @@ from streambayes.experiments.statistics.arms import ArmStatistics
 from streambayes.experiments.statistics.evidence import EffectMixture, PlannedEnd
 from streambayes.io.arrays import from_numpy
 from streambayes.io.columns.numbers import Floats
+from streambayes.keywords import check_keywords
 
 _UNITS = np.geomspace(4, 1e15, 8000)
 """The sizes of experiment that are tried."""
 
 
+@check_keywords
 def plan(
     *,
     baseline: float,

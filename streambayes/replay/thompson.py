@@ -26,6 +26,7 @@ from streambayes.io.arrays import from_numpy, from_texts
 from streambayes.io.columns import key_text
 from streambayes.io.columns.numbers import Floats
 from streambayes.io.read.chunks import Chunk
+from streambayes.keywords import check_keywords
 from streambayes.models.core.inputs import Input
 from streambayes.replay.log import ReplayTarget, replay_log
 
@@ -36,24 +37,45 @@ _UNEVEN_P_VALUE = 1e-4
 _INPUTS = Input("value"), Input("variant", labels=())
 
 
-def replay_thompson(data: Any, *, variant: str, metric: str, **options: Any) -> pa.Table:
+@check_keywords
+def replay_thompson(
+    data: Any,
+    *,
+    variant: str,
+    metric: str,
+    by: str | Sequence[str] | None = None,
+    where: str | None = None,
+    id: str | None = None,
+    lower_is_better: bool = False,
+    every: int | None = None,
+    seed: int = 0,
+    time: str | None = None,
+    timezone: str | None = None,
+    time_format: str | None = None,
+) -> pa.Table:
     """Estimate the mean reward of Thompson sampling, beside an even split and each variant alone.
 
     Args:
         data: A path, a glob, or anything that `Engine.update` takes, with a row for each unit.
         variant: The column that says who got what. It must have been assigned evenly.
         metric: The reward.
-        **options: `by` gives each segment its own policy. `every` updates the policy after so many
-            rows, and not after each 1% more. `lower_is_better` turns the reward into a cost, and
-            `seed` seeds the draws. `where`, `id`, `time`, `timezone` and `time_format` are
-            `Engine`'s.
+        by: The columns of segments, each of which gets its own policy.
+        where: A SQL filter. Only the rows that pass it are used.
+        id: The column of event ids. A row whose id was seen before is dropped.
+        lower_is_better: Whether the metric is a cost, and not a reward.
+        every: The number of rows between updates of the policy. By default, each 1% more.
+        seed: The seed of the draws.
+        time: The column or expression by which the rows are sorted.
+        timezone: The zone of times that name none, such as "Europe/Paris".
+        time_format: How times are written, such as "%d/%m/%Y", or "ms" since 1970.
 
     Example:
         >>> log = {"arm": ["a", "b"] * 500, "click": [0, 1] * 500}
         >>> replay_thompson(log, variant="arm", metric="click")["mean"].to_numpy().round(1)
         array([1. , 0.5, 0. , 1. ])
     """
-    replay = ThompsonReplay(variant=variant, metric=metric, **options)
+    options = {name: value for name, value in locals().items() if name != "data"}
+    replay = ThompsonReplay(**options)
     replay_log(data, replay, options, replay.key_columns)
     return replay.result()
 

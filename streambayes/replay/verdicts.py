@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from streambayes import signatures
 from streambayes.engine import BadRow, BadRowError
 from streambayes.engine.results.blocks import with_nulls
 from streambayes.errors import DataError, UsageError
@@ -19,6 +20,7 @@ from streambayes.experiments.validator import RowValidator
 from streambayes.io.arrays import Positions, from_numpy
 from streambayes.io.columns.numbers import Floats
 from streambayes.io.read.chunks import Chunk
+from streambayes.keywords import typed_as
 from streambayes.replay.log import ReplayTarget, replay_log
 
 _DEFAULT_EVERY = 1000
@@ -101,18 +103,20 @@ class VerdictReplay(ReplayTarget):
             self._mismatches.setdefault(looks.arm[entry], moment)
 
 
+@typed_as(signatures.replay_verdicts)
 def replay_verdicts(
     data: Any, *, variant: str, control: Any, metric: str | Sequence[str], **options: Any
 ) -> pa.Table:
     """Replay the log of some experiments, and say when each verdict would have come.
+
+    Without `time` or `every`, there is a look after each 1,000 rows.
 
     Args:
         data: A path, a glob, or anything that `Engine.update` takes.
         variant: The column that says who got what.
         control: The variant that the others are compared with.
         metric: What to compare.
-        **options: The other arguments of `Experiments`. Without `time` or `every`, there is a look
-            after each 1,000 rows.
+        **options: The other arguments of `Experiments`.
 
     Returns:
         A row for each comparison, with its verdict, the time, the units and the lift when that

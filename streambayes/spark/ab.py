@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
+from streambayes import signatures
 from streambayes.errors import LimitError, UsageError
 from streambayes.experiments.decisions.schedule import LookSchedule
 from streambayes.experiments.design.design import Design
@@ -23,6 +24,7 @@ from streambayes.io.columns.numbers import Floats
 from streambayes.io.columns.selector import ColumnSelector
 from streambayes.io.counts import Counts
 from streambayes.io.read.projection import Projection
+from streambayes.keywords import typed_as
 from streambayes.spark import partials
 from streambayes.spark.exposures import IS_EVENT, JoinFeeder
 from streambayes.spark.inputs import (
@@ -43,6 +45,7 @@ RUN_ROWS = 2**21
 Options = Mapping[str, Any]
 
 
+@typed_as(signatures.spark_experiments)
 def experiments(
     df: "DataFrame",
     *,

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
+from streambayes import signatures
 from streambayes.engine.engine import Engine
 from streambayes.engine.spec import build_spec
 from streambayes.engine.validate.bad_rows import BadRow
@@ -16,6 +17,7 @@ from streambayes.experiments.experiments import Experiments
 from streambayes.experiments.validator import RowValidator
 from streambayes.io.arrays import from_numpy, from_texts
 from streambayes.io.read.projection import Projection, mark_exposures
+from streambayes.keywords import typed_as
 from streambayes.models.core.model import Model
 from streambayes.spark.inputs import InputColumns, check_arguments, read_query_time, rebatch
 from streambayes.spark.job import pickle_arguments, unpickle_arguments
@@ -28,14 +30,16 @@ BadRowFinder = Callable[[pa.RecordBatch, float | None], Iterable[BadRow]]
 _IGNORED_ARGUMENTS = ("order", "skip_bad", "buckets", "level", "interval", "above")
 
 
+@typed_as(signatures.spark_rejects)
 def rejects(df: "DataFrame", model: str | Model | None = None, **arguments: Any) -> "DataFrame":
     """List the bad rows of a Spark DataFrame, in a pass of its own.
+
+    To list the bad rows of `exposures`, give that same DataFrame as `df` too.
 
     Args:
         df: The events.
         model: The model, as for `posteriors`, or None for the rows that `experiments` rejects.
-        **arguments: The other arguments of that function, except `observation`. To list the bad
-            rows of `exposures`, give that same DataFrame as `df` too.
+        **arguments: The other arguments of that function, except `observation`.
 
     Returns:
         A lazy DataFrame with all the columns of `df`, followed by each row's `reason`.

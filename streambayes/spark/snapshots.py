@@ -8,12 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
+from streambayes import signatures
 from streambayes.engine.engine import Engine
 from streambayes.engine.results.blocks import Interval, SnapshotOptions
 from streambayes.errors import UsageError
 from streambayes.io.checkpoint.format import StoredState
 from streambayes.io.columns.selector import ColumnSelector
 from streambayes.io.counts import Counts
+from streambayes.keywords import typed_as
 from streambayes.models.core.model import Model
 from streambayes.options import DEFAULT_MODEL
 from streambayes.spark import partials, streaming
@@ -38,6 +40,7 @@ _MAX_WAITING = 4096
 DEFAULT_BUCKETS = 64
 
 
+@typed_as(signatures.spark_posteriors)
 def posteriors(
     df: "DataFrame",
     model: str | Model = DEFAULT_MODEL,

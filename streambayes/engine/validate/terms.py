@@ -5,9 +5,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from streambayes.engine import limits
-from streambayes.errors import LimitError, UsageError
+from streambayes.errors import LimitError, UnknownArgumentError, UsageError
 from streambayes.io.columns.names import require_column, split_list
 from streambayes.models.core.model import Model
+from streambayes.options import ENGINE_OPTIONS
 
 ColumnList = str | Sequence[str]
 """A column or SQL expression or, for a vector, several: in a list, or between commas."""
@@ -69,6 +70,8 @@ def find_terms(model: Model, given: Mapping[str, ColumnList], vectors: Terms) ->
     """Return each input's terms. A vector that is not given is read from the columns it names."""
     names = [part.name for part in model.inputs]
     for name in given:
+        if name not in (*names, *ENGINE_OPTIONS):
+            raise UnknownArgumentError.among(name, {*names, *ENGINE_OPTIONS})
         if name not in names:
             raise UsageError(f"{model.name} takes no --{name}, only --{' and --'.join(names)}.")
     terms = {}

@@ -13,7 +13,7 @@ import numpy as np
 from streambayes.engine.arguments import Change, compare_identities, is_same_sql
 from streambayes.engine.time.spec import Span, TimeSpec
 from streambayes.engine.time.windows import Windows
-from streambayes.errors import UsageError, flag, unknown_name
+from streambayes.errors import UnknownArgumentError, UsageError, flag, unknown_name
 from streambayes.experiments.design.lift_prior import LiftPrior, parse_lift_priors
 from streambayes.experiments.design.metrics import (
     Metric,
@@ -105,7 +105,7 @@ class Design:
         """Make a design from a user's arguments, and suggest a name for one that is misspelt."""
         names = [field.name for field in fields(cls)]
         for name in options.keys() - names:
-            raise unknown_name("argument", name, names)
+            raise UnknownArgumentError.among(name, names)
         return cls(**options)
 
     def __post_init__(self) -> None:

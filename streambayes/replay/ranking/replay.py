@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import pyarrow as pa
 
+from streambayes import signatures
 from streambayes.engine import Counts
 from streambayes.engine.results.blocks import SnapshotOptions
 from streambayes.engine.time.spec import Span, TimeSpec
@@ -15,6 +16,7 @@ from streambayes.engine.validate.categoricals import declared_levels
 from streambayes.errors import DataError, UsageError
 from streambayes.io.columns.times.durations import parse_duration
 from streambayes.io.write.sinks import open_sink
+from streambayes.keywords import typed_as
 from streambayes.models.core.model import Model
 from streambayes.replay.log import replay_log
 from streambayes.replay.ranking import leaderboard
@@ -29,6 +31,9 @@ from streambayes.report.pages.replay import render_replay
 class Replay:
     """Predicts each event of a log before learning from it, and so ranks candidates in one pass.
 
+    The arguments of `Engine` go to each model that takes them. A list of priors, half-lives or
+    other settings makes a candidate of each, and None in such a list means "without".
+
     Args:
         models: One model or a list. Each is a name, a prior state, or a dict of `Engine`'s
             arguments with `model` and perhaps a `name`.
@@ -38,9 +43,7 @@ class Replay:
         level: The probability inside the predictive interval.
         alert: The share of ordinary events to alert on. Only the scores of alerts are then kept.
         log_score_only: Whether to leave out the interval's measures, which take most of the time.
-        **arguments: Arguments of `Engine`, which go to each model that takes them. A list of
-            priors, half-lives or other settings makes a candidate of each, and None in such a list
-            means "without".
+        **arguments: The arguments of `Engine`.
 
     Example:
         >>> replay = Replay(["normal", "lognormal"], value="x")
@@ -50,6 +53,7 @@ class Replay:
         {'value': 'x', 'model': 'lognormal'}
     """
 
+    @typed_as(signatures.Replay)
     def __init__(
         self,
         models: ModelChoice | Sequence[ModelChoice],

@@ -13,10 +13,9 @@ import typer
 import streambayes as sb
 from streambayes.cli.typer_app import app
 from streambayes.errors import flag
-from streambayes.experiments.design.design import Design
 from streambayes.jobs.options.config import TOP_OPTIONS, check_table
 from streambayes.jobs.options.run import ModelOptions, SharedOptions
-from streambayes.options import ModelSettings, options_of
+from streambayes.options import options_of
 
 OPTIONS = {
     name: {p.name: p for p in command.params if p.param_type_name == "option"}
@@ -38,12 +37,10 @@ REWORDED = {
 """Where a command explains an option in other words than the first that has it."""
 ARGUMENTS = {
     "run": [sb.Engine, sb.Engine.snapshot, sb.ScoringEngine],
-    "ab": [Design],
+    "ab": [sb.Experiments],
     "replay": [sb.Replay],
     "plan": [sb.plan],
 }
-INPUTS = {"value", "trials", "exposure", "censored", "features"}
-"""A model declares these, and an engine takes them by name."""
 OF_FILES = {field.name for field in dataclasses.fields(SharedOptions)} - {"every"}
 OF_OUTPUTS = {"name", "out", "plot", "changes", "prior_out", "scores", "parameter", "sort", "top"}
 OF_OUTPUTS |= {"groups", "old_windows", "incidents", "report", "learn_prior", "forecasts", "ahead"}
@@ -55,7 +52,6 @@ def default_of(option):
 
 def parameters_of(command):
     found = [inspect.signature(each).parameters.values() for each in ARGUMENTS[command]]
-    found += [inspect.signature(ModelSettings).parameters.values()] * (command == "run")
     return {p.name: p for each in found for p in each if p.kind != p.VAR_KEYWORD}
 
 
@@ -92,7 +88,7 @@ def test_toml_takes_every_option_of_run_serve_and_ab_in_either_spelling():
     [
         (
             "run",
-            {"every", "incremental", "no_intercept", *INPUTS},
+            {"every", "incremental", "no_intercept"},
             {"intercept", "live", "changed", "keys"},
         ),
         ("ab", set(), {"live"}),

@@ -3,12 +3,14 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 BENCH ?= $(basename $(notdir $(shell grep -l __main__ benchmarks/*.py)))
+TESTS ?= -m quick
+FLIGHTS = $(shell $(BIN)/python -c 'import streambayes as sb; print(sb.datasets.path_of("flights.csv.zip"))')
 
-.PHONY: demo demo-live test lint docs bench
+.PHONY: demo demo-live test test-all lint docs bench
 .PRECIOUS: $(VENV)/%.installed
 
 demo: $(VENV)/demo.installed
-	@$(BIN)/streambayes run "$$($(BIN)/python -c 'import streambayes as sb; print(sb.datasets.path_of("flights.csv.zip"))')" \
+	@STREAMBAYES_FORCE_TTY=1 $(BIN)/streambayes run "$(FLIGHTS)" \
 		--value arr_delay --by carrier --time time_hour --sort mean --plot flights.png
 	@echo "The plot is in flights.png."
 
@@ -16,7 +18,10 @@ demo-live: $(VENV)/demo.installed
 	@$(BIN)/python -m examples.live
 
 test: $(VENV)/test.installed
-	$(BIN)/python -m pytest -q -n auto --dist loadfile $(TESTS)
+	@$(BIN)/python -m pytest -q -n auto --dist loadfile $(TESTS)
+
+test-all:
+	@$(MAKE) --no-print-directory test TESTS="-m 'not exhaustive'"
 
 lint: $(VENV)/lint.installed
 	$(BIN)/ruff check .
@@ -25,6 +30,7 @@ lint: $(VENV)/lint.installed
 	$(BIN)/lint-imports
 
 docs: $(VENV)/docs.installed
+	$(BIN)/python docs/site/options.py
 	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build
 	@echo "The manual is in build/site/index.html."
 

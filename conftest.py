@@ -9,6 +9,7 @@ from hypothesis import HealthCheck, settings
 from hypothesis.internal.conjecture import providers
 
 from streambayes.datasets import path_of
+from tests.not_quick import NOT_QUICK
 from tests.spark.cluster_fixture import spark  # noqa: F401
 
 # Or the first of several workers would take three quarters of a GPU.
@@ -34,10 +35,25 @@ def _is_example_of(package, item):
     return isinstance(item, pytest.DoctestItem) and item.name.startswith(f"streambayes.{package}.")
 
 
+def _is_quick(item):
+    needs_more = {"reference_data", "spark", "browser"} & set(item.fixturenames)
+    return not (needs_more or item.get_closest_marker("slow") or item.nodeid.startswith(NOT_QUICK))
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if config.option.markexpr == "quick":
+        terminalreporter.write_line(
+            "Left out: the slower tests, and those that need other programs or data. "
+            "`make test-all` runs them."
+        )
+
+
 def pytest_itemcollected(item):
     if _is_example_of("spark", item):
         item.add_marker("slow")
         item.add_marker(pytest.mark.filterwarnings("ignore:::pyspark", "ignore::ResourceWarning"))
+    if _is_quick(item):
+        item.add_marker("quick")
 
 
 @pytest.fixture(autouse=True)

@@ -6,7 +6,7 @@ command line can answer `--help` without waiting for JAX.
 
 import lazy_loader
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __getattr__, _, _names = lazy_loader.attach_stub(__name__, __file__)
 

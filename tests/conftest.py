@@ -1,23 +1,5 @@
-from pathlib import Path
-
 import jax
 import pytest
-
-_MATHEMATICS = [
-    Path(__file__).resolve().parent / layer
-    for layer in ("distributions", "inference", "models", "questions", "testing")
-]
-
-
-def pytest_configure(config):
-    about = "of a layer below the engine, and uses quick_compiling; CI compiles it faster still"
-    config.addinivalue_line("markers", f"mathematics: {about}")
-
-
-def pytest_itemcollected(item):
-    is_quick = "quick_compiling" in item.fixturenames
-    if is_quick and any(map(item.path.is_relative_to, _MATHEMATICS)):
-        item.add_marker("mathematics")
 
 
 @pytest.fixture(scope="module")

@@ -45,7 +45,8 @@ def write_page() -> str:
                 shared[first].append(option)
         parts += [f"## {name}", *_description(command.function.__doc__ or "")]
         for section, options in own.items():
-            parts += [f"### {name}: {section.lower().removeprefix('experiments: ')}"] if section else []
+            if section:
+                parts.append(f"### {name}: {section.lower().removeprefix('experiments: ')}")
             rows = ["| Option | Meaning | Default |", "|---|---|---|", *map(_row, options)]
             parts.append("\n".join(rows))
         for other, options in shared.items():

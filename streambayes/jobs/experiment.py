@@ -18,6 +18,7 @@ from streambayes.experiments.results.results import ExperimentResults
 from streambayes.io.read.chunks import Chunk
 from streambayes.io.read.projection import holds_exposures
 from streambayes.io.write.atomic import require_writable
+from streambayes.io.write.sinks import is_terminal_output
 from streambayes.jobs.engines import build_experiments, describe_experiments
 from streambayes.jobs.job import JobResult, JobSetting, OperatorJob
 from streambayes.jobs.notes import describe_similar_values
@@ -49,7 +50,7 @@ class ExperimentJob(OperatorJob):
         self.is_streaming = every is not None
         self.is_live = is_endless or (self.is_streaming and not is_bounded(files))
         # Someone at a terminal wants a file's result only once.
-        self._is_on_terminal = options.out is None and sys.stdout.isatty()
+        self._is_on_terminal = options.out is None and is_terminal_output()
         self._is_periodic = self.is_live or not (seconds or self._is_on_terminal)
         if seconds and not (self.is_live or options.time):
             raise UsageError(

@@ -22,7 +22,7 @@ from streambayes.io.write.atomic import (
     require_writable,
     translate_write_errors,
 )
-from streambayes.io.write.sinks import open_sink, require_known_format
+from streambayes.io.write.sinks import is_terminal_output, open_sink, require_known_format
 
 if TYPE_CHECKING:
     from streambayes.engine.scoring import ScoringEngine
@@ -101,7 +101,7 @@ class Writers:
         return _with_fixed_schema(self._files.enter_context(open_sink(path)).write)
 
     def _open_screen(self, path: str | None, show: Write | None, *, grows: bool) -> Write:
-        if path is None and sys.stdout.isatty():
+        if path is None and is_terminal_output():
             from streambayes.report.terminal import print_snapshot
 
             put = show or print_snapshot

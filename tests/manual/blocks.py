@@ -14,6 +14,7 @@ import pty
 import re
 import signal
 import subprocess
+import sys
 import tempfile
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -90,3 +91,7 @@ def _in_background(command, expected):
         finally:
             job.send_signal(signal.SIGTERM)
             job.communicate()
+
+
+if __name__ == "__main__":
+    run_page(Path(sys.argv[1]))

@@ -5,6 +5,7 @@ With `DRAW_PICTURES=1`, a picture that a page both shows and draws is copied to 
 
 import os
 import re
+import runpy
 import shutil
 from pathlib import Path
 
@@ -40,6 +41,11 @@ def test_a_page_shows_what_happens(page, scratch, default_jax):
 @pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_links_lead_somewhere(page):
     assert [target for target in links_of(page) if not target.exists()] == []
+
+
+def test_the_page_of_options_is_that_of_their_declarations():
+    script = runpy.run_path(str(ROOT / "docs/site/options.py"))
+    assert script["PAGE"].read_text() == script["write_page"](), "`make docs` writes it again"
 
 
 def test_every_page_is_in_an_index():

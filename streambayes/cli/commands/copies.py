@@ -9,6 +9,7 @@ from streambayes.io.checkpoint.backup import back_up
 from streambayes.io.checkpoint.folder import read_state
 from streambayes.io.checkpoint.older import describe_kept, require_kept
 from streambayes.io.write.atomic import require_local, translate_write_errors
+from streambayes.io.write.sinks import is_terminal_output
 from streambayes.jobs.messages import print_message
 from streambayes.jobs.options.stored import StoredOptions
 
@@ -18,7 +19,7 @@ def list_checkpoints(options: StoredOptions) -> None:
     require_kept(folder := Path(options.folder))
     rows = describe_kept(folder)
     lines = [list(rows[0]), *(list(row.values()) for row in rows)]
-    if not sys.stdout.isatty():
+    if not is_terminal_output():
         csv.writer(sys.stdout, lineterminator="\n").writerows(lines)
         return
     cells = [[f"{v:,}" if isinstance(v, int) else v or "" for v in line] for line in lines]

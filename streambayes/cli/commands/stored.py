@@ -2,7 +2,6 @@
 
 import math
 import os
-import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
@@ -32,6 +31,7 @@ from streambayes.io.checkpoint.older import find_kept, format_time, parse_time
 from streambayes.io.checkpoint.positions import SourcePositions
 from streambayes.io.checkpoint.removed import RemovedModels
 from streambayes.io.columns import names
+from streambayes.io.write.sinks import is_terminal_output
 from streambayes.jobs.engines import describe_engine, describe_experiments
 from streambayes.jobs.experiment import write_documents
 from streambayes.jobs.messages import print_message
@@ -321,7 +321,7 @@ def _describe(engine: Restored) -> str:
 
 def _write_results(engines: Sequence[Restored], options: StoredOptions) -> None:
     """Give the results of the model that `--number` chooses, or on a terminal those of all."""
-    known, on_terminal = list_names(engines), options.out is None and sys.stdout.isatty()
+    known, on_terminal = list_names(engines), options.out is None and is_terminal_output()
     number = _find_chosen(known, options)
     if number is None and (options.number is not None or (len(engines) > 1 and not on_terminal)):
         listed = "; ".join(f"{n} is {_describe(e)}" for n, e in zip(known, engines, strict=True))

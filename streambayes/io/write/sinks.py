@@ -111,6 +111,11 @@ class Sink:
             self._file.flush()
 
 
+def is_terminal_output() -> bool:
+    """Whether standard output gets tables that are laid out for reading, in place of CSV."""
+    return sys.stdout.isatty() or os.environ.get("STREAMBAYES_FORCE_TTY") == "1"
+
+
 @contextmanager
 def open_sink(path: str | None, *, format: str | None = None) -> Iterator[Sink]:
     """Open a sink, whose file appears, whole, only if the block ends without an exception.

@@ -22,6 +22,7 @@ from streambayes.io.read.paths import expand_paths, is_data_name, list_files
 from streambayes.io.read.projection import mark_exposures
 from streambayes.io.storage.urls import redact
 from streambayes.io.write.atomic import is_device
+from streambayes.io.write.sinks import is_terminal_output
 from streambayes.jobs.options.run import ModelOptions, ReadingOptions, SharedOptions
 from streambayes.jobs.options.values import given_values
 from streambayes.options import options_of
@@ -177,7 +178,7 @@ def require_one_printer(count: int) -> None:
 
 
 def _check_standard_output(options: SharedOptions, models: Sequence[ModelOptions]) -> None:
-    piped = [m.out for m in models if m.out == "-" or (m.out is None and not sys.stdout.isatty())]
+    piped = [m.out for m in models if m.out == "-" or (m.out is None and not is_terminal_output())]
     others = [path for m in models for path in (m.changes, m.prior_out, m.scores, m.incidents)]
     others += [path for m in models for path in (m.forecasts, m.groups)]
     require_one_printer(len(piped) + [options.rejects, *others].count("-"))

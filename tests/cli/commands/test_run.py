@@ -51,6 +51,12 @@ def test_the_first_bad_row_is_named_with_file_column_and_value(command):
     assert "events.csv, row 4: x is 2, but bernoulli takes 0 or 1." in stopped.err
 
 
+def test_a_pipe_gets_the_terminals_table_on_request(command, monkeypatch):
+    monkeypatch.setenv("STREAMBAYES_FORCE_TTY", "1")
+    header, row = command(BERNOULLI, "k,x\na,1\n").out.splitlines()
+    assert dict(zip(header.split(), row.split(), strict=True))["mean"] == "0.667"
+
+
 def test_files_of_two_formats_share_their_keys(command):
     pq.write_table(pa.table({"K": [7, 8], "X": [True, False]}), "more.parquet")
     done = command(f"{BERNOULLI} more.parquet --by k", "k,x\n7,1\n")

@@ -4,6 +4,10 @@
 from . import datasets as datasets
 from . import spark as spark
 from . import testing as testing
+from .calls.functions import ab as ab
+from .calls.functions import backtest as backtest
+from .calls.functions import estimate as estimate
+from .calls.result import Result as Result
 from .client.load import load_test as load_test
 from .client.producer import Producer as Producer
 from .distributions.multivariate.gaussian import Gaussian as Gaussian
@@ -17,6 +21,7 @@ from .engine.scoring import ScoringEngine as ScoringEngine
 from .errors import DataError as DataError
 from .errors import LimitError as LimitError
 from .errors import StreambayesError as StreambayesError
+from .errors import StreambayesWarning as StreambayesWarning
 from .errors import UnavailableError as UnavailableError
 from .errors import UsageError as UsageError
 from .experiments.design.lift_prior import LiftPrior as LiftPrior

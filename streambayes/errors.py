@@ -92,6 +92,16 @@ class UnavailableError(StreambayesError):
     """
 
 
+class StreambayesWarning(UserWarning):
+    """A result may mislead, as when the data contradict the model or some rows were rejected.
+
+    Example:
+        >>> import warnings
+        >>> with warnings.catch_warnings():
+        ...     warnings.simplefilter("error", StreambayesWarning)  # Raise them as errors.
+    """
+
+
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> UsageError:
     """Build the error for a name that is not among `known`, which suggests the nearest ones.
 

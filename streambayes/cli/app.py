@@ -114,14 +114,15 @@ def run(given: Values) -> None:
     from streambayes.jobs.runtime.inputs import resolve_inputs
 
     shared, _, models = resolve_options(given, only="models")
-    inputs = resolve_inputs(shared, models)
+    paths, files = resolve_inputs(shared, models)
     set_verbose(shared.verbose)
     jax_settings.configure_jax(options.device for options in models)
+    from streambayes.jobs.job import JobSetting
     from streambayes.jobs.runtime.run import run
 
     defer_scipy_special()
     _resume_collecting()
-    run(shared, models, *inputs)
+    run(JobSetting(shared, files), models, paths)
 
 
 @_command(SERVE_OPTIONS, hidden=NOT_SERVED)
@@ -162,12 +163,13 @@ def ab(given: Values) -> None:
     from streambayes.jobs.runtime.inputs import resolve_inputs
 
     shared, _, experiments = resolve_options(given, only="experiments")
-    inputs = resolve_inputs(shared, experiments)
+    paths, files = resolve_inputs(shared, experiments)
+    from streambayes.jobs.job import JobSetting
     from streambayes.jobs.runtime.run import run
 
     defer_scipy_special()
     _resume_collecting()
-    run(shared, experiments, *inputs)
+    run(JobSetting(shared, files), experiments, paths)
 
 
 @_command(REPLAY_OPTIONS, hidden=NOT_REPLAYED)

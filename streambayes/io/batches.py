@@ -41,18 +41,32 @@ def is_pandas_frame(data: Any) -> bool:
     return isinstance(data, getattr(sys.modules.get("pandas"), "DataFrame", ()))
 
 
+def expose_index(frame: Any) -> Any:
+    """Return a pandas frame with the named levels of its index as columns, and no other index.
+
+    An index of times without a name is the column `index`, as `reset_index` would call it.
+    """
+    names = list(frame.index.names)
+    if names == [None] and getattr(frame.index.dtype, "kind", None) == "M":
+        names = ["index"]
+    exposed = frame.reset_index(drop=True)
+    for level, name in enumerate(names):
+        if name is not None and name not in exposed:
+            exposed[name] = frame.index.get_level_values(level)
+    return exposed
+
+
 def _open_reader(data: Any) -> pa.RecordBatchReader:
     if isinstance(data, pa.RecordBatchReader):
         return data
     if isinstance(data, Mapping):
         return _build_table(data.items()).to_reader()
     if is_pandas_frame(data):
+        data = expose_index(data)
         try:
             return pa.RecordBatchReader.from_stream(data)
         except _CONVERSION_ERRORS:
-            index = [name for name in data.index.names if name is not None and name not in data]
-            levels = [(name, data.index.get_level_values(name)) for name in index]
-            return _build_table([*data.items(), *levels]).to_reader()
+            return _build_table(data.items()).to_reader()
     with suppress(pa.ArrowInvalid):  # A lone column has these interfaces too.
         if hasattr(data, "__arrow_c_stream__"):
             return pa.RecordBatchReader.from_stream(data)

@@ -5,7 +5,7 @@
     expand_paths -> open_input -> unpack_contents -> detect_format -> the format's reader
                  -> complete_batch
 
-A Delta or Iceberg table goes to `streambayes.io.tables` instead.
+A Delta or Iceberg table goes to `streambayes.io.tables` instead, and a `Frame` is in memory.
 To add a format, see `streambayes.io.read.formats`.
 """
 
@@ -22,6 +22,7 @@ from streambayes.io.read.containers import HEAD_BYTES, Content
 from streambayes.io.read.contents import detect_format, read_contents
 from streambayes.io.read.file_reader import read_file, unpack_file
 from streambayes.io.read.files import display_name, file_size, name_in_errors, open_input
+from streambayes.io.read.frames import Frame
 from streambayes.io.read.options import ReadOptions, ReadRequest
 from streambayes.io.read.paths import expand_paths, list_files
 from streambayes.io.read.small_files import read_small_files
@@ -176,7 +177,7 @@ def read_headers(
     with suppress(StreambayesError, OSError), name_in_errors(file):
         if (size := file_size(file)) is None:
             return
-        if isinstance(file, Table):
+        if isinstance(file, Table | Frame):
             with closing(read_file(file, size, request)) as chunks:
                 yield next(chunks).batch.schema.names
             return

@@ -5,6 +5,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence, Sized
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import copy_context
 from typing import TypeVar
 
 import pyarrow as pa
@@ -44,7 +45,7 @@ def in_order(
 
     def submit_all() -> Iterator[Future[Result]]:
         try:
-            yield from (pool.submit(work, piece) for piece in pieces)
+            yield from (pool.submit(copy_context().run, work, piece) for piece in pieces)
         except Exception as error:
             failure = Future[Result]()
             failure.set_exception(error)
@@ -70,7 +71,7 @@ def read_ahead(
     """Read each source on a thread of its own, at most `depth` ahead, and yield what comes.
 
     None is yielded whenever nothing has come for `timeout` seconds. A source's error is raised
-    here. If this is closed early, it sets `cancel`, and waits briefly for the sources to heed that.
+    here. If this ends early, it sets `cancel`, and waits briefly for the sources to heed that.
     """
     arrived: queue.Queue[Piece | BaseException | None] = queue.Queue(depth)
 
@@ -84,7 +85,10 @@ def read_ahead(
         except BaseException as failure:
             arrived.put(failure)
 
-    threads = [threading.Thread(None, read, "streambayes-read", [s], daemon=True) for s in sources]
+    threads = [
+        threading.Thread(None, copy_context().run, "streambayes-read", [read, source], daemon=True)
+        for source in sources
+    ]
     for thread in threads:
         thread.start()
     left = len(sources)
@@ -101,7 +105,7 @@ def read_ahead(
                 left -= 1
             else:
                 yield item
-    except GeneratorExit:
+    except BaseException:
         if cancel:
             cancel.set()
             while not arrived.empty():

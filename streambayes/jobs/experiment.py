@@ -21,6 +21,7 @@ from streambayes.io.write.atomic import require_writable
 from streambayes.io.write.sinks import is_terminal_output
 from streambayes.jobs.engines import build_experiments, describe_experiments
 from streambayes.jobs.job import JobResult, JobSetting, OperatorJob
+from streambayes.jobs.messages import Caveat
 from streambayes.jobs.notes import describe_similar_values
 from streambayes.jobs.options import values
 from streambayes.jobs.options.experiments import ExperimentOptions
@@ -47,7 +48,7 @@ class ExperimentJob(OperatorJob):
     def __init__(self, options: ExperimentOptions, setting: JobSetting) -> None:
         files, every, is_endless = list(setting.files), setting.shared.every, setting.is_endless
         rows, seconds = values.parse_period(every)
-        self.is_streaming = every is not None
+        self.is_streaming, self._is_call = every is not None, setting.is_call
         self.is_live = is_endless or (self.is_streaming and not is_bounded(files))
         # Someone at a terminal wants a file's result only once.
         self._is_on_terminal = options.out is None and is_terminal_output()
@@ -119,14 +120,14 @@ class ExperimentJob(OperatorJob):
             return JobResult(None if self.is_streaming or options.out is None else table)
         segments = zip(options.by, table.columns[1:], strict=False)
         notes = describe_similar_values({name: pc.unique(column) for name, column in segments})
-        crossed = [describe_crossovers(results.crossed)] if results.crossed else []
+        crossed = [Caveat(describe_crossovers(results.crossed))] if results.crossed else []
         if unexposed := self.operator.count_unexposed():
             notes.append(f"{unexposed:,} events are of a {options.unit} that was never exposed.")
         return JobResult(table, [*notes, *crossed])
 
     def write_result(self, table: pa.Table) -> None:
         super().write_result(table)
-        if not (self.prints or self._is_served) and sys.stderr.isatty():
+        if not (self.prints or self._is_served or self._is_call) and sys.stderr.isatty():
             _print_verdicts(table, numbers=False)
 
     def _write_changed(self) -> None:

@@ -47,6 +47,9 @@ class JobSetting:
     """The input, if a job may look through it first. Endless input has none."""
     is_served: bool = False
     has_http: bool = False
+    is_call: bool = False
+    """Whether it runs in a Python call, which prints no result and leaves signals alone."""
+    shows_progress: bool = True
 
     @property
     def is_endless(self) -> bool:

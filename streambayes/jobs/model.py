@@ -17,7 +17,7 @@ from streambayes.io.columns.times.durations import parse_duration
 from streambayes.io.read.chunks import Chunk
 from streambayes.jobs.engines import build_engine, describe_engine
 from streambayes.jobs.job import JobResult, JobSetting, OperatorJob
-from streambayes.jobs.messages import print_message
+from streambayes.jobs.messages import report_note
 from streambayes.jobs.notes import (
     describe_misfit,
     describe_missing_estimates,
@@ -214,9 +214,7 @@ class ModelJob(OperatorJob):
             if self._write_old_windows:
                 if not self._has_archived:
                     kept, path = self.options.keep_windows, self._old_windows
-                    print_message(
-                        f"Up to {kept:,} windows are kept. Older ones are added to {path}."
-                    )
+                    report_note(f"Up to {kept:,} windows are kept. Older ones are added to {path}.")
                 self._write_old_windows(table)
                 self._has_archived = True
             if self._is_periodic or not self._write_old_windows:

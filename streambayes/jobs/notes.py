@@ -9,6 +9,7 @@ from streambayes.engine import Engine
 from streambayes.engine.keys.similar import similar_keys
 from streambayes.engine.results.ranking import key_names, parameter_names
 from streambayes.io.write.escaping import escape_controls
+from streambayes.jobs.messages import Caveat
 
 _MAX_GROUPS_LISTED = 5
 
@@ -46,7 +47,7 @@ def describe_missing_estimates(snapshot: pa.Table) -> list[str]:
 
 def describe_misfit(engine: Engine) -> list[str]:
     """Return a line if the events plainly contradict the model."""
-    return [str(found)] if (found := engine.check_fit()) else []
+    return [Caveat(found)] if (found := engine.check_fit()) else []
 
 
 def describe_similar_keys(engine: Engine) -> list[str]:
@@ -69,7 +70,7 @@ def describe_similar_values(columns: Mapping[str, pa.Array]) -> list[str]:
                 f"Some keys in {name} differ only in {' or '.join(found.ways)}, and are kept "
                 f'apart: {shown}. To join them, give --by "{quoted}" in place of {name}.'
             )
-    return list(map(escape_controls, lines))
+    return [Caveat(escape_controls(line)) for line in lines]
 
 
 def _describe_prior(prior: pa.Table) -> str:

@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from streambayes.engine import limits
 from streambayes.engine.keys.ordering import sort_order
 from streambayes.engine.time.spec import TimeSpec
-from streambayes.engine.validate.categoricals import categorical_names
+from streambayes.engine.validate.categoricals import categorical_names, declared_levels
 from streambayes.engine.validate.labels import Labels
 from streambayes.errors import DataError, LimitError, UsageError
 from streambayes.io.arrays import as_text, decode_array, from_numpy, from_texts, is_text_or_bytes
@@ -26,10 +26,11 @@ from streambayes.io.columns.numbers import Floats
 from streambayes.io.columns.selector import ColumnSelector
 from streambayes.io.columns.times.parser import TimeOptions, detect_date_order
 from streambayes.io.databases.urls import is_database_url
+from streambayes.io.read.frames import Frame
 from streambayes.io.sources import ReadOptions, read
 from streambayes.io.storage.objects import RemoteObject
 from streambayes.io.tables.table import Table
-from streambayes.jobs.messages import print_message
+from streambayes.jobs.messages import report_note
 from streambayes.jobs.options.run import ModelOptions
 
 _SAMPLE_ROWS = 10_000
@@ -37,9 +38,9 @@ _MAX_LABELS_WITH_UNITS = 12
 
 
 def can_reread(files: Sequence[str]) -> bool:
-    """Return whether all the input is files and tables, and so can be read more than once."""
+    """Return whether all the input is files, tables and frames, which can be read again."""
     return bool(files) and all(
-        isinstance(file, RemoteObject | Table) or (file != "-" and os.path.isfile(file))  # noqa: PTH113
+        isinstance(file, RemoteObject | Table | Frame) or (file != "-" and os.path.isfile(file))  # noqa: PTH113
         for file in files
     )
 
@@ -80,12 +81,14 @@ def make_time_reader(
 def find_levels(
     options: ModelOptions, files: list[str], reading: ReadOptions
 ) -> dict[str, list[str]]:
-    """Return each text feature's levels: those stated, or else those seen, in rising order."""
+    """Return each text feature's levels: those stated or declared, or else those seen, sorted."""
     given = options.features or ()
     features = split_list(given) if isinstance(given, str) else list(given)
     levels = {
         require_column(c, features, "feature"): list(v) for c, v in (options.levels or {}).items()
     }
+    if len(files) == 1 and isinstance(frame := files[0], Frame):
+        levels |= declared_levels(frame.given, {"features": features, "levels": levels})
     if can_reread(files):
         unstated = [feature for feature in features if feature not in levels]
         found = _find_categorical(unstated, files, reading)
@@ -95,7 +98,7 @@ def find_levels(
         raise UsageError(f"A stream is read only once, so list them: --levels {unlisted[0]}=a,b,c.")
     if unlisted := [feature for feature, listed in levels.items() if not listed]:
         for feature, seen in _collect_levels(unlisted, options, files, reading).items():
-            print_message(f"The levels of {feature}: {', '.join(seen)}.")
+            report_note(f"The levels of {feature}: {', '.join(seen)}.")
             levels[feature] = seen
     return levels
 

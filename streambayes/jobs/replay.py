@@ -11,6 +11,7 @@ from streambayes.io.read.chunks import Chunk
 from streambayes.io.write.atomic import require_writable
 from streambayes.io.write.escaping import escape_controls
 from streambayes.jobs.job import Job, JobResult
+from streambayes.jobs.messages import Caveat
 from streambayes.jobs.options.run import ModelOptions
 from streambayes.jobs.writers import ResultWriter, Write, Writers
 from streambayes.replay.ranking.leaderboard import explain_left_out
@@ -71,7 +72,7 @@ class RankingJob(ReplayJob):
         outputs: Mapping[str, str],
         reading: Mapping[str, Any],
     ) -> None:
-        self._replay, self._outputs, self._reading = replay, outputs, reading
+        self.replay, self._outputs, self._reading = replay, outputs, reading
         by = [key for each in replay.backtest.candidates for key in each.spec.key_columns]
         super().__init__(replay.backtest, replay.leaderboard, options, by)
         self.label_columns = replay.backtest.label_columns
@@ -82,20 +83,20 @@ class RankingJob(ReplayJob):
         along_the_way = super().open(writers, server)
         self._writers, outputs = writers, self._outputs
         if "scores" in outputs:
-            self._replay.backtest.write_scores = writers.open(outputs["scores"])
-        tables = {"by_key": self._replay.by_key, "incidents": self._replay.incidents}
+            self.replay.backtest.write_scores = writers.open(outputs["scores"])
+        tables = {"by_key": self.replay.by_key, "incidents": self.replay.incidents}
         self._tables = [(writers.open(outputs[n]), tables[n]) for n in tables if n in outputs]
         for path in filter(None, map(outputs.get, ("winner", "report"))):
             require_writable(path)
         return along_the_way
 
     def finish(self, counts: Counts) -> JobResult:
-        board = self._replay.leaderboard()
-        count = len(self._replay.backtest.candidates)
+        board = self.replay.leaderboard()
+        count = len(self.replay.backtest.candidates)
         rows, baselines = board[:count].to_pylist(), board[count:].to_pylist()
         if not rows[0]["n"]:
             raise DataError(
-                f"No event can be scored, since {explain_left_out(self._replay.backtest)}. A "
+                f"No event can be scored, since {explain_left_out(self.replay.backtest)}. A "
                 "default prior needs a few events for each key: give a --prior, or fewer keys. "
                 f"{counts}."
                 if counts.used
@@ -103,11 +104,11 @@ class RankingJob(ReplayJob):
             )
         for write, build in self._tables:
             write(build())
-        for name, render in (("winner", self._config), ("report", self._replay.report)):
+        for name, render in (("winner", self._config), ("report", self.replay.report)):
             if name in self._outputs:
                 self._writers.write_text(self._outputs[name], render())
-        notes = describe_failures(rows)
-        if "winner" in self._outputs and (where := self._replay.winner.get("where")):
+        failures, notes = describe_failures(rows), []
+        if "winner" in self._outputs and (where := self.replay.winner.get("where")):
             notes.append(
                 f'{self._outputs["winner"]} keeps the filter --where "{where}", so run and serve '
                 "will use only the rows that pass it. If it only chose the rows to test on, "
@@ -116,14 +117,15 @@ class RankingJob(ReplayJob):
         if left := rows[0]["left_out"]:
             events = "1 event is" if left == 1 else f"{left:,} events are"
             notes.append(
-                f"{events} left out for all, since {explain_left_out(self._replay.backtest)}."
+                f"{events} left out for all, since {explain_left_out(self.replay.backtest)}."
             )
         speeds = [row["events_per_second"] for row in rows if row["coverage"] is not None]
         if sum(counts.used / (speed or 1) for speed in speeds) > _LONG_SECONDS:
             notes.append("For a quicker ranking without intervals, add --log-score-only.")
         notes += [describe_outcome(rows)] * (len(rows) > 1)
         notes += filter(None, [describe_baselines(rows[0], baselines)])
-        return JobResult(board, list(map(escape_controls, notes)))
+        caveats = map(Caveat, map(escape_controls, failures))
+        return JobResult(board, [*caveats, *map(escape_controls, notes)])
 
     def _config(self) -> str:
-        return format_config({**self._replay.winner, **self._reading})
+        return format_config({**self.replay.winner, **self._reading})

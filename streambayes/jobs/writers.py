@@ -1,11 +1,12 @@
 """Opens a command's outputs, and writes results, scores and incidents to them."""
 
+import os
 import sys
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import cache
-from typing import TYPE_CHECKING, BinaryIO, cast
+from typing import TYPE_CHECKING, BinaryIO, Self, cast
 
 import numpy as np
 import pyarrow as pa
@@ -30,6 +31,17 @@ if TYPE_CHECKING:
 Write = Callable[[pa.Table], None]
 
 _MAX_WAITING_SCORES = 2**20
+
+
+class KeptOutput(str):
+    """An output whose `tables` are kept for a Python caller. As a string it is a file to write."""
+
+    tables: list[pa.Table]
+
+    def __new__(cls, path: str = os.devnull) -> Self:
+        self = super().__new__(cls, path)
+        self.tables = []
+        return self
 
 
 class Writers:
@@ -59,6 +71,8 @@ class Writers:
         A file that does not grow replaces any earlier one at the end. With no path, a terminal gets
         its tables from `show`, which prints a snapshot by default.
         """
+        if isinstance(path, KeptOutput):
+            return self._open_kept(path, grows=grows)
         grows = self.are_growing if grows is None else grows
         if path is None or path == "-":
             return self._open_screen(path, show, grows=grows)
@@ -96,6 +110,17 @@ class Writers:
         for path, output in list(self._growing.items()):
             with translate_write_errors(path):
                 output.sync()
+
+    def _open_kept(self, output: KeptOutput, *, grows: bool | None) -> Write:
+        to_file = _do_nothing if output == os.devnull else self.open(str(output), grows=grows)
+        # A run that starts again opens its outputs again.
+        output.tables.clear()
+
+        def write(table: pa.Table) -> None:
+            to_file(table)
+            output.tables.append(table)
+
+        return _with_fixed_schema(write)
 
     def _open_sink(self, path: str) -> Write:
         return _with_fixed_schema(self._files.enter_context(open_sink(path)).write)

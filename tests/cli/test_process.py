@@ -12,8 +12,8 @@ import pyarrow as pa
 import pytest
 
 import streambayes as sb
+from streambayes import progress
 from streambayes.cli import jax_settings
-from streambayes.jobs.runtime import progress
 
 COMMAND = [sys.executable, "-m", "streambayes"]
 RUN = [*COMMAND, "run", "--model", "bernoulli", "--value", "x", "--by", "k"]

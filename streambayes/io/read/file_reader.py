@@ -1,4 +1,4 @@
-"""Reads one file, remote file, table or pipe as chunks."""
+"""Reads one file, remote file, table, frame or pipe as chunks."""
 
 import threading
 from collections.abc import Generator, Iterator
@@ -8,11 +8,13 @@ from typing import Any
 
 import pyarrow as pa
 
-from streambayes.io.read.chunks import Chunk
+from streambayes.io.read.chunks import Chunk, chunk_batches
 from streambayes.io.read.containers import HEAD_BYTES, Content, is_packed, unpack_contents
-from streambayes.io.read.contents import read_contents
+from streambayes.io.read.contents import complete_batch, read_contents
 from streambayes.io.read.files import display_name, name_in_errors, open_input
+from streambayes.io.read.frames import Frame
 from streambayes.io.read.options import ReadRequest
+from streambayes.io.read.projection import find_nested_fields
 from streambayes.io.storage.objects import RemoteFile
 from streambayes.io.storage.urls import is_web, strip_query
 from streambayes.io.tables.table import Table
@@ -30,8 +32,22 @@ def read_file(
 
         yield from read_table(file, request)
         return
+    if isinstance(file, Frame):
+        yield from _read_frame(file, request)
+        return
     with name_in_errors(display_name(file)), open_input(file, size, stop) as raw:
         yield from read_opened(file, size, raw, request)
+
+
+def _read_frame(frame: Frame, request: ReadRequest) -> Iterator[Chunk]:
+    name, nested = str(frame), list[str]()
+    if request.projection.absent(frame.names):
+        # A name that is no column may be a field of a struct.
+        nested = list(find_nested_fields(next(frame.read_columns(range(len(frame.names)))).schema))
+    with name_in_errors(name):
+        indices = replace(request, source=name).select_indices(frame.names, nested)
+    for chunk in chunk_batches(name, frame.read_columns(indices), frame.rows):
+        yield replace(chunk, batch=complete_batch(chunk.batch, {}, request))
 
 
 def read_opened(

@@ -14,6 +14,7 @@ from typing import Any
 import pyarrow as pa
 
 from streambayes.errors import DataError, StreambayesError, TruncatedError
+from streambayes.io.read.frames import Frame
 from streambayes.io.read.pipes import Pipe
 from streambayes.io.storage.objects import RemoteObject
 from streambayes.io.storage.urls import redact
@@ -45,8 +46,11 @@ def open_input(file: str, size: int | None, stop: threading.Event | None) -> Ite
 def file_size(file: str) -> int | None:
     """Return a file's size in bytes, or None for a pipe.
 
-    A table's size is known only once its log is read, so here it counts as one byte.
+    A table's size is known only once its log is read, so here it counts as one byte. A frame
+    counts as a byte for each row.
     """
+    if isinstance(file, Frame):
+        return file.rows or 1
     if isinstance(file, RemoteObject | Table):
         return file.size if isinstance(file, RemoteObject) else 1
     if file == "-":
@@ -57,7 +61,7 @@ def file_size(file: str) -> int | None:
 
 def display_name(file: str) -> str:
     """Return what messages call a file. It holds no credential."""
-    if isinstance(file, RemoteObject | Table):
+    if isinstance(file, RemoteObject | Table | Frame):
         return str(file)
     return "standard input" if file == "-" else redact(file)
 

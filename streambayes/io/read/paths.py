@@ -9,6 +9,7 @@ from pathlib import Path, PurePath
 from urllib.parse import unquote
 
 from streambayes.errors import UsageError
+from streambayes.io.read.frames import Frame
 from streambayes.io.read.remote_paths import list_url
 from streambayes.io.read.table_logs import (
     LOG_FOLDERS,
@@ -66,7 +67,7 @@ def list_files(path: str, on_error: Callable[[OSError], None]) -> list[str]:
 
 def _resolve(path: str) -> list[str]:
     """Return the files, folders and tables that a path or a glob names."""
-    if isinstance(path, RemoteObject | Table):
+    if isinstance(path, RemoteObject | Table | Frame):
         return [path]
     if is_remote(path):
         return list_url(path, is_data_name)
@@ -104,7 +105,7 @@ def _walk(
     path: str, ancestors: tuple[Path, ...], on_error: Callable[[OSError], None] | None = None
 ) -> Iterator[str]:
     """Yield a file, or the files and tables in a folder. `ancestors` guard against cyclic links."""
-    if isinstance(path, RemoteObject | Table) or not os.path.isdir(path):  # noqa: PTH112
+    if isinstance(path, RemoteObject | Table | Frame) or not os.path.isdir(path):  # noqa: PTH112
         yield path
     elif (real := (folder := Path(path)).resolve()) not in ancestors:
         try:

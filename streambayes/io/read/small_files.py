@@ -26,6 +26,7 @@ from streambayes.io.read.file_reader import unpack_file
 from streambayes.io.read.files import name_in_errors, open_input
 from streambayes.io.read.formats import text as texts
 from streambayes.io.read.formats.lines import LineParser, TextParser
+from streambayes.io.read.frames import Frame
 from streambayes.io.read.options import ReadRequest
 from streambayes.io.read.paths import parse_partitions
 from streambayes.io.storage.objects import RemoteObject, StorageError
@@ -103,7 +104,7 @@ def read_small_files(
 
 
 def _is_small(file: str, size: int | None) -> bool:
-    return 0 < (size or 0) <= SMALL_BYTES and not isinstance(file, Table)
+    return 0 < (size or 0) <= SMALL_BYTES and not isinstance(file, Table | Frame)
 
 
 def _group(files: Iterator[tuple[str, int | None]], most: int) -> Iterator[list[tuple[str, int]]]:

@@ -14,6 +14,7 @@ from pathlib import Path, PurePath
 from urllib.parse import unquote
 
 from streambayes.errors import DataError, UsageError
+from streambayes.io.read.frames import Frame
 from streambayes.io.storage.objects import RemoteObject, StorageError
 from streambayes.io.tables.table import Table
 
@@ -108,7 +109,9 @@ def filter_committed(files: Iterable[str]) -> list[str]:
         folder, name = os.path.split(file)
         return is_committed(name, committed_in(folder, name.endswith(TABLE_SUFFIXES)))
 
-    return [file for file in files if isinstance(file, RemoteObject | Table) or counts(file)]
+    return [
+        file for file in files if isinstance(file, RemoteObject | Table | Frame) or counts(file)
+    ]
 
 
 def require_no_log(members: Sequence[str]) -> None:

@@ -9,7 +9,7 @@ from datetime import date, datetime
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from streambayes.errors import UsageError, unknown_name
-from streambayes.jobs.messages import print_message
+from streambayes.jobs.messages import report_note
 from streambayes.jobs.options.binding import Options
 from streambayes.jobs.options.databases import check_query, check_repeats
 from streambayes.jobs.options.experiments import DesignOptions, ExperimentOptions
@@ -91,7 +91,7 @@ def resolve_options(
     shared = parse_shared_options(common, (options.where for options in models))
     check_repeats(shared, models)
     if only and file.rules:
-        print_message("The rules of [[alerts]] are passed over. `serve` and `replay` run them.")
+        report_note("The rules of [[alerts]] are passed over. `serve` and `replay` run them.")
     server = ServerSettings(**vars(parse_options(ServerOptions, common)), rules=file.rules)
     return shared, server, models
 

@@ -166,7 +166,7 @@ def _parse_alternatives(option: Option, entries: list[Any]) -> list[Any]:
 
 def _parse_alternative(option: Option, given: Any) -> Any:
     """Parse one value of a grid. It is text even where `run` takes a number."""
-    if isinstance(given, str) and given.strip().lower() == "none":
+    if given is None or (isinstance(given, str) and given.strip().lower() == "none"):
         return [] if option.is_list else None
     if option.is_continuous:
         return parse_array(option.flag, given)

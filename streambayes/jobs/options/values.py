@@ -1,4 +1,4 @@
-"""Parses the values of options. A TOML list or table means the same as its text."""
+"""Parses the values of options. A list or a table, of TOML or Python, means what its text does."""
 
 import ast
 import csv
@@ -110,12 +110,14 @@ def parse_array(flag: str, given: Any) -> Any:
         ) from None
 
 
-def _parse_model(flag: str, name: str) -> str:
+def _parse_model(flag: str, name: Any) -> Any:
     """Check a model's name. The user's own module is looked for in the working folder first."""
-    if ":" in name:
-        sys.path.insert(0, str(Path.cwd()))
-    elif name:
+    if not isinstance(name, str):
+        return name
+    if name and ":" not in name:
         canonical_name(name)
+    elif name and sys.path[:1] != [folder := str(Path.cwd())]:
+        sys.path.insert(0, folder)
     return name
 
 
@@ -242,9 +244,11 @@ def _parse_size(flag: str, given: str) -> int:
     return round(float(found[1]) * unit)
 
 
-def _parse_lift_prior(flag: str, given: str | Mapping[str, Any]) -> dict[str, Any]:
+def _parse_lift_prior(flag: str, given: Any) -> Any:
     """Return a prior on lift from its parameters, or from the file that `--learn-prior` wrote."""
-    if not isinstance(given, str) or ("=" in given and not Path(given).exists()):
+    if not isinstance(given, str):
+        return given
+    if "=" in given and not Path(given).exists():
         return _parse_assignments(flag, given)
     text = read_text_file(given)
     try:

@@ -4,14 +4,16 @@ Unlike a server, a run can stop at a bad row, and gives a snapshot after exactly
 """
 
 import math
+import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from itertools import zip_longest
 
 import numpy as np
 
 from streambayes.engine import BadRowError, Counts
+from streambayes.engine.feeding import choose_step_rows, split_into_steps
 from streambayes.engine.time.backlog import Holds
 from streambayes.errors import DataError, StreambayesError, UsageError
 from streambayes.io.columns.selector import PreparedBatch
@@ -26,7 +28,6 @@ from streambayes.io.write.rejects import (
 from streambayes.jobs.job import Job, OperatorJob
 from streambayes.jobs.options.values import parse_period
 from streambayes.jobs.prescan import is_bounded
-from streambayes.jobs.runtime.progress import choose_step_rows, split_into_steps
 from streambayes.jobs.runtime.runner import JobRunner
 from streambayes.server.outputs import Output, Trigger, write_outputs
 
@@ -45,7 +46,10 @@ class Feeder:
         self, runner: JobRunner, outputs: Sequence[Output], rejects: RejectWriter | None
     ) -> None:
         self._runner, self._outputs, self._rejects = runner, outputs, rejects
-        self.step_rows = choose_step_rows([p for job in runner.jobs for p in job.scored_priors])
+        scored = [prior for job in runner.jobs for prior in job.scored_priors]
+        self.step_rows = choose_step_rows(scored) if runner.progress.can_be_seen else None
+        self.has_failed = threading.Event()
+        """Tells the threads which read ahead that no more is wanted."""
         is_periodic = any(output.trigger is not Trigger.BATCH for output in outputs)
         self._rows, seconds = parse_period(runner.options.every if is_periodic else None)
         self._seconds, self._rows_left = seconds or math.inf, self._rows or 0
@@ -60,18 +64,22 @@ class Feeder:
         # Once it has freed so large an array, glibc keeps the pages of smaller ones for reuse.
         np.empty(_LARGEST_TEMPORARY_BYTES, np.uint8)
         timeout = min(self._seconds / 4, _SILENCE_SECONDS)
-        for arrival in read_ahead(list(map(self._prepare_ahead, sources)), timeout):
-            if coordinator.checkpointer and coordinator.checkpointer.error:
-                raise coordinator.checkpointer.error
-            if arrival is not None:
-                chunk, prepared = arrival
-                for selector, each in zip(self._selectors, prepared, strict=False):
-                    selector.prepared = each
-                coordinator.feed(chunk, self._feed_in_parts)
-            write_outputs(self._outputs, Trigger.BATCH)
-            if time.monotonic() >= due:
-                write_outputs(self._outputs, Trigger.PERIOD, Trigger.PUSH)
-                due = time.monotonic() + self._seconds
+        # A command ends with its threads, and should not wait for one that reads a pipe.
+        cancel = self.has_failed if self._runner.setting.is_call else None
+        prepared_sources = list(map(self._prepare_ahead, sources))
+        with closing(read_ahead(prepared_sources, timeout, cancel=cancel)) as arrivals:
+            for arrival in arrivals:
+                if coordinator.checkpointer and coordinator.checkpointer.error:
+                    raise coordinator.checkpointer.error
+                if arrival is not None:
+                    chunk, prepared = arrival
+                    for selector, each in zip(self._selectors, prepared, strict=False):
+                        selector.prepared = each
+                    coordinator.feed(chunk, self._feed_in_parts)
+                write_outputs(self._outputs, Trigger.BATCH)
+                if time.monotonic() >= due:
+                    write_outputs(self._outputs, Trigger.PERIOD, Trigger.PUSH)
+                    due = time.monotonic() + self._seconds
 
     def _prepare_ahead(self, chunks: Iterable[Chunk]) -> Iterator[_Arrival]:
         """Compute the jobs' filters, values and times on other threads, before each chunk's turn.

@@ -1,8 +1,8 @@
-"""`streambayes run` and `streambayes ab`: jobs that read their input, and have no listeners."""
+"""Runs jobs that read their input and have no listeners, as `run`, `ab` and `sb.estimate` do."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, takewhile
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from streambayes.io.sources import read
 from streambayes.io.write.atomic import is_device
 from streambayes.io.write.rejects import RejectWriter, advise_on_bad_rows, find_first_error
 from streambayes.jobs.job import JobSetting
-from streambayes.jobs.options.run import ModelOptions, SharedOptions
+from streambayes.jobs.options.run import ModelOptions
 from streambayes.jobs.prescan import can_reread, make_time_reader
 from streambayes.jobs.runtime.feeder import Feeder
 from streambayes.jobs.runtime.inputs import read_options
@@ -24,21 +24,21 @@ from streambayes.jobs.runtime.state import choose_retention, open_state
 _CHECKPOINT_SECONDS = 1.0
 
 
-def run(
-    options: SharedOptions, models: Sequence[ModelOptions], paths: list[str], files: list[str]
-) -> None:
-    """Run models or experiments over `paths`, which stand for these `files`."""
-    setting = JobSetting(options, [] if options.follow else files)
+def run(setting: JobSetting, models: Sequence[ModelOptions], paths: Sequence[str]) -> JobRunner:
+    """Run models or experiments over `paths`, and return the runner with its finished jobs."""
+    options = setting.shared
+    setting = replace(setting, files=[]) if options.follow else setting
     with open_state(options.state, choose_retention(options)) as store:
         try:
             runner = JobRunner(build_jobs(models, setting, store), setting, store)
             run_jobs(runner, paths, may_restart=_can_restart(runner))
-            return
+            return runner
         except OutOfOrderError as error:
             runner.log(
                 f"{error} is earlier than a row before it, so the run starts again, to sort."
             )
-        run_jobs(JobRunner(build_jobs(models, setting, store), setting, store), paths)
+        run_jobs(runner := JobRunner(build_jobs(models, setting, store), setting, store), paths)
+        return runner
 
 
 def run_jobs(runner: JobRunner, paths: Sequence[str], *, may_restart: bool = False) -> None:
@@ -55,7 +55,8 @@ def run_jobs(runner: JobRunner, paths: Sequence[str], *, may_restart: bool = Fal
         if runner.sort_options:
             # Reading is the first half of the progress, or none of it beside scoring.
             share = 0 if feeder.step_rows else 0.5
-            sources = [_sort(chain(*sources), runner, runner.sort_options, share, may_restart)]
+            chunks = takewhile(lambda _: not feeder.has_failed.is_set(), chain(*sources))
+            sources = [_sort(chunks, runner, runner.sort_options, share, may_restart)]
         feeder.run(sources)
 
 

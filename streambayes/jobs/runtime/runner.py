@@ -9,21 +9,22 @@ from typing import TYPE_CHECKING, Any
 from streambayes.engine.operators import Operator
 from streambayes.errors import UsageError
 from streambayes.io.checkpoint.positions import SourcePositions
+from streambayes.io.counts import Counts
 from streambayes.io.follow.sources import Source, SourceContext, open_sources
 from streambayes.io.read.chunks import Chunk
 from streambayes.io.read.options import ReadRequest
 from streambayes.io.read.projection import Projection
 from streambayes.io.write.atomic import translate_write_errors
 from streambayes.jobs.job import Job, JobSetting, OperatorJob
-from streambayes.jobs.messages import print_message
+from streambayes.jobs.messages import Caveat, report_note
 from streambayes.jobs.options.run import ModelOptions
 from streambayes.jobs.runtime.building import match_jobs
 from streambayes.jobs.runtime.inputs import list_exposures, mark_exposure_chunks, read_options
 from streambayes.jobs.runtime.matching import StoredModels
-from streambayes.jobs.runtime.progress import ProgressBar
 from streambayes.jobs.runtime.signals import stop_on_signals
 from streambayes.jobs.runtime.state import StateStore
 from streambayes.jobs.writers import Writers
+from streambayes.progress import ProgressBar
 from streambayes.server.durability.checkpointer import Checkpointer
 from streambayes.server.ingest.coordinator import IngestCoordinator
 from streambayes.server.ingest.rejects import RejectLog
@@ -75,21 +76,25 @@ class JobRunner:
         self.is_lasting = setting.is_endless or (store is not None and is_live)
         # There is no end at which to check the columns' names, or an earlier run has proved them.
         self._is_open_ended = setting.is_endless or any(c.used for c in self._resumed_counts)
-        self.progress, self.stop = ProgressBar(), threading.Event()
+        self.progress, self.stop = ProgressBar(wanted=setting.shows_progress), threading.Event()
+        self.counts: dict[Job, Counts] = {}
+        """Once the jobs have finished, what became of the rows of this run."""
         self._exit = ExitStack()
         state = LiveState(operators, store.positions if store else SourcePositions())
         state.output_syncs.append(self._sync_jobs)
         # Files of exposures always lack the events' columns, which is not worth a note.
         is_joined = bool(list_exposures([job.options for job in jobs]))
         is_live = is_live or (self._is_open_ended and not is_joined)
-        columns = Projection(*(j.operator.columns for j in jobs), report=self.log, is_live=is_live)
+        columns = Projection(
+            *(j.operator.columns for j in jobs), report=self._warn, is_live=is_live
+        )
         self.coordinator = IngestCoordinator(state, columns, self.log, rejects)
 
     def log(self, line: str) -> None:
-        """Print a line on standard error. A server outlives the reader of its log."""
+        """Report a note at once. A server outlives the reader of its log."""
         self.progress.hide()
         with suppress(OSError):
-            print_message(line)
+            report_note(line)
 
     def open_sources(self, paths: Sequence[str]) -> list[Source]:
         """Open files, pipes and topics at the positions that the state has for them."""
@@ -141,20 +146,20 @@ class JobRunner:
         with self._exit, ExitStack() as screen:
             # Files are complete before the last of standard output, whose reader may have gone.
             with ExitStack() as files:
-                files.callback(self.progress.hide)
+                files.callback(self.progress.close)
                 writers = Writers(files, screen, growing=self.is_lasting, durable=bool(server))
                 writers.before_print = self.progress.hide
                 for job in self.jobs:
                     job.outputs = job.open(writers, server)
                     self._outputs += job.outputs
-                if self.is_lasting:
+                if self.is_lasting and not self.setting.is_call:
                     screen.enter_context(stop_on_signals(self.stop))
                 with self._checkpointing(writers, interval):
                     yield writers, self._outputs
                 if not self._is_open_ended:
                     self.coordinator.columns.require_seen()
                 pairs = zip(self.jobs, self._resumed_counts, strict=True)
-                counts = {job: job.operator.counts - resumed for job, resumed in pairs}
+                self.counts = counts = {job: job.operator.counts - old for job, old in pairs}
                 results = {job: job.finish(counts[job]) for job in self.jobs}
                 tables = {job: table for job, (table, _) in results.items() if table is not None}
                 for job in [job for job in tables if not job.prints]:
@@ -165,12 +170,12 @@ class JobRunner:
                 self.store.save(self.coordinator.operators)
             for job, table in tables.items():
                 if len(tables) > 1:
-                    print_message(f"{job}:")
+                    report_note(f"{job}:")
                 job.write_result(table)
         for job, result in results.items():
             for line in (*result.notes, str(counts[job])):
                 with suppress(OSError):
-                    print_message(f"{job}: " * (len(results) > 1) + line)
+                    report_note(f"{job}: {line}" if len(results) > 1 else line)
 
     @contextmanager
     def _checkpointing(self, writers: Writers, interval: float) -> Iterator[None]:
@@ -196,6 +201,9 @@ class JobRunner:
                 yield
             finally:
                 checkpointer.close(save=is_served)
+
+    def _warn(self, line: str) -> None:
+        self.log(Caveat(line))
 
     def _sync_jobs(self) -> None:
         for job in self.jobs:

@@ -17,7 +17,7 @@ from streambayes.io.checkpoint.removed import RemovedModels
 from streambayes.io.follow.cursors import PATH_PREFIX
 from streambayes.io.write.atomic import require_local, translate_write_errors
 from streambayes.jobs.job import JobSetting, OperatorJob
-from streambayes.jobs.messages import print_message
+from streambayes.jobs.messages import report_note
 from streambayes.jobs.options.run import ModelOptions, SharedOptions
 from streambayes.jobs.runtime.building import describe_kept_split, match_jobs
 from streambayes.jobs.runtime.matching import (
@@ -47,7 +47,7 @@ class StateStore:
             raise UsageError("--as-of leaves out later rows, which --state would never read again.")
         contents = self.contents
         running = list_parts(contents.checkpoint) if contents else []
-        removed = self.removed.read(list(map(number_of, running)), print_message)
+        removed = self.removed.read(list(map(number_of, running)), report_note)
         has_journal = bool(contents and contents.has_batches())
         stored = StoredModels(running, removed, self.removed.list_numbers(), has_journal)
         try:
@@ -68,7 +68,7 @@ class StateStore:
             if contents := self.contents:
                 self.positions, self.contents = recover(operators, contents), None
                 for note in contents.notes:
-                    print_message(note)
+                    report_note(note)
 
     def require_all_ids(self, operators: Sequence[Operator]) -> None:
         """Raise UsageError if ids were forgotten, as only ids keep a query from counting twice."""
@@ -94,9 +94,7 @@ class StateStore:
     def _start_anew(self, contents: StateReader) -> None:
         """Keep nothing but the times at which paths were first named."""
         with self._open_files:
-            print_message(
-                f"{self.folder.path} used no row under its old options, so it starts anew."
-            )
+            report_note(f"{self.folder.path} used no row under its old options, so it starts anew.")
             cursors = SourcePositions.from_json(contents.checkpoint.positions).cursors
             self.positions.update_cursors(
                 {k: cursors[k] for k in cursors if k.startswith(PATH_PREFIX)}
@@ -123,7 +121,7 @@ class StateStore:
             self.removed.keep(mark_removed(latest, rows))
         splits = [note for match in matching.matches for note in describe_kept_split(match.job)]
         for line in (*describe_matching(matching, rows, str(self.folder.path)), *splits):
-            print_message(line)
+            report_note(line)
 
 
 def count_rows(jobs: Sequence[OperatorJob]) -> dict[int, int]:

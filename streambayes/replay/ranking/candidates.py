@@ -67,13 +67,13 @@ def expand_candidates(
 ) -> list[Candidate]:
     """Make a candidate of every combination. A shared setting must suit at least one model."""
     owns = [dict(each) if isinstance(each, Mapping) else {"model": each} for each in models]
-    if not owns or not all(all(_list_choices("model", own.get("model"))) for own in owns):
+    if not owns or not all(all(list_choices("model", own.get("model"))) for own in owns):
         raise UsageError("Name a model with --model. `streambayes models` explains each.")
     for option in sorted(_UNSUPPORTED & set(shared).union(*owns)):
         raise UsageError(f"A replay takes no {option}: it scores the next event of a whole log.")
     if any("forecast" in own for own in owns):
         raise UsageError("Candidates can be ranked only at one horizon. Give `forecast` for all.")
-    grids = [{n: _list_choices(n, value) for n, value in (shared | own).items()} for own in owns]
+    grids = [{n: list_choices(n, value) for n, value in (shared | own).items()} for own in owns]
     if (count := sum(math.prod(map(len, grid.values())) for grid in grids)) > MOST_CANDIDATES:
         raise UsageError(f"That makes {count:,} candidates, and the limit is {MOST_CANDIDATES}.")
     distinct: dict[str, Candidate] = {}
@@ -107,7 +107,7 @@ def explain_incomparable(with_density: Candidate, with_probability: Candidate) -
     )
 
 
-def _list_choices(name: str, value: Any) -> list[Any]:
+def list_choices(name: str, value: Any) -> list[Any]:
     """List the alternatives that one argument stands for."""
     option = ENGINE_OPTIONS.get(name)
     if not (option and option.grid and isinstance(value, list | tuple) and value):

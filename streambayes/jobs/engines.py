@@ -56,24 +56,8 @@ def build_experiments(
     return Experiments(**{name: given[name] for name in taken}, every=every, live=live)
 
 
-def describe_engine(engine: Engine) -> str:
-    """Return an engine's title, as in "arr_delay by carrier, normal model"."""
-    arguments = engine.arguments
-    value, by = _join(arguments.get("value") or "events"), _join(arguments.get("by") or "")
-    model = arguments["model"] if isinstance(arguments["model"], str) else engine.prior.name
-    model = "pooled " * bool(engine.spec.pools) + model
-    spans = [name for name in ("half_life", "window", "slide", "expire") if name in arguments]
-    retention = "".join(f", {name.replace('_', '-')} {arguments[name]}" for name in spans)
-    where = f" where {arguments['where']}" if "where" in arguments else ""
-    return f"{value}{' by ' * bool(by)}{by}{where}, {model} model{retention}"
-
-
 def describe_experiments(design: "Design") -> str:
     """Return the title of a set of experiments, as in "revenue by country, experiments"."""
     by = f" by {', '.join(design.keys)}" if design.keys else ""
     by += f" where {design.where}" if design.where else ""
     return f"{', '.join(metric.name for metric in design.metrics)}{by}, experiments"
-
-
-def _join(columns: str | Sequence[str]) -> str:
-    return columns if isinstance(columns, str) else ", ".join(columns)

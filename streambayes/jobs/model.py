@@ -15,7 +15,8 @@ from streambayes.errors import DataError, UsageError
 from streambayes.io.columns.selector import ColumnSelector
 from streambayes.io.columns.times.durations import parse_duration
 from streambayes.io.read.chunks import Chunk
-from streambayes.jobs.engines import build_engine, describe_engine
+from streambayes.jobs.engines import build_engine
+from streambayes.report.titles import describe_engine
 from streambayes.jobs.job import JobResult, JobSetting, OperatorJob
 from streambayes.jobs.messages import report_note
 from streambayes.jobs.notes import (

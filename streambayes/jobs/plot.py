@@ -20,7 +20,8 @@ from streambayes.io.read.sorting import sort_by_time
 from streambayes.io.sources import ReadOptions, read
 from streambayes.io.storage.urls import strip_query
 from streambayes.io.write.atomic import translate_write_errors
-from streambayes.jobs.engines import build_engine, describe_engine
+from streambayes.jobs.engines import build_engine
+from streambayes.report.titles import describe_engine
 from streambayes.jobs.options.run import ModelOptions
 from streambayes.jobs.prescan import make_time_reader
 from streambayes.jobs.writers import Writers

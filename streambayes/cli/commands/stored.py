@@ -32,7 +32,8 @@ from streambayes.io.checkpoint.positions import SourcePositions
 from streambayes.io.checkpoint.removed import RemovedModels
 from streambayes.io.columns import names
 from streambayes.io.write.sinks import is_terminal_output
-from streambayes.jobs.engines import describe_engine, describe_experiments
+from streambayes.jobs.engines import describe_experiments
+from streambayes.report.titles import describe_engine
 from streambayes.jobs.experiment import write_documents
 from streambayes.jobs.messages import print_message
 from streambayes.jobs.notes import (

@@ -1,8 +1,10 @@
-"""What all plots share: their colours, their captions, and how they are saved."""
+"""What all plots share: their colours, their captions, and how they are shown and saved."""
 
+import io
 import textwrap
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import PurePath
 from typing import Any, BinaryIO
 
@@ -19,7 +21,42 @@ _STYLE: Any = {
     "text.parse_math": False,
     "svg.hashsalt": "streambayes",
     "font.size": 9,
+    # The plots' own colours are chosen for a white background, whatever style a notebook has.
+    **dict.fromkeys(("figure.facecolor", "axes.facecolor"), "white"),
+    **dict.fromkeys(("text.color", "axes.labelcolor", "axes.edgecolor"), "black"),
+    **dict.fromkeys(("xtick.color", "ytick.color"), "black"),
 }
+_NOTEBOOK_DPI = 100
+
+
+@contextmanager
+def plot_style() -> Iterator[None]:
+    """Use the plots' style in a block or, as a decorator, in a function."""
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+        yield
+
+
+class PlotFigure(Figure):
+    """A figure that pyplot does not track, so it needs no display and never has to be closed.
+
+    A notebook therefore shows it only as a cell's result, and not again when the cell ends.
+    """
+
+    def draw(self, renderer: Any) -> None:
+        # Ticks are made as they are drawn, and take the style that holds then.
+        with plot_style():
+            super().draw(renderer)
+
+    def _repr_png_(self) -> bytes:
+        """Jupyter's picture. It has its own way to show a figure only once pyplot is in use."""
+        self.savefig(picture := io.BytesIO(), format="png", dpi=_NOTEBOOK_DPI)
+        return picture.getvalue()
+
+
+def make_figure(width: float, height: float) -> Figure:
+    """Make an empty figure, of a size in inches."""
+    return PlotFigure(figsize=(width, height), layout="constrained")
 
 
 def choose_plot_format(path: str) -> str:
@@ -32,8 +69,7 @@ def choose_plot_format(path: str) -> str:
 
 def save_plot(draw: Callable[[], Figure], file: BinaryIO, format: str) -> None:
     """Draw a figure in the plots' style, and write it without a date, so that a rerun is equal."""
-    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+    with plot_style():
         undated = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}.get(format)
         draw().savefig(file, format=format, dpi=130, metadata=undated)
 

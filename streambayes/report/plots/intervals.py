@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from streambayes.engine.results.ranking import key_names, parameter_names
 from streambayes.io.arrays import from_numpy
 from streambayes.report.formats import format_key_labels
-from streambayes.report.plots.figure import INK, PALE, add_caption, describe_intervals, shorten
+from streambayes.report.plots.figure import INK, PALE, add_caption, describe_intervals, make_figure, shorten
 
 _MOST_NAMED = 60
 """With more keys than this, only `_SAMPLED_NAMES` of them are named."""
@@ -38,7 +38,7 @@ def draw_intervals(snapshot: pa.Table, *, title: str, level: float, ordered: boo
 
     panels, named = min(len(parameters), _MOST_PANELS), len(order) <= _MOST_NAMED
     size = (3.6 + 3.4 * panels, 1.6 + 0.22 * max(3, len(order)) if named else 7.5)
-    figure = Figure(figsize=size, layout="constrained")
+    figure = make_figure(*size)
     axes = figure.subplots(1, panels, sharey=True, squeeze=False)[0]
     for i, panel in enumerate(axes):
         _draw_panel(panel, mean[order, i], lower[order, i], upper[order, i], named)

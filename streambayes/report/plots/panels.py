@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from streambayes.engine.time.clock import Clock
-from streambayes.report.plots.figure import shorten
+from streambayes.report.plots.figure import make_figure, shorten
 
 _DRAWABLE_DAYS = (-719_000, 2_932_000)  # From 1970: the years 1 to 9999.
 
@@ -18,7 +18,7 @@ def arrange_panels(count: int, across: int) -> tuple[Figure, list[Axes]]:
     """Make a figure with `across` panels in a row. A single column that is long becomes two."""
     across = 2 if across == 1 and count > 6 else across
     down = -(-count // across)
-    figure = Figure(figsize=(4.5 + 4.2 * across, 1.2 + max(3, 1.65 * down)), layout="constrained")
+    figure = make_figure(4.5 + 4.2 * across, 1.2 + max(3, 1.65 * down))
     axes = figure.subplots(down, across, sharex=True, squeeze=False).ravel().tolist()
     for spare in axes[count:]:
         spare.remove()

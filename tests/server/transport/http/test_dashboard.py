@@ -12,7 +12,7 @@ from scipy import stats
 
 import streambayes as sb
 from streambayes.distributions.discrete.bounded import SparseCategorical
-from streambayes.jobs.engines import describe_engine
+from streambayes.report.titles import describe_engine
 from streambayes.server.query import marginals, silence
 from tests.server.contexts import chunk, normal
 from tests.server.listeners import dial, eventually, listening, until_closed

@@ -1,0 +1,55 @@
+"""Describes an engine by its counts and the first rows of its snapshot."""
+
+import numpy as np
+import pyarrow as pa
+
+from streambayes.display import Description
+from streambayes.engine.keys.ordering import sort_order
+from streambayes.engine.results.blocks import SnapshotOptions
+from streambayes.engine.results.view import EngineView
+from streambayes.report.objects.cost import TOO_SLOW, is_quick
+from streambayes.report.tables import tabulate_snapshot
+
+_MOST_ROWS = 6
+_MOST_SORTED = 2**14
+"""The first keys are chosen among so many of the earliest, since sorting millions takes seconds."""
+_MOST_POOLED = 10_000
+"""A pooled estimate needs a pass over all keys, which is made only if there are so few."""
+
+
+def describe_view(title: str, view: EngineView) -> Description:
+    """Describe an engine as it stands. Only the few keys that are shown are computed."""
+    if not view.state.counts.read:
+        return Description(title, ["No rows have been read."])
+    lines, count = [str(view.state.counts)], _count_keys(view)
+    facts = [f"{count:,} key{'s' * (count != 1)}"] * bool(view.spec.by)
+    facts += [f"clock at {view.clock}"] * bool(view.spec.time.column)
+    lines += [", ".join(facts)] * bool(facts)
+    if not len(view.slots):
+        return Description(title, lines)
+    if view.spec.pools and len(view.slots) > _MOST_POOLED:
+        why = "Pooling takes a pass over all keys, which printing does not start."
+        return Description(title, lines, notes=[f"{why} Call snapshot()."])
+    if not is_quick(view.spec.prior):
+        return Description(title, lines, notes=[f"{TOO_SLOW} Call snapshot()."])
+    head = _snapshot_first_keys(view)
+    shown = head.slice(0, _MOST_ROWS)
+    blank = ["reason"] if "reason" in head.column_names and not any(shown["reason"].to_pylist()) else []
+    table = tabulate_snapshot(shown.drop_columns(["log_evidence", *blank]))
+    has_more = max(len(head), count) > _MOST_ROWS
+    return Description(title, lines, table, ["… and more rows in snapshot()"] * has_more)
+
+
+def _count_keys(view: EngineView) -> int:
+    return int(np.count_nonzero(np.bincount(view.slot_map.key_ids(view.slots))))
+
+
+def _snapshot_first_keys(view: EngineView) -> pa.Table:
+    """Return a snapshot that has at least one more row than is shown, if there are so many."""
+    owners = view.slot_map.key_ids(view.slots)
+    ids = np.unique(owners[:_MOST_SORTED])
+    if keys := view.slot_map.keys.values(ids):
+        ids = ids[sort_order(keys)[:_MOST_ROWS]]
+    rows = view.rows(view.slots[np.isin(owners, ids)])
+    first = np.arange(min(len(rows.slots), _MOST_ROWS + 1))
+    return view.snapshot(rows.take(first), SnapshotOptions())

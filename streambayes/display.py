@@ -12,6 +12,9 @@ from typing import Any
 
 import numpy as np
 
+PATIENCE_SECONDS = 0.5
+"""How long printing waits for an object that another call is using."""
+
 _MOST_ENTRIES, _DEEPEST = 8, 4
 """A value with more entries than this, or nested more deeply, is abbreviated."""
 _WIDEST_COLUMN = 60

@@ -6,11 +6,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import date
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import jax
 import pyarrow as pa
 
+from streambayes.display import PATIENCE_SECONDS, Description, Displayable, format_call
 from streambayes.distributions.joint import Joint
 from streambayes.distributions.univariate import Univariate
 from streambayes.engine import checkpoint, limits
@@ -30,6 +31,7 @@ from streambayes.engine.recovery import Provenance, Savable
 from streambayes.engine.results.blocks import Interval, SnapshotOptions
 from streambayes.engine.results.forecasts import ForecastPlan, Horizon
 from streambayes.engine.results.misfit import Misfit, find_misfit
+from streambayes.engine.results.ranking import Ranking
 from streambayes.engine.results.view import EngineView
 from streambayes.engine.rewriting import KeyRemoval, rewrite_pipeline
 from streambayes.engine.route.slot_map import NO_WINDOW
@@ -50,8 +52,11 @@ from streambayes.models.core.model import Model
 from streambayes.options import DEFAULT_MODEL
 from streambayes.questions.arguments import select_marginal
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
-class Engine(Savable):
+
+class Engine(Displayable, Savable):
     """A posterior for each key, kept up to date over any number of batches. It is thread-safe.
 
     A duration is text such as "90s" or "7d", or a `timedelta`, where times are timestamps. Where
@@ -366,6 +371,40 @@ class Engine(Savable):
             horizon = Horizon.parse(view.spec, view.clock.dated, ahead, steps)
             plan = ForecastPlan.of(view, view.rows(view.slots_of(keys)), horizon)
             return pa.concat_tables(plan.tables(options))
+
+    def plot(
+        self,
+        *,
+        parameter: str | Sequence[str] | None = None,
+        sort: str | None = None,
+        top: int | None = None,
+        keys: Any = None,
+        level: float = 0.95,
+        ahead: Span | None = None,
+    ) -> "Figure":
+        """Draw the estimates, and return the Matplotlib figure. A notebook shows it.
+
+        It has an interval for each key or, with windows, each key's estimates over time. A model
+        that forecasts gets a fan chart for each key.
+
+        Args:
+            parameter: The parameter to draw, or a list of them.
+            sort: The snapshot's column by which to order the keys, such as "n" or "mean:asc".
+            top: How many keys to draw, from the first in that order or else the highest mean.
+            keys: A table of the only keys that are wanted.
+            level: The probability of each interval.
+            ahead: How far to draw forecasts. By default it is the engine's `forecast`.
+
+        Example:
+            >>> engine = Engine("bernoulli", value="x", by="k")
+            >>> _ = engine.update({"k": ["a", "b", "a"], "x": [1, 0, 1]})
+            >>> engine.plot(top=10).get_suptitle()
+            'x by k, bernoulli model'
+        """
+        from streambayes.report.plots.engine import plot_engine
+
+        parameters = [parameter] if isinstance(parameter, str) else list(parameter or ())
+        return plot_engine(self, Ranking(parameters, sort, top), keys, level, ahead)
 
     def state(self, *key: Any) -> Model:
         """Return the state of one key.
@@ -733,6 +772,22 @@ class Engine(Savable):
         engine = self.like(stored, **own, max_keys=limits.MOST_KEYS)
         engine.pipeline = Pipeline(replace(engine.spec, trusts_times=True), engine.pipeline.scores)
         return engine
+
+    def _list_arguments(self) -> dict[str, Any]:
+        """Return the arguments that were given, but for those that have their default values."""
+        defaults = Engine.__init__.__kwdefaults__ or {}
+        return {n: v for n, v in self._given.items() if v is not defaults.get(n)}
+
+    def _title(self) -> str:
+        arguments = self._list_arguments()
+        first = {name: arguments.get(name) for name in ("model", "value")}
+        return format_call(type(self).__name__, first | arguments)
+
+    def _describe(self, *, in_full: bool) -> Description:
+        from streambayes.report.objects.engine import describe_view
+
+        with self._lock.held_within(PATIENCE_SECONDS):
+            return describe_view(self._title(), self.pipeline.view())
 
     def _pipeline_for(self, data: Any) -> Pipeline:
         """Return the pipeline or, if the first data have categorical features, its successor."""

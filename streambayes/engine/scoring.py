@@ -155,3 +155,7 @@ class ScoringEngine(Engine):
         """
         with self._taking, super().rewriting(edit):
             yield
+
+    def _list_arguments(self) -> dict[str, Any]:
+        alerts = self._log.alerts
+        return super()._list_arguments() | {"alert": alerts and alerts.settings.rate}

@@ -5,11 +5,12 @@ from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
 from datetime import timedelta
 from operator import attrgetter
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pyarrow as pa
 
+from streambayes.display import PATIENCE_SECONDS, Description, Displayable, format_call
 from streambayes.engine.arguments import Change, refuse_changes
 from streambayes.engine.names import ModelTag, find_model
 from streambayes.engine.operators import Add, Edit, Operator, Vitals, list_names
@@ -37,11 +38,15 @@ from streambayes.io.read.projection import Projection, mark_exposures
 from streambayes.io.read.sorting import make_sort_key
 from streambayes.keywords import check_keywords
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 KIND = "experiments"
 """How a checkpoint's manifest tells experiments from a model."""
+_MOST_UNITS_TO_PRINT, _MOST_ARMS_TO_PRINT = 1_000_000, 2000
 
 
-class Experiments(Savable):
+class Experiments(Displayable, Savable):
     """Compares variants with a control, and gives verdicts that hold however often they are read.
 
     The arguments are the options of `streambayes ab`. Exactly one of `unit`, `row_per_unit`,
@@ -332,6 +337,29 @@ class Experiments(Savable):
         """Return the results as a page of HTML that needs no other file."""
         return self.look().report()
 
+    def plot(self, *, metric: str | Sequence[str] | None = None, segments: bool = True) -> "Figure":
+        """Draw each variant's lift with its interval, and return the Matplotlib figure.
+
+        It shows what `snapshot` would, but is not recorded as a look.
+
+        Args:
+            metric: The metric to draw, or a list of them. By default each has a panel.
+            segments: Whether to draw the segments of `by` too.
+
+        Example:
+            >>> ab = Experiments(variant="arm", control="old", metric="sales", trials="visits")
+            >>> _ = ab.update({"arm": ["old", "new"], "visits": [900, 900], "sales": [40, 50]})
+            >>> ab.plot().get_suptitle()
+            'Lift over old'
+        """
+        from streambayes.report.plots.lifts import draw_lifts
+
+        with self._lock:
+            design, results = self.design, self._preview()
+        metrics = [metric] if isinstance(metric, str) else list(metric or ())
+        table, control = results.snapshot(), design.control_label
+        return draw_lifts(table, metrics, control=control, alpha=design.alpha, segments=segments)
+
     def learn_prior(self) -> dict[str, LiftPrior]:
         """Estimate the spread of true lifts in these experiments, by metric, for `lift_prior`."""
         return self.look().learn_prior()
@@ -466,6 +494,29 @@ class Experiments(Savable):
             self._projection.require_seen()
         self._state.look()
         return ExperimentResults(self._state.copy(), self._counts, self._clock())
+
+    def _preview(self) -> ExperimentResults:
+        """Return what a look would find, and then undo the look."""
+        undo = self._state.savepoint()
+        try:
+            return self._look()
+        finally:
+            undo()
+
+    def _title(self) -> str:
+        return format_call(type(self).__name__, self.design.arguments())
+
+    def _describe(self, *, in_full: bool) -> Description:
+        with self._lock.held_within(PATIENCE_SECONDS):
+            title, counts, state = self._title(), self._counts, self._state
+            if not counts.read:
+                return Description(title, ["No rows have been read."])
+            units = state.units.size if state.units and self.design.needs_every_unit else 0
+            if units > _MOST_UNITS_TO_PRINT or len(state.arms.layout.order) > _MOST_ARMS_TO_PRINT:
+                note = "The decisions take too long to compute for printing. Call snapshot()."
+                return Description(title, [str(counts)], notes=[note])
+            results = self._preview()
+        return results.describe(title)
 
     def _freeze(self) -> ExperimentResults:
         manifest = {

@@ -2,6 +2,8 @@
 
 import os
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from streambayes.errors import UsageError
 
@@ -34,6 +36,17 @@ class ProcessLock:
     def require_own(self) -> None:
         """Raise UsageError in a forked child."""
         require_process(self._owner, self._what)
+
+    @contextmanager
+    def held_within(self, seconds: float) -> Iterator[None]:
+        """Hold the lock, or raise TimeoutError. A debugger may print what its own thread holds."""
+        self.require_own()
+        if not self._lock.acquire(timeout=seconds):
+            raise TimeoutError("an update or a query is in progress.")
+        try:
+            yield
+        finally:
+            self._lock.release()
 
     def __enter__(self) -> None:
         self.require_own()

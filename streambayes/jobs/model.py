@@ -16,7 +16,6 @@ from streambayes.io.columns.selector import ColumnSelector
 from streambayes.io.columns.times.durations import parse_duration
 from streambayes.io.read.chunks import Chunk
 from streambayes.jobs.engines import build_engine
-from streambayes.report.titles import describe_engine
 from streambayes.jobs.job import JobResult, JobSetting, OperatorJob
 from streambayes.jobs.messages import report_note
 from streambayes.jobs.notes import (
@@ -38,6 +37,7 @@ from streambayes.jobs.writers import (
     Writers,
     open_served_scores,
 )
+from streambayes.report.titles import describe_engine
 from streambayes.server.outputs import Output, Trigger
 from streambayes.server.query.request import Query
 

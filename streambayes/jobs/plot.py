@@ -11,8 +11,7 @@ import pyarrow as pa
 
 from streambayes.engine import Engine
 from streambayes.engine.keys.hashing import Ids
-from streambayes.engine.results.fans import Fan, choose_fan_horizon
-from streambayes.engine.results.forecasts import Horizon
+from streambayes.engine.results.fans import Fan
 from streambayes.engine.results.view import EngineView
 from streambayes.engine.validate.validator import Validator
 from streambayes.errors import UsageError
@@ -21,10 +20,10 @@ from streambayes.io.sources import ReadOptions, read
 from streambayes.io.storage.urls import strip_query
 from streambayes.io.write.atomic import translate_write_errors
 from streambayes.jobs.engines import build_engine
-from streambayes.report.titles import describe_engine
 from streambayes.jobs.options.run import ModelOptions
 from streambayes.jobs.prescan import make_time_reader
 from streambayes.jobs.writers import Writers
+from streambayes.report.titles import describe_engine
 
 _SNAPSHOTS = 365
 """A plot over time takes so many, at even steps."""
@@ -132,7 +131,7 @@ class PlotFile:
 
         `arguments` are those with which the snapshot was taken.
         """
-        from streambayes.report.plots.engine import PlotRequest, draw_engine
+        from streambayes.report.plots.engine import PlotRequest, choose_horizon, draw_engine
         from streambayes.report.plots.figure import save_plot
 
         engine, options, rerun = self._engine, self._options, self._rerun
@@ -144,16 +143,9 @@ class PlotFile:
             is_top=options.top is not None,
             has_parameters=bool(options.parameter),
             rerun=partial(rerun.take_snapshots, engine, arguments) if rerun else None,
-            horizon=self._choose_horizon(),
+            horizon=choose_horizon(engine, options.ahead, options.parameter),
             add_values=rerun.add_values if rerun and lacks_values else None,
         )
         draw = partial(draw_engine, engine, whole, ranked, changes, request)
         with translate_write_errors(self._path):
             save_plot(draw, self._file, self._format)
-
-    def _choose_horizon(self) -> Horizon | None:
-        """Return how far to draw forecasts, or None if the user wants to see the estimates."""
-        engine, options = self._engine, self._options
-        if options.ahead is not None:
-            return Horizon.parse(engine.spec, engine.clock.dated, options.ahead)
-        return None if set(options.parameter) - {"forecast"} else choose_fan_horizon(engine.spec)

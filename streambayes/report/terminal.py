@@ -3,29 +3,25 @@
 import shutil
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
 
 import pyarrow as pa
 import typer
 from rich.cells import cell_len
 
 from streambayes.display import Column, align_columns
-from streambayes.report.tables import VARIANT_COLUMNS, drop_blank_columns, tabulate_measures, tabulate_snapshot, tabulate_variants
 from streambayes.io.write.escaping import escape_controls
 from streambayes.report.decisions import Experiment, ExperimentIndex
-from streambayes.report.formats import (
-    BLANK,
-    format_estimate,
-    format_key_labels,
-    format_label,
-    format_measure,
+from streambayes.report.tables import (
+    VARIANT_COLUMNS,
+    drop_blank_columns,
+    tabulate_measures,
+    tabulate_snapshot,
+    tabulate_variants,
 )
 from streambayes.report.wording import (
     ResultRow,
     collect_remarks,
-    format_variants,
     group_rows,
-    name_row,
 )
 
 _PAGE_ROWS = 10_000

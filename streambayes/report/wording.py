@@ -25,7 +25,7 @@ ResultRow = dict[str, Any]
 
 OVERALL = "overall"
 """The `breakdown` of the rows that are over all segments."""
-_CLEAR_GAP = 2.0
+CLEAR_GAP = 2.0
 """A candidate is beaten once its gap to the best is more than this many standard errors."""
 
 
@@ -124,7 +124,7 @@ def describe_outcome(leaderboard: Sequence[ResultRow]) -> str:
     close = [
         row["model"]
         for row in others
-        if row["gap"] is not None and not row["gap"] > _CLEAR_GAP * (row["gap_se"] or math.inf)
+        if row["gap"] is not None and not row["gap"] > CLEAR_GAP * (row["gap_se"] or math.inf)
     ]
     if not close:
         return f"{best['model']} is the best, by more than two standard errors."

@@ -33,7 +33,6 @@ from streambayes.io.checkpoint.removed import RemovedModels
 from streambayes.io.columns import names
 from streambayes.io.write.sinks import is_terminal_output
 from streambayes.jobs.engines import describe_experiments
-from streambayes.report.titles import describe_engine
 from streambayes.jobs.experiment import write_documents
 from streambayes.jobs.messages import print_message
 from streambayes.jobs.notes import (
@@ -51,6 +50,7 @@ from streambayes.jobs.writers import Writers
 from streambayes.options import options_of
 from streambayes.report.pages.document import DataSource
 from streambayes.report.terminal import print_verdicts
+from streambayes.report.titles import describe_engine
 from streambayes.server.ingest.rejects import RejectLog
 from streambayes.server.query.history import History
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from streambayes.display import Description, Displayable, format_call
 from streambayes.engine.time.clock import Clock
 from streambayes.engine.validate.duplicates import SeenIds
 from streambayes.errors import UsageError, unknown_name
@@ -34,8 +35,8 @@ from streambayes.report.pages.markup import HtmlNode
 from streambayes.report.pages.section import Labels
 
 
-@dataclass(frozen=True)
-class ExperimentResults:
+@dataclass(frozen=True, repr=False)
+class ExperimentResults(Displayable):
     """The experiments as they stood at one moment.
 
     Unless they are live, no more rows are expected, so the results are those of a final look.
@@ -101,6 +102,18 @@ class ExperimentResults:
         assert self.manifest, "Only what `freeze` gives holds the units."
         ids = self.seen_ids.to_arrow() if self.seen_ids else {}
         return StoredState(self.manifest, self.state.to_arrow() | ids)
+
+    def describe(self, title: str) -> Description:
+        """Return what printing shows: the counts, the decisions and the first lifts."""
+        from streambayes.report.objects.results import describe_decisions
+
+        return describe_decisions(title, self.counts, self.snapshot(shapes=True))
+
+    def _title(self) -> str:
+        return format_call(type(self).__name__, self.design.arguments())
+
+    def _describe(self, *, in_full: bool) -> Description:
+        return self.describe(self._title())
 
     @cached_property
     def _last_look(self) -> tuple[ExperimentState, LookBatch]:

@@ -4,11 +4,12 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import pyarrow as pa
 
 from streambayes import signatures
+from streambayes.display import Description, Displayable, format_call
 from streambayes.engine import Counts
 from streambayes.engine.results.blocks import SnapshotOptions
 from streambayes.engine.time.spec import Span, TimeSpec
@@ -24,11 +25,15 @@ from streambayes.replay.ranking.backtest import Backtest
 from streambayes.replay.ranking.candidates import ModelChoice, expand_candidates
 from streambayes.replay.ranking.delay import Delay
 from streambayes.replay.ranking.winner import format_config
+from streambayes.report.formats import format_duration
 from streambayes.report.pages.document import DataSource
 from streambayes.report.pages.replay import render_replay
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
-class Replay:
+
+class Replay(Displayable):
     """Predicts each event of a log before learning from it, and so ranks candidates in one pass.
 
     The arguments of `Engine` go to each model that takes them. A list of priors, half-lives or
@@ -149,6 +154,44 @@ class Replay:
     def report(self) -> str:
         """Return the results as a page of HTML that needs no other file."""
         return render_replay(leaderboard.gather_report(self.backtest), self.counts, self.source)
+
+    def plot(self, *, top: int = 30) -> "Figure":
+        """Draw how far each candidate's log score is behind the best, and return the figure.
+
+        Each bar reaches two standard errors of that gap to either side.
+
+        Args:
+            top: The most candidates to draw.
+
+        Example:
+            >>> replay = Replay(["normal", "lognormal"], value="x")
+            >>> replay.run({"x": [1, 3, 2, 40, 1, 9, 2, 150, 4]}).plot().get_suptitle()
+            'Candidates by their predictions of 7 events'
+        """
+        from streambayes.report.plots.ranking import draw_ranking
+
+        if not self._has_run:
+            raise UsageError("The replay has nothing to plot yet. Call run first.")
+        if top < 1:
+            raise UsageError(f"top is {top}, but it takes a number of candidates from 1 up.")
+        return draw_ranking(self.leaderboard()[: len(self.backtest.candidates)].to_pylist(), top)
+
+    def _title(self) -> str:
+        given = {"models": self._models, **self._arguments, "forecast": self._forecast}
+        held = self.backtest.delay.held
+        given["delay"] = format_duration(held) if held.value else None
+        return format_call(type(self).__name__, given | {"alert": self.backtest.alert})
+
+    def _describe(self, *, in_full: bool) -> Description:
+        from streambayes.report.objects.results import describe_ranking
+
+        size = len(self.backtest.candidates)
+        if not self._has_run:
+            return Description(
+                self._title(), [f"{size:,} candidate{'s' * (size > 1)}, not yet run."]
+            )
+        board = leaderboard.build_leaderboard(self.backtest)
+        return describe_ranking(self._title(), self.counts, board, size)
 
     def _with_levels_of(self, data: Any) -> Backtest:
         """Build the backtest anew if the data's types declare the levels of some features."""

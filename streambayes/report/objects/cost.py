@@ -40,5 +40,7 @@ def _count_operations(program: Jaxpr) -> float:
         if operation.primitive.name == "while":
             return math.inf
         passes = operation.params["length"] if operation.primitive.name == "scan" else 1
-        total += 1 + max(passes, 1) * sum(map(_count_operations, jaxprs_in_params(operation.params)))
+        total += 1 + max(passes, 1) * sum(
+            map(_count_operations, jaxprs_in_params(operation.params))
+        )
     return total

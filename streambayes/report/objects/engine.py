@@ -34,7 +34,9 @@ def describe_view(title: str, view: EngineView) -> Description:
         return Description(title, lines, notes=[f"{TOO_SLOW} Call snapshot()."])
     head = _snapshot_first_keys(view)
     shown = head.slice(0, _MOST_ROWS)
-    blank = ["reason"] if "reason" in head.column_names and not any(shown["reason"].to_pylist()) else []
+    blank = (
+        ["reason"] if "reason" in head.column_names and not any(shown["reason"].to_pylist()) else []
+    )
     table = tabulate_snapshot(shown.drop_columns(["log_evidence", *blank]))
     has_more = max(len(head), count) > _MOST_ROWS
     return Description(title, lines, table, ["… and more rows in snapshot()"] * has_more)

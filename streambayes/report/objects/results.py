@@ -39,7 +39,9 @@ def describe_ranking(title: str, counts: Counts, leaderboard: pa.Table, size: in
     lines = [str(counts), escape_controls(describe_outcome(candidates))]
     table = tabulate_measures(leaderboard.select(_RANKING_COLUMNS).slice(0, _MOST_ROWS))
     failures = map(escape_controls, describe_failures(candidates)[:_MOST_FINDINGS])
-    return Description(title, lines, table, [*_count_rest(len(leaderboard), "leaderboard"), *failures])
+    return Description(
+        title, lines, table, [*_count_rest(len(leaderboard), "leaderboard"), *failures]
+    )
 
 
 def _count_rest(count: int, method: str) -> list[str]:

@@ -1,7 +1,8 @@
 """Chooses what to draw of an engine: forecasts, estimates over time, or intervals by key."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import pyarrow as pa
 from matplotlib.figure import Figure
@@ -9,15 +10,18 @@ from matplotlib.figure import Figure
 from streambayes.engine import Engine
 from streambayes.engine.keys.hashing import Ids
 from streambayes.engine.results.blocks import SnapshotOptions
-from streambayes.engine.results.fans import Fan, compute_fans
+from streambayes.engine.results.fans import Fan, choose_fan_horizon, compute_fans
 from streambayes.engine.results.forecasts import Horizon
-from streambayes.engine.results.ranking import parameter_names
+from streambayes.engine.results.ranking import Ranking, parameter_names
 from streambayes.engine.results.view import EngineView
+from streambayes.engine.time.spec import Span
+from streambayes.errors import UsageError
 from streambayes.report.plots import history
 from streambayes.report.plots.fans import describe_fans, draw_fans
-from streambayes.report.plots.figure import add_caption, describe_intervals
+from streambayes.report.plots.figure import add_caption, describe_intervals, plot_style
 from streambayes.report.plots.intervals import draw_intervals
 from streambayes.report.plots.over_time import draw_history
+from streambayes.report.titles import describe_engine
 
 _MOST_PARAMETERS = 4
 
@@ -45,6 +49,37 @@ class PlotRequest:
     """How far to draw forecasts, if they are wanted in place of the estimates."""
     add_values: AddValues | None = None
     """For a model that holds no recent values, if the rows can be read again."""
+    parameter_chooser: str = "--parameter"
+    key_chooser: str = "--sort or --where"
+    """With these two, a caption says how to choose what had to be left out."""
+
+
+def choose_horizon(engine: Engine, ahead: Span | None, parameters: Sequence[str]) -> Horizon | None:
+    """Return how far to draw forecasts, or None if the user wants to see the estimates."""
+    if ahead is not None:
+        return Horizon.parse(engine.spec, engine.clock.dated, ahead)
+    return None if set(parameters) - {"forecast"} else choose_fan_horizon(engine.spec)
+
+
+@plot_style()
+def plot_engine(
+    engine: Engine, ranking: Ranking, keys: Any, level: float, ahead: Span | None
+) -> Figure:
+    """Draw an engine from what it holds, for `Engine.plot`."""
+    if not len(whole := engine.snapshot(level=level, keys=keys)):
+        why = "it holds no events" if keys is None else "it has none of these keys"
+        raise UsageError(f"The engine has nothing to plot, since {why}.")
+    request = PlotRequest(
+        title=describe_engine(engine),
+        level=level,
+        is_sorted=ranking.sort is not None,
+        is_top=ranking.top is not None,
+        has_parameters=bool(ranking.parameters),
+        horizon=choose_horizon(engine, ahead, ranking.parameters),
+        parameter_chooser="parameter=",
+        key_chooser="sort= or keys=",
+    )
+    return draw_engine(engine, whole, ranking.apply(whole), None, request)
 
 
 def draw_engine(
@@ -62,7 +97,13 @@ def draw_engine(
         return _draw_forecasts(engine, chosen, request, request.horizon)
     if not (timing["window"] or (has_time and request.rerun)):
         title += f", at {engine.clock}" * (engine.clock.row is not None)
-        return draw_intervals(chosen, title=title, level=request.level, ordered=request.is_sorted)
+        return draw_intervals(
+            chosen,
+            title=title,
+            level=request.level,
+            ordered=request.is_sorted,
+            chooser=request.parameter_chooser,
+        )
     keys, count = history.choose_keys(chosen, ordered=ordered)
     if timing["window"]:
         lines = history.gather_windows(whole, keys)
@@ -71,14 +112,14 @@ def draw_engine(
         assert request.rerun
         lines = history.gather_snapshots(request.rerun(keys))
         notes[0] += ", from the events up to each moment"
-    notes += _describe_choice(len(keys), count, ordered=ordered)
+    notes += _describe_choice(len(keys), count, request)
     parameters = parameter_names(chosen)
     if not request.has_parameters:
         parameters = parameters[:1] if len(keys) > 1 else parameters
     estimates = history.EstimateHistory(lines, history.gather_changes(changes, keys))
     if len(parameters) > _MOST_PARAMETERS:
         shown = f"{_MOST_PARAMETERS} of {len(parameters)}"
-        notes.append(f"{shown} parameters (choose with --parameter)")
+        notes.append(f"{shown} parameters (choose with {request.parameter_chooser})")
     if any(estimates.changes.values()):
         notes.append("A dashed line marks where a change began")
     parameters = parameters[:_MOST_PARAMETERS] or [""]
@@ -99,11 +140,11 @@ def _draw_forecasts(
     by_key = {label: by_key[label] for label in history.label_keys(keys)}
     value = view.spec.terms["value"][0].column if "value" in view.spec.terms else "value"
     figure = draw_fans(by_key, value, view.clock, view.spec.time.column)
-    notes = describe_fans(fans) + _describe_choice(len(keys), count, ordered=ordered)
+    notes = describe_fans(fans) + _describe_choice(len(keys), count, request)
     return add_caption(figure, request.title, notes)
 
 
-def _describe_choice(shown: int, count: int, *, ordered: bool) -> list[str]:
-    which = "first" if ordered else "busiest"
-    note = f"The {shown} {which} of {count:,} keys (choose with --sort or --where)"
+def _describe_choice(shown: int, count: int, request: PlotRequest) -> list[str]:
+    which = "first" if request.is_sorted or request.is_top else "busiest"
+    note = f"The {shown} {which} of {count:,} keys (choose with {request.key_chooser})"
     return [note] * (count > shown)

@@ -1,5 +1,6 @@
 """Draws a snapshot as one interval for each key, with a panel for each parameter."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,14 @@ from matplotlib.figure import Figure
 from streambayes.engine.results.ranking import key_names, parameter_names
 from streambayes.io.arrays import from_numpy
 from streambayes.report.formats import format_key_labels
-from streambayes.report.plots.figure import INK, PALE, add_caption, describe_intervals, make_figure, shorten
+from streambayes.report.plots.figure import (
+    INK,
+    PALE,
+    add_caption,
+    describe_intervals,
+    make_figure,
+    shorten,
+)
 
 _MOST_NAMED = 60
 """With more keys than this, only `_SAMPLED_NAMES` of them are named."""
@@ -19,8 +27,13 @@ _MOST_DRAWN = 5000
 _MOST_PANELS = 6
 
 
-def draw_intervals(snapshot: pa.Table, *, title: str, level: float, ordered: bool) -> Figure:
-    """Draw the keys by their first parameter's mean, unless the snapshot is `ordered` already."""
+def draw_intervals(
+    snapshot: pa.Table, *, title: str, level: float, ordered: bool, chooser: str = "--parameter"
+) -> Figure:
+    """Draw the keys by their first parameter's mean, unless the snapshot is `ordered` already.
+
+    `chooser` is how the user chooses parameters, should there be too many.
+    """
     parameters = parameter_names(snapshot) or [""]
     mean, lower, upper = (
         snapshot[name].to_numpy().reshape(-1, len(parameters))
@@ -34,14 +47,14 @@ def draw_intervals(snapshot: pa.Table, *, title: str, level: float, ordered: boo
     elif len(order) > _MOST_NAMED:
         notes.append(f"{len(order):,} keys, of which {_SAMPLED_NAMES} are named")
     if len(parameters) > _MOST_PANELS:
-        notes.append(f"{_MOST_PANELS} of {len(parameters):,} parameters (choose with --parameter)")
+        notes.append(f"{_MOST_PANELS} of {len(parameters):,} parameters (choose with {chooser})")
 
     panels, named = min(len(parameters), _MOST_PANELS), len(order) <= _MOST_NAMED
     size = (3.6 + 3.4 * panels, 1.6 + 0.22 * max(3, len(order)) if named else 7.5)
     figure = make_figure(*size)
     axes = figure.subplots(1, panels, sharey=True, squeeze=False)[0]
     for i, panel in enumerate(axes):
-        _draw_panel(panel, mean[order, i], lower[order, i], upper[order, i], named)
+        draw_interval_panel(panel, mean[order, i], lower[order, i], upper[order, i], named=named)
         panel.set_xlabel(shorten(parameters[i], 40))
     count = len(order) if named else _SAMPLED_NAMES
     ticks = np.linspace(0, len(order) - 1, count).round().astype(int)
@@ -55,8 +68,24 @@ def draw_intervals(snapshot: pa.Table, *, title: str, level: float, ordered: boo
     return add_caption(figure, title, notes)
 
 
-def _draw_panel(panel: Axes, mean: Any, lower: Any, upper: Any, named: bool) -> None:
-    """Draw one parameter. An interval that runs off the panel ends in an arrow."""
+def label_rows(panel: Axes, names: Sequence[str], remarks: Sequence[str]) -> None:
+    """Name each interval of a panel on the left, from the top down, and remark on it on the right."""
+    places = range(len(names))
+    panel.set_yticks(places, [shorten(name, 50) for name in names])
+    panel.set_ylim(max(1, len(names)) - 0.4, -0.6)
+    right = panel.secondary_yaxis("right")
+    right.set_ticks(places, remarks)
+    right.tick_params(length=0, pad=8)
+    right.spines[:].set_visible(False)
+
+
+def draw_interval_panel(
+    panel: Axes, mean: Any, lower: Any, upper: Any, *, named: bool, reference: float | None = None
+) -> None:
+    """Draw an interval in each row. One that runs off the panel ends in an arrow.
+
+    Rows that are `named` are drawn larger. A `reference` value is marked, and is always in view.
+    """
     places = np.arange(len(mean))
     thickness = 2.4 if named else float(np.clip(380 / len(mean), 0.3, 2.4))
     # An interval with one end is open on the other side.
@@ -77,6 +106,9 @@ def _draw_panel(panel: Axes, mean: Any, lower: Any, upper: Any, named: bool) -> 
     reach, means = 1.5 * (high - low), mean[np.isfinite(mean) & named]
     low = np.min(means, initial=max(ends.min(), low - reach))
     high = np.max(means, initial=min(ends.max(), high + reach))
+    if reference is not None:
+        panel.axvline(reference, color="0.4", linewidth=0.8, zorder=1.8)
+        low, high = min(low, reference), max(high, reference)
     if high > low:
         left, right = low - (high - low) / 25, high + (high - low) / 25
         panel.set_xlim(left, right)

@@ -27,7 +27,9 @@ def draw_lifts(
         raise UsageError("There is nothing to plot, since no row has been used. Call update first.")
     index, notes = ExperimentIndex(results), []
     experiments = list(map(index.read, index.find()[:_MOST_ROWS]))
-    rows = [row for each in experiments for row in drop_strays(each.rows if segments else each.overall)]
+    rows = [
+        row for each in experiments for row in drop_strays(each.rows if segments else each.overall)
+    ]
     by_metric = group_rows(rows, "metric")
     for name in (name for name in metrics if name not in by_metric):
         raise unknown_name("metric", name, by_metric)
@@ -49,7 +51,8 @@ def draw_lifts(
 
 def _draw_panel(panel: Axes, rows: Sequence[ResultRow]) -> None:
     lift, lower, upper = (
-        np.array([row[name] for row in rows], float) for name in ("lift", "lift_lower", "lift_upper")
+        np.array([row[name] for row in rows], float)
+        for name in ("lift", "lift_lower", "lift_upper")
     )
     # Where nothing bounds a lift yet, a lone dot would look like certainty.
     is_unbounded = np.isnan(lower) & np.isnan(upper) & ~np.isnan(lift)

@@ -17,6 +17,7 @@ PATIENCE_SECONDS = 0.5
 
 _MOST_ENTRIES, _DEEPEST = 8, 4
 """A value with more entries than this, or nested more deeply, is abbreviated."""
+_LONGEST_TEXT = 200
 _WIDEST_COLUMN = 60
 """One very long key must not pad all the others."""
 
@@ -120,7 +121,7 @@ def format_value(value: Any, depth: int = 0) -> str:
         return _join("[]" if isinstance(value, list) else "()", entries)
     if callable(value) or kind.__repr__ is object.__repr__:
         return str(getattr(value, "__name__", f"{kind.__name__}(…)"))
-    return repr(value)
+    return abbreviate(repr(value), _LONGEST_TEXT)
 
 
 def list_fields(value: Any) -> dict[str, Any]:
@@ -131,6 +132,11 @@ def list_fields(value: Any) -> dict[str, Any]:
     values = {field.name: getattr(value, field.name) for field in fields}
     unset = {f.name for f in fields if f.metadata.get("static") and values[f.name] == f.default}
     return {name: each for name, each in values.items() if name not in unset}
+
+
+def abbreviate(text: str, most: int) -> str:
+    """Cut out the middle of a text that has more than `most` characters."""
+    return text if len(text) <= most else f"{text[: most // 2]}…{text[1 - most // 2 :]}"
 
 
 def align_columns(columns: Collection[Column]) -> list[str]:

@@ -1,5 +1,6 @@
 """The public face of a pipeline: its arguments, its lock, and the results that it gives."""
 
+import inspect
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,6 +10,7 @@ from datetime import date
 from typing import TYPE_CHECKING, Any, Self
 
 import jax
+import numpy as np
 import pyarrow as pa
 
 from streambayes.display import PATIENCE_SECONDS, Description, Displayable, format_call
@@ -775,8 +777,9 @@ class Engine(Displayable, Savable):
 
     def _list_arguments(self) -> dict[str, Any]:
         """Return the arguments that were given, but for those that have their default values."""
-        defaults = Engine.__init__.__kwdefaults__ or {}
-        return {n: v for n, v in self._given.items() if v is not defaults.get(n)}
+        defaults = inspect.unwrap(Engine.__init__).__kwdefaults__
+        given = self._given.items()
+        return {n: v for n, v in given if not (np.isscalar(v) and v == defaults.get(n))}
 
     def _title(self) -> str:
         arguments = self._list_arguments()

@@ -1,16 +1,18 @@
 """Describes an engine by its counts and the first rows of its snapshot."""
 
+from dataclasses import replace
+
 import numpy as np
 import pyarrow as pa
 
-from streambayes.display import Description
+from streambayes.display import Description, abbreviate
 from streambayes.engine.keys.ordering import sort_order
 from streambayes.engine.results.blocks import SnapshotOptions
 from streambayes.engine.results.view import EngineView
 from streambayes.report.objects.cost import TOO_SLOW, is_quick
-from streambayes.report.tables import tabulate_snapshot
+from streambayes.report.tables import drop_blank_columns, tabulate_snapshot
 
-_MOST_ROWS = 6
+_MOST_ROWS, _WIDEST_CELL = 6, 60
 _MOST_SORTED = 2**14
 """The first keys are chosen among so many of the earliest, since sorting millions takes seconds."""
 _MOST_POOLED = 10_000
@@ -33,11 +35,9 @@ def describe_view(title: str, view: EngineView) -> Description:
     if not is_quick(view.spec.prior):
         return Description(title, lines, notes=[f"{TOO_SLOW} Call snapshot()."])
     head = _snapshot_first_keys(view)
-    shown = head.slice(0, _MOST_ROWS)
-    blank = (
-        ["reason"] if "reason" in head.column_names and not any(shown["reason"].to_pylist()) else []
-    )
-    table = tabulate_snapshot(shown.drop_columns(["log_evidence", *blank]))
+    table = tabulate_snapshot(drop_blank_columns(head[:_MOST_ROWS].drop_columns("log_evidence")))
+    # A key may be a whole URL or document.
+    table = [replace(c, cells=[abbreviate(x, _WIDEST_CELL) for x in c.cells]) for c in table]
     has_more = max(len(head), count) > _MOST_ROWS
     return Description(title, lines, table, ["… and more rows in snapshot()"] * has_more)
 

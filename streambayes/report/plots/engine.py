@@ -79,7 +79,8 @@ def plot_engine(
         parameter_chooser="parameter=",
         key_chooser="sort= or keys=",
     )
-    return draw_engine(engine, whole, ranking.apply(whole), None, request)
+    changes = engine.changes() if engine.prior.can("change") else None
+    return draw_engine(engine, whole, ranking.apply(whole), changes, request)
 
 
 def draw_engine(

@@ -11,6 +11,7 @@ from typing import Any, BinaryIO
 import matplotlib
 from matplotlib.figure import Figure
 
+from streambayes.display import abbreviate
 from streambayes.errors import UsageError
 from streambayes.io.write.escaping import escape_controls
 
@@ -89,5 +90,4 @@ def add_caption(figure: Figure, title: str, notes: Sequence[str]) -> Figure:
 
 def shorten(text: str, most: int) -> str:
     """Make text printable, and cut out its middle if it has more than `most` characters."""
-    text = escape_controls(text)
-    return text if len(text) <= most else f"{text[: most // 2]}…{text[1 - most // 2 :]}"
+    return abbreviate(escape_controls(text), most)

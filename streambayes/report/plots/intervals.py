@@ -69,7 +69,7 @@ def draw_intervals(
 
 
 def label_rows(panel: Axes, names: Sequence[str], remarks: Sequence[str]) -> None:
-    """Name each interval of a panel on the left, from the top down, and remark on it on the right."""
+    """Put each interval's name on the left of a panel, from the top, and a remark on the right."""
     places = range(len(names))
     panel.set_yticks(places, [shorten(name, 50) for name in names])
     panel.set_ylim(max(1, len(names)) - 0.4, -0.6)

@@ -1,4 +1,4 @@
-"""Draws the lift of each variant over its control, with its interval, and a panel for each metric."""
+"""Draws the lift of each variant over its control, with its interval, metric by metric."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""Draws the ranking of a replay: how far each candidate's score is behind the best, and how surely."""
+"""Draws a replay's ranking: how far each candidate's score is behind the best, and how surely."""
 
 from collections.abc import Sequence
 

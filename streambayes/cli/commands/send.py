@@ -19,7 +19,7 @@ from streambayes.jobs.messages import print_message
 from streambayes.jobs.options.network import ClientOptions, SendOptions
 from streambayes.jobs.options.values import read_text_file
 from streambayes.jobs.runtime.inputs import paths_or_pipe, read_options
-from streambayes.jobs.runtime.progress import ProgressBar
+from streambayes.progress import ProgressBar
 
 _RATE_LIMITED_DEPTH = 50
 """Half a second of batches, which is then all that reaches a returning server at once."""

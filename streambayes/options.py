@@ -140,6 +140,7 @@ def options_of(*groups: type) -> dict[str, Option]:
         )
         for group in groups
         for field in dataclasses.fields(group)
+        if "option" in field.metadata
     }
 
 

@@ -24,7 +24,7 @@ class ProgressBar:
     """
 
     def __init__(self, unit: str = "rows", *, wanted: bool = True) -> None:
-        self._unit, self._count, self._start = unit, 0, time.monotonic()
+        self._unit, self.count, self._start = unit, 0, time.monotonic()
         self._is_wanted, self._lock = wanted, threading.Lock()
         self._display: _Display | None = None
 
@@ -42,12 +42,14 @@ class ProgressBar:
     def advance(self, count: int, fraction: float | None) -> None:
         """Add to the count. `fraction` is the share of all the work, or None if that is unknown."""
         with self._lock:
-            self._count += count
+            self.count += count
             if time.monotonic() - self._start < _QUIET_SECONDS or not self.can_be_seen:
+                return
+            if self._display is None and fraction == 1:
                 return
             if self._display is None:
                 self._display = _NotebookDisplay() if _is_in_notebook() else _TerminalDisplay()
-            self._display.show(f"{self._count:,} {self._unit}", fraction)
+            self._display.show(f"{self.count:,} {self._unit}", fraction)
 
     def hide(self) -> None:
         """Clear the line, for a result or an error. The next `advance` draws it again."""

@@ -15,6 +15,7 @@ from streambayes.options import DEFAULT_MODEL
 if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
     from datetime import date, timedelta
+    from os import PathLike
     from typing import Any
 
     import pyarrow as pa
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from streambayes.experiments.design.lift_prior import LiftPrior
     from streambayes.experiments.design.metrics import MetricNames
     from streambayes.experiments.design.split import TrafficSplit
+    from streambayes.io.read.frames import Library
     from streambayes.models.core.model import Model
     from streambayes.replay.ranking.candidates import ModelChoice
 
@@ -338,6 +340,558 @@ def replay_verdicts(
     Returns:
         A row for each comparison, with its verdict, the time, the units and the lift when that
         came, and the units and the lift at the end.
+    """
+
+
+def estimate(
+    data: Any,
+    model: str | Model | None = None,
+    *,
+    skip_bad: bool = False,
+    frame: Library | None = None,
+    full_output: bool = False,
+    progress: bool = True,
+    value: str | Sequence[str] | None = None,
+    by: str | Sequence[str] | None = None,
+    where: str | None = None,
+    id: str | None = None,
+    cluster: str | None = None,
+    prior: Mapping[str, Any] | None = None,
+    pool: bool | None = None,
+    pool_by: str | Sequence[str] | None = None,
+    trials: str | None = None,
+    exposure: str | None = None,
+    censored: str | None = None,
+    features: str | Sequence[str] | None = None,
+    levels: Mapping[str, Sequence[str]] | None = None,
+    intercept: bool = True,
+    categories: Sequence[str] | None = None,
+    quantiles: Sequence[float] | None = None,
+    noise_sd: float | None = None,
+    noise_cov: Sequence[Sequence[float]] | None = None,
+    known: Mapping[str, float] | None = None,
+    components: int | None = None,
+    step: Span | None = None,
+    drift_sd: float | Sequence[float] | None = None,
+    season: Span | Sequence[Span] | None = None,
+    forecast: Span | None = None,
+    segment: str | Model | None = None,
+    seed: int | None = None,
+    max_keys: int = ...,
+    max_memory: int | None = None,
+    time: str | None = None,
+    timezone: str | None = None,
+    time_format: str | None = None,
+    as_of: str | float | date | None = None,
+    max_ahead: Span | None = None,
+    half_life: Span | None = None,
+    window: Span | None = None,
+    slide: Span | None = None,
+    lateness: Span | None = None,
+    keep_windows: int | None = None,
+    expire: Span | None = None,
+    device: str | Device = "cpu",
+    out: str | PathLike[str] | None = None,
+    level: float | None = None,
+    interval: str | None = None,
+    above: float | None = None,
+    parameter: str | Sequence[str] = (),
+    sort: str | None = None,
+    top: int | None = None,
+    plot: str | PathLike[str] | None = None,
+    forecasts: str | PathLike[str] | bool | None = None,
+    ahead: Span | None = None,
+    prior_out: str | PathLike[str] | bool | None = None,
+    groups: str | PathLike[str] | bool | None = None,
+    changes: str | PathLike[str] | bool | None = None,
+    name: str | None = None,
+    incremental: bool = False,
+    old_windows: str | PathLike[str] | bool | None = None,
+    scores: str | PathLike[str] | bool | None = None,
+    alert: float | None = None,
+    incidents: str | PathLike[str] | bool | None = None,
+    rejects: str | PathLike[str] | bool | None = None,
+    format: str | None = None,
+    pattern: str | None = None,
+    sheet: str | None = None,
+    delimiter: str | None = None,
+    decimal: str | None = None,
+    encoding: str | None = None,
+    skip: int | None = None,
+    missing_words: str | Sequence[str] = (),
+    keep_totals: bool = False,
+    sql: str | None = None,
+    config: str | PathLike[str] | None = None,
+    state: str | PathLike[str] | None = None,
+    keep_checkpoints: int | None = None,
+    max_kept: str | int | None = None,
+    kafka: Mapping[str, str] | None = None,
+    every: int | str | timedelta | None = None,
+    **inputs: Any,
+) -> Any:
+    """Estimate a model for each key, as `streambayes run` does.
+
+    The rows may be in any order. If the data contradict the model, or rows are rejected, the call
+    gives a `StreambayesWarning`.
+
+    An output such as `forecasts`, `scores` or `changes` takes a path to write, or True to return
+    that table in place of the snapshot. With `alert`, the alerts are returned.
+
+    Args:
+        data: A frame of pandas or Polars, an Arrow table, a DuckDB relation, a dict of columns, a
+            path, a URL, a glob, or a list of those.
+        model: A model's name or a prior state. By default it is "mean".
+        skip_bad: Whether to go on after a bad row, and not raise `DataError`.
+        frame: "pandas", "polars" or "arrow". By default the result is of the kind of `data`, or
+            else a `pyarrow.Table`.
+        full_output: Whether to return a `Result`, with the counts, the notes and the engine.
+        progress: Whether a long call shows its progress in a terminal or a notebook.
+        value: What to estimate from: a column or a SQL expression, such as "delay > 15". A model of
+            vectors takes a list of them.
+        by: The key columns or expressions. Each key gets its own posterior.
+        where: A SQL filter. Only the rows that pass it are used.
+        id: The column of event ids. A row whose id was seen before counts as a duplicate. A live
+            engine remembers at least the latest 8 million.
+        cluster: A column or expression, such as a user or a day. Rows that share it are not taken
+            to be independent.
+        prior: The prior of a named model, in its textbook parameters.
+        pool: Whether to learn the prior from all keys.
+        pool_by: Key columns that group the keys, the widest first. Each borrows from its group.
+        trials: For `binomial`, the column or expression with each row's number of tries.
+        exposure: For `poisson`, the column or expression with the span that each row covers.
+        censored: For waits and lifetimes, a column or expression that is true where the wait had
+            not yet ended.
+        features: For a regression, the columns or expressions that explain the value.
+        levels: The levels of each text feature, with the baseline first.
+        intercept: Whether a regression has an intercept.
+        categories: For `categorical`, the labels. By default, those that are seen.
+        quantiles: For `quantiles`, which ones to give. By default 0.5, 0.9 and 0.99.
+        noise_sd: The standard deviation of one value, if it is known.
+        noise_cov: The covariance matrix of one event, if it is known.
+        known: Parameters of the likelihood that are known, such as `{"shape": 2}`.
+        components: For `mixture`, the number of normal distributions that are mixed.
+        step: The span that a rate, a drift or a slope is per. By default it is a day, or 1 for
+            times that are plain numbers. An autoregression learns its own.
+        drift_sd: How far a state wanders in a step. By default it is learned.
+        season: The period of a repeating pattern, such as "1d", or a list of periods.
+        forecast: How far ahead to forecast, for a model that can.
+        segment: For `changepoint`, the model that holds between changes. By default "normal".
+        seed: The seed, for a model that draws random numbers.
+        max_keys: The most keys to take.
+        max_memory: The bytes that the keys may take. By default, three quarters of the machine's.
+        time: The column or expression that says when each event happened.
+        timezone: The zone of times that name none, such as "Europe/Paris".
+        time_format: How times are written, such as "%d/%m/%Y", or "ms" since 1970.
+        as_of: The time that results describe. Later events are left out.
+        max_ahead: A time further than this in the future makes a bad row.
+        half_life: An event's weight halves this often.
+        window: Each key gets a posterior for each window of this length.
+        slide: A window starts this often, so that windows overlap.
+        lateness: A window closes once the clock is this far past its end. It implies `live`.
+        keep_windows: Without `lateness`, the windows that stay open. It implies `live`.
+        expire: A key that has been idle for longer than this is forgotten.
+        device: "cpu", "gpu" or a `jax.Device`. It is no part of what is stored.
+        out: A .parquet, .arrow, .csv or .jsonl file.
+        level: The credible interval's probability.
+        interval: Equal tails, or the shortest.
+        above: Add p_above: the probability that the parameter exceeds X.
+        parameter: Give only these parameters.
+        sort: Order the keys by an estimate, largest first, or by a key column, rising. Add :asc or
+            :desc to choose.
+        top: Give only the first N keys, by `sort` or else the largest mean.
+        plot: Draw the intervals, or the forecasts, in a .png, .svg or .pdf.
+        forecasts: Write a row for each key and step ahead. True returns the table.
+        ahead: How far `forecasts` and `plot` look.
+        prior_out: Write the prior that pooling learns. True returns the table.
+        groups: Write the estimates of the groups of `pool_by`, at each depth. True returns the
+            table.
+        changes: Write a row for each change that changepoint finds. True returns the table.
+        name: What requests, rules and a stored state know it by.
+        incremental: A row's counts are all new, and not running totals.
+        old_windows: Write the windows that fall out of `keep_windows`. True returns the table.
+        scores: Write each row's prediction, log score and tail probability. True returns the table.
+        alert: Alert on about this share of ordinary rows, and give only their scores.
+        incidents: Write a row for each stretch of alerts, with its start and end. True returns the
+            table.
+        rejects: Set bad rows aside here, each with its reason, and go on. True returns the table.
+        format: parquet, arrow, csv, tsv, jsonl, xlsx, nginx or logfmt.
+        pattern: Read lines of text, with a column for each named group.
+        sheet: The sheet of a workbook.
+        delimiter: The character between cells, or tab.
+        decimal: The decimal mark in text.
+        encoding: That of text which is not UTF-8 or UTF-16.
+        skip: The number of lines above the header.
+        missing_words: More spellings of a missing value, beside NA, null and so on.
+        keep_totals: Read a CSV row as data though it sums up others.
+        sql: The SELECT whose rows are read from a database.
+        config: These options in TOML, for any number of models in one pass.
+        state: Checkpoint there, and resume from there, counting nothing twice.
+        keep_checkpoints: How many older checkpoints to keep, for `rewind`.
+        max_kept: The disk that older checkpoints may take.
+        kafka: A setting of the Kafka client, or schema.registry.url for Avro and Protobuf.
+        every: Give the keys that changed after so many rows, or so much time.
+        **inputs: For a model of your own, a column or SQL expression for each of its other inputs.
+
+    Returns:
+        The snapshot, with a row for each key and parameter.
+    """
+
+
+def ab(
+    data: Any,
+    *,
+    exposures: Any = None,
+    skip_bad: bool = False,
+    frame: Library | None = None,
+    full_output: bool = False,
+    progress: bool = True,
+    variant: str = ...,
+    control: Any = ...,
+    metric: MetricNames = ...,
+    experiment: str | Sequence[str] | None = None,
+    by: str | Sequence[str] | None = None,
+    where: str | None = None,
+    unit: str | None = None,
+    id: str | None = None,
+    within: Span | None = None,
+    before: Span | None = None,
+    row_per_unit: bool = False,
+    missing: str | None = None,
+    trials: str | None = None,
+    count: str | None = None,
+    variance: MetricNames = None,
+    cumulative: bool = False,
+    incremental: bool = False,
+    secondary: MetricNames = None,
+    guardrail: MetricNames = None,
+    lower_is_better: MetricNames = None,
+    covariate: MetricNames = None,
+    cap: MetricNames = None,
+    split: TrafficSplit = None,
+    alpha: float = 0.05,
+    fdr: bool = False,
+    max_units: int | None = None,
+    final: bool = False,
+    margin: float | None = None,
+    guardrail_margin: float | None = None,
+    lift_prior: LiftPrior | Mapping[str, Any] | None = None,
+    level: float = 0.95,
+    weights: bool = False,
+    time: str | None = None,
+    timezone: str | None = None,
+    time_format: str | None = None,
+    max_ahead: Span | None = None,
+    every: int | str | timedelta | None = None,
+    learn_prior: str | PathLike[str] | None = None,
+    report: str | PathLike[str] | None = None,
+    rejects: str | PathLike[str] | bool | None = None,
+    format: str | None = None,
+    pattern: str | None = None,
+    sheet: str | None = None,
+    delimiter: str | None = None,
+    decimal: str | None = None,
+    encoding: str | None = None,
+    skip: int | None = None,
+    missing_words: str | Sequence[str] = (),
+    keep_totals: bool = False,
+    sql: str | None = None,
+    config: str | PathLike[str] | None = None,
+    state: str | PathLike[str] | None = None,
+    keep_checkpoints: int | None = None,
+    max_kept: str | int | None = None,
+    kafka: Mapping[str, str] | None = None,
+    out: str | PathLike[str] | None = None,
+) -> Any:
+    """Compare the variants of A/B tests, as `streambayes ab` does.
+
+    It needs `variant`, `control` and `metric`, and one of `unit`, `row_per_unit`, `trials` and
+    `count` to say what a row is.
+
+    Args:
+        data: The rows, as for `estimate`. With `exposures` they are events, in any number of
+            tables.
+        exposures: Who got which variant and when, in any form that `data` may have.
+        skip_bad: Whether to go on after a bad row, and not raise `DataError`.
+        frame: The kind of result, as for `estimate`.
+        full_output: Whether to return a `Result`, with the counts, the notes and the experiments.
+        progress: Whether a long call shows its progress in a terminal or a notebook.
+        variant: The column that says who got what.
+        control: The variant that the others are compared with.
+        metric: What to compare: columns, SQL expressions, ratios such as `clicks/views`,
+            `COLUMN:any`, `COLUMN:mean` or `COLUMN:p90`. `… AS name` names one.
+        experiment: The column or columns that tell experiments apart.
+        by: The columns of segments, each of which gets its own result.
+        where: A SQL filter. Only the rows that pass it are used.
+        unit: The column of what was randomised, such as a user, if a unit can have many rows.
+        id: The column of event ids. A row whose id was seen before is dropped.
+        within: How long after a unit's first exposure its events count, such as "7d".
+        before: The span before a unit's first exposure that gives each metric's covariate.
+        row_per_unit: Whether each row is one unit.
+        missing: With `row_per_unit`, what a missing value means: "zero" or "skip".
+        trials: The column with the number of units, if a row counts the conversions of many.
+        count: The column with the number of units, if a row holds the mean of many.
+        variance: With `count`, the column of each metric's variance.
+        cumulative: Whether each row of `trials` or `count` includes the earlier ones.
+        incremental: Whether each row of `trials` or `count` holds only new units.
+        secondary: Metrics that are reported and corrected apart, and decide nothing.
+        guardrail: Metrics whose fall vetoes a win.
+        lower_is_better: The metrics that should fall.
+        covariate: A value from before the experiment, to reduce the variance.
+        cap: The most that a unit counts for, as `{"revenue": 250}` or `"revenue=p99.9"`.
+        split: The planned shares, as `"old=90,new=10"`, or `"any"` if they may change freely. A
+            schedule is `"old=90,new=10; old=50,new=50 from 2024-03-08"`.
+        alpha: The error rate of an experiment.
+        fdr: Whether `alpha` is instead the false discovery rate over all experiments.
+        max_units: The planned size of a test that is watched while it runs.
+        final: Whether this is the one analysis of a finished test.
+        margin: A lift within this fraction either way is equivalent.
+        guardrail_margin: A win waits until no guardrail can be worse by more than this fraction.
+        lift_prior: The lifts to expect, as a `LiftPrior` or one for each metric.
+        level: The probability between `lower` and `upper`.
+        weights: Whether to add each variant's share of traffic by Thompson sampling.
+        time: The column or expression that says when each row happened.
+        timezone: The zone of times that name none, such as "Europe/Paris".
+        time_format: How times are written, such as "%d/%m/%Y", or "ms" since 1970.
+        max_ahead: A time further than this in the future makes a bad row.
+        every: How often to look at the results: a number of rows, or a time such as "1d".
+        learn_prior: Write the spread of lifts among these experiments, as JSON.
+        report: Write one page, with charts.
+        rejects: Set bad rows aside here, each with its reason, and go on. True returns the table.
+        format: parquet, arrow, csv, tsv, jsonl, xlsx, nginx or logfmt.
+        pattern: Read lines of text, with a column for each named group.
+        sheet: The sheet of a workbook.
+        delimiter: The character between cells, or tab.
+        decimal: The decimal mark in text.
+        encoding: That of text which is not UTF-8 or UTF-16.
+        skip: The number of lines above the header.
+        missing_words: More spellings of a missing value, beside NA, null and so on.
+        keep_totals: Read a CSV row as data though it sums up others.
+        sql: The SELECT whose rows are read from a database.
+        config: These options in TOML, for any number of models in one pass.
+        state: Checkpoint there, and resume from there, counting nothing twice.
+        keep_checkpoints: How many older checkpoints to keep, for `rewind`.
+        max_kept: The disk that older checkpoints may take.
+        kafka: A setting of the Kafka client, or schema.registry.url for Avro and Protobuf.
+        out: A .parquet, .arrow, .csv or .jsonl file.
+
+    Returns:
+        A row for each experiment, segment, metric and variant.
+    """
+
+
+def backtest(
+    data: Any,
+    model: ModelChoice | Sequence[ModelChoice] | None = None,
+    *,
+    skip_bad: bool = False,
+    frame: Library | None = None,
+    full_output: bool = False,
+    progress: bool = True,
+    delay: Span | None = None,
+    forecast: Span | None = None,
+    level: float = 0.95,
+    alert: float | None = None,
+    log_score_only: bool = False,
+    value: str | Sequence[str] | None = None,
+    by: str | Sequence[str] | Sequence[str | Sequence[str] | None] | None = None,
+    where: str | None = None,
+    id: str | None = None,
+    cluster: str | Sequence[str | None] | None = None,
+    prior: Mapping[str, Any] | Sequence[Mapping[str, Any] | None] | None = None,
+    pool: bool | None = None,
+    pool_by: str | Sequence[str] | None = None,
+    trials: str | None = None,
+    exposure: str | None = None,
+    censored: str | None = None,
+    features: str | Sequence[str] | Sequence[str | Sequence[str] | None] | None = None,
+    levels: Mapping[str, Sequence[str]] | None = None,
+    intercept: bool = True,
+    categories: Sequence[str] | None = None,
+    quantiles: Sequence[float] | None = None,
+    noise_sd: float | Sequence[float | None] | None = None,
+    noise_cov: Sequence[Sequence[float]] | None = None,
+    known: Mapping[str, float] | Sequence[Mapping[str, float] | None] | None = None,
+    components: int | Sequence[int | None] | None = None,
+    step: Span | Sequence[Span | None] | None = None,
+    drift_sd: float | Sequence[float] | Sequence[float | Sequence[float] | None] | None = None,
+    season: Span | Sequence[Span] | Sequence[Span | Sequence[Span] | None] | None = None,
+    segment: str | Model | Sequence[str | Model | None] | None = None,
+    seed: int | None = None,
+    max_keys: int = ...,
+    max_memory: int | None = None,
+    time: str | None = None,
+    timezone: str | None = None,
+    time_format: str | None = None,
+    as_of: str | float | date | None = None,
+    max_ahead: Span | None = None,
+    half_life: Span | Sequence[Span | None] | None = None,
+    window: Span | Sequence[Span | None] | None = None,
+    slide: Span | None = None,
+    expire: Span | Sequence[Span | None] | None = None,
+    device: str | Device = "cpu",
+    variant: str = ...,
+    control: Any = ...,
+    metric: MetricNames = ...,
+    experiment: str | Sequence[str] | None = None,
+    unit: str | None = None,
+    within: Span | None = None,
+    before: Span | None = None,
+    row_per_unit: bool = False,
+    missing: str | None = None,
+    count: str | None = None,
+    variance: MetricNames = None,
+    cumulative: bool = False,
+    incremental: bool = False,
+    secondary: MetricNames = None,
+    guardrail: MetricNames = None,
+    lower_is_better: MetricNames = None,
+    covariate: MetricNames = None,
+    cap: MetricNames = None,
+    split: TrafficSplit = None,
+    alpha: float = 0.05,
+    fdr: bool = False,
+    max_units: int | None = None,
+    margin: float | None = None,
+    guardrail_margin: float | None = None,
+    lift_prior: LiftPrior | Mapping[str, Any] | None = None,
+    every: int | str | timedelta | None = None,
+    out: str | PathLike[str] | None = None,
+    scores: str | PathLike[str] | bool | None = None,
+    incidents: str | PathLike[str] | bool | None = None,
+    report: str | PathLike[str] | None = None,
+    sql: str | None = None,
+    config: str | PathLike[str] | None = None,
+    kafka: Mapping[str, str] | None = None,
+    rejects: str | PathLike[str] | bool | None = None,
+    format: str | None = None,
+    pattern: str | None = None,
+    sheet: str | None = None,
+    delimiter: str | None = None,
+    decimal: str | None = None,
+    encoding: str | None = None,
+    skip: int | None = None,
+    missing_words: str | Sequence[str] = (),
+    keep_totals: bool = False,
+    by_key: str | PathLike[str] | bool | None = None,
+    winner: str | PathLike[str] | None = None,
+    thompson: bool = False,
+    **inputs: Any,
+) -> Any:
+    """Rank models by how well they would have predicted each event, as `streambayes replay` does.
+
+    A list of priors, half-lives or other settings makes a candidate of each, and None in such a
+    list means "without". With `variant`, it says instead when an experiment's verdicts would have
+    come.
+
+    Args:
+        data: The log, as for `estimate`.
+        model: One model or a list. Each is a name, a prior state, or a dict of options with `model`
+            and perhaps a `name`.
+        skip_bad: Whether to go on after a bad row, and not raise `DataError`.
+        frame: The kind of result, as for `estimate`.
+        full_output: Whether to return a `Result`, with the counts, the notes and the `Replay`.
+        progress: Whether a long call shows its progress in a terminal or a notebook.
+        delay: How long each outcome is held back: a time or, without `time`, a number of events.
+        forecast: A horizon. Each event is then predicted from what was known so long before it, and
+            the results have baselines that repeat the last season, or else the last value.
+        level: The probability inside the predictive interval.
+        alert: The share of ordinary events to alert on. Only the scores of alerts are then kept.
+        log_score_only: Whether to leave out the interval's measures, which take most of the time.
+        value: What to estimate from: a column or a SQL expression, such as "delay > 15". A model of
+            vectors takes a list of them.
+        by: The key columns or expressions. Each key gets its own posterior.
+        where: A SQL filter. Only the rows that pass it are used.
+        id: The column of event ids. A row whose id was seen before counts as a duplicate. A live
+            engine remembers at least the latest 8 million.
+        cluster: A column or expression, such as a user or a day. Rows that share it are not taken
+            to be independent.
+        prior: The prior of a named model, in its textbook parameters.
+        pool: Whether to learn the prior from all keys.
+        pool_by: Key columns that group the keys, the widest first. Each borrows from its group.
+        trials: For `binomial`, the column or expression with each row's number of tries.
+        exposure: For `poisson`, the column or expression with the span that each row covers.
+        censored: For waits and lifetimes, a column or expression that is true where the wait had
+            not yet ended.
+        features: For a regression, the columns or expressions that explain the value.
+        levels: The levels of each text feature, with the baseline first.
+        intercept: Whether a regression has an intercept.
+        categories: For `categorical`, the labels. By default, those that are seen.
+        quantiles: For `quantiles`, which ones to give. By default 0.5, 0.9 and 0.99.
+        noise_sd: The standard deviation of one value, if it is known.
+        noise_cov: The covariance matrix of one event, if it is known.
+        known: Parameters of the likelihood that are known, such as `{"shape": 2}`.
+        components: For `mixture`, the number of normal distributions that are mixed.
+        step: The span that a rate, a drift or a slope is per. By default it is a day, or 1 for
+            times that are plain numbers. An autoregression learns its own.
+        drift_sd: How far a state wanders in a step. By default it is learned.
+        season: The period of a repeating pattern, such as "1d", or a list of periods.
+        segment: For `changepoint`, the model that holds between changes. By default "normal".
+        seed: The seed, for a model that draws random numbers.
+        max_keys: The most keys to take.
+        max_memory: The bytes that the keys may take. By default, three quarters of the machine's.
+        time: The column or expression that says when each event happened.
+        timezone: The zone of times that name none, such as "Europe/Paris".
+        time_format: How times are written, such as "%d/%m/%Y", or "ms" since 1970.
+        as_of: The time that results describe. Later events are left out.
+        max_ahead: A time further than this in the future makes a bad row.
+        half_life: An event's weight halves this often.
+        window: Each key gets a posterior for each window of this length.
+        slide: A window starts this often, so that windows overlap.
+        expire: A key that has been idle for longer than this is forgotten.
+        device: "cpu", "gpu" or a `jax.Device`. It is no part of what is stored.
+        variant: The column that says who got what.
+        control: The variant that the others are compared with.
+        metric: What to compare: columns, SQL expressions, ratios such as `clicks/views`,
+            `COLUMN:any`, `COLUMN:mean` or `COLUMN:p90`. `… AS name` names one.
+        experiment: The column or columns that tell experiments apart.
+        unit: The column of what was randomised, such as a user, if a unit can have many rows.
+        within: How long after a unit's first exposure its events count, such as "7d".
+        before: The span before a unit's first exposure that gives each metric's covariate.
+        row_per_unit: Whether each row is one unit.
+        missing: With `row_per_unit`, what a missing value means: "zero" or "skip".
+        count: The column with the number of units, if a row holds the mean of many.
+        variance: With `count`, the column of each metric's variance.
+        cumulative: Whether each row of `trials` or `count` includes the earlier ones.
+        incremental: Whether each row of `trials` or `count` holds only new units.
+        secondary: Metrics that are reported and corrected apart, and decide nothing.
+        guardrail: Metrics whose fall vetoes a win.
+        lower_is_better: The metrics that should fall.
+        covariate: A value from before the experiment, to reduce the variance.
+        cap: The most that a unit counts for, as `{"revenue": 250}` or `"revenue=p99.9"`.
+        split: The planned shares, as `"old=90,new=10"`, or `"any"` if they may change freely. A
+            schedule is `"old=90,new=10; old=50,new=50 from 2024-03-08"`.
+        alpha: The error rate of an experiment.
+        fdr: Whether `alpha` is instead the false discovery rate over all experiments.
+        max_units: The planned size of a test that is watched while it runs.
+        margin: A lift within this fraction either way is equivalent.
+        guardrail_margin: A win waits until no guardrail can be worse by more than this fraction.
+        lift_prior: The lifts to expect, as a `LiftPrior` or one for each metric.
+        every: How often to look at the results: a number of rows, or a time such as "1d".
+        out: A .parquet, .arrow, .csv or .jsonl file.
+        scores: Write each row's prediction, log score and tail probability. True returns the table.
+        incidents: Write a row for each stretch of alerts, with its start and end. True returns the
+            table.
+        report: Write one page, with charts.
+        sql: The SELECT whose rows are read from a database.
+        config: These options in TOML, for any number of models in one pass.
+        kafka: A setting of the Kafka client, or schema.registry.url for Avro and Protobuf.
+        rejects: Set bad rows aside here, each with its reason, and go on. True returns the table.
+        format: parquet, arrow, csv, tsv, jsonl, xlsx, nginx or logfmt.
+        pattern: Read lines of text, with a column for each named group.
+        sheet: The sheet of a workbook.
+        delimiter: The character between cells, or tab.
+        decimal: The decimal mark in text.
+        encoding: That of text which is not UTF-8 or UTF-16.
+        skip: The number of lines above the header.
+        missing_words: More spellings of a missing value, beside NA, null and so on.
+        keep_totals: Read a CSV row as data though it sums up others.
+        by_key: Write a row for each key and candidate. True returns the table.
+        winner: Write the best, for run and serve.
+        thompson: Evaluate Thompson sampling over `variant`, with `metric` as the reward.
+        **inputs: For a model of your own, a column or SQL expression for each of its other inputs.
+
+    Returns:
+        The leaderboard, with a row for each candidate and the best first.
     """
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from streambayes.errors import UsageError, unknown_name
+from streambayes.errors import UnknownArgumentError, UsageError
 from streambayes.io.read.frames import Frame, list_inputs
 from streambayes.jobs.options.binding import Options
 from streambayes.jobs.options.config import check_value
@@ -34,7 +34,8 @@ def _of_calls(options: Options) -> Options:
     return {name: option for name, option in options.items() if name not in _ONLY_OF_COMMANDS}
 
 
-ESTIMATE_OPTIONS, AB_CALL_OPTIONS = _of_calls(RUN_OPTIONS), _of_calls(AB_OPTIONS)
+ESTIMATE_OPTIONS = _of_calls(RUN_OPTIONS)
+AB_CALL_OPTIONS = _of_calls(AB_OPTIONS)
 BACKTEST_OPTIONS = _of_calls(REPLAY_OPTIONS)
 
 
@@ -49,6 +50,16 @@ def read_call(data: Any, arguments: Mapping[str, Any], options: Options) -> Valu
             "use `update` and `save` of an Engine or of Experiments."
         )
     return given
+
+
+def split_inputs(arguments: Mapping[str, Any], options: Options) -> tuple[Values, Values]:
+    """Return the options, and the columns of the further inputs that a user's model may have."""
+    named = (
+        each for name in ("model", "segment") for each in list_choices(name, arguments.get(name))
+    )
+    has_own = any(each is not None and (not isinstance(each, str) or ":" in each) for each in named)
+    inputs = {name: v for name, v in arguments.items() if has_own and name not in options}
+    return {name: v for name, v in arguments.items() if name not in inputs}, inputs
 
 
 def split_models(arguments: Mapping[str, Any]) -> tuple[dict[str, Any], list[Values]]:
@@ -67,7 +78,7 @@ def split_models(arguments: Mapping[str, Any]) -> tuple[dict[str, Any], list[Val
 def _read_arguments(arguments: Mapping[str, Any], options: Options) -> Values:
     """An argument that is None, or a switch in its usual position, was not given."""
     for name in sorted(arguments.keys() - options.keys()):
-        raise unknown_name("argument", name, options)
+        raise UnknownArgumentError.among(name, options)
     values = {
         name: _read_value(options[name], value)
         for name, value in arguments.items()

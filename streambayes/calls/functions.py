@@ -4,11 +4,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from streambayes import signatures
 from streambayes.calls.arguments import (
     AB_CALL_OPTIONS,
     BACKTEST_OPTIONS,
     ESTIMATE_OPTIONS,
     read_call,
+    split_inputs,
     split_models,
 )
 from streambayes.calls.result import CallOutputs
@@ -25,10 +27,12 @@ from streambayes.jobs.runtime.inputs import resolve_inputs
 from streambayes.jobs.runtime.replay import run_replay
 from streambayes.jobs.runtime.run import run
 from streambayes.jobs.runtime.runner import JobRunner
+from streambayes.keywords import typed_as
 from streambayes.models.core.model import Model
 from streambayes.replay.ranking.candidates import ModelChoice
 
 
+@typed_as(signatures.estimate)
 def estimate(
     data: Any,
     model: str | Model | None = None,
@@ -44,6 +48,9 @@ def estimate(
     The rows may be in any order. If the data contradict the model, or rows are rejected, the call
     gives a `StreambayesWarning`.
 
+    An output such as `forecasts`, `scores` or `changes` takes a path to write, or True to return
+    that table in place of the snapshot. With `alert`, the alerts are returned.
+
     Args:
         data: A frame of pandas or Polars, an Arrow table, a DuckDB relation, a dict of columns, a
             path, a URL, a glob, or a list of those.
@@ -53,9 +60,7 @@ def estimate(
             else a `pyarrow.Table`.
         full_output: Whether to return a `Result`, with the counts, the notes and the engine.
         progress: Whether a long call shows its progress in a terminal or a notebook.
-        **options: The options of `streambayes run`, such as `value`, `by`, `time` and `top`. An
-            output such as `forecasts`, `scores` or `changes` takes a path to write, or True to
-            return that table in place of the snapshot. With `alert`, the alerts are returned.
+        **options: The options of `streambayes run`, such as `value`, `by`, `time` and `top`.
 
     Returns:
         The snapshot, with a row for each key and parameter.
@@ -66,14 +71,16 @@ def estimate(
         >>> late.select(["carrier", "n", "mean"]).to_pylist()
         [{'carrier': 'UA', 'n': 2, 'mean': 0.75}]
     """
-    given = read_call(data, options | {"model": model}, ESTIMATE_OPTIONS)
+    arguments, inputs = split_inputs(options | {"model": model}, ESTIMATE_OPTIONS)
+    given = read_call(data, arguments, ESTIMATE_OPTIONS)
     outputs = CallOutputs(given["files"], frame, full_output=full_output)
     given = outputs.keep_rejects(given, skip_bad=skip_bad)
     with collecting_notes() as notes:
-        runner = _run_one("models", given, outputs, progress=progress)
+        runner = _run_one("models", given, inputs, outputs, progress=progress)
     return outputs.hand_over(*_outcome(runner), notes)
 
 
+@typed_as(signatures.ab)
 def ab(
     data: Any,
     *,
@@ -86,6 +93,9 @@ def ab(
 ) -> Any:
     """Compare the variants of A/B tests, as `streambayes ab` does.
 
+    It needs `variant`, `control` and `metric`, and one of `unit`, `row_per_unit`, `trials` and
+    `count` to say what a row is.
+
     Args:
         data: The rows, as for `estimate`. With `exposures` they are events, in any number of
             tables.
@@ -94,8 +104,7 @@ def ab(
         frame: The kind of result, as for `estimate`.
         full_output: Whether to return a `Result`, with the counts, the notes and the experiments.
         progress: Whether a long call shows its progress in a terminal or a notebook.
-        **options: The options of `streambayes ab`. It needs `variant`, `control` and `metric`, and
-            one of `unit`, `row_per_unit`, `trials` and `count` to say what a row is.
+        **options: The options of `streambayes ab`.
 
     Returns:
         A row for each experiment, segment, metric and variant.
@@ -107,14 +116,15 @@ def ab(
         {'variant': ['old', 'new'], 'verdict': [None, 'better']}
     """
     given = read_call(data, options | {"exposures": exposures}, AB_CALL_OPTIONS)
-    inputs = [*given["files"], *given.get("exposures", ())]
-    outputs = CallOutputs(inputs, frame, full_output=full_output)
+    sources = [*given["files"], *given.get("exposures", ())]
+    outputs = CallOutputs(sources, frame, full_output=full_output)
     given = outputs.keep_rejects(given, skip_bad=skip_bad)
     with collecting_notes() as notes:
-        runner = _run_one("experiments", given, outputs, progress=progress)
+        runner = _run_one("experiments", given, {}, outputs, progress=progress)
     return outputs.hand_over(*_outcome(runner), notes)
 
 
+@typed_as(signatures.backtest)
 def backtest(
     data: Any,
     model: ModelChoice | Sequence[ModelChoice] | None = None,
@@ -127,7 +137,9 @@ def backtest(
 ) -> Any:
     """Rank models by how well they would have predicted each event, as `streambayes replay` does.
 
-    With `variant`, it says instead when an experiment's verdicts would have come.
+    A list of priors, half-lives or other settings makes a candidate of each, and None in such a
+    list means "without". With `variant`, it says instead when an experiment's verdicts would have
+    come.
 
     Args:
         data: The log, as for `estimate`.
@@ -137,9 +149,7 @@ def backtest(
         frame: The kind of result, as for `estimate`.
         full_output: Whether to return a `Result`, with the counts, the notes and the `Replay`.
         progress: Whether a long call shows its progress in a terminal or a notebook.
-        **options: The options of `streambayes replay`. A list of priors, half-lives or other
-            settings makes a candidate of each, and None in such a list means "without". `by_key`,
-            `scores` and `incidents` take a path to write, or True to return that table.
+        **options: The options of `streambayes replay`.
 
     Returns:
         The leaderboard, with a row for each candidate and the best first.
@@ -149,20 +159,23 @@ def backtest(
         >>> backtest(log, ["normal", "lognormal"], value="x")["model"].to_pylist()
         ['lognormal', 'normal']
     """
-    arguments, tables = split_models(options | {"model": model})
+    arguments, inputs = split_inputs(options | {"model": model}, BACKTEST_OPTIONS)
+    arguments, tables = split_models(arguments)
     given = read_call(data, arguments, BACKTEST_OPTIONS)
     outputs = CallOutputs(given["files"], frame, full_output=full_output)
     with collecting_notes() as notes:
         request = resolve_replay(outputs.keep_rejects(given, skip_bad=skip_bad))
         values = request.values | outputs.keep_printed(request.values)
-        request = replace(request, values=values, tables=tables or request.tables)
+        request = replace(request, values=values, tables=tables or request.tables, inputs=inputs)
         paths, files = request.resolve_inputs()
         setting = JobSetting(request.shared, files, is_call=True, shows_progress=progress)
         runner = run_replay(request, setting, paths)
     return outputs.hand_over(*_outcome(runner), notes)
 
 
-def _run_one(heading: str, given: Values, outputs: CallOutputs, *, progress: bool) -> JobRunner:
+def _run_one(
+    heading: str, given: Values, inputs: Values, outputs: CallOutputs, *, progress: bool
+) -> JobRunner:
     """Run one model or one set of experiments. `heading` is that of its table in a config file."""
     shared, _, (options, *others) = resolve_options(given, only=heading)
     if others:
@@ -170,7 +183,7 @@ def _run_one(heading: str, given: Values, outputs: CallOutputs, *, progress: boo
             f"{shared.config} has several tables of [[{heading}]], but a call runs only one."
         )
     kept: dict[str, Any] = outputs.keep_printed(vars(options))
-    models = [replace(options, **kept)]
+    models = [replace(options, inputs=inputs, **kept)]
     paths, files = resolve_inputs(shared, models)
     return run(JobSetting(shared, files, is_call=True, shows_progress=progress), models, paths)
 

@@ -21,6 +21,9 @@ from streambayes.jobs.writers import KeptOutput
 
 Kind = TypeVar("Kind")
 
+_CALLER = 4
+"""The caller's frame, above `hand_over`, the public function and its decorator."""
+
 
 @dataclass(frozen=True)
 class Result(Generic[Kind]):
@@ -92,7 +95,7 @@ class CallOutputs:
         for note in [*notes, *self._describe_unused(counts)]:
             lines.append(line := escape_controls(mask_credentials(note)))
             if isinstance(note, Caveat):
-                warnings.warn(line, StreambayesWarning, stacklevel=3)
+                warnings.warn(line, StreambayesWarning, stacklevel=_CALLER)
             else:
                 logging.getLogger("streambayes.notes").info("%s", line)
         if not self._is_full:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import date
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 import jax
@@ -49,9 +50,11 @@ from streambayes.io.checkpoint.format import StoredState
 from streambayes.io.columns.numbers import Floats
 from streambayes.io.counts import Counts
 from streambayes.io.forks import ProcessLock
+from streambayes.io.read.frames import are_paths
 from streambayes.keywords import check_keywords
 from streambayes.models.core.model import Model
 from streambayes.options import DEFAULT_MODEL
+from streambayes.progress import ProgressBar
 from streambayes.questions.arguments import select_marginal
 
 if TYPE_CHECKING:
@@ -279,17 +282,19 @@ class Engine(Displayable, Savable):
         return answerer
 
     def update(
-        self, data: Any, *, skip_bad: bool = False, hold: float | None = None
+        self, data: Any, *, skip_bad: bool = False, hold: float | None = None, progress: bool = True
     ) -> list[BadRow]:
-        """Take in a table or a stream of batches: all of it or, if this raises, none.
+        """Take in a table, a stream of batches or files: all of it or, if this raises, none.
 
         The kernels may still be running on return, but `data` is free to be changed.
 
         Args:
-            data: A dict of columns, or anything with the Arrow C stream or array interface.
+            data: A dict of columns, anything with the Arrow C stream or array interface, or one or
+                more paths. Files are sorted by time if the order matters, unless it is `live`.
             skip_bad: Whether to count and return bad rows. Otherwise one raises `BadRowError`.
             hold: For a live engine that has earlier events still to come. This update closes no
                 window and expires no key past this time, in seconds since 1970 for timestamps.
+            progress: Whether a long update shows its progress in a terminal or a notebook.
 
         Example:
             >>> Engine("poisson", value="x").update({"x": [3, -1]}, skip_bad=True)[0].position
@@ -297,10 +302,11 @@ class Engine(Displayable, Savable):
         """
         if scores := self.pipeline.scores:
             scores.wait_for_room()
-        with self._lock:
+        with self._lock, ProgressBar(wanted=progress) as bar:
             pipeline = self._pipeline_for(data)
+            add = pipeline.add_files if are_paths(data) else partial(pipeline.add, now=None)
             with pipeline.transaction():
-                bad_rows = list(pipeline.add(data, skip_bad=skip_bad, now=None, hold=hold))
+                bad_rows = list(add(data, skip_bad=skip_bad, hold=hold, bar=bar))
             self.pipeline = pipeline
             return bad_rows
 
@@ -315,6 +321,9 @@ class Engine(Displayable, Savable):
         level: float = 0.95,
         interval: Interval = "central",
         above: float | None = None,
+        parameter: str | Sequence[str] | None = None,
+        sort: str | None = None,
+        top: int | None = None,
         changed: bool = False,
         keys: Any = None,
     ) -> pa.Table:
@@ -324,6 +333,10 @@ class Engine(Displayable, Savable):
             level: The probability of each interval.
             interval: "central", or "hpd" for the shortest interval.
             above: If given, `p_above` is the probability that the parameter exceeds it.
+            parameter: The only parameter to give, or a list of them.
+            sort: A column to order the keys by: an estimate, largest first, or a key, rising. Add
+                ":asc" or ":desc" to choose.
+            top: How many keys to give, by `sort` or else by the largest mean.
             changed: Whether to give only the keys that have moved since the last such snapshot.
             keys: A table of the only keys that are wanted.
 
@@ -334,10 +347,12 @@ class Engine(Displayable, Savable):
             [0.9375]
         """
         options = SnapshotOptions(level, interval, above)
+        ranking = Ranking.of(parameter, sort, top)
         with self._lock:
             view = self.pipeline.view()
             since = self.pipeline.reported if changed else None
             result = view.snapshot(view.rows_since(view.slots_of(keys), since), options)
+            result = ranking.apply(result)
             if changed and keys is None:
                 self.pipeline.reported = view.version
             return result
@@ -405,8 +420,7 @@ class Engine(Displayable, Savable):
         """
         from streambayes.report.plots.engine import plot_engine
 
-        parameters = [parameter] if isinstance(parameter, str) else list(parameter or ())
-        return plot_engine(self, Ranking(parameters, sort, top), keys, level, ahead)
+        return plot_engine(self, Ranking.of(parameter, sort, top), keys, level, ahead)
 
     def state(self, *key: Any) -> Model:
         """Return the state of one key.
@@ -708,8 +722,7 @@ class Engine(Displayable, Savable):
             counts: What became of them.
         """
         with self._lock:
-            state = self.pipeline.state
-            self.pipeline.state = state._replace(counts=state.counts + counts)
+            self.pipeline.account(counts)
 
     def freeze(self) -> EngineView:
         """Return a copy to read or store on any thread, while this engine goes on."""

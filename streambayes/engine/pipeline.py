@@ -4,7 +4,7 @@ import logging
 import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 
 from streambayes.engine import checkpoint, limits
 from streambayes.engine.alerts.storage import restore_alerts
+from streambayes.engine.feeding import feed_chunks, read_chunks
 from streambayes.engine.kernels.base import done
 from streambayes.engine.kernels.select import select_kernel
 from streambayes.engine.keys.hashing import Ids
@@ -44,10 +45,11 @@ from streambayes.engine.validate.running_totals import RunningTotals
 from streambayes.engine.validate.validator import ValidatedBatch, Validator
 from streambayes.errors import LimitError, UsageError
 from streambayes.io.arrays import from_numpy, from_texts, is_true
-from streambayes.io.batches import iter_batches
+from streambayes.io.batches import track_batches
 from streambayes.io.checkpoint.format import StoredState
 from streambayes.io.columns.key_text import decode_keys
 from streambayes.io.counts import Counts, Outcome, Outcomes
+from streambayes.progress import ProgressBar
 
 if TYPE_CHECKING:
     from streambayes.engine.results.score_log import ScoreLog
@@ -108,10 +110,11 @@ class Pipeline:
         now: float | None,
         hold: float | None = None,
         outcomes: Outcomes | None = None,
+        bar: ProgressBar | None = None,
     ) -> Iterator[BadRow]:
         """Take in batches, inside a transaction. This is the `Add` of an `Operator`."""
         bad_rows, offset = [], 0
-        for batch in iter_batches(data):
+        for batch in track_batches(data, bar):
             rows, events = self._add_batch(batch, offset, skip_bad, now or time.time(), hold)
             if rows.counts.rejected or events.rejections:
                 bad_rows.append(events.merge_bad_rows(rows, offset))
@@ -123,6 +126,33 @@ class Pipeline:
         if (clock := self.router.clock).watermark < clock.latest:
             self.router.clock = clock.release(hold)
         return chain.from_iterable(bad_rows)
+
+    def add_files(
+        self, paths: Any, *, skip_bad: bool, hold: float | None, bar: ProgressBar
+    ) -> list[BadRow]:
+        """Take in files, inside a transaction. They are sorted by time if the order matters."""
+        spec, times = self.spec, None
+        # The readers' threads get a selector of their own, since this one's learns as it goes.
+        selector = Validator.of(spec).selector
+        if spec.time.column and not spec.is_live and (spec.depends_on_order or self.scores):
+            from streambayes.io.read.sorting import make_sort_key
+
+            clock = spec.time.column, spec.time.options
+            times = make_sort_key(*clock, spec.where, spec.key_columns, selector.labels)
+        with closing(read_chunks(paths, selector.columns, spec.key_columns)) as chunks:
+            return feed_chunks(
+                chunks,
+                lambda chunk: self.add(chunk.batch, skip_bad=skip_bad, now=None, hold=hold),
+                self.account,
+                times=times,
+                scored=[spec.prior] if self.scores else [],
+                skip_bad=skip_bad,
+                bar=bar,
+            )
+
+    def account(self, counts: Counts) -> None:
+        """Count rows that were in no batch."""
+        self.state = self.state._replace(counts=self.state.counts + counts)
 
     def view(self, *, lasting: bool = False) -> EngineView:
         """Return all that has been learned. Unless it is `lasting`, it is valid until a change."""

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from pathlib import Path
 from typing import Any, Self, cast
 
@@ -15,6 +16,7 @@ from streambayes.errors import StreambayesError, UsageError
 from streambayes.io.checkpoint.folder import StateFolder, StateReader, lock_state_folder, read_state
 from streambayes.io.checkpoint.format import Checkpoint, StoredState
 from streambayes.io.checkpoint.journal import JournalEntry
+from streambayes.io.checkpoint.older import find_kept, parse_time
 from streambayes.io.checkpoint.positions import SourcePositions
 from streambayes.io.checkpoint.removed import RemovedModels
 from streambayes.io.counts import Counts
@@ -187,7 +189,12 @@ class Savable(ABC):
 
     @classmethod
     def load(
-        cls, folder: str | os.PathLike[str], *, number: str | int | None = None, **changed: Any
+        cls,
+        folder: str | os.PathLike[str],
+        *,
+        number: str | int | None = None,
+        at: str | datetime | None = None,
+        **changed: Any,
     ) -> Self:
         """Load what `save` or `--state` left in a folder, even one that a server is using.
 
@@ -195,12 +202,16 @@ class Savable(ABC):
             folder: The state folder.
             number: Which model to load from a folder that has several: its name, or its number
                 from 0. It may be one that was removed from the config.
+            at: A time with its zone, or how long ago, such as "90m". The last checkpoint at or
+                before it is loaded, in place of the latest state.
             **changed: Arguments that replace the stored ones, such as `max_keys` or `prior`. A
                 model of your own must be given again, as `model`.
         """
         with read_state(folder) as found:
             reader = require_state(found, folder)
-            if removed := find_removed(reader, number):
+            if at is not None:
+                reader.go_back(find_kept(reader.folder, parse_time("`at`", str(at))).read())
+            elif removed := find_removed(reader, number):
                 loaded = cls.like(removed, **changed)
                 cast(Operator, loaded).resume(removed)
                 return loaded

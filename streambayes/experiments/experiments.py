@@ -1,9 +1,10 @@
 """`Experiments`, which runs any number of A/B tests on Arrow batches."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
 from dataclasses import asdict, replace
 from datetime import timedelta
+from functools import partial
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, Self
 
@@ -12,6 +13,7 @@ import pyarrow as pa
 
 from streambayes.display import PATIENCE_SECONDS, Description, Displayable, format_call
 from streambayes.engine.arguments import Change, refuse_changes
+from streambayes.engine.feeding import TimeReader, feed_chunks, read_chunks
 from streambayes.engine.names import ModelTag, find_model
 from streambayes.engine.operators import Add, Edit, Operator, Vitals, list_names
 from streambayes.engine.recovery import Provenance, Savable
@@ -29,14 +31,17 @@ from streambayes.experiments.results.tables import find_experiments
 from streambayes.experiments.state import ExperimentState
 from streambayes.experiments.validator import RowValidator
 from streambayes.io.arrays import Positions, decode_array, from_numpy
-from streambayes.io.batches import iter_batches
+from streambayes.io.batches import iter_batches, track_batches
 from streambayes.io.checkpoint.format import StoredState
 from streambayes.io.columns.numbers import Floats
 from streambayes.io.counts import Counts, Outcomes
 from streambayes.io.forks import ProcessLock
+from streambayes.io.read.chunks import Chunk
+from streambayes.io.read.frames import are_paths
 from streambayes.io.read.projection import Projection, mark_exposures
 from streambayes.io.read.sorting import make_sort_key
 from streambayes.keywords import check_keywords
+from streambayes.progress import ProgressBar
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -44,6 +49,8 @@ if TYPE_CHECKING:
 KIND = "experiments"
 """How a checkpoint's manifest tells experiments from a model."""
 _MOST_UNITS_TO_PRINT, _MOST_ARMS_TO_PRINT = 1_000_000, 2000
+
+_AddRows = Callable[[Any], list[BadRow]]
 
 
 class Experiments(Displayable, Savable):
@@ -62,8 +69,8 @@ class Experiments(Displayable, Savable):
         where: A SQL filter. Only the rows that pass it are used.
         unit: The column of what was randomised, such as a user, if a unit can have many rows.
         id: The column of event ids. A row whose id was seen before is dropped.
-        exposures: A table of who got what and when, after which `update` takes events. Without
-            it, a row that names a variant is an exposure, and any other row is an event.
+        exposures: A table or files of who got what and when, after which `update` takes events.
+            Without it, a row that names a variant is an exposure, and any other row is an event.
         within: How long after a unit's first exposure its events count, such as "7d".
         before: The span before a unit's first exposure that gives each metric's covariate.
         row_per_unit: Whether each row is one unit.
@@ -222,8 +229,10 @@ class Experiments(Displayable, Savable):
         with self._lock:
             return self._validator.columns(names)
 
-    def update(self, data: Any, *, skip_bad: bool = False, exposures: bool = False) -> list[BadRow]:
-        """Take in a table or a stream of batches: all of it or, if this raises, none.
+    def update(
+        self, data: Any, *, skip_bad: bool = False, exposures: bool = False, progress: bool = True
+    ) -> list[BadRow]:
+        """Take in a table, a stream of batches or files: all of it or, if this raises, none.
 
         With `time`, and unless the experiments are `live`, the rows of one update are sorted by it.
 
@@ -232,6 +241,7 @@ class Experiments(Displayable, Savable):
             skip_bad: Whether to count bad rows and return them, and not raise `BadRowError`.
             exposures: Whether the rows are exposures and not events, if the experiments were
                 given `exposures`.
+            progress: Whether a long update shows its progress in a terminal or a notebook.
 
         Example:
             >>> ab = Experiments(variant="arm", control="old", metric="sales", trials="visits")
@@ -239,20 +249,15 @@ class Experiments(Displayable, Savable):
             >>> [row.position for row in ab.update(day, skip_bad=True)]
             [1]
         """
-        if self.design.time is None or self.design.live or self.design.exposures:
+        sorts = not (self.design.time is None or self.design.live or self.design.exposures)
+        with ProgressBar(wanted=progress) as bar:
+            add = partial(self._add, skip_bad=skip_bad, now=None, exposures=exposures)
+            if are_paths(data):
+                return self._add_files(data, add, sorts=sorts, skip_bad=skip_bad, bar=bar)
+            if sorts:
+                return self._add_sorted(data, partial(add, bar=bar))
             with self.transaction():
-                return self._add(data, skip_bad=skip_bad, now=None, exposures=exposures)
-        batch, order = self._sort_by_time(data)
-
-        def unsort(row: BadRow) -> BadRow:
-            return replace(row, position=int(order[row.position]))
-
-        try:
-            with self.transaction() as add:
-                rejected = add(batch, skip_bad=skip_bad, now=None)
-        except BadRowError as error:
-            raise type(error)(unsort(error.row)) from None
-        return sorted(map(unsort, rejected), key=attrgetter("position"))
+                return add(data, bar=bar)
 
     def close_enrolment(self) -> None:
         """Say that all exposures have been given, so that no event is kept for later ones."""
@@ -470,13 +475,14 @@ class Experiments(Displayable, Savable):
         hold: float | None = None,
         outcomes: Outcomes | None = None,
         exposures: bool = False,
+        bar: ProgressBar | None = None,
     ) -> list[BadRow]:
         """Add batches inside a transaction."""
         self._state.schedule = self._state.schedule.held_at(hold)
         rejected: list[BadRow] = []
         # A batch with a time of arrival is a server's. Whoever replays it gives it the same look.
         offset, live = 0, self.design.live or now is not None
-        for batch in iter_batches(data):
+        for batch in track_batches(data, bar):
             complete = self._complete(mark_exposures(batch) if exposures else batch)
             own = None if outcomes is None else outcomes[offset : offset + len(batch)]
             rows = self._validator.validate(complete, offset, now, live=live, outcomes=own)
@@ -488,6 +494,49 @@ class Experiments(Displayable, Savable):
         if live:
             self._state.look()
         return rejected
+
+    def _add_sorted(self, data: Any, add: _AddRows) -> list[BadRow]:
+        """Add a table's rows in the order of time. A bad row keeps its position in the table."""
+        batch, order = self._sort_by_time(data)
+
+        def unsort(row: BadRow) -> BadRow:
+            return replace(row, position=int(order[row.position]))
+
+        try:
+            with self.transaction():
+                rejected = add(batch)
+        except BadRowError as error:
+            raise type(error)(unsort(error.row)) from None
+        return sorted(map(unsort, rejected), key=attrgetter("position"))
+
+    def _add_files(
+        self, paths: Any, add: _AddRows, *, sorts: bool, skip_bad: bool, bar: ProgressBar
+    ) -> list[BadRow]:
+        # The readers' threads get a validator of their own, since this one learns as it goes.
+        columns = RowValidator(self.design).columns
+        # `_complete` adds the columns that only the other tables have.
+        wanted = Projection(columns).present if self.design.joins_tables else columns
+        times = self._make_sort_key() if sorts else None
+
+        def account(counts: Counts) -> None:
+            self._counts += counts
+
+        def complete(chunk: Chunk) -> Chunk:
+            has_columns = chunk.batch.num_columns
+            return replace(chunk, batch=self._complete(chunk.batch)) if has_columns else chunk
+
+        with (
+            self.transaction(),
+            closing(read_chunks(paths, wanted, self.design.key_columns)) as read,
+        ):
+            chunks = map(complete, read) if sorts else read
+            return feed_chunks(
+                chunks, lambda c: add(c.batch), account, times=times, skip_bad=skip_bad, bar=bar
+            )
+
+    def _make_sort_key(self) -> TimeReader:
+        design = self.design
+        return make_sort_key(design.time, design.timing.options, design.where, design.key_columns)
 
     def _look(self) -> ExperimentResults:
         if self._checks_columns:
@@ -545,15 +594,14 @@ class Experiments(Displayable, Savable):
 
     def _sort_by_time(self, data: Any) -> tuple[pa.RecordBatch, Positions]:
         """Sort the rows stably, with those that lack a time last. Also say where each row was."""
-        design, batches = self.design, []
+        batches = []
         for batch in map(self._complete, iter_batches(data)):
             needed = batch.select(self.columns(batch.schema.names))
             arrays = [c if c.type == pa.uuid() else decode_array(c) for c in needed.columns]
             fields = (f.with_type(a.type) for f, a in zip(needed.schema, arrays, strict=True))
             batches.append(pa.RecordBatch.from_arrays(arrays, schema=pa.schema(fields)))
         whole = pa.concat_batches(batches)
-        times = make_sort_key(design.time, design.timing.options, design.where, design.key_columns)
-        order = np.argsort(times(whole), kind="stable")
+        order = np.argsort(self._make_sort_key()(whole), kind="stable")
         return whole.take(from_numpy(order)), order
 
 

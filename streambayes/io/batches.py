@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from streambayes.errors import UsageError
 from streambayes.io.read.chunks import empty_batch
+from streambayes.progress import ProgressBar
 
 _MAX_ROWS = 2**20
 _CONVERSION_ERRORS = (pa.ArrowException, TypeError, ValueError, OverflowError)
@@ -36,9 +37,20 @@ def iter_batches(data: Any) -> Iterator[pa.RecordBatch]:
         yield empty_batch(reader.schema)
 
 
+def count_rows(data: Any) -> int | None:
+    """Return the number of a table's rows, or None where it would take work to learn."""
+    is_frame = is_pandas_frame(data) or is_instance(data, "polars", "DataFrame")
+    return len(data) if is_frame or isinstance(data, pa.Table | pa.RecordBatch) else None
+
+
 def is_pandas_frame(data: Any) -> bool:
-    """Whether this is a pandas DataFrame. Does not import pandas, which its owner has done."""
-    return isinstance(data, getattr(sys.modules.get("pandas"), "DataFrame", ()))
+    """Whether this is a pandas DataFrame."""
+    return is_instance(data, "pandas", "DataFrame")
+
+
+def is_instance(data: Any, module: str, kind: str) -> bool:
+    """Like `isinstance`, but it imports no library. The owner of such an object has done that."""
+    return isinstance(data, getattr(sys.modules.get(module), kind, ()))
 
 
 def expose_index(frame: Any) -> Any:
@@ -56,11 +68,24 @@ def expose_index(frame: Any) -> Any:
     return exposed
 
 
+def track_batches(data: Any, bar: ProgressBar | None) -> Iterator[pa.RecordBatch]:
+    """Like `iter_batches`, and move a progress bar between batches."""
+    total, done = count_rows(data) if bar else None, 0
+    for number, batch in enumerate(iter_batches(data)):
+        # The rows before this batch are counted, so that a table of one batch shows no bar.
+        if bar and number:
+            bar.advance(done - bar.count, done / total if total else None)
+        yield batch
+        done += len(batch)
+
+
 def _open_reader(data: Any) -> pa.RecordBatchReader:
     if isinstance(data, pa.RecordBatchReader):
         return data
     if isinstance(data, Mapping):
         return _build_table(data.items()).to_reader()
+    if is_instance(data, "polars", "LazyFrame"):
+        data = data.collect()
     if is_pandas_frame(data):
         data = expose_index(data)
         try:

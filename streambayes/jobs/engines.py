@@ -27,7 +27,7 @@ def build_engine(
 ) -> Engine:
     """Return a model's engine, which scores events if scores or alerts are asked for."""
     arguments = given_values(options, ENGINE_OPTIONS)
-    arguments |= {"levels": levels, "live": live}
+    arguments |= {"levels": levels, "live": live, **(options.inputs or {})}
     if not options.is_scored:
         return Engine(**arguments)
     from streambayes.engine.scoring import ScoringEngine

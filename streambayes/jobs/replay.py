@@ -76,7 +76,7 @@ class RankingJob(ReplayJob):
         by = [key for each in replay.backtest.candidates for key in each.spec.key_columns]
         super().__init__(replay.backtest, replay.leaderboard, options, by)
         self.label_columns = replay.backtest.label_columns
-        self.scored_priors = [each.spec.prior for each in replay.backtest.candidates]
+        self.scored_priors = replay.backtest.scored_priors
         self._tables: list[tuple[Write, Callable[[], pa.Table]]] = []
 
     def open(self, writers: Writers, server: "ServerContext | None") -> list[Output]:

@@ -10,10 +10,12 @@ import re
 import subprocess
 import sys
 import textwrap
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from streambayes.options import ENGINE_OPTIONS
+from streambayes.calls import arguments as calls
+from streambayes.options import ENGINE_OPTIONS, Option, Syntax
 
 PACKAGE = Path(__file__).parents[2] / "streambayes"
 TARGET = PACKAGE / "signatures.py"
@@ -31,6 +33,8 @@ class Forwarder(NamedTuple):
     """Whether a list of values makes a candidate of each, as in a replay."""
     is_all_optional: bool = False
     """Whether what those require may be left out."""
+    options: Mapping[str, Option] | None = None
+    """For a command's function, all its options. Those that `takes` lacks are as declared."""
 
 
 ENGINE, EXPERIMENTS = "engine/engine.py:Engine", "experiments/experiments.py:Experiments"
@@ -41,6 +45,23 @@ FORWARDERS = {
     ),
     "replay_verdicts": Forwarder(
         "replay/verdicts.py:replay_verdicts", (EXPERIMENTS,), "exposures final"
+    ),
+    "estimate": Forwarder(
+        "calls/functions.py:estimate", (ENGINE,), "live", options=calls.ESTIMATE_OPTIONS
+    ),
+    "ab": Forwarder(
+        "calls/functions.py:ab",
+        (EXPERIMENTS,),
+        "live",
+        is_all_optional=True,
+        options=calls.AB_CALL_OPTIONS,
+    ),
+    "backtest": Forwarder(
+        "calls/functions.py:backtest",
+        ("Replay", EXPERIMENTS),
+        "live exposures final weights",
+        is_all_optional=True,
+        options=calls.BACKTEST_OPTIONS,
     ),
     "spark_posteriors": Forwarder("spark/snapshots.py:posteriors", (ENGINE,)),
     "spark_experiments": Forwarder("spark/ab.py:experiments", (EXPERIMENTS,)),
@@ -158,8 +179,33 @@ def expand(forwarder, done):
                 if forwarder.is_all_optional and each.name[0] != "*":
                     each = each._replace(default=each.default or "...")
                 parameters.setdefault(each.name, each)
+    for option in (forwarder.options or {}).values():
+        parameters.setdefault(option.name, describe_option(option))
+    imports = {
+        "PathLike": "from os import PathLike",
+        "timedelta": "from datetime import timedelta",
+    } | imports
     ordered = sorted(parameters.values(), key=lambda each: each.name[0] == "*")
     return own._replace(parameters=ordered, imports=imports)
+
+
+def describe_option(option):
+    """The parameter of an option that only commands declare, with its help in Python's words."""
+    kind = option.type.__name__ if isinstance(option.type, type) else str(option.type)
+    kind = kind.replace("collections.abc.", "")
+    meaning = re.sub(r", or with - print them| Repeatable\.", "", str(option.help))
+    meaning = re.sub(r"--([a-z-]+)", lambda flag: f"`{flag[1].replace('-', '_')}`", meaning)
+    if option.name in calls.TABLE_OUTPUTS:
+        kind, meaning = "str | PathLike[str] | bool | None", f"{meaning} True returns the table."
+    elif option.is_output or option.name in ("config", "state"):
+        kind = "str | PathLike[str] | None"
+    elif option.name == "every":
+        kind = "int | str | timedelta | None"
+    elif option.syntax is Syntax.DURATION:
+        kind = "Span | None"
+    elif option.is_list or option.syntax is Syntax.SIZE:
+        kind = f"str | {kind}"
+    return Parameter(option.name, kind, repr(option.default), meaning, is_keyword=True)
 
 
 def write_stub(name, signature):

@@ -67,7 +67,9 @@ def test_help_gives_each_argument_a_type_and_a_meaning(name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["Engine", "Experiments", "Replay", "spark.posteriors"])
+@pytest.mark.parametrize(
+    "name", ["Engine", "Experiments", "Replay", "estimate", "spark.posteriors"]
+)
 def test_jedi_completes_each_argument_from_the_source_alone(name):
     project = jedi.Project(PACKAGE.parent)
     script = jedi.Script(f"import streambayes as sb\nsb.{name}(", project=project)
@@ -89,6 +91,9 @@ def test_jedi_completes_each_argument_from_the_source_alone(name):
         (lambda: sb.Experiments(**DESIGN, units="user"), "unit"),
         (lambda: sb.replay_verdicts({}, **DESIGN, gardrail="y"), "guardrail"),
         (lambda: sb.replay_thompson({}, variant="arm", metric="x", sead=1), "seed"),
+        (lambda: sb.estimate({}, valeu="x"), "value"),
+        (lambda: sb.ab({}, **DESIGN, skipbad=True), "skip_bad"),
+        (lambda: sb.backtest({"x": []}, sb.BetaBernoulli(), value="x", dealy=3), "delay"),
         (lambda: sb.plan(base_line=0.1, lift=0.05), "baseline"),
         (lambda: sb.Producer("tcp://127.0.0.1:1", nme="a"), "name"),
     ],

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from numbers import Integral
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -23,8 +25,13 @@ class Ranking:
     top: int | None = None
 
     def __post_init__(self) -> None:
-        if self.top is not None and self.top < 1:
+        if self.top is not None and not (isinstance(self.top, Integral) and self.top > 0):
             raise UsageError(f"--top is {self.top}, but it takes a number of keys from 1 up.")
+
+    @classmethod
+    def of(cls, parameter: str | Sequence[str] | None, sort: str | None, top: int | None) -> Self:
+        """Return the ranking that a caller's arguments ask for."""
+        return cls([parameter] if isinstance(parameter, str) else parameter or (), sort, top)
 
     def order(self, names: Sequence[str]) -> tuple[str, bool] | None:
         """Return the column to sort by, and whether the largest comes first."""

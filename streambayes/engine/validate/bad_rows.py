@@ -20,7 +20,8 @@ class BadRow:
     """A row that an engine could not use, and why.
 
     Args:
-        position: The row's place in what was passed to `update`, counting from 0.
+        position: The row's place in what was passed to `update`, counting from 0. In a file it is
+            the row's number there, and `reason` names the file.
         column: The column or expression that is at fault.
         value: What it held, as text.
         reason: A sentence that says what is wrong.
@@ -36,6 +37,10 @@ class BadRow:
     column: str
     value: str
     reason: str
+
+    def describe(self) -> str:
+        """Say where the row is, and what is wrong with it."""
+        return f"Row {self.position}, counting from 0: {self.reason}"
 
 
 class NoRoomRow(BadRow):
@@ -64,7 +69,7 @@ class BadRowError(DataError):
         self.row = row
 
     def __str__(self) -> str:
-        return f"Row {self.row.position}, counting from 0: {self.row.reason}"
+        return self.row.describe()
 
 
 @dataclass(frozen=True)

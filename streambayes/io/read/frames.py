@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 import pyarrow as pa
 
 from streambayes.errors import UsageError
-from streambayes.io.batches import expose_index, is_pandas_frame, iter_batches
+from streambayes.io.batches import expose_index, is_instance, is_pandas_frame, iter_batches
 
 Library = Literal["pandas", "polars", "arrow"]
 
@@ -34,11 +34,11 @@ class Frame(str):
     def __new__(cls, name: str, data: Any) -> Self:
         self = super().__new__(cls, name)
         self.given = data
-        if _is_a(data, "polars", "LazyFrame"):
+        if is_instance(data, "polars", "LazyFrame"):
             self.names, self.rows = data.collect_schema().names(), None
-        elif _is_a(data, "duckdb", "DuckDBPyRelation"):
+        elif is_instance(data, "duckdb", "DuckDBPyRelation"):
             self.names, self.rows = list(data.columns), None
-        elif is_pandas_frame(data) or _is_a(data, "polars", "DataFrame"):
+        elif is_pandas_frame(data) or is_instance(data, "polars", "DataFrame"):
             data = expose_index(data) if is_pandas_frame(data) else data
             self.names, self.rows = list(map(str, data.columns)), len(data)
         else:
@@ -52,7 +52,9 @@ class Frame(str):
         """The library whose kind of frame its owner would like to get back."""
         if is_pandas_frame(self.data):
             return "pandas"
-        is_polars = any(_is_a(self.data, "polars", kind) for kind in ("DataFrame", "LazyFrame"))
+        is_polars = any(
+            is_instance(self.data, "polars", kind) for kind in ("DataFrame", "LazyFrame")
+        )
         return "polars" if is_polars else "arrow"
 
     def read_columns(self, indices: Sequence[int]) -> Iterator[pa.RecordBatch]:
@@ -76,20 +78,19 @@ def list_inputs(data: Any, name: str = "the data") -> list[str]:
     ['a.csv', 'table 2 of the data']
     """
     if not isinstance(data, list | tuple):
-        return [os.fspath(data) if is_path(data) else Frame(name, data)]
+        return [os.fspath(data) if _is_path(data) else Frame(name, data)]
     if not data:
         raise UsageError(f"{name.capitalize()} is an empty list. Give a frame or a path.")
     return [
-        os.fspath(each) if is_path(each) else Frame(f"table {number} of {name}", each)
+        os.fspath(each) if _is_path(each) else Frame(f"table {number} of {name}", each)
         for number, each in enumerate(data, 1)
     ]
 
 
-def is_path(data: Any) -> bool:
-    """Whether this is a path, a glob or a URL, and not a table."""
+def are_paths(data: Any) -> bool:
+    """Whether this is a path, a glob, a URL or a list of those, and not a table."""
+    return _is_path(data) or (type(data) in (list, tuple) and all(map(_is_path, data or [None])))
+
+
+def _is_path(data: Any) -> bool:
     return isinstance(data, str | os.PathLike)
-
-
-def _is_a(data: Any, module: str, kind: str) -> bool:
-    """Like `isinstance`, without importing a library that the caller has not imported."""
-    return isinstance(data, getattr(sys.modules.get(module), kind, ()))

@@ -1,7 +1,7 @@
 """Tells which kind of replay the options ask for, and finds its input. It imports no JAX."""
 
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from streambayes.errors import UsageError, flag
@@ -42,6 +42,7 @@ class ReplayRequest:
         tables: The options that each table of candidates has for itself.
         rules: The alert rules, if it is those that are replayed.
         models: The models that the rules watch.
+        inputs: The columns of any further inputs that a user's model has.
     """
 
     given: Values
@@ -50,6 +51,7 @@ class ReplayRequest:
     tables: Sequence[Values] = ()
     rules: Sequence["Rule"] = ()
     models: Sequence[ModelOptions] = ()
+    inputs: Values = field(default_factory=dict)
 
     @property
     def devices(self) -> list[str | None]:

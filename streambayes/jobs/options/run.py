@@ -76,6 +76,8 @@ class ModelOptions(ResultOptions, EngineOptions):
     incidents: str | None = _result(
         "PATH", "Write a row for each stretch of alerts, with its start and end.", is_output=True
     )
+    inputs: Mapping[str, str] | None = None
+    """The columns of any further inputs that a user's model has. Only a Python call gives them."""
 
     @property
     def is_scored(self) -> bool:

@@ -24,7 +24,7 @@ from streambayes.jobs.options.replay_request import (
     pick,
     require_only,
 )
-from streambayes.jobs.options.run import ModelOptions, ResultOptions, SharedOptions
+from streambayes.jobs.options.run import ModelOptions, ResultOptions
 from streambayes.jobs.options.values import Values, parse_options, parse_period, parse_value
 from streambayes.jobs.prescan import find_levels, resolve_date_order
 from streambayes.jobs.replay import RankingJob, ReplayJob
@@ -69,17 +69,14 @@ def _build_job(request: ReplayRequest, files: list[str]) -> ReplayJob:
         for each in (values, *tables):
             asked = (name for name in each if name in request.given or name not in _OF_SNAPSHOTS)
             require_only(asked, taken, "a ranking of models")
-        job = _build_ranking_job(values, tables, options, files, shared)
+        job = _build_ranking_job(request, options, files)
     return job
 
 
 def _build_ranking_job(
-    values: Values,
-    tables: Sequence[Values],
-    options: ModelOptions,
-    files: list[str],
-    shared: SharedOptions,
+    request: ReplayRequest, options: ModelOptions, files: list[str]
 ) -> ReplayJob:
+    values, tables, shared = request.values, request.tables, request.shared
 
     outputs = {n: parse_value(REPLAY_OPTIONS[n], v) for n, v in pick(values, OUTPUTS).items()}
     if "scores" in values and "log_score_only" in values and "alert" not in values:
@@ -97,7 +94,7 @@ def _build_ranking_job(
         options, as_of=values.get("as_of"), features=list(dict.fromkeys(features)), levels=stated
     )
     levels = find_levels(sought, files, inputs.read_options(shared))
-    replay = Replay(models, levels=levels, **pick(values, _SCORING), **common)
+    replay = Replay(models, levels=levels, **pick(values, _SCORING), **common, **request.inputs)
     replay.source = inputs.describe_source(shared)
     return RankingJob(replay, options, outputs, pick(values, _KEPT_BY_WINNER))
 

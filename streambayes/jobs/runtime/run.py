@@ -6,10 +6,11 @@ from itertools import chain, takewhile
 
 import numpy as np
 
+from streambayes.engine.feeding import sort_chunks
 from streambayes.errors import DataError
 from streambayes.io.follow.sources import is_source_url
 from streambayes.io.read.chunks import Chunk, join_small_chunks
-from streambayes.io.read.sorting import OutOfOrderError, pass_in_order, sort_by_time
+from streambayes.io.read.sorting import OutOfOrderError, pass_in_order
 from streambayes.io.sources import read
 from streambayes.io.write.atomic import is_device
 from streambayes.io.write.rejects import RejectWriter, advise_on_bad_rows, find_first_error
@@ -122,7 +123,6 @@ def _sort(
             if runner.options.rejects is None and (broken := find_first_error(chunk)):
                 advice = advise_on_bad_rows(has_good_rows=has_rows)
                 raise DataError(f"{broken.describe(chunk.source)} {advice}")
-            runner.progress.advance(0, chunk.progress and share * chunk.progress)
             rest = Chunk(chunk.source, cursors=chunk.cursors, duplicates=chunk.duplicates)
             if chunk.batch.num_columns:
                 yield replace(chunk, cursors=None, duplicates=0)
@@ -133,7 +133,5 @@ def _sort(
 
     if may_restart:
         chunks = yield from pass_in_order(chunks, times)
-    for chunk in sort_by_time(rows_to_sort(chunks), times):
-        done = share + (1 - share) * chunk.progress if chunk.progress else None
-        yield replace(chunk, progress=done)
+    yield from sort_chunks(rows_to_sort(chunks), times, runner.progress, share)
     yield from rowless

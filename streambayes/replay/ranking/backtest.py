@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from streambayes.engine import BadRow, BadRowError, Counts
 from streambayes.engine.alerts.incidents import INCIDENT_COLUMNS, Incidents
+from streambayes.engine.feeding import SourceRow
 from streambayes.engine.keys.hashing import Ids
 from streambayes.engine.keys.index import KeyIndex
 from streambayes.engine.results.blocks import SnapshotOptions
@@ -22,7 +23,8 @@ from streambayes.io.columns.numbers import Floats
 from streambayes.io.columns.selector import ColumnSelector
 from streambayes.io.read.chunks import Chunk, slice_chunk
 from streambayes.io.read.projection import Projection
-from streambayes.replay.log import ReplayTarget, describe_bad_row
+from streambayes.models.core.model import Model
+from streambayes.replay.log import ReplayTarget
 from streambayes.replay.ranking.baselines import Baselines
 from streambayes.replay.ranking.candidates import Candidate, explain_incomparable
 from streambayes.replay.ranking.delay import Delay
@@ -105,6 +107,10 @@ class Backtest(ReplayTarget):
     def columns(self, names: Sequence[str]) -> list[str]:
         return Projection(*(group.selector.columns for group in self.groups))(names)
 
+    @property
+    def scored_priors(self) -> list[Model]:
+        return [each.spec.prior for each in self.candidates]
+
     def feed(self, chunk: Chunk, *, skip_bad: bool) -> list[BadRow]:
         """Take the next rows. A row is bad only if no candidate takes it."""
         if not self.counts.used:
@@ -169,7 +175,7 @@ class Backtest(ReplayTarget):
                 bad.append(rejected[rejecting[0]][position])
                 continue
             for group in rejecting:
-                group.failure = describe_bad_row(chunk, rejected[group][position])
+                group.failure = SourceRow.locate(chunk, rejected[group][position]).reason
                 stops[group] = position
         return stops, bad
 

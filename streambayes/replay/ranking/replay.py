@@ -16,6 +16,8 @@ from streambayes.engine.time.spec import Span, TimeSpec
 from streambayes.engine.validate.categoricals import declared_levels
 from streambayes.errors import DataError, UsageError
 from streambayes.io.columns.times.durations import parse_duration
+from streambayes.io.read.files import display_name
+from streambayes.io.read.frames import are_paths, list_inputs
 from streambayes.io.write.sinks import open_sink
 from streambayes.keywords import typed_as
 from streambayes.models.core.model import Model
@@ -89,6 +91,7 @@ class Replay(Displayable):
         *,
         scores: str | os.PathLike[str] | Callable[[pa.Table], None] | None = None,
         skip_bad: bool = False,
+        progress: bool = True,
     ) -> Self:
         """Replay a whole log. A replay runs only once.
 
@@ -96,6 +99,7 @@ class Replay(Displayable):
             data: A path, a glob, or anything that `Engine.update` takes.
             scores: A file for the scores of each event, or a function that is given them in parts.
             skip_bad: Whether to list bad rows in `skipped`, and not raise `DataError`.
+            progress: Whether a long replay shows its progress in a terminal or a notebook.
 
         Example:
             >>> Replay("bernoulli", value="x").run({"x": [0, 1, 7]}, skip_bad=True).counts.rejected
@@ -104,18 +108,20 @@ class Replay(Displayable):
         if self._has_run:
             raise UsageError("A replay runs once. Give it the whole log, or make another.")
         self._has_run, self.backtest = True, (backtest := self._with_levels_of(data))
-        if is_path := isinstance(data, str | os.PathLike):
-            self.source = DataSource([os.fspath(data)])
+        if paths := list_inputs(data) if are_paths(data) else []:
+            self.source = DataSource(list(map(display_name, paths)))
         with ExitStack() as stack:
             if isinstance(scores, str | os.PathLike):
-                if is_path and os.path.realpath(data) == os.path.realpath(scores):
+                if os.path.realpath(scores) in map(os.path.realpath, paths):
                     raise UsageError(f"Cannot write {scores}: it is also the input.")
                 scores = stack.enter_context(open_sink(os.fspath(scores))).write
             backtest.write_scores = scores
             first = backtest.candidates[0]
             keys = replace(first.spec, by=backtest.by).key_columns
             columns = first.arguments, keys, backtest.label_columns
-            self.skipped = replay_log(data, backtest, *columns, skip_bad=skip_bad)
+            self.skipped = replay_log(
+                data, backtest, *columns, skip_bad=skip_bad, progress=progress
+            )
             backtest.flush()
         return self
 

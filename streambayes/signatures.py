@@ -494,11 +494,11 @@ def estimate(
         out: A .parquet, .arrow, .csv or .jsonl file.
         level: The credible interval's probability.
         interval: Equal tails, or the shortest.
-        above: Add p_above: the probability that the parameter exceeds X.
+        above: Add p_above: the probability that the parameter exceeds `above`.
         parameter: Give only these parameters.
         sort: Order the keys by an estimate, largest first, or by a key column, rising. Add :asc or
             :desc to choose.
-        top: Give only the first N keys, by `sort` or else the largest mean.
+        top: Give only the first `top` keys, by `sort` or else the largest mean.
         plot: Draw the intervals, or the forecasts, in a .png, .svg or .pdf.
         forecasts: Write a row for each key and step ahead. True returns the table.
         ahead: How far `forecasts` and `plot` look.
@@ -524,7 +524,7 @@ def estimate(
         missing_words: More spellings of a missing value, beside NA, null and so on.
         keep_totals: Read a CSV row as data though it sums up others.
         sql: The SELECT whose rows are read from a database.
-        config: These options in TOML, for any number of models in one pass.
+        config: These options in TOML.
         state: Checkpoint there, and resume from there, counting nothing twice.
         keep_checkpoints: How many older checkpoints to keep, for `rewind`.
         max_kept: The disk that older checkpoints may take.
@@ -667,7 +667,7 @@ def ab(
         missing_words: More spellings of a missing value, beside NA, null and so on.
         keep_totals: Read a CSV row as data though it sums up others.
         sql: The SELECT whose rows are read from a database.
-        config: These options in TOML, for any number of models in one pass.
+        config: These options in TOML.
         state: Checkpoint there, and resume from there, counting nothing twice.
         keep_checkpoints: How many older checkpoints to keep, for `rewind`.
         max_kept: The disk that older checkpoints may take.
@@ -873,7 +873,7 @@ def backtest(
             table.
         report: Write one page, with charts.
         sql: The SELECT whose rows are read from a database.
-        config: These options in TOML, for any number of models in one pass.
+        config: These options in TOML.
         kafka: A setting of the Kafka client, or schema.registry.url for Avro and Protobuf.
         rejects: Set bad rows aside here, each with its reason, and go on. True returns the table.
         format: parquet, arrow, csv, tsv, jsonl, xlsx, nginx or logfmt.

@@ -193,7 +193,10 @@ def describe_option(option):
     """The parameter of an option that only commands declare, with its help in Python's words."""
     kind = option.type.__name__ if isinstance(option.type, type) else str(option.type)
     kind = kind.replace("collections.abc.", "")
-    meaning = re.sub(r", or with - print them| Repeatable\.", "", str(option.help))
+    meaning = re.sub(
+        r", (or with -|for any number of models) [^.]*| Repeatable\.", "", str(option.help)
+    )
+    meaning = re.sub(r"\b[NX]\b", f"`{option.name}`", meaning)
     meaning = re.sub(r"--([a-z-]+)", lambda flag: f"`{flag[1].replace('-', '_')}`", meaning)
     if option.name in calls.TABLE_OUTPUTS:
         kind, meaning = "str | PathLike[str] | bool | None", f"{meaning} True returns the table."

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from streambayes.errors import UnknownArgumentError, UsageError
+from streambayes.io.batches import is_instance
 from streambayes.io.read.frames import Frame, list_inputs
 from streambayes.jobs.options.binding import Options
 from streambayes.jobs.options.config import check_value
@@ -15,7 +16,7 @@ from streambayes.jobs.options.experiments import AB_OPTIONS
 from streambayes.jobs.options.network import ClientOptions
 from streambayes.jobs.options.replay import REPLAY_OPTIONS
 from streambayes.jobs.options.run import RUN_OPTIONS
-from streambayes.jobs.options.values import Values, command_line_type
+from streambayes.jobs.options.values import Values
 from streambayes.options import Option, Syntax, options_of
 from streambayes.replay.ranking.candidates import list_choices
 
@@ -27,7 +28,11 @@ TABLE_OUTPUTS = (
 
 _ONLY_OF_COMMANDS = ("files", "follow", "verbose", "to", "speed", *options_of(ClientOptions))
 """A call's input is its first argument and has an end. A load test is `sb.load_test`."""
-_CHECKED_SYNTAXES = (Syntax.PLAIN, Syntax.SIZE, Syntax.PAGE)
+_CHECKED_SYNTAXES = set(Syntax) - {
+    *(Syntax.MODEL, Syntax.LABEL, Syntax.DURATION, Syntax.DURATIONS),
+    *(Syntax.SHARES, Syntax.LIFT_PRIOR),
+}
+"""The others may be objects that TOML lacks, such as a `timedelta`, which the engine checks."""
 
 
 def _of_calls(options: Options) -> Options:
@@ -90,6 +95,8 @@ def _read_arguments(arguments: Mapping[str, Any], options: Options) -> Values:
 def _read_value(option: Option, value: Any) -> Any:
     if option.name == "exposures":
         return list_inputs(value, "the exposures")
+    if is_instance(value, "pandas", "Series") or is_instance(value, "polars", "Series"):
+        raise UsageError(f"`{option.name}` is a Series. Give a column's name or a SQL expression.")
     value = _to_builtin(value)
     if option.name in TABLE_OUTPUTS and isinstance(value, bool):
         return "-" if value else None
@@ -99,15 +106,9 @@ def _read_value(option: Option, value: Any) -> Any:
         return f"{value.total_seconds()}s"
     if option.name == "control" and isinstance(value, float) and value.is_integer():
         return int(value)
-    if option.syntax in _CHECKED_SYNTAXES and option.name != "as_of":
+    if option.syntax in _CHECKED_SYNTAXES and option.name not in ("as_of", "device"):
         # The check is that of TOML, where a switch that starts on is written as its opposite.
         return option.from_key(check_value(option.name, option, value))
-    if command_line_type(option) == list[str] and isinstance(value, str):
-        return [value]
-    if (option.is_list or option.syntax is Syntax.ASSIGNMENTS) and not isinstance(
-        value, str | list | dict
-    ):
-        return check_value(option.name, option, value)
     return value
 
 

@@ -15,14 +15,12 @@ from streambayes.calls.arguments import (
 )
 from streambayes.calls.result import CallOutputs
 from streambayes.errors import UsageError
-from streambayes.io.counts import Counts
 from streambayes.io.read.frames import Library
 from streambayes.jobs.job import JobSetting
 from streambayes.jobs.messages import collecting_notes
 from streambayes.jobs.options.config import resolve_options
 from streambayes.jobs.options.replay_request import resolve_replay
 from streambayes.jobs.options.values import Values
-from streambayes.jobs.replay import RankingJob
 from streambayes.jobs.runtime.inputs import resolve_inputs
 from streambayes.jobs.runtime.replay import run_replay
 from streambayes.jobs.runtime.run import run
@@ -77,7 +75,7 @@ def estimate(
     given = outputs.keep_rejects(given, skip_bad=skip_bad)
     with collecting_notes() as notes:
         runner = _run_one("models", given, inputs, outputs, progress=progress)
-    return outputs.hand_over(*_outcome(runner), notes)
+    return outputs.hand_over(runner, notes)
 
 
 @typed_as(signatures.ab)
@@ -121,7 +119,7 @@ def ab(
     given = outputs.keep_rejects(given, skip_bad=skip_bad)
     with collecting_notes() as notes:
         runner = _run_one("experiments", given, {}, outputs, progress=progress)
-    return outputs.hand_over(*_outcome(runner), notes)
+    return outputs.hand_over(runner, notes)
 
 
 @typed_as(signatures.backtest)
@@ -170,7 +168,7 @@ def backtest(
         paths, files = request.resolve_inputs()
         setting = JobSetting(request.shared, files, is_call=True, shows_progress=progress)
         runner = run_replay(request, setting, paths)
-    return outputs.hand_over(*_outcome(runner), notes)
+    return outputs.hand_over(runner, notes)
 
 
 def _run_one(
@@ -186,9 +184,3 @@ def _run_one(
     models = [replace(options, inputs=inputs, **kept)]
     paths, files = resolve_inputs(shared, models)
     return run(JobSetting(shared, files, is_call=True, shows_progress=progress), models, paths)
-
-
-def _outcome(runner: JobRunner) -> tuple[Any, Counts]:
-    """Return the public object that took the rows, and what became of them."""
-    job = runner.jobs[0]
-    return job.replay if isinstance(job, RankingJob) else job.operator, runner.counts[job]

@@ -10,13 +10,16 @@ from typing import Any, Generic, TypeVar, get_args
 import pyarrow as pa
 
 from streambayes.calls.arguments import TABLE_OUTPUTS
-from streambayes.errors import StreambayesWarning, UsageError, needs_extra, unknown_name
+from streambayes.calls.frames import convert_table
+from streambayes.errors import StreambayesWarning, UsageError, unknown_name
 from streambayes.io.counts import Counts
 from streambayes.io.read.frames import Frame, Library
 from streambayes.io.storage.urls import mask_credentials
 from streambayes.io.write.escaping import escape_controls
 from streambayes.jobs.messages import Caveat
 from streambayes.jobs.options.values import Values
+from streambayes.jobs.replay import RankingJob
+from streambayes.jobs.runtime.runner import JobRunner
 from streambayes.jobs.writers import KeptOutput
 
 Kind = TypeVar("Kind")
@@ -64,13 +67,13 @@ class CallOutputs:
     def __init__(self, inputs: Sequence[str], frame: Library | None, *, full_output: bool) -> None:
         if frame is not None and frame not in get_args(Library):
             raise unknown_name("kind of frame", str(frame), get_args(Library))
-        own = (each.library for each in inputs if isinstance(each, Frame))
-        self._library: Library = frame or next(own, "arrow")
+        self._frames = [each for each in inputs if isinstance(each, Frame)]
+        self._library: Library = frame or (self._frames[0].library if self._frames else "arrow")
         self._is_full = full_output
         self._kept: dict[str, KeptOutput] = {}
         self._asked: list[str] = []
         # A library that is not installed should fail before the work, and not after it.
-        self._convert(pa.table({}))
+        convert_table(pa.table({}), self._library, [], ())
 
     def keep_rejects(self, given: Values, *, skip_bad: bool) -> Values:
         """Return the options such that any bad rows are kept, for the warning to quote."""
@@ -89,18 +92,23 @@ class CallOutputs:
             )
         return kept
 
-    def hand_over(self, engine: Any, counts: Counts, notes: Sequence[str]) -> Any:
+    def hand_over(self, runner: JobRunner, notes: Sequence[str]) -> Any:
         """Warn of whatever may mislead, log the other notes, and return the call's result."""
-        lines = []
+        job, keys, lines = runner.jobs[0], runner.key_columns, []
+        counts = runner.counts[job]
         for note in [*notes, *self._describe_unused(counts)]:
             lines.append(line := escape_controls(mask_credentials(note)))
             if isinstance(note, Caveat):
                 warnings.warn(line, StreambayesWarning, stacklevel=_CALLER)
             else:
                 logging.getLogger("streambayes.notes").info("%s", line)
+        names = list(self._kept) if self._is_full else self._asked or ["out"]
+        tables = {
+            n: convert_table(self._table(n), self._library, self._frames, keys) for n in names
+        }
         if not self._is_full:
-            return self._convert(self._table(next(iter(self._asked), "out")))
-        tables = {name: self._convert(self._table(name)) for name in self._kept}
+            return tables[names[0]]
+        engine = job.replay if isinstance(job, RankingJob) else job.operator
         return Result(tables.pop("out"), tables, counts, lines, engine)
 
     def _keep(self, name: str, path: str | None) -> KeptOutput:
@@ -118,25 +126,8 @@ class CallOutputs:
             rows = "1 row was" if counts.rejected == 1 else f"{counts.rejected:,} rows were"
             examples = self._table("rejects").slice(0, 1).to_pylist()
             first = "".join(" {source}, row {row}: {reason}".format(**row) for row in examples)
-            return [Caveat(f"{rows} rejected: {counts}. The first is in{first}")] if first else []
+            return [Caveat(f"{rows} rejected: {counts}. One is in{first}")] if first else []
         if counts.late:
             return [Caveat(f"Some rows came too late to be used: {counts}.")]
         is_new = counts.read > counts.duplicate
         return [Caveat(f"No row was used: {counts}.")] if is_new and not counts.used else []
-
-    def _convert(self, table: pa.Table) -> Any:
-        if self._library == "arrow":
-            return table
-        with needs_extra(self._library, f'frame="{self._library}"'):
-            if self._library == "polars":
-                import polars
-
-                return polars.from_arrow(table)
-            import pandas  # type: ignore[import-untyped,unused-ignore]
-        frame = table.to_pandas()
-        # As floats, which is how pandas would take integers with nulls, large keys would merge.
-        for place, column in enumerate(table.columns):
-            if pa.types.is_integer(column.type) and column.null_count:
-                kind = str(column.type).replace("uint", "UInt").replace("int", "Int")
-                frame.isetitem(place, pandas.array(column.to_pylist(), kind))
-        return frame

@@ -54,17 +54,18 @@ def is_instance(data: Any, module: str, kind: str) -> bool:
 
 
 def expose_index(frame: Any) -> Any:
-    """Return a pandas frame with the named levels of its index as columns, and no other index.
+    """Return a pandas frame whose columns are named by text, and include its index's named levels.
 
     An index of times without a name is the column `index`, as `reset_index` would call it.
     """
-    names = list(frame.index.names)
-    if names == [None] and getattr(frame.index.dtype, "kind", None) == "M":
-        names = ["index"]
+    levels, kind = list(frame.index.names), getattr(frame.index.dtype, "name", "")
+    if levels == [None] and kind.startswith(("datetime", "timestamp", "period")):
+        levels = ["index"]
     exposed = frame.reset_index(drop=True)
-    for level, name in enumerate(names):
-        if name is not None and name not in exposed:
-            exposed[name] = frame.index.get_level_values(level)
+    exposed.columns = list(map(str, frame.columns))
+    for level, name in enumerate(levels):
+        if name is not None and str(name) not in exposed:
+            exposed[str(name)] = frame.index.get_level_values(level)
     return exposed
 
 
@@ -88,6 +89,8 @@ def _open_reader(data: Any) -> pa.RecordBatchReader:
         data = data.collect()
     if is_pandas_frame(data):
         data = expose_index(data)
+        for place in np.flatnonzero(list(map(_lacks_arrow_type, data.dtypes))):
+            data.isetitem(place, _simplify(data.iloc[:, place]))
         try:
             return pa.RecordBatchReader.from_stream(data)
         except _CONVERSION_ERRORS:
@@ -101,6 +104,22 @@ def _open_reader(data: Any) -> pa.RecordBatchReader:
     raise TypeError(
         f"Expected a table, not {type(data).__name__}: a dict of columns, or anything with "
         "the Arrow C stream or array interface, such as a pyarrow, Polars or pandas table."
+    )
+
+
+def _lacks_arrow_type(dtype: Any) -> bool:
+    """Whether this is pandas' type of periods or of intervals, or of categories that are such."""
+    dtype = dtype.categories.dtype if getattr(dtype, "name", "") == "category" else dtype
+    return getattr(dtype, "name", "").startswith(("period", "interval"))
+
+
+def _simplify(column: Any) -> Any:
+    """Return periods as the times at which they start, and the intervals of `cut` as text."""
+    values = column.array if hasattr(column, "array") else column
+    if values.dtype.name == "category":
+        return values.rename_categories(_simplify(values.categories))
+    return (
+        values.to_timestamp() if values.dtype.name.startswith("period") else values.astype("string")
     )
 
 
@@ -122,7 +141,9 @@ def _build_column(name: Any, values: Any) -> pa.Array | pa.ChunkedArray:
             f"The column {name!r} is {shown}, but must have a value for each row. For one row, "
             f"write {{{name!r}: [{shown}]}}."
         )
-    if isinstance(values, Iterator):
+    if _lacks_arrow_type(getattr(values, "dtype", None)):
+        values = _simplify(values)
+    elif isinstance(values, Iterator):
         values = list(values)
     elif isinstance(values, np.ndarray) and not values.dtype.isnative:
         values = values.astype(values.dtype.newbyteorder("="))

@@ -103,6 +103,12 @@ def test_estimate_gives_the_other_tables_of_run(command, line, options):
     assert_same(sb.estimate(EVENTS, **options, frame="arrow"), expected)
 
 
+def test_a_categorical_feature_has_its_first_category_as_the_baseline():
+    frame = EVENTS.astype({"colour": pd.CategoricalDtype(["red", "green"])})
+    result = sb.estimate(frame, "regression", value="x", features=["colour", "hit"], by="k")
+    assert ["green" in name for name in set(result["parameter"]) if "colour" in name] == [True]
+
+
 def test_ab_joins_frames_as_the_command_joins_files(command):
     exposures = EVENTS.sort_values("t").drop_duplicates("user")[["user", "arm", "t"]]
     tables = {

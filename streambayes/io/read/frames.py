@@ -59,9 +59,9 @@ class Frame(str):
 
     def read_columns(self, indices: Sequence[int]) -> Iterator[pa.RecordBatch]:
         """Yield the columns at these places, in batches of which there is at least one."""
-        data, names = self.data, [self.names[index] for index in indices]
+        data = self.data
         if is_pandas_frame(data):
-            return iter_batches(data.iloc[:, list(indices)].set_axis(names, axis="columns"))
+            return iter_batches(data.iloc[:, list(indices)])
         if isinstance(data, pa.Table):
             return iter_batches(data.select(indices))
         if self.library == "polars":

@@ -50,6 +50,7 @@ def fresh(command, *parts):
 
 def test_by_default_all_later_rows_are_skipped_and_stay_accounted_for(command, spoiled):
     assert command(f"show state --at {spoiled[0]}").out == fresh(command, GOOD)
+    assert sb.Engine.load("state", at=spoiled[0]).counts.used == 4
     read = sb.Engine.load("state").counts.read
     assert "5 later rows are skipped" in command(f"rewind state --to {spoiled[0]}").err
     counts = sb.Engine.load("state").counts

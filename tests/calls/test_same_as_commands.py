@@ -109,6 +109,7 @@ def test_a_categorical_feature_has_its_first_category_as_the_baseline():
     assert ["green" in name for name in set(result["parameter"]) if "colour" in name] == [True]
 
 
+@pytest.mark.slow
 def test_ab_joins_frames_as_the_command_joins_files(command):
     exposures = EVENTS.sort_values("t").drop_duplicates("user")[["user", "arm", "t"]]
     tables = {
@@ -148,6 +149,6 @@ def test_a_backtest_s_winner_is_the_config_of_an_estimate(command):
 
 
 def test_backtest_replays_an_experiment(command):
-    line = "replay events.parquet --variant arm --control old --metric hit --unit user --time t"
-    design = {"variant": "arm", "control": "old", "metric": "hit", "unit": "user", "time": "t"}
+    line = "replay events.parquet --variant arm --control old --metric hit --row-per-unit"
+    design = {"variant": "arm", "control": "old", "metric": "hit", "row_per_unit": True}
     assert_same(sb.backtest("events.parquet", **design), command(f"{line} --out OUT")[0])

@@ -32,6 +32,7 @@ def test_files_are_sorted_where_the_order_matters(write):
     assert engine.snapshot()["mean"].to_pylist() == [0.75]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("joins", [False, True])
 def test_experiments_read_files_as_they_do_tables(write, joins):
     design = {"variant": "arm", "control": "old", "metric": "x", "unit": "u", "time": "t"}

@@ -7,6 +7,7 @@ import streambayes as sb
 from streambayes import progress
 from streambayes.engine import feeding
 from streambayes.io.read.chunks import Chunk
+from streambayes.jobs.runtime import runner
 
 
 def test_each_step_has_its_share_of_the_progress():
@@ -29,8 +30,15 @@ def test_the_bar_rises_with_the_rows_that_are_scored(scoring, is_costly, command
     log, shown = "t,x\n" + "".join(f"{t},{t % 2}\n" for t in range(8)), []
     monkeypatch.setattr(sb.BetaBernoulli, "has_costly_predictive", is_costly)
     monkeypatch.setattr(feeding, "_COSTLY_STEP_ROWS" if is_costly else "_STEP_ROWS", 2)
-    monkeypatch.setattr(progress.ProgressBar, "advance", lambda _, rows, done: shown.append(done))
-    monkeypatch.setattr(progress.ProgressBar, "hide", lambda _: shown.append("hidden"))
+
+    class RecordedBar(progress.ProgressBar):
+        def advance(self, count, fraction):
+            shown.append(fraction)
+
+        def hide(self):
+            shown.append("hidden")
+
+    monkeypatch.setattr(runner, "ProgressBar", RecordedBar)
     for stream in (sys.stdout, sys.stderr):
         monkeypatch.setattr(stream, "isatty", lambda: True)
     assert command(f"{scoring} --model bernoulli --value x --time t", log).status == 0

@@ -5,6 +5,7 @@ import zoneinfo
 from datetime import UTC, timedelta, timezone, tzinfo
 
 from streambayes.errors import UsageError, unknown_name
+from streambayes.spelling import opt
 
 DAY = 86400
 MONTH = 2_629_746
@@ -31,4 +32,6 @@ def parse_zone(name: str) -> tzinfo:
     in_city = [each for each in known if each.casefold().endswith(f"/{folded}")]
     problem = str(unknown_name("time zone", name, known)).partition(" The choices")[0]
     example = in_city[0] if in_city else "Europe/Paris"
-    raise UsageError(f"{problem} --timezone takes a name such as {example}, or an offset: +05:30.")
+    raise UsageError(
+        f"{problem} {opt.timezone} takes a name such as {example}, or an offset: +05:30."
+    )

@@ -34,6 +34,7 @@ from streambayes.jobs.options.stored import (
 )
 from streambayes.jobs.options.values import Values, parse_options
 from streambayes.options import options_of
+from streambayes.spelling import as_command
 
 _INTERRUPTED, _CLOSED_PIPE = 130, 141  # What a shell reports after SIGINT and SIGPIPE.
 
@@ -57,7 +58,7 @@ COMMANDS: dict[str, Command] = {}
 def run_command(arguments: Sequence[str]) -> int:
     """Run a command line. Its status is 0 if done, 1 for bad data or a failure, 2 for bad usage."""
     try:
-        with printing_notes():
+        with as_command(), printing_notes():
             _parse_and_call(arguments)
     except KeyboardInterrupt:
         return _INTERRUPTED

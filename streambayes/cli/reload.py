@@ -10,7 +10,7 @@ from functools import partial
 from typing import NamedTuple, cast
 
 from streambayes.alerting.rules import Rule
-from streambayes.errors import StreambayesError, UnavailableError, UsageError, flag
+from streambayes.errors import StreambayesError, UnavailableError, UsageError
 from streambayes.io.net.addresses import Address
 from streambayes.io.read.completion import complete_chunk
 from streambayes.io.read.options import ReadRequest
@@ -38,6 +38,7 @@ from streambayes.server.context import ServerContext
 from streambayes.server.models import ServedModel
 from streambayes.server.outputs import Publisher
 from streambayes.server.query.views import ViewCache
+from streambayes.spelling import opt
 
 _RELOADED = ("token_file", "admin_token_file", "rules")
 """The options outside the models that a reload may change."""
@@ -230,13 +231,13 @@ def count_printed(job: OperatorJob) -> int:
 def _require_no_restart(old: ServerConfig, new: ServerConfig) -> None:
     """Raise if an option has changed that a server reads only when it starts."""
     changed = [
-        "the input" if field.name == "files" else flag(field.name)
+        "the input" if field.name == "files" else opt[field.name]
         for before, after in ((old.shared, new.shared), (old.server, new.server))
         for field in fields(before)
         if field.name not in _RELOADED and getattr(before, field.name) != getattr(after, field.name)
     ]
     derived = {
-        "--exposures": inputs.list_exposures(old.models) != inputs.list_exposures(new.models),
+        opt.exposures: inputs.list_exposures(old.models) != inputs.list_exposures(new.models),
         "the addresses": old.addresses != new.addresses,
         "whether there is a token": (old.access.token is None) != (new.access.token is None),
     }

@@ -33,6 +33,7 @@ from streambayes.io.write.rejects import (
     find_first_error,
     log_skipped_rows,
 )
+from streambayes.spelling import opt
 
 _TICK_SECONDS = 0.01
 _ARREARS_SECONDS = 0.25
@@ -44,7 +45,7 @@ class RateLimiter:
 
     def __init__(self, rate: float) -> None:
         if not 0 < rate < math.inf:
-            raise UsageError(f"--rate is {rate:g}, but it takes a number of events above 0.")
+            raise UsageError(f"{opt.rate} is {rate:g}, but it takes a number of events above 0.")
         self._rate = rate
         self._paid_until: float | None = None
 

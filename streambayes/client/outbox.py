@@ -225,7 +225,9 @@ class Outbox:
         if held < self.position:
             raise LostRowsError(
                 f"The server has lost its state: it holds {held:,} of the {self.position:,} rows "
-                "that it acknowledged." + " It runs without --state." * (not reply["durable"])
+                "that it acknowledged."
+                + " It runs without a state folder."
+                * (not reply["durable"])
             )
         if not self.max_batch_bytes:
             self.position, self.note, self._outage = held, reply["note"], None

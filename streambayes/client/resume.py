@@ -26,6 +26,7 @@ from streambayes.client.outbox import Outbox
 from streambayes.errors import DataError
 from streambayes.io import arrays
 from streambayes.io.read.chunks import NO_BATCH, Chunk, empty_batch, slice_chunk
+from streambayes.spelling import opt
 
 _DIGEST_CHARACTERS = 16
 
@@ -225,7 +226,7 @@ def _require_new(file: InputFile, outbox: Outbox, digest: RowDigest) -> None:
         raise DataError(
             f"{file.title} begins like the {outbox.position:,} rows that the server has from it, "
             "but has since been edited or cut. Sending it would count some rows twice. To send all "
-            "of it as new data, give a new --name."
+            f"of it as new data, give a new {opt.name}."
         )
 
 

@@ -19,8 +19,9 @@ from streambayes.distributions.univariate import Univariate
 from streambayes.engine.context import engine_context
 from streambayes.engine.time.spec import TimeSpec
 from streambayes.engine.validate.terms import Terms
-from streambayes.errors import UsageError, flag
+from streambayes.errors import UsageError
 from streambayes.models.core.model import Model
+from streambayes.spelling import for_caller, opt
 
 _SPANS = ("half_life", "window", "slide", "expire", "step", "season", "forecast")
 _SHOWN_CHARACTERS = 200
@@ -42,7 +43,8 @@ class Change(NamedTuple):
     """Whether the state can go on under the new value."""
 
     def __str__(self) -> str:
-        what = "the prior" if self.option == "prior" else flag(self.option)
+        is_named = self.option.isidentifier() and self.option != "prior"
+        what = opt[self.option] if is_named else f"the {self.option.removeprefix('the ')}"
         return f"{_abbreviate(self.old)} for {what}, not {_abbreviate(self.new)}"
 
 
@@ -226,9 +228,10 @@ def _decode(value: Any, argument: str) -> Any:
         return float(value["float"])
     model = _find_public_model(value.get("type", ""))
     if model is None and (name := value.get("own") or value.get("type")):
+        again = for_caller(python=opt[argument](...), command=opt[argument]("module:attribute"))
         raise UsageError(
             f"The state was made with {name}, which is your own code, and a checkpoint never "
-            f"imports any. Give it again: --{argument} module:attribute, or {argument}= in Python."
+            f"imports any. Give it again: {again}."
         )
     fields = {name: _decode(each, argument) for name, each in value["fields"].items()}
     if model is None:

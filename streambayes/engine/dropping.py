@@ -14,6 +14,7 @@ from streambayes.errors import UsageError
 from streambayes.io.checkpoint.format import StoredState
 from streambayes.io.checkpoint.removed import RemovedModels
 from streambayes.io.columns.names import find_column, require_column
+from streambayes.spelling import opt
 
 
 class KeyedModels:
@@ -51,7 +52,9 @@ class KeyedModels:
         if not columns:
             raise UsageError("Name the keys to drop, by a value of at least one key column.")
         if not self.columns:
-            raise UsageError("Only a model with --by has keys to drop. An experiment is archived.")
+            raise UsageError(
+                f"Only a model with {opt.by} has keys to drop. An experiment is archived."
+            )
         for column in columns:
             require_column(column[:200], self.columns, "key column")
         removals = {

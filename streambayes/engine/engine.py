@@ -56,6 +56,7 @@ from streambayes.models.core.model import Model
 from streambayes.options import DEFAULT_MODEL
 from streambayes.progress import ProgressBar
 from streambayes.questions.arguments import select_marginal
+from streambayes.spelling import opt
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -636,7 +637,7 @@ class Engine(Displayable, Savable):
             clear: Whether the engine then forgets them.
         """
         if not self.prior.can("change"):
-            raise UsageError(f"{self.prior.name} finds no changes. Use --model changepoint.")
+            raise UsageError(f"{self.prior.name} finds no changes. Use {opt.model('changepoint')}.")
         with self._handing_over:
             with self._lock:
                 parts, by = self.pipeline.collect_changes(), self.spec.by

@@ -7,6 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from streambayes.errors import LimitError
+from streambayes.spelling import opt
 
 KEYS = 100_000_000
 """The default of `max_keys`."""
@@ -75,7 +76,7 @@ class Capacity:
         card = f", or {format_size(self.device_bytes)} of the GPU's" * (self.device_bytes < 2**60)
         return (
             f"would take more than {format_size(self.max_memory)} of memory{card}. If the machine "
-            "has more, raise --max-memory."
+            f"has more, raise {opt.max_memory}."
         )
 
 

@@ -49,14 +49,15 @@ from streambayes.io.batches import track_batches
 from streambayes.io.checkpoint.format import StoredState
 from streambayes.io.columns.key_text import decode_keys
 from streambayes.io.counts import Counts, Outcome, Outcomes
+from streambayes.io.write.rejects import spell_skipping
 from streambayes.progress import ProgressBar
+from streambayes.spelling import opt
 
 if TYPE_CHECKING:
     from streambayes.engine.results.score_log import ScoreLog
 
 _FEWEST_BYTES_TO_FREE = 2**21
 _BYTES_BESIDE_A_ROW = 96
-_GOING_ON = "To set such rows aside and go on, give --rejects FILE, or in Python skip_bad=True."
 
 
 class Pipeline:
@@ -252,7 +253,10 @@ class Pipeline:
         events = self.router.route(rows, before.read, now, hold)
         if events.rejections and not skip_bad:
             if crowded := [each for each in events.rejections if not each.is_late]:
-                raise LimitError(f"{next(iter_bad_rows(crowded, None, offset)).reason} {_GOING_ON}")
+                reason = next(iter_bad_rows(crowded, None, offset)).reason
+                raise LimitError(
+                    f"{reason} To set such rows aside and go on, give {spell_skipping()}."
+                )
             if not self.spec.is_live:
                 raise BadRowError(next(iter_bad_rows(events.rejections, None, offset)))
         if undo_ids and not all(each.is_late for each in events.rejections):
@@ -325,7 +329,7 @@ class Pipeline:
         seen.restore(stored.tables)
         if "id" in stored.manifest["identity"] or not stored.manifest["counts"]["used"]:
             return
-        note = "A state was made without --id, so repeats of its events cannot be found"
+        note = f"A state was made without {opt.id}, so repeats of its events cannot be found"
         if self.state.counts.read:
             raise UsageError(f"{note}. Merge only states that have the same options.")
         logging.getLogger("streambayes.notes").warning("%s. Ids count from here on.", note)

@@ -21,6 +21,7 @@ from streambayes.io.checkpoint.positions import SourcePositions
 from streambayes.io.checkpoint.removed import RemovedModels
 from streambayes.io.counts import Counts
 from streambayes.io.write.atomic import translate_write_errors
+from streambayes.spelling import for_caller, opt
 
 
 def checkpoint_of(frozen: Sequence[Storable], positions: SourcePositions) -> Checkpoint:
@@ -124,7 +125,8 @@ def resume(operators: Sequence[Operator], folder: StateFolder) -> tuple[SourcePo
 
 def require_state(reader: StateReader | None, folder: str | os.PathLike[str]) -> StateReader:
     if reader is None:
-        raise UsageError(f"There is no state in {folder}. Name a folder that --state has made.")
+        maker = for_caller(python="`save`", command=opt.state)
+        raise UsageError(f"There is no state in {folder}. Name a folder that {maker} has made.")
     return reader
 
 
@@ -133,10 +135,7 @@ def _choose_part(reader: StateReader, wanted: str | int | None) -> int:
     if wanted is not None or len(names) == 1:
         with suppress(UsageError):
             return find_model(names, wanted)
-    raise UsageError(
-        f"Choose a model of {reader.folder}, with number= in Python or --number: "
-        f"{' or '.join(names)}."
-    )
+    raise UsageError(f"Choose a model of {reader.folder}, with {opt.number}: {' or '.join(names)}.")
 
 
 @dataclass

@@ -34,6 +34,7 @@ from streambayes.models.core.inputs import CLUSTER
 from streambayes.models.core.model import Model
 from streambayes.models.named_priors import build_prior
 from streambayes.options import DURATION_SETTINGS, ENGINE_OPTIONS, model_fields
+from streambayes.spelling import opt
 
 _TIME_SPANS = ("max_ahead", "half_life", "window", "slide", "lateness", "expire")
 _NOT_STORED = ("device", "max_memory")
@@ -190,7 +191,7 @@ def build_spec(arguments: Mapping[str, Any]) -> ModelSpec:
         describe_identity(prior, by, given.get("where"), given.get("id"), terms, time),
     )
     if "lateness" in given and spec.has_open_labels:
-        raise UsageError("A window that has closed can gain no category. Give --categories.")
+        raise UsageError(f"A window that has closed can gain no category. Give {opt.categories}.")
     return spec
 
 
@@ -219,7 +220,9 @@ def _check_limits(given: Mapping[str, Any]) -> None:
         raise UsageError(f"max_memory is {memory}, but it is a number of bytes above 0.")
     can_keep = "window" in given and "lateness" not in given
     if "keep_windows" in given and (given["keep_windows"] < 1 or not can_keep):
-        raise UsageError("--keep-windows is a number from 1 up, for --window without --lateness.")
+        raise UsageError(
+            f"{opt.keep_windows} is a number from 1 up, for {opt.window} without {opt.lateness}."
+        )
 
 
 def _resolve_prior(
@@ -244,7 +247,9 @@ def _resolve_prior(
             settings["timezone"] = time.zone_name(time.spans["season"].has_unit)
         if find_entry(segment if isinstance(segment, str) else model).takes("names"):
             if "value" not in inputs:
-                raise UsageError(f"{model} needs several columns, as in --value a,b,c.")
+                raise UsageError(
+                    f"{model} needs several columns, as in {opt.value(['a', 'b', 'c'])}."
+                )
             settings["names"] = list_entries(vector_terms(inputs["value"], {}))
         model = build_prior(model, prior, **settings)
     elif not isinstance(model, Model):
@@ -263,8 +268,8 @@ def _resolve_prior(
 
         if not model.can("decay"):
             raise UsageError(
-                f"{model.name} cannot forget by --half-life, since its summary gives events no "
-                "weights. Leave that out, or use --window."
+                f"{model.name} cannot forget by {opt.half_life}, since its summary gives events no "
+                f"weights. Leave that out, or use {opt.window}."
             )
         model = Forgetting(model, half_life=time["half_life"])
     # A prior that was left on a GPU would draw the CPU's kernel, and its table, after it.
@@ -299,10 +304,12 @@ def _check_model(model: Model, time: TimeSpec) -> None:
             f"dtypes of the one it had. It turns {before} into {after}."
         )
     if not time.column and any(part.is_time and part.default is None for part in model.inputs):
-        raise UsageError(f"{model.name} needs --time: a column or a SQL expression.")
+        raise UsageError(f"{model.name} needs {opt.time}: a column or a SQL expression.")
     if time.slides and (not model.can("combine") or model.summary.count):
         why = "has seen events" if model.can("combine") else "depends on order"
-        raise UsageError(f"--slide merges states, but {model.name} {why}. Use --window alone.")
+        raise UsageError(
+            f"{opt.slide} merges states, but {model.name} {why}. Use {opt.window} alone."
+        )
 
 
 def _lay_out_step(
@@ -321,9 +328,9 @@ def _observe(model: Model, *event: jax.Array) -> Any:
 def _find_pool_columns(prior: Model, by: Sequence[str], pool_by: Sequence[str]) -> tuple[int, ...]:
     if not prior.can("hierarchy"):
         raise UsageError(
-            f"{prior.name} cannot pool with these options. --pool is for mean and, without "
-            "--cluster, for bernoulli, binomial, geometric, negative-binomial, poisson, and the "
-            "conjugate normal, lognormal and regression."
+            f"{prior.name} cannot pool with these options. {opt.pool} is for mean and, without "
+            f"{opt.cluster}, for bernoulli, binomial, geometric, negative-binomial, poisson, and "
+            "the conjugate normal, lognormal and regression."
         )
     if prior.summary.count:
         raise UsageError("Pooling learns the prior, so give a state that has seen no events.")
@@ -332,7 +339,7 @@ def _find_pool_columns(prior: Model, by: Sequence[str], pool_by: Sequence[str]) 
     places = dict.fromkeys(by.index(require_column(name, by)) for name in pool_by)
     if len(places) == len(by):
         raise UsageError(
-            "Pooling shares a prior among keys, so --by needs a column"
-            + (" that is not in --pool-by." if places else ".")
+            f"Pooling shares a prior among keys, so {opt.by} needs a column"
+            + (f" that is not in {opt.pool_by}." if places else ".")
         )
     return tuple(places)

@@ -11,6 +11,7 @@ from streambayes.io.arrays import Mask
 from streambayes.io.columns.numbers import Floats
 from streambayes.io.columns.selector import ColumnSelector, SelectedColumns
 from streambayes.io.read.projection import holds_exposures
+from streambayes.spelling import opt
 
 _SAMPLE_ROWS, _FEWEST_ROWS = 4096, 30
 """A batch's times are judged by its first rows, and only where so many of those have a value."""
@@ -52,8 +53,9 @@ class JoinChecks:
             absent = [name for name in columns if batch.column(name).type == pa.null()]
             if 0 < len(absent) < len(columns):
                 raise UsageError(
-                    f"A condition of --where reads {absent[0]}, which the exposures lack, beside a "
-                    "column that they have. Each condition between ANDs must keep to one table."
+                    f"A condition of {opt.where} reads {absent[0]}, which the exposures lack, "
+                    "beside a column that they have. Each condition between ANDs must keep to one "
+                    "table."
                 )
 
     def _check_dates(
@@ -71,6 +73,6 @@ class JoinChecks:
             raise UsageError(
                 f"The events of {with_dates} have only a date, while exposures have a time of day, "
                 "so those on the day of an exposure cannot be placed before or after it. To count "
-                f'that whole day as after, give --time "({self._design.time})::DATE".'
+                f"that whole day as after, give {opt.time(f'({self._design.time})::DATE')}."
             )
         self._exposures_have_times, self._number_with_dates = have_times, with_dates

@@ -19,6 +19,7 @@ from streambayes.experiments.statistics.evidence import EffectMixture, PlannedEn
 from streambayes.io.arrays import from_numpy
 from streambayes.io.columns.numbers import Floats
 from streambayes.keywords import check_keywords
+from streambayes.spelling import opt
 
 _UNITS = np.geomspace(4, 1e15, 8000)
 """The sizes of experiment that are tried."""
@@ -63,7 +64,9 @@ def plan(
     shares = parse_unnamed_shares(split)
     count = (len(shares) or 2) if variants is None else variants
     if count < 2 or (shares and count != len(shares)):
-        raise UsageError("--variants counts the control, so it is 2 or more, and as in --split.")
+        raise UsageError(
+            f"{opt.variants} counts the control, so it is 2 or more, and as in {opt.split}."
+        )
     shares = shares or [1 / count] * 2
     level = alpha / (metrics * (count - 1))
     control = _expected_arm(shares[0] * _UNITS, baseline, sd)
@@ -123,16 +126,25 @@ def _check_arguments(
 ) -> None:
     is_rate = 0 < baseline < 1 and 0 < baseline * (1 + lift) < 1
     is_lift = 0 < abs(lift) < 1e6 and lift != -1
-    rules = {
-        "--lift takes a fraction other than 0, such as 0.05 for 5%.": is_lift,
-        "A conversion rate lies between 0 and 1, with and without the lift. For a mean, give its "
-        "standard deviation among units with --sd.": sd is not None or is_rate,
-        "--baseline takes the control's mean, which must not be 0.": 1e-100 < abs(baseline) < 1e100,
-        "--sd takes a number above 0.": sd is None or 1e-100 < sd < 1e100,
-        "--metrics counts guardrails too, and is 1 or more.": metrics >= 1,
-        "--alpha takes a fraction between 0 and 1.": 0 < alpha < 1,
-        "--power takes fractions from 0.1 to 0.999.": ((powers >= 0.1) & (powers <= 0.999)).all(),
-    }
-    for rule, holds in rules.items():
+    rules = [
+        (is_lift, f"{opt.lift} takes a fraction other than 0, such as 0.05 for 5%."),
+        (
+            sd is not None or is_rate,
+            "A conversion rate lies between 0 and 1, with and without the lift. For a mean, give "
+            f"its standard deviation among units with {opt.sd}.",
+        ),
+        (
+            1e-100 < abs(baseline) < 1e100,
+            f"{opt.baseline} takes the control's mean, which must not be 0.",
+        ),
+        (sd is None or 1e-100 < sd < 1e100, f"{opt.sd} takes a number above 0."),
+        (metrics >= 1, f"{opt.metrics} counts guardrails too, and is 1 or more."),
+        (0 < alpha < 1, f"{opt.alpha} takes a fraction between 0 and 1."),
+        (
+            ((powers >= 0.1) & (powers <= 0.999)).all(),
+            f"{opt.power} takes fractions from 0.1 to 0.999.",
+        ),
+    ]
+    for holds, rule in rules:
         if not holds:
             raise UsageError(rule)

@@ -25,14 +25,11 @@ from streambayes.io.columns.selector import ColumnSelector, SelectedColumns
 from streambayes.io.columns.times import wall_clock
 from streambayes.io.counts import Counts, Outcome, Outcomes
 from streambayes.io.read.projection import holds_exposures
+from streambayes.spelling import opt
 
 _LARGEST = 1e100
 """The limit on a number's size, which leaves room for sums of squares."""
 _MOST_UNITS = 1e15
-_BLANK_REASON = (
-    "a blank that may mean zero or not measured. Say which: --missing zero, or --missing skip to "
-    "leave the unit out of this metric."
-)
 
 
 class BlankError(BadRowError):
@@ -275,13 +272,14 @@ class RowValidator:
         if not times.dated:
             if design.period.seconds:
                 raise UsageError(
-                    f"--every has a unit, but {design.time} holds plain numbers. Drop "
-                    "--every for a look at each time, or give their unit with --time-format."
+                    f"{opt.every} has a unit, but {design.time} holds plain numbers. Drop "
+                    f"{opt.every} for a look at each time, or give their unit with "
+                    f"{opt.time_format}."
                 )
             return []
         rows = np.flatnonzero(times.values > design.timing.horizon(now))
         shown = Clock(dated=True).column(times.values[rows])
-        ending = "which is in the future. If that is meant, raise --max-ahead."
+        ending = f"which is in the future. If that is meant, raise {opt.max_ahead}."
         return [Rejection(design.time or "", rows, shown, ending)]
 
     def _check_variants(self, variants: pa.Array, present: Mask) -> list[Rejection]:
@@ -299,8 +297,8 @@ class RowValidator:
             return []
         rows = np.flatnonzero(present & arrays.is_true(unknown.take(encoded.indices)))
         ending = (
-            "which is not among the variants that --split gives a share "
-            f"({', '.join(design.planned)}). Give it one, or leave it out with --where."
+            f"which is not among the variants that {opt.split} gives a share "
+            f"({', '.join(design.planned)}). Give it one, or leave it out with {opt.where}."
         )
         return [Rejection(design.variant, rows, _take(variants, rows), ending)]
 
@@ -318,8 +316,8 @@ class RowValidator:
                 checks.append((_is_no_count(values, _MOST_UNITS), ending))
             elif design.trials:
                 ending = (
-                    f"but with --trials a metric is a whole number from 0 to {design.trials}. "
-                    "For a mean, give --count and --variance."
+                    f"but with {opt.trials} a metric is a whole number from 0 to {design.trials}. "
+                    f"For a mean, give {opt.count} and {opt.variance}."
                 )
                 checks.append((_is_no_count(values, numbers[-1]), ending))
             elif design.count and place % 2:
@@ -368,7 +366,7 @@ class RowValidator:
                     skips |= blank
                 elif len(rows := np.flatnonzero(blank & present)):
                     empty = pa.repeat(text_scalar(""), len(rows))
-                    rejections.append(Rejection(each.column, rows, empty, _BLANK_REASON))
+                    rejections.append(Rejection(each.column, rows, empty, _explain_blank()))
             if skips.any():
                 numbers[first] = np.where(skips, np.nan, numbers[first])
             skips_all &= skips
@@ -401,3 +399,10 @@ def _is_written(column: pa.Array, *, spaces_count: bool) -> Mask:
 def _take(column: pa.Array, rows: Positions) -> pa.Array:
     is_dictionary = pa.types.is_dictionary(column.type)
     return (column if is_dictionary else key_text.decode_keys(column)).take(from_numpy(rows))
+
+
+def _explain_blank() -> str:
+    return (
+        f"a blank that may mean zero or not measured. Say which: {opt.missing('zero')}, or "
+        f"{opt.missing('skip')} to leave the unit out of this metric."
+    )

@@ -10,15 +10,16 @@ from streambayes.jobs.options.experiments import ExperimentOptions
 from streambayes.jobs.options.run import ModelOptions
 from streambayes.jobs.options.values import given_values
 from streambayes.options import ENGINE_OPTIONS, options_of
+from streambayes.spelling import opt
 
 if TYPE_CHECKING:
     from streambayes.experiments.design.design import Design
     from streambayes.experiments.experiments import Experiments
 
 _REQUIRED_OF_EXPERIMENTS = {
-    "variant": "--variant COL, the column that says who got what",
-    "control": "--control NAME, the variant that the others are compared with",
-    "metric": "--metric COL, what to compare",
+    "variant": ("COL", "the column that says who got what"),
+    "control": ("NAME", "the variant that the others are compared with"),
+    "metric": ("COL", "what to compare"),
 }
 
 
@@ -44,13 +45,14 @@ def build_experiments(
 
     declared = options_of(ExperimentOptions)
     given = {n: v for n, v in given_values(options, declared).items() if (n, v) != ("pool", False)}
-    if lacking := [what for name, what in _REQUIRED_OF_EXPERIMENTS.items() if name not in given]:
+    required = _REQUIRED_OF_EXPERIMENTS.items()
+    if lacking := [f"{opt[n](value)}, {what}" for n, (value, what) in required if n not in given]:
         raise UsageError(f"An experiment needs {'; and '.join(lacking)}.")
     taken = given.keys() & {field.name for field in fields(Design)}
     for name in sorted(given.keys() - taken - {"name", "out", "report", "learn_prior"}):
         raise UsageError(
-            f"{declared[name].flag} is for a model, not an experiment. To serve both, give "
-            "--config a table of [[models]] and one of [[experiments]]."
+            f"{opt[name]} is for a model, not an experiment. To serve both, give "
+            f"{opt.config} a table of [[models]] and one of [[experiments]]."
         )
     given["exposures"] = bool(options.exposures)
     return Experiments(**{name: given[name] for name in taken}, every=every, live=live)

@@ -30,6 +30,7 @@ from streambayes.jobs.runtime.inputs import describe_source, read_options
 from streambayes.jobs.writers import ResultWriter, Writers
 from streambayes.report.pages.document import DataSource
 from streambayes.server.outputs import Output, Trigger
+from streambayes.spelling import opt
 
 if TYPE_CHECKING:
     from streambayes.experiments.experiments import Experiments
@@ -55,7 +56,7 @@ class ExperimentJob(OperatorJob):
         self._is_periodic = self.is_live or not (seconds or self._is_on_terminal)
         if seconds and not (self.is_live or options.time):
             raise UsageError(
-                f"--every is {every}, which for a file needs --time. Or give it in rows."
+                f"{opt.every} is {every}, which for a file needs {opt.time}. Or give it in rows."
             )
         dated = resolve_date_order(options, files, reading := read_options(setting.shared))
         if options.exposures:

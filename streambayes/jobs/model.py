@@ -40,6 +40,7 @@ from streambayes.jobs.writers import (
 from streambayes.report.titles import describe_engine
 from streambayes.server.outputs import Output, Trigger
 from streambayes.server.query.request import Query
+from streambayes.spelling import for_caller, opt
 
 if TYPE_CHECKING:
     from streambayes.server.context import ServerContext
@@ -84,7 +85,9 @@ class ModelJob(OperatorJob):
         self._results = results = ModelResults(engine, options, rerun)
         self.snapshot_options = results.snapshot_options
         if results.ranking.order(self._column_names()) and options.lateness is not None:
-            raise UsageError("Windows are written as they close, so --sort and --top cannot apply.")
+            raise UsageError(
+                f"Windows are written as they close, so {opt.sort} and {opt.top} cannot apply."
+            )
         self._scores: ScoresWriter | None = None
         self._incidents: IncidentsWriter | None = None
         self._write_old_windows: Write | None = None
@@ -107,9 +110,10 @@ class ModelJob(OperatorJob):
         self._server, self.syncs = server, []
         closes_windows = options.lateness is not None or options.keep_windows is not None
         if engine.has_closed_windows and not (closes_windows or self.prints):
+            go_on = for_caller(python="Leave", command=f"Go on with {opt.follow}, or leave")
             raise UsageError(
-                f"The state has handed over closed windows, which {options.out} would now "
-                "lack. Go on with --follow, or leave out --out."
+                f"The state has handed over closed windows, which {options.out} would now lack. "
+                f"{go_on} out {opt.out}."
             )
         write = writers.open(options.out, grows=self.is_streaming and writers.are_growing)
         is_numbered = self._shared.every is not None
@@ -165,7 +169,9 @@ class ModelJob(OperatorJob):
                 )
             return JobResult(None, describe_misfit(engine))
         if self._stops_at_totals and (finding := engine.pipeline.running_totals.finding()):
-            raise DataError(f"{finding} If each row holds only new events, give --incremental.")
+            raise DataError(
+                f"{finding} If each row holds only new events, give {opt.incremental(True)}."
+            )
         if self._scores:
             self._scores.finish()
         notes = [*self._notes, *describe_pooling(engine), *describe_similar_keys(engine)]
@@ -192,15 +198,15 @@ class ModelJob(OperatorJob):
     def _resolve_windows(self, options: ModelOptions, *, is_endless: bool) -> ModelOptions:
         """Settle when windows close: never for files, and by default after 400 if endless."""
         if options.lateness is not None and options.window is not None and not self.is_live:
-            parse_duration("--lateness", options.lateness)
-            self._notes.append("Files give exact windows, so --lateness was not needed.")
+            parse_duration(opt.lateness, options.lateness)
+            self._notes.append(f"Files give exact windows, so {opt.lateness} was not needed.")
             options = replace(options, lateness=None)
         if options.window is not None and options.lateness is None:
             kept = options.keep_windows
             kept = _KEPT_WINDOWS if is_endless and kept is None else kept
             return replace(options, keep_windows=kept if self.is_live else None)
         if options.old_windows:
-            raise UsageError("--old-windows is for --window without --lateness.")
+            raise UsageError(f"{opt.old_windows} is for {opt.window} without {opt.lateness}.")
         return options
 
     def _write_closed_windows(self) -> None:
@@ -248,7 +254,7 @@ class ModelJob(OperatorJob):
         """Return notes on the clock, on expired keys and on late rows."""
         clock, notes = self.operator.clock, []
         if clock.as_of is not None:
-            notes.append(f"The clock is {clock}, set by --as-of. Later rows are filtered.")
+            notes.append(f"The clock is {clock}, set by {opt.as_of}. Later rows are filtered.")
         elif clock.row is not None:
             latest = clock.format(clock.latest)
             notes.append(f"The clock is {latest}, set by {self._clock_row or 'an earlier run'}.")
@@ -257,7 +263,7 @@ class ModelJob(OperatorJob):
         if self.options.expire and (expired := self.operator.expired):
             notes.append(f"An idle key expired {'once' if expired == 1 else f'{expired:,} times'}.")
         if counts.late and self._shared.rejects is None:
-            notes.append("To keep the late rows, add --rejects FILE.")
+            notes.append(f"To keep the late rows, add {opt.rejects('FILE')}.")
         return notes
 
     def _column_names(self) -> list[str]:

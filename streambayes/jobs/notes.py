@@ -10,6 +10,7 @@ from streambayes.engine.keys.similar import similar_keys
 from streambayes.engine.results.ranking import key_names, parameter_names
 from streambayes.io.write.escaping import escape_controls
 from streambayes.jobs.messages import Caveat
+from streambayes.spelling import opt
 
 _MAX_GROUPS_LISTED = 5
 
@@ -24,8 +25,8 @@ def describe_pooling(engine: Engine) -> list[str]:
     unlearned = table["median"].is_null().to_numpy().reshape(groups, width).all(1).sum()
     rest = f" The keys of {unlearned:,} more say too little, and are not pooled." * bool(unlearned)
     return [
-        f"{groups - unlearned:,} priors were learned. --prior-out PATH writes them, and "
-        f"--groups PATH the estimates of their groups.{rest}"
+        f"{groups - unlearned:,} priors were learned. {opt.prior_out('PATH')} writes them, and "
+        f"{opt.groups('PATH')} the estimates of their groups.{rest}"
     ]
 
 
@@ -65,10 +66,9 @@ def describe_similar_values(columns: Mapping[str, pa.Array]) -> list[str]:
             shown = "; ".join(" and ".join(spell(k[:60]) for k in each) for each in found.examples)
             if more := found.count - len(found.examples):
                 shown += f"; and {more:,} more like them"
-            quoted = found.expression.replace('"', r"\"")
             lines.append(
                 f"Some keys in {name} differ only in {' or '.join(found.ways)}, and are kept "
-                f'apart: {shown}. To join them, give --by "{quoted}" in place of {name}.'
+                f"apart: {shown}. To join them, give {opt.by(found.expression)} in place of {name}."
             )
     return [Caveat(escape_controls(line)) for line in lines]
 

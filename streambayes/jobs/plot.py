@@ -24,6 +24,7 @@ from streambayes.jobs.options.run import ModelOptions
 from streambayes.jobs.prescan import make_time_reader
 from streambayes.jobs.writers import Writers
 from streambayes.report.titles import describe_engine
+from streambayes.spelling import opt
 
 _SNAPSHOTS = 365
 """A plot over time takes so many, at even steps."""
@@ -114,7 +115,7 @@ class PlotFile:
         self._path = str(options.plot)
         self._format = choose_plot_format(strip_query(self._path))
         if options.lateness is not None:
-            raise UsageError("Windows are forgotten as they close, so --plot cannot apply.")
+            raise UsageError(f"Windows are forgotten as they close, so {opt.plot} cannot apply.")
         self._file: BinaryIO
 
     def open(self, writers: Writers) -> None:

@@ -32,6 +32,7 @@ from streambayes.io.storage.objects import RemoteObject
 from streambayes.io.tables.table import Table
 from streambayes.jobs.messages import report_note
 from streambayes.jobs.options.run import ModelOptions
+from streambayes.spelling import opt
 
 _SAMPLE_ROWS = 10_000
 _MAX_LABELS_WITH_UNITS = 12
@@ -95,7 +96,8 @@ def find_levels(
         found += _find_text([f for f in unstated if f not in found], options, files, reading)
         levels |= {feature: [] for feature in unstated if feature in found}
     elif unlisted := [feature for feature, listed in levels.items() if not listed]:
-        raise UsageError(f"A stream is read only once, so list them: --levels {unlisted[0]}=a,b,c.")
+        example = opt.levels({unlisted[0]: ["a", "b", "c"]})
+        raise UsageError(f"A stream is read only once, so list them: {example}.")
     if unlisted := [feature for feature, listed in levels.items() if not listed]:
         for feature, seen in _collect_levels(unlisted, options, files, reading).items():
             report_note(f"The levels of {feature}: {', '.join(seen)}.")

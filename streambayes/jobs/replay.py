@@ -20,6 +20,7 @@ from streambayes.replay.ranking.winner import format_config
 from streambayes.report.terminal import print_table
 from streambayes.report.wording import describe_baselines, describe_failures, describe_outcome
 from streambayes.server.outputs import Output
+from streambayes.spelling import opt
 
 if TYPE_CHECKING:
     from streambayes.replay.log import ReplayTarget
@@ -97,8 +98,8 @@ class RankingJob(ReplayJob):
         if not rows[0]["n"]:
             raise DataError(
                 f"No event can be scored, since {explain_left_out(self.replay.backtest)}. A "
-                "default prior needs a few events for each key: give a --prior, or fewer keys. "
-                f"{counts}."
+                f"default prior needs a few events for each key: give a {opt.prior}, or fewer "
+                f"keys. {counts}."
                 if counts.used
                 else f"No row can be used: {counts}."
             )
@@ -110,8 +111,8 @@ class RankingJob(ReplayJob):
         failures, notes = describe_failures(rows), []
         if "winner" in self._outputs and (where := self.replay.winner.get("where")):
             notes.append(
-                f'{self._outputs["winner"]} keeps the filter --where "{where}", so run and serve '
-                "will use only the rows that pass it. If it only chose the rows to test on, "
+                f"{self._outputs['winner']} keeps the filter {opt.where(where)}, so run and "
+                "serve will use only the rows that pass it. If it only chose the rows to test on, "
                 "delete it there."
             )
         if left := rows[0]["left_out"]:
@@ -121,7 +122,9 @@ class RankingJob(ReplayJob):
             )
         speeds = [row["events_per_second"] for row in rows if row["coverage"] is not None]
         if sum(counts.used / (speed or 1) for speed in speeds) > _LONG_SECONDS:
-            notes.append("For a quicker ranking without intervals, add --log-score-only.")
+            notes.append(
+                f"For a quicker ranking without intervals, add {opt.log_score_only(True)}."
+            )
         notes += [describe_outcome(rows)] * (len(rows) > 1)
         notes += filter(None, [describe_baselines(rows[0], baselines)])
         caveats = map(Caveat, map(escape_controls, failures))

@@ -13,6 +13,7 @@ from streambayes.jobs.options.run import ModelOptions
 from streambayes.jobs.options.values import given_values
 from streambayes.jobs.plot import PlotFile, Rerun
 from streambayes.jobs.writers import ResultWriter, Write, Writers
+from streambayes.spelling import opt
 
 _ARGUMENTS = ("level", "interval", "above")
 
@@ -30,11 +31,14 @@ class ModelResults:
         self.ranking = Ranking(options.parameter, options.sort, options.top)
         if options.changes is not None:
             engine.changes()  # This raises for a model that finds none.
-        for option, path in (("--prior-out", options.prior_out), ("--groups", options.groups)):
+        for option, path in ((opt.prior_out, options.prior_out), (opt.groups, options.groups)):
             if path is not None and not engine.spec.pools:
-                raise UsageError(f"{option} needs --pool or --pool-by.")
+                raise UsageError(f"{option} needs {opt.pool} or {opt.pool_by}.")
         if options.ahead is not None and options.forecasts is None and options.plot is None:
-            raise UsageError("--ahead is for --forecasts PATH or --plot FILE. Give one of them.")
+            raise UsageError(
+                f"{opt.ahead} is for {opt.forecasts('PATH')} or {opt.plot('FILE')}. Give one of "
+                "them."
+            )
         if options.ahead is not None or options.forecasts is not None:
             Horizon.parse(engine.spec, engine.spec.time.needs_dates, options.ahead)
         self._plot = None if options.plot is None else PlotFile(options, engine, rerun)

@@ -25,6 +25,7 @@ from streambayes.replay.rules import RuleReplay, tabulate_spells
 from streambayes.report.formats import format_duration
 from streambayes.report.terminal import print_table
 from streambayes.server.outputs import Output
+from streambayes.spelling import for_caller, opt
 
 if TYPE_CHECKING:
     from streambayes.experiments.experiments import Experiments
@@ -40,9 +41,11 @@ def build_rule_jobs(
     every: str | None,
 ) -> list[Job]:
     """Return the jobs, which write one table between them to `out`."""
-    step = None if every is None else parse_duration("--every", every)
+    step = None if every is None else parse_duration(opt.every, every)
     if step and not step.value:
-        raise UsageError("--every is 0. Give the time between looks at the rules, such as 10s.")
+        raise UsageError(
+            f"{opt.every} is 0. Give the time between looks at the rules, such as 10s."
+        )
     built = {each.name or str(n): _build(each, setting) for n, each in enumerate(models)}
     operators = {name: operator for name, (_, operator) in built.items()}
     rules, jobs = check_rules(rules, operators), list["RuleJob"]()
@@ -82,11 +85,13 @@ class RuleJob(Job):
     ) -> None:
         if options.time is None or options.time.strip().lower() == "now()":
             raise UsageError(
-                "Rules are replayed in the time of the log. Name its column of times with --time."
+                "Rules are replayed in the time of the log. Name its column of times with "
+                f"{opt.time}."
             )
         if isinstance(options, ExperimentOptions) and options.exposures:
+            ab = for_caller(python="`sb.ab`", command="`streambayes ab`")
             raise UsageError(
-                "The rules of experiments with exposures cannot be replayed. `streambayes ab` says "
+                f"The rules of experiments with exposures cannot be replayed. {ab} says "
                 "when each verdict came."
             )
         self._name, self.options, self.operator = name, options, operator

@@ -24,6 +24,7 @@ from streambayes.io.write.atomic import (
     translate_write_errors,
 )
 from streambayes.io.write.sinks import is_terminal_output, open_sink, require_known_format
+from streambayes.spelling import opt
 
 if TYPE_CHECKING:
     from streambayes.engine.scoring import ScoringEngine
@@ -154,7 +155,7 @@ def _with_fixed_schema(write: Write) -> Write:
             names = [f.name for f, g in zip(table.schema, schemas[0], strict=True) if f != g]
             raise DataError(
                 f"The type of {', '.join(names)} changed after a snapshot was written. Name the "
-                "files whose keys are text first, or drop --every."
+                f"files whose keys are text first, or drop {opt.every}."
             ) from None
         write(table)
 

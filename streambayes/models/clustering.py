@@ -24,6 +24,7 @@ from streambayes.models.core.sampling_error import (
 from streambayes.models.core.wrapper import Wrapper, require_prior
 from streambayes.precision import as_float64
 from streambayes.pytree import Pytree, mask_tree, put_entry, take_entry
+from streambayes.spelling import opt
 
 _HEAVY = 2.0**10
 """The weight of each event in the jackknife, at which the prior hardly moves an estimate."""
@@ -71,8 +72,9 @@ class Clustered(Wrapper):
         require_prior("prior", self.prior)
         if not self.prior.can("combine") or self.prior.takes_time:
             raise UsageError(
-                f"{self.prior.name} cannot take --cluster, since it depends on the order or the "
-                "times of events. That is for the models that merge, such as mean and regression."
+                f"{self.prior.name} cannot take {opt.cluster}, since it depends on the order or "
+                "the times of events. That is for the models that merge, such as mean and "
+                "regression."
             )
         super().__post_init__()
 

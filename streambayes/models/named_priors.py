@@ -6,15 +6,14 @@ from typing import TYPE_CHECKING, Any
 from streambayes.errors import UsageError, unknown_name
 from streambayes.models.catalogue import CATALOGUE, Entry, constructor_fields, find_entry
 from streambayes.options import SETTINGS
+from streambayes.spelling import opt
 
 if TYPE_CHECKING:
     from streambayes.models.core.model import Model
 
-_FLAGS = {name: option.flag for name, option in SETTINGS.items()}
-_FLAGS |= {"features": "--features", "names": "--value a,b,c", "seed": "--seed"}
-_FLAGS |= {"timed": "--time", "binary": "--value", "clustered": "--cluster"}
-_FLAGS |= {"longest_block": "--half-life", "half_life": "--half-life", "exposure": "--time"}
-_FLAGS |= {"timezone": "--timezone"}
+_SET_BY = {name: name for name in (*SETTINGS, "features", "seed", "half_life", "timezone")}
+_SET_BY |= {"names": "value", "binary": "value", "timed": "time", "exposure": "time"}
+_SET_BY |= {"clustered": "cluster", "longest_block": "half_life"}
 """The option that sets each field which is no part of the prior. Nor is any field `known_…`."""
 
 
@@ -52,12 +51,14 @@ def _choose_class(
     name = entry.models[0].name
     for setting in settings:
         if not entry.takes(setting):
-            takers = " or ".join(n for n, other in CATALOGUE.items() if other.takes(setting))
-            hint = f" It is for --model {takers}." if takers else ""
-            raise UsageError(f"{name} takes no {_flag(setting)}.{hint}")
+            takers = [n for n, other in CATALOGUE.items() if other.takes(setting)]
+            hint = (
+                f" It is for {' or '.join([opt.model(takers[0]), *takers[1:]])}." if takers else ""
+            )
+            raise UsageError(f"{name} takes no {_spell(setting)}.{hint}")
     able = [model for model in entry.models if set(settings) <= constructor_fields(model).keys()]
     if not able:
-        raise UsageError(f"{name} cannot take {' and '.join(map(_flag, settings))} together.")
+        raise UsageError(f"{name} cannot take {' and '.join(map(_spell, settings))} together.")
     lacking = {
         model: [
             field
@@ -69,7 +70,7 @@ def _choose_class(
     names = {name.strip().casefold() for name in prior}
     nearest = min(able, key=lambda m: (len(lacking[m]), len(names - constructor_fields(m).keys())))
     if lacking[nearest]:
-        raise UsageError(f"{name} needs {' and '.join(map(_flag, lacking[nearest]))}.")
+        raise UsageError(f"{name} needs {' and '.join(map(_spell, lacking[nearest]))}.")
     return nearest
 
 
@@ -78,11 +79,11 @@ def _check_prior(
 ) -> dict[str, Any]:
     """Return the prior's parameters by field name. Each must be a field of one of the models."""
     fields = (field for model in models for field in constructor_fields(model))
-    known = [field for field in fields if field not in _FLAGS and not field.startswith("known_")]
+    known = [field for field in fields if field not in _SET_BY and not field.startswith("known_")]
     parameters: dict[str, Any] = {}
     for given, number in prior.items():
         if (field := given.strip().casefold()) not in known:
-            title = " ".join([models[0].name, *map(_flag, settings)])
+            title = " ".join([models[0].name, *map(_spell, settings)])
             raise unknown_name(f"{title} prior parameter", given, known)
         if field in parameters:
             raise UsageError(f"The prior gives {field} twice.")
@@ -94,5 +95,8 @@ def _select_fields(model: type["Model"], values: Mapping[str, Any]) -> dict[str,
     return {name: value for name, value in values.items() if name in constructor_fields(model)}
 
 
-def _flag(setting: str) -> str:
-    return _FLAGS.get(setting) or f"--known {setting.removeprefix('known_')}=…"
+def _spell(setting: str) -> str:
+    """Name the option that sets a field."""
+    if setting not in _SET_BY:
+        return opt.known({setting.removeprefix("known_"): ...})
+    return opt.value(["a", "b", "c"]) if setting == "names" else opt[_SET_BY[setting]]

@@ -21,6 +21,7 @@ from streambayes.errors import UsageError
 from streambayes.io.arrays import from_numpy, from_texts
 from streambayes.io.columns.numbers import Floats
 from streambayes.io.columns.times.durations import Duration
+from streambayes.spelling import opt
 
 if TYPE_CHECKING:
     from streambayes.engine.scoring import ScoringEngine
@@ -161,7 +162,7 @@ class RuleReplay:
         view.slot_map.first_window = max(firsts)
 
     def _require_fit(self, dated: bool) -> None:
-        spans = {"--every": self._every} if self._every else {}
+        spans: dict[str, Duration] = {opt.every: self._every} if self._every else {}
         for state in self._evaluator.states:
             rule = state.rule
             given = {"for": rule.for_, "silent": rule.silent}
@@ -169,8 +170,8 @@ class RuleReplay:
         for name, span in spans.items():
             if span.has_unit and not dated:
                 raise UsageError(
-                    f"{name} has a unit, but the times are plain numbers. If they count from "
-                    "1970, give their unit with --time-format s, ms, us or ns."
+                    f"{name} has a unit, but the times are plain numbers. If they count from 1970, "
+                    f"give their unit with {opt.time_format('s')}, ms, us or ns."
                 )
 
 

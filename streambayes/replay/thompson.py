@@ -29,6 +29,7 @@ from streambayes.io.read.chunks import Chunk
 from streambayes.keywords import check_keywords
 from streambayes.models.core.inputs import Input
 from streambayes.replay.log import ReplayTarget, replay_log
+from streambayes.spelling import opt
 
 MOST_VARIANTS = 256
 _LONGEST_BLOCK = 4096
@@ -99,9 +100,9 @@ class ThompsonReplay(ReplayTarget):
         time_format: str | None = None,
     ) -> None:
         if every is not None and not (isinstance(every, int) and every > 0):
-            raise UsageError(f"--every is {every}, but for Thompson sampling it counts rows.")
+            raise UsageError(f"{opt.every} is {every}, but for Thompson sampling it counts rows.")
         if seed < 0:
-            raise UsageError(f"--seed is {seed}, but it must not be negative.")
+            raise UsageError(f"{opt.seed} is {seed}, but it must not be negative.")
         self.by = [by] if isinstance(by, str) else list(by or ())
         terms = {"value": (Term(metric),), "variant": (Term(variant),)}
         timing = TimeSpec.parse(time, timezone, time_format, None)
@@ -181,9 +182,9 @@ class ThompsonReplay(ReplayTarget):
                 row, column = np.unravel_index(misfit.argmax(), misfit.shape)
                 raise DataError(
                     f"The log was not randomised evenly: {names[column]!r} has "
-                    f"{cells[row, column]:,.0f} of {cells[row].sum():,.0f} rows"
-                    f"{' in one segment' * (len(cells) > 1)}, among {len(names)} variants. The "
-                    "result would be biased. Keep a stretch with an even split, by --where."
+                    f"{cells[row, column]:,.0f} of {cells[row].sum():,.0f} "
+                    f"rows{' in one segment' * (len(cells) > 1)}, among {len(names)} variants. The "
+                    f"result would be biased. Keep a stretch with an even split, by {opt.where}."
                 )
 
 

@@ -23,6 +23,7 @@ from streambayes.report.wording import (
     collect_remarks,
     group_rows,
 )
+from streambayes.spelling import opt
 
 _PAGE_ROWS = 10_000
 _FURTHER_COLUMNS = ("e_value", "p_value", "p_best", "expected_loss", "shrunk_lift", "weight")
@@ -48,7 +49,7 @@ def print_plan(plan: pa.Table, lift: float) -> None:
     """Print how many units an experiment needs to find this lift."""
     powers, *units = plan.to_pydict().values()
     columns = [Column("chance of a verdict", [f"{100 * power:g}%" for power in powers], True)]
-    headings = "if watched", "with one look", "with --final", "with --max-units"
+    headings = "if watched", "with one look", f"with {opt.final}", f"with {opt.max_units}"
     for heading, counts in zip(headings, units, strict=True):
         columns.append(Column(heading, [f"{count:,}" for count in counts], True))
     typer.echo(f"Units needed, over all variants, if the true lift is {100 * lift:+g}%:")
@@ -72,7 +73,9 @@ def print_verdicts(results: pa.Table, *, numbers: bool = True) -> None:
             lines += [" " * _DECISION_WIDTH + line for line in rest]
         lines += _lay_out_numbers(experiment, width) if numbers else []
     if numbers and len(index) > len(shown):
-        lines.append(f"{len(index) - len(shown):,} more are not shown. For all, add --out FILE.")
+        lines.append(
+            f"{len(index) - len(shown):,} more are not shown. For all, add {opt.out('FILE')}."
+        )
     typer.echo("\n".join(lines).rstrip(), err=not numbers)
 
 
@@ -96,7 +99,7 @@ def _lay_out_numbers(experiment: Experiment, width: int) -> Iterator[str]:
         yield _align_variants(rows[:_MOST_SEGMENT_ROWS], f"{name}: variant", VARIANT_COLUMNS)
         yield from _wrap_notes(rows[:_MOST_SEGMENT_ROWS], width)
         if (more := len(rows) - _MOST_SEGMENT_ROWS) > 0:
-            yield f"{more:,} more rows are not shown. For all, add --out FILE."
+            yield f"{more:,} more rows are not shown. For all, add {opt.out('FILE')}."
     yield ""
 
 

@@ -19,6 +19,7 @@ from streambayes.report.formats import (
     format_p_value,
     format_probability,
 )
+from streambayes.spelling import opt
 
 ResultRow = dict[str, Any]
 """One row of a table of results, by the names of its columns."""
@@ -119,7 +120,7 @@ def describe_outcome(leaderboard: Sequence[ResultRow]) -> str:
     if best["left_out"] > best["n"]:
         return (
             f"{best['model']} is ahead, but most events were left out. Give the candidate that "
-            "could not predict them a --prior, or drop it."
+            f"could not predict them a {opt.prior}, or drop it."
         )
     close = [
         row["model"]

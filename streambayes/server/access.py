@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from streambayes.errors import UsageError
 from streambayes.io.net.addresses import TOKEN_VARIABLE, Address
+from streambayes.spelling import opt
 
 ADMIN_TOKEN_VARIABLE = "STREAMBAYES_ADMIN_TOKEN"
 _MIN_TOKEN_LENGTH = 16
@@ -40,7 +41,7 @@ class Access:
                 "destroy the state. `openssl rand -hex 24` makes another."
             )
         if not self.tls_cert and (self.tls_key or self.tls_client_ca):
-            raise UsageError("--tls-key and --tls-client-ca need --tls-cert.")
+            raise UsageError(f"{opt.tls_key} and {opt.tls_client_ca} need {opt.tls_cert}.")
         self.tls_context()
 
     def accepts(self, token: str | None) -> bool:
@@ -64,8 +65,8 @@ class Access:
                 context.verify_mode = ssl.CERT_REQUIRED
         except OSError as error:
             raise UsageError(
-                "--tls-cert, --tls-key and --tls-client-ca take PEM files, and a key that fits the "
-                f"certificate and has no password: {error.strerror}."
+                f"{opt.tls_cert}, {opt.tls_key} and {opt.tls_client_ca} take PEM files, and a key "
+                f"that fits the certificate and has no password: {error.strerror}."
             ) from None
         return context
 
@@ -76,12 +77,13 @@ class Access:
         if address.scheme == "tcp" and not self.tls_client_ca:
             raise UsageError(
                 f"Other machines can reach {address}, and a plain Arrow stream carries no token. "
-                "Give --tls-cert, --tls-key and --tls-client-ca, or listen on grpc:// with a token."
+                f"Give {opt.tls_cert}, {opt.tls_key} and {opt.tls_client_ca}, or listen on grpc:// "
+                "with a token."
             )
         if address.scheme != "tcp" and self.token is None:
             raise UsageError(
-                f"Other machines can reach {address}, so it needs a token. Give --token-file, or "
-                f"set {TOKEN_VARIABLE}."
+                f"Other machines can reach {address}, so it needs a token. Give {opt.token_file}, "
+                f"or set {TOKEN_VARIABLE}."
             )
 
 

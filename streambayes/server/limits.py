@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from streambayes.errors import LimitError, UnavailableError, UsageError
 from streambayes.io.limits import BATCH_BYTES, MIB
+from streambayes.spelling import opt
 
 MAX_BAD_ROWS = 2**18
 """A batch with more is refused whole, since all other producers wait while they are set aside."""
@@ -33,23 +34,23 @@ class Limits:
 
     def __post_init__(self) -> None:
         if not 1024 <= self.message_bytes <= BATCH_BYTES:
-            raise UsageError(f"--max-message must be from 1KiB to {BATCH_BYTES // MIB}MiB.")
+            raise UsageError(f"{opt.max_message} must be from 1KiB to {BATCH_BYTES // MIB}MiB.")
         if self.connections < 1 or self.idle_seconds <= 0:
-            raise UsageError("--max-connections and --max-idle must be above 0.")
+            raise UsageError(f"{opt.max_connections} and {opt.max_idle} must be above 0.")
 
     def check(self, size: int, what: str = "A message") -> None:
         """Raise LimitError if `size` bytes are more than one message may take."""
         if size > self.message_bytes:
             raise LimitError(
                 f"{what} takes more than the limit of {self.message_bytes:,} bytes. Send smaller "
-                "batches, or raise the server's --max-message."
+                f"batches, or raise the server's {opt.max_message}."
             )
 
     def connections_error(self) -> UnavailableError:
         """Return the error for a client that comes when a listener is full."""
         return UnavailableError(
             f"The server has its limit of {self.connections:,} connections. Try again, or raise "
-            "its --max-connections."
+            f"its {opt.max_connections}."
         )
 
     @contextmanager

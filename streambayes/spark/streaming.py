@@ -171,6 +171,7 @@ def _decode_state(job: SparkJob, state: Any) -> tuple[SparkJob, StoredState]:
     try:
         require_same(identity, _state_identity(job))
     except UsageError as error:
-        plain = str(error).replace("for --the ", "for the ").replace("for --", "for ")
-        raise UsageError(plain.replace("folder", "checkpointLocation")) from None
+        raise UsageError(
+            str(error).replace("another folder", "another checkpointLocation")
+        ) from None
     return job, stored

@@ -17,7 +17,7 @@ COMBINATIONS = [
     for windows in WINDOWS
     for chosen in product((False, True), repeat=len(SWITCHES))
 ]
-CAUSES = {"--pool": "pool", "replay": "score"}
+CAUSES = {"--pool": "pool", "replay": "score", "--half-life": "half_life"}
 """The word for an option in a refusal, where that is not the option itself."""
 # Every pair of options that combine, over a model that merges and one that does not.
 COVERING = [
@@ -61,7 +61,9 @@ def test_a_combination_is_accepted_or_else_refused_for_its_cause(subject):
         arguments = arguments_of(subject, options)
         for make in (sb.ScoringEngine, _replay) if "replay" in options else (sb.Engine,):
             if causes := obstacles(subject, options):
-                with pytest.raises(sb.UsageError, match="|".join(CAUSES.get(c, c) for c in causes)):
+                with pytest.raises(
+                    sb.UsageError, match="|".join(CAUSES.get(c, f"`{c[2:]}`") for c in causes)
+                ):
                     make(**arguments)
             else:
                 make(**arguments)

@@ -141,7 +141,7 @@ def test_every_expression_may_be_respelled():
 
 @pytest.mark.parametrize("new", ["k = 'A'", "k = 'a '", "not k = 'a'", "j = 'a'", "k = a"])
 def test_another_meaning_is_no_respelling(new):
-    with pytest.raises(sb.UsageError, match="for --where"):
+    with pytest.raises(sb.UsageError, match="for `where`"):
         changed(sb.Engine(**COIN, where="k = 'a'"), **COIN, where=new)
 
 
@@ -153,7 +153,7 @@ def test_metrics_may_be_respelled_but_a_ratio_is_no_quotient():
     new = sb.Experiments(**how, metric=["X / y", "(x > 1):any"], cap="X / y=5", where="Y > 0")
     new.resume(stored)
     assert new.snapshot()["mean"].equals(old.snapshot()["mean"])
-    with pytest.raises(sb.UsageError, match=r"for --(metric|cap)"):
+    with pytest.raises(sb.UsageError, match=r"for `(metric|cap)`"):
         sb.Experiments(**how, metric=["(x/y)", "x>1:any"], cap="(x/y)=5", where="y>0").resume(
             stored
         )

@@ -29,5 +29,5 @@ def test_the_estimate_does_not_jump(before, after):
 
 
 def test_faded_events_cannot_count_in_full_again():
-    with pytest.raises(sb.UsageError, match="--half-life"):
+    with pytest.raises(sb.UsageError, match="`half_life`"):
         resumed(20, None)

@@ -212,11 +212,11 @@ def test_a_checkpoint_imports_no_code(tmp_path):
 @pytest.mark.parametrize(
     ("changed", "message"),
     [
-        ({"model": "lognormal"}, "normal for --model, not lognormal"),
-        ({"by": ["k", "j"]}, "k for --by, not k,j"),
-        ({"value": "y"}, "x for --value, not y"),
-        ({"where": "x > 0"}, "nothing for --where"),
-        ({"time": "t", "half_life": 2}, "nothing for --time"),
+        ({"model": "lognormal"}, "normal for `model`, not lognormal"),
+        ({"by": ["k", "j"]}, "k for `by`, not k,j"),
+        ({"value": "y"}, "x for `value`, not y"),
+        ({"where": "x > 0"}, "nothing for `where`"),
+        ({"time": "t", "half_life": 2}, "nothing for `time`"),
         ({"known": {"mean": 1}}, "for the prior"),
     ],
 )

@@ -170,12 +170,12 @@ def test_one_keys_state_can_be_asked_for():
 @pytest.mark.parametrize(
     ("model", "arguments", "message"),
     [
-        ("normal", {}, "normal needs --value"),
-        ("binomial", {"value": "x"}, "binomial needs --trials"),
-        ("normal", {"value": "x", "exposure": "t"}, "takes no --exposure, only --value"),
+        ("normal", {}, "normal needs `value`"),
+        ("binomial", {"value": "x"}, "binomial needs `trials`"),
+        ("normal", {"value": "x", "exposure": "t"}, "takes no `exposure`, only `value`"),
         ("normal", {"value": ["x", "y"]}, "one column or expression"),
         ("normal", {"value": "x", "by": ["k", "k"]}, "names a column twice"),
-        ("weibull", {"value": "x"}, "needs --known shape="),
+        ("weibull", {"value": "x"}, 'needs known={"shape": …}'),
         ("multinomial", {}, "several columns"),
         ("nowhere:prior", {"value": "x"}, "Cannot load nowhere:prior: ModuleNotFoundError"),
         (sb.BetaBernoulli, {"value": "x"}, "must be a name or a state"),

@@ -22,7 +22,7 @@ def test_the_limit_turns_away_only_the_rows_of_new_keys():
     engine.update(events("ab"))
     bad = engine.update(events("dacdbce"), skip_bad=True)
     assert [(row.position, row.value) for row in bad] == [(2, "c"), (5, "c"), (6, "e")]
-    assert "raise --max-keys" in bad[0].reason
+    assert "raise `max_keys`" in bad[0].reason
     assert counts_of(engine.snapshot()) == {"a": 2, "b": 2, "d": 2}
     assert (engine.counts, engine.vitals.keys) == (sb.Counts(used=6, rejected=3), 3)
     with pytest.raises(sb.LimitError, match="this key is new"):
@@ -48,7 +48,7 @@ def test_a_known_key_is_not_turned_away_from_its_next_window():
 def test_a_flood_of_keys_is_turned_away_by_memory():
     engine = engine_of("bernoulli", max_memory=2**20, live=True)
     bad = engine.update(events(range(20_000)), skip_bad=True)
-    assert "raise --max-memory" in bad[0].reason
+    assert "raise `max_memory`" in bad[0].reason
     assert 1000 < engine.vitals.keys < 2**20 // 16
     assert engine.update(events([0])) == []
 
@@ -57,7 +57,7 @@ def test_a_flood_of_categories_is_refused_and_the_old_ones_go_on():
     engine = sb.Engine("categorical", value="x", by="k", live=True, max_memory=16 * 2**30)
     engine.update({"k": np.arange(10_000), "x": ["ok"] * 10_000})
     junk = {"k": np.zeros(16_001, int), "x": [*map(str, range(16_000)), "ok"]}
-    with pytest.raises(sb.LimitError, match=r"16,001 categories.*--max-memory"):
+    with pytest.raises(sb.LimitError, match=r"16,001 categories.*`max_memory`"):
         engine.update(junk)
     assert len(engine.update(junk, skip_bad=True)) == 16_000
     assert engine.update({"k": [1], "x": ["error"]}) == []
@@ -102,7 +102,7 @@ def test_open_windows_past_the_memory_turn_away_only_the_rows_that_need_more():
     assert used[:2] == [1000, 1000]
     assert used[4:] == [0, 0, 1000]
     (row,) = engine.update(batch([("999", 30, 1), ("999", 60, 1)]), skip_bad=True)
-    assert (row.position, "raise --max-memory" in row.reason) == (0, True)
+    assert (row.position, "raise `max_memory`" in row.reason) == (0, True)
     rows = pa.concat_tables([engine.closed_windows(), engine.snapshot()])
     assert sum(rows["n"].to_pylist()) == engine.counts.used
 

@@ -84,7 +84,7 @@ def test_too_many_categories_are_refused():
 def test_a_table_too_large_for_memory_is_refused_before_it_is_made():
     ids = np.arange(200_000)
     engine = sb.Engine("categorical", value="x", by="k", max_memory=16 * 2**30)
-    with pytest.raises(sb.LimitError, match=r"16 GiB.*--max-memory"):
+    with pytest.raises(sb.LimitError, match=r"16 GiB.*`max_memory`"):
         engine.update({"k": ids, "x": ids % 16_000})
 
 

@@ -42,10 +42,10 @@ def test_options_and_prior_reach_the_model():
         ("poisson", {"prior": {"summary": 1}}, "The choices: 'shape', 'rate'.$"),
         ("categorical", {"prior": {"listed": 1}}, "The choices: 'concentration'.$"),
         ("normal", {"prior": {"scale": 1}}, "The choices: 'mean', 'kappa', 'variance', 'df'.$"),
-        ("normal", {"prior": {"df": 1}, "noise_sd": 1}, "normal --noise-sd .* 'mean', 'sd'.$"),
+        ("normal", {"prior": {"df": 1}, "noise_sd": 1}, "normal `noise_sd` .* 'mean', 'sd'.$"),
         ("bernoulli", {"prior": {"a": 1, "A": 2}}, "gives a twice"),
-        ("lognormal", {"noise_sd": 1}, "takes no --noise-sd. It is for --model .*normal"),
-        ("normal", {"categories": ["a", "b"]}, "It is for --model categorical"),
+        ("lognormal", {"noise_sd": 1}, "takes no `noise_sd`. It is for model=.*normal"),
+        ("normal", {"categories": ["a", "b"]}, 'It is for model="categorical"'),
     ],
 )
 def test_a_wrong_request_says_what_would_be_right(name, arguments, message):

@@ -114,7 +114,7 @@ def test_an_id_is_one_cluster_in_any_type_and_rows_without_one_are_kept():
 def test_every_model_that_merges_keeps_its_estimates(subject, quick_compiling):
     plain = sb.Engine(**subject.arguments)
     if not plain.prior.can("combine"):
-        with pytest.raises(sb.UsageError, match="cannot take --cluster"):
+        with pytest.raises(sb.UsageError, match="cannot take `cluster`"):
             sb.Engine(**subject.arguments, cluster="k")
         return
     clustered = sb.Engine(**subject.arguments, cluster="k || day")

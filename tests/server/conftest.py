@@ -2,6 +2,13 @@ import pytest
 
 from streambayes.server.transport import tcp
 from streambayes.server.transport.http import listener, protocol
+from streambayes.spelling import as_command
+
+
+@pytest.fixture(autouse=True)
+def _a_server_is_always_a_command():
+    with as_command():
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -55,7 +55,7 @@ def test_a_ratios_covariate_in_a_state_without_cells_stays_a_quotient_within_eac
     opened = sb.Experiments.like(earlier)
     opened.restore(earlier)
     assert opened.snapshot() == ab.snapshot()
-    with pytest.raises(sb.UsageError, match="--covariate"):
+    with pytest.raises(sb.UsageError, match="`covariate`"):
         make_experiments(covariate="before/views", **options).restore(earlier)
 
 
@@ -119,7 +119,7 @@ def test_a_season_of_waves_opens_and_goes_on_as_it_did(quick_compiling, tmp_path
     for engine in (resumed, sb.Engine.load(tmp_path)):
         engine.update(seasons.halves()[1])
         assert_as_recorded(engine, "second")
-    with pytest.raises(sb.UsageError, match="--season"):
+    with pytest.raises(sb.UsageError, match="`season`"):
         sb.Engine("level", **seasons.ARGUMENTS | {"season": "7d"}).resume(stored)
 
 

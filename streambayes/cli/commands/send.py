@@ -20,6 +20,7 @@ from streambayes.jobs.options.network import ClientOptions, SendOptions
 from streambayes.jobs.options.values import read_text_file
 from streambayes.jobs.runtime.inputs import paths_or_pipe, read_options
 from streambayes.progress import ProgressBar
+from streambayes.spelling import opt
 
 _RATE_LIMITED_DEPTH = 50
 """Half a second of batches, which is then all that reaches a returning server at once."""
@@ -74,7 +75,7 @@ def build_send_settings(
     """Return how to reach the server at `url`. `notify` is told when it is away."""
     token = None if options.token_file is None else read_text_file(options.token_file)
     endpoint = Endpoint.parse(url, token, options.tls_ca, options.tls_cert, options.tls_key)
-    patience = parse_duration("--patience", options.patience or DEFAULT_PATIENCE).value
+    patience = parse_duration(opt.patience, options.patience or DEFAULT_PATIENCE).value
     return SendSettings(endpoint, patience, notify)
 
 

@@ -9,7 +9,7 @@ from contextlib import ExitStack, suppress
 from typing import Any
 
 from streambayes.cli.reload import Reloader, ServerConfig, count_printed, serve_model
-from streambayes.errors import UsageError, flag
+from streambayes.errors import UsageError
 from streambayes.io.net.addresses import TOKEN_VARIABLE, Address
 from streambayes.io.write.appending import FileAppender, is_appendable
 from streambayes.jobs.job import JobSetting
@@ -30,6 +30,7 @@ from streambayes.server.limits import Limits
 from streambayes.server.outputs import Publisher
 from streambayes.server.runtime import Server
 from streambayes.server.transport import check_addresses
+from streambayes.spelling import opt
 
 _DEFAULT_LISTENER, _DEFAULT_HTTP = "tcp://127.0.0.1:7410", "127.0.0.1:7411"
 _CHECKPOINT_SECONDS = 10.0
@@ -91,7 +92,7 @@ def _check_config(
     """Check all that can be checked without a model, and read the token."""
     for name, instead in NOT_SERVED.items():
         if any(getattr(each, name, None) is not None for each in models):
-            raise UsageError(f"A server takes no {flag(name)}. Use {instead}.")
+            raise UsageError(f"A server takes no {opt[name]}. Use {instead}.")
     if options.sql is not None:
         raise UsageError(
             "A server reads no database, since it cannot follow a query. Load the rows with "

@@ -18,6 +18,7 @@ from streambayes.engine.pipeline import Pipeline
 from streambayes.engine.results.blocks import SnapshotOptions
 from streambayes.errors import UsageError
 from streambayes.models.core.inputs import Input
+from streambayes.spelling import opt
 
 _KEPT_BYTES, _ENTRY_OVERHEAD_BYTES = 2**23, 2**11
 
@@ -45,7 +46,7 @@ class Answerer:
     def rows_to_classify(self) -> NewRowReader:
         """The reader of rows with the keys and the value."""
         if not (prior := self.pipeline.spec.prior).can("classifier"):
-            raise UsageError(f"{prior.name} has no components. Use --model mixture.")
+            raise UsageError(f"{prior.name} has no components. Use {opt.model('mixture')}.")
         return self._make_reader(prior.inputs)
 
     def rows_to_offer(self, options: ChoiceOptions) -> NewRowReader:

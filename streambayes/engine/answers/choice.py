@@ -23,6 +23,7 @@ from streambayes.io.columns.key_text import decode_keys
 from streambayes.io.columns.names import require_column
 from streambayes.io.columns.numbers import Floats
 from streambayes.models.core.model import Model
+from streambayes.spelling import opt
 
 MOST_OFFERED = 100_000
 MOST_OFFERED_WITH_PROBABILITY = 1000
@@ -157,7 +158,7 @@ def require_complete(rows: NewRows) -> None:
     if rows.used is not None and not rows.used.all():
         raise DataError(f"Row {rows.used.argmin() + 1} of those offered lacks a feature or a time.")
     if not rows.keys and rows.size > 1:
-        raise UsageError("A choice is among keys, and this model has none. Give it --by.")
+        raise UsageError(f"A choice is among keys, and this model has none. Give it {opt.by}.")
     first: dict[Any, int] = {}
     keys = zip(*(decode_keys(key).to_pylist() for key in rows.keys), strict=True)
     for row, key in enumerate(keys, 1):
@@ -168,7 +169,7 @@ def require_complete(rows: NewRows) -> None:
 def find_parameter(wanted: str | None, names: Sequence[str], model: str) -> str:
     """Return the parameter that is `wanted`, or else the one that the model is about."""
     if not names:
-        raise UsageError(f"{model} has seen no category yet. List them with --categories.")
+        raise UsageError(f"{model} has seen no category yet. List them with {opt.categories}.")
     if wanted is not None:
         return wanted if wanted in names else require_column(wanted[:200], names, "parameter")
     main = [name for name in names if name not in _SECONDARY] or names

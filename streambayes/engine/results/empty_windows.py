@@ -9,6 +9,7 @@ from streambayes.engine.route.panes import WindowedSlotMap
 from streambayes.engine.time.clock import Clock
 from streambayes.errors import LimitError
 from streambayes.io.arrays import Mask, Positions
+from streambayes.spelling import opt
 
 _SILENT_WINDOWS = 400
 """While no event comes windows may stay open, and of the empty ones only so many are shown."""
@@ -48,8 +49,8 @@ def find_empty_windows(
     if (total := counts.sum(dtype=float)) > limits.EMPTY_WINDOWS:
         raise LimitError(
             f"The keys have {total:,.0f} empty windows between them, and the limit is "
-            f"{limits.EMPTY_WINDOWS:,}. Give --expire, after which an idle key has no more, or use "
-            "longer windows."
+            f"{limits.EMPTY_WINDOWS:,}. Give {opt.expire}, after which an idle key has no more, or "
+            "use longer windows."
         )
     after = np.repeat(np.arange(len(panes)), counts)
     return np.arange(len(after)) + (low - (counts.cumsum() - counts))[after], after

@@ -37,6 +37,7 @@ from streambayes.io.columns.numbers import Floats
 from streambayes.io.columns.times.durations import parse_duration
 from streambayes.io.threads import in_order
 from streambayes.models.core.model import Model
+from streambayes.spelling import opt
 
 Describe = Callable[[Any, Floats, Floats], Columns]
 """Turns a batch of predictives, with their means and sds, into columns."""
@@ -69,10 +70,13 @@ class Horizon:
         """
         if not spec.prior.can("time_after"):
             raise UsageError(
-                f"{spec.prior.name} does not forecast. Use --model autoregression, level or trend."
+                f"{spec.prior.name} does not forecast. Use {opt.model('autoregression')}, level or "
+                "trend."
             )
         if spec.time.windows:
-            raise UsageError("A forecast needs a key's events in one state. Leave out --window.")
+            raise UsageError(
+                f"A forecast needs a key's events in one state. Leave out {opt.window}."
+            )
         if steps is not None:
             if ahead is not None:
                 raise UsageError("Give a duration ahead or a number of steps, not both.")
@@ -83,10 +87,10 @@ class Horizon:
         if ahead is None:
             if not (span := spec.time["forecast"]):
                 raise UsageError(
-                    "Say how far ahead to forecast, since the model has no --forecast."
+                    f"Say how far ahead to forecast, since the model has no {opt.forecast}."
                 )
             return cls(span)
-        duration = parse_duration("ahead", ahead)
+        duration = parse_duration(opt.ahead, ahead)
         if not duration.value:
             raise UsageError("ahead is 0, but it must be longer than that.")
         dated = dated if spec.time.column else False

@@ -22,6 +22,7 @@ from streambayes.io.arrays import Positions
 from streambayes.io.columns.numbers import Floats
 from streambayes.models.core.inputs import NO_TIME
 from streambayes.options import DEFAULT_MODEL
+from streambayes.spelling import opt
 
 _CAP, _LOG_ODDS = 8.0, 12.0
 """Data from the model pass one of the tests with a chance of under e⁻¹²."""
@@ -41,9 +42,9 @@ class Misfit:
         advice: What to use.
 
     Example:
-        >>> print(Misfit("poisson", dispersion=9, dependence=1, advice="Use --model mean."))
+        >>> print(Misfit("poisson", dispersion=9, dependence=1, advice="Use another model."))
         These intervals are at least 3 times too narrow: the values have 9 times the variance that \
-poisson allows. Use --model mean.
+poisson allows. Use another model.
     """
 
     model: str
@@ -157,14 +158,15 @@ def _plain_excess(squares: Floats) -> float:
 
 def _advise(view: EngineView, is_dependent: bool) -> str:
     spec = view.spec
-    cluster = "Add --cluster by spans of time that outlast the likeness, such as weeks or months."
+    cluster = f"Add {opt.cluster} by spans of time that outlast the correlation, such as weeks."
     if list(spec.terms) != ["value"]:
         if spec.pools:
-            return "Only --model mean pools events that are not independent."
-        return cluster if is_dependent else "Add --cluster, with a row's own id."
+            return f"Only {opt.model('mean')} pools events that are not independent."
+        return cluster if is_dependent else f"Add {opt.cluster}, with a row's own id."
     if not spec.prior.is_parametric:
-        return "Add --time." if spec.prior.name == DEFAULT_MODEL else cluster
-    return f"Use --model mean{' with --time' * (is_dependent and not spec.time.column)}."
+        return f"Add {opt.time}." if spec.prior.name == DEFAULT_MODEL else cluster
+    with_time = f" with {opt.time}" * (is_dependent and not spec.time.column)
+    return f"Use {opt.model('mean')}{with_time}."
 
 
 def _round(x: float) -> str:

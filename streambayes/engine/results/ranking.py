@@ -14,6 +14,7 @@ from streambayes.engine.keys.ordering import sort_order
 from streambayes.errors import UsageError
 from streambayes.io.arrays import from_numpy
 from streambayes.io.columns.names import find_column, require_column
+from streambayes.spelling import opt
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class Ranking:
 
     def __post_init__(self) -> None:
         if self.top is not None and not (isinstance(self.top, Integral) and self.top > 0):
-            raise UsageError(f"--top is {self.top}, but it takes a number of keys from 1 up.")
+            raise UsageError(f"{opt.top} is {self.top}, but it takes a number of keys from 1 up.")
 
     @classmethod
     def of(cls, parameter: str | Sequence[str] | None, sort: str | None, top: int | None) -> Self:

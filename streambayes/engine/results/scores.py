@@ -23,6 +23,7 @@ from streambayes.io.columns.numbers import Floats
 from streambayes.io.read.chunks import Chunk
 from streambayes.models.core.model import Model
 from streambayes.models.core.wrapper import Wrapper
+from streambayes.spelling import for_caller, opt
 
 Scores = dict[str, Floats]
 """Scores by name, each with a number for each event. NaN, or no entry, where it does not exist.
@@ -43,30 +44,32 @@ def require_scorable(spec: ModelSpec, alert: float | None) -> None:
     if prior.can("with_exposure"):
         raise UsageError(
             f"The events of {prior.name} have no value to score. Count them for each stretch of "
-            "time with --window, and score the column n of that result with --model mean."
+            f"time with {opt.window}, and score the column n of that result with "
+            f"{opt.model('mean')}."
         )
     if spec.pools:
+        source = for_caller(python="`Engine.learned_prior`", command=opt.prior_out)
         raise UsageError(
             "A pooled prior is learned at a snapshot, from all events, so it cannot score any of "
-            "them. Learn it from an earlier log with --prior-out, and give it as --prior."
+            f"them. Learn it from an earlier log with {source}, and give it as {opt.prior}."
         )
     if not prior.can("predictive"):
         raise UsageError(f"{prior.name} cannot be scored: it has no predictive method.")
     if value.labels == ():
         raise UsageError(
-            f"To score {prior.name}, list --categories: a label never seen has no probability."
+            f"To score {prior.name}, list {opt.categories}: a label never seen has no probability."
         )
     if spec.time.slides:
         raise UsageError(
-            "With --slide an event is in several windows, so it has no one prediction. To score "
-            "it, use --window alone, or --half-life."
+            f"With {opt.slide} an event is in several windows, so it has no one prediction. To "
+            f"score it, use {opt.window} alone, or {opt.half_life}."
         )
     if alert is not None and not 0 < alert < 1:
-        raise UsageError(f"--alert is {alert:g}, but it takes a probability such as 0.001.")
+        raise UsageError(f"{opt.alert} is {alert:g}, but it takes a probability such as 0.001.")
     if alert is not None and value.shape:
         raise UsageError(
-            f"{prior.name} predicts a vector, which has no tail probability. Leave out --alert, "
-            "and judge by log_score."
+            f"{prior.name} predicts a vector, which has no tail probability. Leave out "
+            f"{opt.alert}, and judge by log_score."
         )
 
 

@@ -17,6 +17,7 @@ from streambayes.engine.state.summaries import Summaries
 from streambayes.engine.time.windows import Windows
 from streambayes.errors import LimitError
 from streambayes.io.arrays import Mask, Positions
+from streambayes.spelling import opt
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class WindowCover:
         if counts.sum() > most:
             raise LimitError(
                 f"The keys have {counts.sum():,} windows between them, and the limit for this "
-                f"model is {most:,}. Use a longer --slide, or fewer keys."
+                f"model is {most:,}. Use a longer {opt.slide}, or fewer keys."
             )
         first = np.repeat(np.arange(len(panes)), counts)
         numbers = np.arange(len(first)) + (low - (counts.cumsum() - counts))[first]

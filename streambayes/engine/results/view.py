@@ -40,6 +40,7 @@ from streambayes.io.columns.numbers import Floats
 from streambayes.io.columns.selector import ColumnSelector
 from streambayes.models.core.inputs import NO_TIME
 from streambayes.models.core.model import Model, marginal_names
+from streambayes.spelling import opt
 
 
 @dataclass(frozen=True)
@@ -190,12 +191,12 @@ class EngineView:
 
     def learned_prior(self, options: SnapshotOptions) -> pa.Table:
         if not self.spec.pools:
-            raise UsageError("A prior is learned only with --pool or --pool-by.")
+            raise UsageError(f"A prior is learned only with {opt.pool(True)} or {opt.pool_by}.")
         return prior_table(self.builder.pool, self.spec.by, options.level)
 
     def groups(self, options: SnapshotOptions) -> pa.Table:
         if not self.spec.pools:
-            raise UsageError("Groups are estimated only with --pool or --pool-by.")
+            raise UsageError(f"Groups are estimated only with {opt.pool(True)} or {opt.pool_by}.")
         with engine_context():
             parameters = marginal_names(self.spec.prior)
         return group_table(self.builder.pool, self.spec.by, parameters, options.level)

@@ -14,6 +14,7 @@ from streambayes.engine.route.slot_map import SlotColumns, TimedSlotMap
 from streambayes.engine.state.undo import Undo, UndoArray, undo_all
 from streambayes.io.arrays import Mask
 from streambayes.io.columns.numbers import Floats
+from streambayes.spelling import LazyText
 
 
 class ExpiringSlotMap(TimedSlotMap):
@@ -24,7 +25,9 @@ class ExpiringSlotMap(TimedSlotMap):
     """
 
     needs_watermarks = True
-    late_reason = "which is more than --expire behind the clock, and its key is not alive."
+    late_reason = LazyText(
+        "which is more than {expire} behind the clock, and its key is not alive."
+    )
 
     def __init__(self, names: Sequence[str], expire: float) -> None:
         super().__init__(names)

@@ -22,6 +22,7 @@ from streambayes.engine.time.windows import Windows
 from streambayes.errors import UsageError
 from streambayes.io.arrays import Mask, Positions
 from streambayes.io.columns.numbers import Floats
+from streambayes.spelling import LazyText
 
 _SHARE_AHEAD = 0.125
 """Of the slots, for panes ahead of the clock. Those of a wrong clock may never close."""
@@ -60,7 +61,7 @@ class WindowedSlotMap(TimedSlotMap):
     caps_future_times = False
     share_for_keys = 0.5
     """The other half is kept for the next panes of the keys that are in."""
-    late_reason = "but its window had closed. A longer --lateness waits for such rows."
+    late_reason = LazyText("but its window had closed. A longer {lateness} waits for such rows.")
 
     def __init__(
         self,

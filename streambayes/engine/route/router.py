@@ -30,6 +30,7 @@ from streambayes.io.arrays import Mask, Positions, from_numpy, from_texts
 from streambayes.io.columns.key_text import decode_keys, format_keys, take_keys
 from streambayes.io.columns.numbers import Floats
 from streambayes.io.counts import Counts
+from streambayes.spelling import opt
 
 _OUT_OF_ORDER = (
     "but its key has had a later event, and the model takes them in order. Sort the rows by time."
@@ -70,7 +71,8 @@ class Router:
         if windows := spec.time.windows:
             if spec.time.idle < math.inf and not self._has_exposure:
                 raise UsageError(
-                    "Give --window or --expire, not both. --lateness is what frees a window."
+                    f"Give {opt.window} or {opt.expire}, not both. {opt.lateness} is what frees a "
+                    "window."
                 )
             lateness, keep = spec.time["lateness"], spec.keep_windows
             idle = spec.time.idle if self._has_exposure else None
@@ -188,7 +190,7 @@ class Router:
             return by_memory, f"but this key is new, and more keys {capacity.memory_advice}"
         return capacity.max_keys - keys, (
             f"but this key is new, and there are {capacity.max_keys:,} already. If more are "
-            "meant, raise --max-keys."
+            f"meant, raise {opt.max_keys}."
         )
 
     def _advance_clock(
@@ -237,7 +239,7 @@ class Router:
         undo = slot_map.savepoint() if is_live and slot_map.windows else None
         slots, late = slot_map.place(rows.ids, rows.select(times), watermarks)
         if late is not None:
-            rows.reject_by_time(late, self.clock, slot_map.late_reason)
+            rows.reject_by_time(late, self.clock, str(slot_map.late_reason))
         if undo and slot_map.slots.stop > first_new:
             excess = slot_map.excess_slots(first_new, self.clock, self.most_slots(labels))
             if len(excess):
@@ -256,7 +258,7 @@ class Router:
         if count > capacity.max_keys:
             raise LimitError(
                 f"There are more than {capacity.max_keys:,} {what}. If that is meant, and they fit "
-                "in memory, raise --max-keys."
+                f"in memory, raise {opt.max_keys}."
             )
         if count > most:
             raise LimitError(f"The summaries of {count:,} {what} {capacity.memory_advice}")

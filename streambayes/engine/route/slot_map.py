@@ -18,6 +18,7 @@ from streambayes.engine.time.windows import Windows
 from streambayes.errors import UsageError
 from streambayes.io.arrays import Mask, Positions
 from streambayes.io.columns.numbers import Floats
+from streambayes.spelling import LazyText
 
 SlotColumns = Mapping[str, NDArray[Any]]
 """What tells a key's slots apart in a checkpoint, by column name."""
@@ -57,7 +58,7 @@ class SlotMap:
     share_for_keys: ClassVar[float] = 1.0
     """The share of the slots that a live engine lets new keys take."""
     slot_noun: ClassVar[str] = "keys"
-    late_reason: ClassVar[str] = ""
+    late_reason: ClassVar[LazyText] = LazyText("")
     """Completes "the time is 12:00, …" for an event that gets no slot."""
 
     def __init__(self, names: Sequence[str]) -> None:

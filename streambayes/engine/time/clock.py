@@ -16,6 +16,7 @@ from streambayes.io.arrays import from_numpy
 from streambayes.io.columns.numbers import Floats
 from streambayes.models.core.exposure import Exposure
 from streambayes.models.core.inputs import NO_TIME
+from streambayes.spelling import opt
 
 NO_KEY = -1
 TICKS_A_SECOND = (1.0, 1e3, 1e6, 1e9)
@@ -163,7 +164,7 @@ class Clock:
         if {self.dated, other.dated} == {True, False}:
             raise UsageError("One state's times are timestamps, and the other's plain numbers.")
         if self.as_of is not None and other.latest > self.as_of:
-            raise UsageError(f"The state has events after --as-of, until {other}.")
+            raise UsageError(f"The state has events after {opt.as_of}, until {other}.")
         dated = self.dated if other.dated is None else other.dated
         watermark, extent = max(self.watermark, other.watermark), self.extent.merge(other.extent)
         clock = replace(self, dated=dated, watermark=watermark, extent=extent)

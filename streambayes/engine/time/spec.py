@@ -11,10 +11,11 @@ from typing import Self
 from streambayes.dates import DAY
 from streambayes.engine.time.clock import TICKS_A_SECOND, Clock, ticks_per_second
 from streambayes.engine.time.windows import Windows
-from streambayes.errors import UsageError, flag
+from streambayes.errors import UsageError
 from streambayes.io.columns.times.durations import Duration, parse_duration, parse_durations
 from streambayes.io.columns.times.parser import TimeOptions, Times, parse_time_option
 from streambayes.options import DURATION_SETTINGS
+from streambayes.spelling import opt
 
 Span = str | float | timedelta
 """A duration: `90s`, `10m`, `7d` or a `timedelta` for timestamps, and otherwise a plain number."""
@@ -47,27 +48,30 @@ class TimeSpec:
         season: Span | Sequence[Span] | None = None,
         **spans: Span | None,
     ) -> Self:
-        read = {name: parse_duration(flag(name), s) for name, s in spans.items() if s is not None}
-        seasons = [] if season is None else parse_durations("--season", season)
+        read = {name: parse_duration(opt[name], s) for name, s in spans.items() if s is not None}
+        seasons = [] if season is None else parse_durations(opt.season, season)
         if seasons:
             read["season"] = seasons[-1]
         for name in [*read, *["as_of"] * (as_of is not None)]:
             if column is None and (name not in _OF_MODELS or read[name].has_unit):
                 events = ", or a plain number of events" * (name in _OF_MODELS)
-                raise UsageError(f"{flag(name)} needs --time, the column of event times{events}.")
+                raise UsageError(
+                    f"{opt[name]} needs {opt.time}, the column of event times{events}."
+                )
         for name, span in [*read.items(), *(("season", each) for each in seasons)]:
             if not span.value and name not in _MAY_BE_ZERO:
-                raise UsageError(f"{flag(name)} is 0, but it must be longer than that.")
+                raise UsageError(f"{opt[name]} is 0, but it must be longer than that.")
             if name == "window" and span.value > (1e11 if span.has_unit else 2**53):
-                raise UsageError("--window is too long. For all time in one, leave it out.")
+                raise UsageError(f"{opt.window} is too long. For all time in one, leave it out.")
             if name in _NEEDS and _NEEDS[name] not in read:
-                raise UsageError(f"{flag(name)} needs {flag(_NEEDS[name])}.")
+                raise UsageError(f"{opt[name]} needs {opt[_NEEDS[name]]}.")
         if {"window", "half_life"} <= read.keys():
             raise UsageError(
-                "Give --window or --half-life, not both. A window weighs its events equally."
+                f"Give {opt.window} or {opt.half_life}, not both. A window weighs its events "
+                "equally."
             )
         options = TimeOptions(timezone, time_format)
-        until = None if as_of is None else parse_time_option("--as-of", str(as_of), options)
+        until = None if as_of is None else parse_time_option(opt.as_of, str(as_of), options)
         return cls(column, options, until, read, tuple(each.value for each in seasons))
 
     def __getitem__(self, name: str) -> float | None:
@@ -147,20 +151,21 @@ class TimeSpec:
         """
         holds = f"but {self.column} holds {'timestamps' if dated else 'plain numbers'}"
         days = self.column if (self.column or "").isidentifier() else "COLUMN"
+        excel = opt.time(f"DATE '1899-12-30' + to_seconds(round({days} * 86400))")
         epoch = (
-            "If they count from 1970, give their unit with --time-format s, ms, us or ns. If they "
-            f"are Excel's dates, give --time \"DATE '1899-12-30' + to_seconds(round({days} "
-            '* 86400))".'
+            f"If they count from 1970, give their unit with {opt.time_format('s')}, ms, us or ns. "
+            f"If they are Excel's dates, give {excel}."
         )
         if self.options.timezone and not dated:
-            raise UsageError(f"--timezone is for timestamps, {holds}. {epoch}")
+            raise UsageError(f"{opt.timezone} is for timestamps, {holds}. {epoch}")
         for name, span in self.spans.items():
             if span.value and span.has_unit != dated:
                 raise UsageError(
-                    f"{flag(name)} is a plain number, {holds}. Give it a unit, as in 90s or 7d."
+                    f"{opt[name]} is a plain number, {holds}. Give it a unit, as in "
+                    f"{opt[name]('7d')}."
                     if dated
-                    else f"{flag(name)} has a unit, {holds}. {epoch} Or else drop the unit."
+                    else f"{opt[name]} has a unit, {holds}. {epoch} Or else drop the unit."
                 )
         if self.as_of is not None and self.as_of.dated != dated:
             kind = "a plain number" if dated else "a timestamp"
-            raise UsageError(f"--as-of is {kind}, {holds}. Write it as they are written.")
+            raise UsageError(f"{opt.as_of} is {kind}, {holds}. Write it as they are written.")

@@ -15,6 +15,7 @@ from streambayes.errors import UsageError
 from streambayes.io.arrays import Positions
 from streambayes.io.columns.numbers import Floats
 from streambayes.io.columns.times.zones import find_offsets
+from streambayes.spelling import opt
 
 _MOST_PANES = 2.0**51
 _HOUR, _WEEK = 3600, 7 * DAY
@@ -44,15 +45,17 @@ class Windows:
     def of(cls, window: float, slide: float | None) -> Self:
         length, hop = Fraction(repr(window)), Fraction(repr(slide or window))
         if hop > length:
-            raise UsageError("--slide is longer than --window, so some rows would be in no window.")
+            raise UsageError(
+                f"{opt.slide} is longer than {opt.window}, so some rows would be in no window."
+            )
         if length > hop * limits.WINDOWS_PER_EVENT:
             raise UsageError(
-                f"--window is {float(length / hop):,.0f} times --slide, and the limit is "
-                f"{limits.WINDOWS_PER_EVENT:,}. Use a longer slide, or --half-life."
+                f"{opt.window} is {float(length / hop):,.0f} times {opt.slide}, and the limit is "
+                f"{limits.WINDOWS_PER_EVENT:,}. Use a longer slide, or {opt.half_life}."
             )
         ratio = length / hop
         if ratio.numerator > 2**40:
-            raise UsageError("--window and --slide have too many digits. Round them.")
+            raise UsageError(f"{opt.window} and {opt.slide} have too many digits. Round them.")
         return cls(hop / ratio.denominator, ratio.numerator, ratio.denominator)
 
     def in_zone(self, zone: tzinfo) -> Self:

@@ -18,6 +18,7 @@ from streambayes.io.arrays import Mask, from_numpy, is_text_or_bytes, is_valid, 
 from streambayes.io.columns.key_text import STRINGS, decode_keys
 from streambayes.io.columns.notation import MISSING_WORDS
 from streambayes.io.columns.numbers import is_one_of
+from streambayes.spelling import for_caller, opt
 
 _TABLES = ("earlier_ids", "ids")
 _FORGOTTEN = "forgotten_ids"
@@ -141,15 +142,16 @@ class SeenIds:
 
     def _require_room(self, count: int) -> None:
         if count > limits.IDS:
+            live = for_caller(python="an Engine with live=True", command="`streambayes serve`")
             raise LimitError(
-                f"{self.name} has more than the {limits.IDS:,} ids that --id can remember. Drop "
-                "the repeats beforehand, or use `streambayes serve`, which keeps the latest ids."
+                f"{self.name} has more than the {limits.IDS:,} ids that {opt.id} can remember. "
+                f"Drop the repeats beforehand, or use {live}, which keeps the latest ids."
             )
         if self.nbytes > self._max_memory:
             raise LimitError(
                 f"The {self._latest.size:,} ids of {self.name} would take more than "
                 f"{limits.format_size(self._max_memory)} of memory. Drop the repeats beforehand "
-                "or, if the machine has more, raise --max-memory."
+                f"or, if the machine has more, raise {opt.max_memory}."
             )
 
 

@@ -12,6 +12,7 @@ from streambayes.engine.keys import key_types
 from streambayes.errors import LimitError
 from streambayes.io.arrays import as_text, from_numpy, from_texts, is_valid, view_values
 from streambayes.io.columns import key_text
+from streambayes.spelling import opt
 
 UNLISTED = -1.0
 
@@ -68,5 +69,7 @@ def describe_excess_labels(column: str, count: int) -> str:
     """Return the message for a column with more categories than there is room for."""
     problem = f"{column} has more than {limits.CATEGORIES:,} categories, which is the limit."
     if count <= limits.CATEGORIES:
-        problem = f"With {count:,} categories in {column}, the keys would not fit in --max-memory."
+        problem = (
+            f"With {count:,} categories in {column}, the keys would not fit in {opt.max_memory}."
+        )
     return f"{problem} If it holds ids, use it as a key; if measurements, use another model."

@@ -9,6 +9,7 @@ from streambayes.errors import LimitError, UnknownArgumentError, UsageError
 from streambayes.io.columns.names import require_column, split_list
 from streambayes.models.core.model import Model
 from streambayes.options import ENGINE_OPTIONS
+from streambayes.spelling import opt
 
 ColumnList = str | Sequence[str]
 """A column or SQL expression or, for a vector, several: in a list, or between commas."""
@@ -73,7 +74,8 @@ def find_terms(model: Model, given: Mapping[str, ColumnList], vectors: Terms) ->
         if name not in (*names, *ENGINE_OPTIONS):
             raise UnknownArgumentError.among(name, {*names, *ENGINE_OPTIONS})
         if name not in names:
-            raise UsageError(f"{model.name} takes no --{name}, only --{' and --'.join(names)}.")
+            taken = " and ".join(opt[each] for each in names)
+            raise UsageError(f"{model.name} takes no {opt[name]}, only {taken}.")
     terms = {}
     for part in model.inputs:
         columns = given.get(part.name)
@@ -82,15 +84,15 @@ def find_terms(model: Model, given: Mapping[str, ColumnList], vectors: Terms) ->
             terms[part.name] = vectors.get(part.name) or vector_terms(listed, {})
             if len(entries := list_entries(terms[part.name])) != len(part.entries):
                 raise UsageError(
-                    f"--{part.name} gives {len(entries)} numbers ({', '.join(entries)}), but the "
-                    f"model takes {len(part.entries)} ({', '.join(part.entries)})."
+                    f"{opt[part.name]} gives {len(entries)} numbers ({', '.join(entries)}), but "
+                    f"the model takes {len(part.entries)} ({', '.join(part.entries)})."
                 )
         elif isinstance(columns, str):
             terms[part.name] = (Term(columns),)
         elif columns is not None:
-            raise UsageError(f"{model.name} takes one column or expression as --{part.name}.")
+            raise UsageError(f"{model.name} takes one column or expression as {opt[part.name]}.")
         elif part.default is None and not part.is_time:
-            raise UsageError(f"{model.name} needs --{part.name}: a column or a SQL expression.")
+            raise UsageError(f"{model.name} needs {opt[part.name]}: a column or a SQL expression.")
     return terms
 
 

@@ -30,6 +30,7 @@ from streambayes.io.columns.times.parser import Times
 from streambayes.io.columns.times.zones import END_SECOND
 from streambayes.io.counts import Counts, Outcome, Outcomes
 from streambayes.models.core.inputs import LARGEST, Input, Rule, Support
+from streambayes.spelling import opt
 
 _FIRST_EPOCH_TIME = 1e9
 
@@ -238,13 +239,13 @@ class Validator:
         reach = spec.windows.reach if spec.windows else LARGEST
         may_exceed = times.dated is False or reach < END_SECOND
         if may_exceed and not are_inside(values, Support("", -reach, reach)):
-            advice = " for these windows. If it counts from 1970, give --time-format"
+            advice = f" for these windows. If it counts from 1970, give {opt.time_format}"
             ending = f"but a time must be within ±{reach:.3g}{advice * bool(spec.windows)}."
             findings.reject(name, np.abs(values) > reach, from_numpy(values), ending)
         if clock is None:
             return None
         if times.dated and not latest <= (horizon := spec.horizon(now)):
-            ending = "which is in the future. If that is meant, raise --max-ahead."
+            ending = f"which is in the future. If that is meant, raise {opt.max_ahead}."
             shown = replace(clock, dated=True).column(values)
             findings.reject(name, values > horizon, shown, ending)
         if times.dated is False and not latest < _FIRST_EPOCH_TIME:
@@ -253,7 +254,7 @@ class Validator:
             if not latest <= (horizon := spec.numeric_horizon(usual, now)):
                 ending = (
                     f"but earlier times are near {usual:.0f}, so it is garbled or in another unit. "
-                    "If it is meant, raise --max-ahead."
+                    f"If it is meant, raise {opt.max_ahead}."
                 )
                 findings.reject(name, values > horizon, from_numpy(values), ending)
         if clock.as_of is not None and not latest <= clock.as_of:
@@ -310,7 +311,8 @@ class Validator:
     def _advise(self, cells: InvalidCells) -> str:
         features = [term.column.strip().casefold() for term in self._terms.get("features", ())]
         if cells.column.strip().casefold() in features:
-            return f"If it is a text feature, state its levels: --levels {cells.column}=a,b,c."
+            levels = opt.levels({cells.column: ["a", "b", "c"]})
+            return f"If it is a text feature, state its levels: {levels}."
         return ""
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from streambayes.engine.arguments import Change, compare_identities, is_same_sql
 from streambayes.engine.time.spec import Span, TimeSpec
 from streambayes.engine.time.windows import Windows
-from streambayes.errors import UnknownArgumentError, UsageError, flag, unknown_name
+from streambayes.errors import UnknownArgumentError, UsageError, unknown_name
 from streambayes.experiments.design.lift_prior import LiftPrior, parse_lift_priors
 from streambayes.experiments.design.metrics import (
     Metric,
@@ -33,12 +33,15 @@ from streambayes.experiments.design.split import (
 from streambayes.io.columns.numbers import Floats
 from streambayes.io.columns.times.durations import parse_duration
 from streambayes.io.columns.times.parser import Times, parse_time_option
+from streambayes.spelling import LazyText, opt
 
-_WHAT_A_ROW_IS = (
+_WHAT_A_ROW_IS = LazyText(
     "Say what a row is, since what was randomised is the unit, and counting one user's rows as "
-    "independent makes false winners. Give one of: --unit COL, if a unit such as a user can have "
-    "many rows; --row-per-unit, if each has exactly one; --trials COL, if a row counts the "
-    "conversions of many; or --count COL with --variance COL, if it holds the mean of many."
+    "independent makes false winners. Give one of: {unit}, if a unit such as a user can have "
+    "many rows; {row_per_unit}, if each has exactly one; {trials}, if a row counts the "
+    "conversions of many; or {count} with {variance}, if it holds the mean of many.",
+    row_per_unit=True,
+    **dict.fromkeys(("unit", "trials", "count", "variance"), "COL"),
 )
 _METRIC_OPTIONS = (
     *("metric", "secondary", "guardrail"),
@@ -110,25 +113,29 @@ class Design:
 
     def __post_init__(self) -> None:
         if sum(map(bool, (self.unit, self.row_per_unit, self.trials, self.count))) != 1:
-            raise UsageError(_WHAT_A_ROW_IS)
+            raise UsageError(str(_WHAT_A_ROW_IS))
         for name in ("alpha", "level", "margin", "guardrail_margin"):
             if (value := getattr(self, name)) is not None and not 0 < value < 1:
                 raise UsageError(
-                    f"{flag(name)} is {value:g}, but it takes a fraction between 0 "
-                    "and 1, such as 0.05 for 5%."
+                    f"{opt[name]} is {value:g}, but it takes a fraction between 0 and 1, such as "
+                    "0.05 for 5%."
                 )
         if self.missing not in (None, "zero", "skip"):
-            raise UsageError(f"--missing is {self.missing!r}, but it takes zero or skip.")
+            raise UsageError(f"{opt.missing} is {self.missing!r}, but it takes zero or skip.")
         if self.max_units is not None and not 1 <= self.max_units <= 1e15:
-            raise UsageError(f"--max-units is {self.max_units}, but it takes a number of units.")
+            raise UsageError(
+                f"{opt.max_units} is {self.max_units}, but it takes a number of units."
+            )
         if self.planned and self.control_label not in self.planned:
             raise UsageError(
-                f"In --split: {unknown_name('control', self.control_label, self.planned)} "
-                "Name each variant before its share, as in old=90,new=10. The control needs one."
+                f"In {opt.split}: {unknown_name('control', self.control_label, self.planned)} Name "
+                "each variant before its share, as in old=90,new=10. The control needs one."
             )
         columns = [name.strip().casefold() for name in (*self.keys, self.variant)]
         if len(set(columns)) < len(columns):
-            raise UsageError("--experiment, --by and --variant must name different columns.")
+            raise UsageError(
+                f"{opt.experiment}, {opt.by} and {opt.variant} must name different columns."
+            )
         self._check_combinations()
         _ = self.timing, self.period, self.phase_starts  # Each checks its own options.
 
@@ -139,31 +146,64 @@ class Design:
             for m in self.metrics
         )
         is_scheduled = len(self.phases) > 1
-        conflicts = {
-            "--count and --variance go together.": bool(self.count) != bool(self.variance),
-            "--cumulative is for --trials or --count.": self.cumulative and not summary,
-            "--incremental is for --trials or --count.": self.incremental and not summary,
-            "Give --cumulative or --incremental, not both.": self.cumulative and self.incremental,
-            "Ratios, covariates, caps, quantiles, :any and :mean need each unit's values: "
-            "--unit or --row-per-unit.": summary and needs_units,
-            "With --unit a missing number adds 0, so --missing skip cannot apply. For the mean "
-            "over the rows that have one, give --metric x:mean.": missing == "skip" and self.unit,
-            "--exposures, --within and --before need --unit, which joins events to "
-            "exposures.": self.joins_tables and not self.unit,
-            "A --split with phases needs --time.": is_scheduled and self.time is None,
-            "Running totals do not say when their units came, so --cumulative cannot follow a "
-            "--split with phases. Give each period's own totals.": is_scheduled and self.cumulative,
-            f"--split can have {_MOST_PHASES} phases. For more, give --split any.": (
-                len(self.phases) > _MOST_PHASES
+        conflicts = [
+            (
+                bool(self.count) != bool(self.variance),
+                f"{opt.count} and {opt.variance} go together.",
             ),
-            "--final is the one analysis of a finished test, so it cannot be live or take --every. "
-            "To watch a test of a planned size, give --max-units.": self.final
-            and (self.live or self.every),
-            "Give --final or --max-units, not both.": self.final and self.max_units,
-            "A summary's blank mean cannot be taken for 0.": missing == "zero" and self.count,
-            "--guardrail-margin needs --guardrail.": self.guardrail_margin and not self.guardrail,
-        }
-        for message, is_conflict in conflicts.items():
+            (
+                self.cumulative and (not summary),
+                f"{opt.cumulative} is for {opt.trials} or {opt.count}.",
+            ),
+            (
+                self.incremental and (not summary),
+                f"{opt.incremental} is for {opt.trials} or {opt.count}.",
+            ),
+            (
+                self.cumulative and self.incremental,
+                f"Give {opt.cumulative(True)} or {opt.incremental(True)}, not both.",
+            ),
+            (
+                summary and needs_units,
+                "Ratios, covariates, caps, quantiles, :any and :mean need each unit's values: "
+                f"{opt.unit} or {opt.row_per_unit(True)}.",
+            ),
+            (
+                missing == "skip" and self.unit,
+                f"With {opt.unit} a missing number adds 0, so {opt.missing('skip')} cannot apply. "
+                f"For the mean over the rows that have one, give {opt.metric('x:mean')}.",
+            ),
+            (
+                self.joins_tables and (not self.unit),
+                f"{opt.exposures}, {opt.within} and {opt.before} need {opt.unit}, which joins "
+                "events to exposures.",
+            ),
+            (is_scheduled and self.time is None, f"A {opt.split} with phases needs {opt.time}."),
+            (
+                is_scheduled and self.cumulative,
+                f"Running totals do not say when their units came, so {opt.cumulative} cannot "
+                f"follow a {opt.split} with phases. Give each period's own totals.",
+            ),
+            (
+                len(self.phases) > _MOST_PHASES,
+                f"{opt.split} can have {_MOST_PHASES} phases. For more, give {opt.split('any')}.",
+            ),
+            (
+                self.final and (self.live or self.every),
+                f"{opt.final} is the one analysis of a finished test, so it cannot be live or take "
+                f"{opt.every}. To watch a test of a planned size, give {opt.max_units}.",
+            ),
+            (
+                self.final and self.max_units,
+                f"Give {opt.final(True)} or {opt.max_units}, not both.",
+            ),
+            (missing == "zero" and self.count, "A summary's blank mean cannot be taken for 0."),
+            (
+                self.guardrail_margin and (not self.guardrail),
+                f"{opt.guardrail_margin} needs {opt.guardrail}.",
+            ),
+        ]
+        for is_conflict, message in conflicts:
             if is_conflict:
                 raise UsageError(message)
 
@@ -240,9 +280,9 @@ class Design:
     def phase_starts(self) -> list[Times]:
         """When each phase but the first starts."""
         options = self.timing.options
-        starts = [parse_time_option("--split", str(p.start), options) for p in self.phases[1:]]
+        starts = [parse_time_option(opt.split, str(p.start), options) for p in self.phases[1:]]
         if (np.diff([start.values[0] for start in starts]) <= 0).any():
-            raise UsageError("In --split, each phase must start later than the one before.")
+            raise UsageError(f"In {opt.split}, each phase must start later than the one before.")
         return starts
 
     @cached_property
@@ -296,7 +336,9 @@ class Design:
     def timing(self) -> TimeSpec:
         """How the rows' times are read."""
         if self.every is not None and not str(self.every).isdecimal() and self.time is None:
-            raise UsageError(f"--every is {self.every}, which needs --time. Or give it in rows.")
+            raise UsageError(
+                f"{opt.every} is {self.every}, which needs {opt.time}. Or give it in rows."
+            )
         spans = {"max_ahead": self.max_ahead, "within": self.within, "before": self.before}
         return TimeSpec.parse(self.time, self.timezone, self.time_format, None, **spans)
 
@@ -305,9 +347,11 @@ class Design:
         """`every`, parsed."""
         if self.every is None:
             return LookPeriod()
-        span = parse_duration("--every", self.every)
+        span = parse_duration(opt.every, self.every)
         if not span.value or not (span.has_unit or span.value.is_integer()):
-            raise UsageError(f"--every is {self.every}, but it takes rows, or a time such as 1d.")
+            raise UsageError(
+                f"{opt.every} is {self.every}, but it takes rows, or a time such as 1d."
+            )
         return LookPeriod(seconds=span.value) if span.has_unit else LookPeriod(int(span.value))
 
     def period_numbers(self, times: Floats) -> Floats:
@@ -361,15 +405,15 @@ class Design:
         is_kept = [p for p in ours if p[0] <= now] == [p for p in theirs if p[0] <= now]
         if not (self.split == "any" or (is_kept and earlier.split != "any")):
             raise UsageError(
-                f"The stored state has {_show_split(earlier)} for --split, not "
+                f"The stored state has {_show_split(earlier)} for {opt.split}, not "
                 f"{_show_split(self)}. Keep its phases, and add those that start after its latest "
-                "row; or give --split any, after which the shares may change freely."
+                f"row; or give {opt.split('any')}, after which the shares may change freely."
             )
 
     def require_phases_fit(self, dated: bool) -> None:
         """Raise unless the phases start at timestamps, or at plain numbers, as the rows' times."""
         if any(start.dated != dated for start in self.phase_starts):
-            raise UsageError(f"In --split, write each phase's start as {self.time} is written.")
+            raise UsageError(f"In {opt.split}, write each phase's start as {self.time} is written.")
 
     def _list_phases(self) -> list[tuple[float, dict[str, float]]]:
         """List each phase's start and its shares, rounded so that they can be compared."""

@@ -10,6 +10,7 @@ import scipy
 
 from streambayes.errors import DataError, UsageError
 from streambayes.io.columns.numbers import Floats
+from streambayes.spelling import opt
 
 _FEWEST_COMPARISONS = 10
 
@@ -35,7 +36,7 @@ class LiftPrior:
         if not (numbers and abs(self.mean) < 100 and 0 < self.sd < 100):
             raise UsageError(
                 f"The prior on lift has mean {self.mean!r} and sd {self.sd!r}, but it takes "
-                "fractions with an sd above 0, as in mean=0,sd=0.05."
+                "fractions with an sd above 0, as in {opt.lift_prior({'mean': 0, 'sd': 0.05})}."
             )
 
     @classmethod
@@ -107,4 +108,6 @@ def parse_lift_priors(
             return {n: p if isinstance(p, LiftPrior) else LiftPrior(**p) for n, p in given.items()}
         return LiftPrior(**given)
     except TypeError:
-        raise UsageError("--lift-prior takes an sd and a mean, as in mean=0,sd=0.05.") from None
+        raise UsageError(
+            f"{opt.lift_prior} takes an sd and a mean, as in mean=0,sd=0.05."
+        ) from None

@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple
 from streambayes.errors import UsageError, unknown_name
 from streambayes.experiments.design.lift_prior import LiftPrior
 from streambayes.io.columns.names import find_column, split_list
+from streambayes.spelling import opt
 
 MetricNames = str | Sequence[str] | Mapping[str, Any] | None
 """A list, or one text with commas, as each entry may have too. A mapping stands for NAME=VALUE."""
@@ -115,7 +116,7 @@ def build_metrics(
 ) -> tuple[Metric, ...]:
     """Build the goals, the secondary metrics and the guardrails, in that order."""
     if not metric:
-        raise UsageError("Name what to compare with --metric: a column, or a SQL expression.")
+        raise UsageError(f"Name what to compare with {opt.metric}: a column, or a SQL expression.")
     roles: dict[Role, list[str]] = {"goal": metric, "secondary": secondary, "guardrail": guardrail}
     metrics = [replace(parse_metric(t), role=role) for role, texts in roles.items() for t in texts]
     names = [each.name for each in metrics]
@@ -128,7 +129,7 @@ def build_metrics(
     caps = _parse_caps(cap, metrics)
     if variance and len(variance) != len(names):
         raise UsageError(
-            f"--variance names {len(variance)} columns, but it takes one for each of "
+            f"{opt.variance} names {len(variance)} columns, but it takes one for each of "
             f"{', '.join(names)}, in that order."
         )
     priors = dict.fromkeys(names, priors) if isinstance(priors, LiftPrior) else priors or {}
@@ -138,7 +139,7 @@ def build_metrics(
             f"{', '.join(names)}. Learn it for these, or give it as mean=0,sd=0.05."
         )
     if lone := [each.name for each in metrics if each.quantile and each.name in covariates]:
-        raise UsageError(f"{lone[0]} is a quantile, which takes no --covariate.")
+        raise UsageError(f"{lone[0]} is a quantile, which takes no {opt.covariate}.")
     return tuple(
         replace(
             _add_covariate(each, covariates.get(each.name, covariates.get(None)), has_before),
@@ -216,12 +217,14 @@ def _parse_caps(texts: Sequence[str], metrics: Sequence[Metric]) -> dict[int, Ca
         percentile = re.fullmatch(_PERCENTILE, limit)
         if not (name and (percentile or re.fullmatch(r"0*[1-9]\d*(\.\d*)?|0*\.0*[1-9]\d*", limit))):
             raise UsageError(
-                f"--cap is {text!r}, but it takes a metric and either a number above 0 or a "
+                f"{opt.cap} is {text!r}, but it takes a metric and either a number above 0 or a "
                 "percentile, as in revenue=250 or revenue=p99.9."
             )
         place = _find_metric(name, metrics)
         if place in caps or metrics[place].quantile:
-            raise UsageError(f"{name} cannot take --cap: it is a quantile, or has a cap already.")
+            raise UsageError(
+                f"{name} cannot take {opt.cap}: it is a quantile, or has a cap already."
+            )
         share = _to_share(percentile[1], text) if percentile else None
         caps[place] = Cap(quantile=share) if share else Cap(float(limit))
     return caps

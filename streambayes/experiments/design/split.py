@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from streambayes.errors import UsageError
 from streambayes.experiments.design.metrics import split_names
+from streambayes.spelling import opt
 
 TrafficSplit = str | Sequence[Any] | Mapping[Any, float | str] | None
 """Variants with their shares, or names alone for an even split, or `any` for no test of it.
@@ -39,7 +40,7 @@ def parse_phases(split: TrafficSplit) -> list[Phase]:
         text, *start = _FROM.split(part.strip()) if isinstance(part, str) else [part]
         if len(start) != (place > 0) or not (shares := parse_shares(text, fewest=1)):
             raise UsageError(
-                f"--split has the phase {part!r}. Give each phase its shares, and each but the "
+                f"{opt.split} has the phase {part!r}. Give each phase its shares, and each but the "
                 "first its start, as in 'old=90,new=10; old=50,new=50 from 2024-03-08'."
             )
         phases.append(Phase(start[0] if start else None, shares))
@@ -74,7 +75,7 @@ def parse_shares(split: TrafficSplit, fewest: int = 2) -> dict[str, float]:
     total = math.fsum(weights.values())
     shares = {name: weight / total for name, weight in weights.items() if weight}
     if len(shares) < fewest:
-        raise UsageError(f"--split is {split!r}, but two variants must have a share above 0.")
+        raise UsageError(f"{opt.split} is {split!r}, but two variants must have a share above 0.")
     return shares
 
 
@@ -90,7 +91,9 @@ def parse_unnamed_shares(split: TrafficSplit) -> list[float]:
             split = dict(enumerate(parts))
     shares = parse_shares(split)
     if shares and next(iter(_parse_weights(split))) not in shares:
-        raise UsageError(f"--split is {split!r}, but the first share, the control's, cannot be 0.")
+        raise UsageError(
+            f"{opt.split} is {split!r}, but the first share, the control's, cannot be 0."
+        )
     return list(shares.values())
 
 
@@ -125,7 +128,7 @@ def _parse_weights(split: Any, fewest: int = 2) -> dict[str, float]:
         weights = {}
     if len(weights) < max(len(pairs), fewest) or not all(0 <= w < 1e15 for w in weights.values()):
         raise UsageError(
-            f"--split is {split!r}, but it takes each variant once with its share, as in "
+            f"{opt.split} is {split!r}, but it takes each variant once with its share, as in "
             "old=90,new=10; or their names, for an even split; or any, for no test of the split."
         )
     return weights

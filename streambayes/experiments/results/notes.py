@@ -9,6 +9,7 @@ from streambayes.experiments.results.decisions import name_units
 from streambayes.experiments.state import ARCHIVED, ExperimentState
 from streambayes.experiments.totals.columns import SWITCHED, WAITING
 from streambayes.io.columns.numbers import Floats
+from streambayes.spelling import opt
 
 _UNEVEN = 0.08
 """A metric is uneven if its total is as uncertain as one of this share of its units, all alike.
@@ -46,9 +47,9 @@ def write_notes(
             )
         for entry in np.flatnonzero((equals < _UNEVEN * arms.nonzero) & (looks.view == 0)).tolist():
             notes[entry].append(
-                f"A few {noun} carry this metric: it is as uncertain as if {equals[entry]:,.0f} "
-                f"of the {arms.nonzero[entry]:,.0f} with a value made all of it. "
-                f"A {'lower ' * bool(metric.cap)}--cap would sharpen the test."
+                f"A few {noun} carry this metric: it is as uncertain as if {equals[entry]:,.0f} of "
+                f"the {arms.nonzero[entry]:,.0f} with a value made all of it. A "
+                f"{'lower ' * bool(metric.cap)}{opt.cap} would sharpen the test."
             )
     views: dict[int, dict[int, None]] = defaultdict(dict)
     for entry in np.flatnonzero(differs == 1).tolist():
@@ -64,4 +65,4 @@ def write_notes(
 def describe_waiting(count: int, noun: str) -> str:
     """Say how many units do not count yet."""
     units = f"1 {noun[:-1]} does" if count == 1 else f"{count:,} {noun} do"
-    return f"{units} not count yet, since the window of --within is still open."
+    return f"{units} not count yet, since the window of {opt.within} is still open."

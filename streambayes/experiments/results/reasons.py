@@ -15,11 +15,12 @@ from streambayes.experiments.totals import running_totals
 from streambayes.experiments.totals.columns import CROSSED, UNITS
 from streambayes.io.arrays import Mask
 from streambayes.io.write.escaping import escape_controls
+from streambayes.spelling import LazyText, opt
 
 _TOO_FEW_UNITS = f"Too little data: each variant needs {rates.FEWEST_UNITS} units."
-_RAMPED_TOTALS = (
+_RAMPED_TOTALS = LazyText(
     "The variants' shares have changed, and running totals do not say when their units came. Give "
-    "the totals of each day's new units, without --cumulative."
+    "the totals of each day's new units, without {cumulative}."
 )
 _TOO_FEW_VALUES = (
     f"Too little data: each variant needs {means.FEWEST_NONZERO} units with a value other than 0, "
@@ -33,7 +34,7 @@ def explain_invalid(state: ExperimentState, looks: LookBatch) -> dict[int, str]:
     reasons = {
         entry: f"The variant {_quote(names[looks.label[entry]])} is set aside, since it has only "
         f"{looks.totals[looks.overall[entry], UNITS]:,.0f} of the units. If it is meant, list the "
-        "variants in --split."
+        f"variants in {opt.split}."
         for entry in np.flatnonzero(looks.is_stray).tolist()
     }
     misnamed = validity.is_misnamed(looks)[looks.controls]
@@ -51,10 +52,10 @@ def explain_invalid(state: ExperimentState, looks: LookBatch) -> dict[int, str]:
             reason = _explain_clash(names[pair[0]], names[pair[1]])
         elif misnamed[group]:
             reason = (
-                f"The variant {_quote(names[unplanned[family]])} is not among those of --split."
+                f"The variant {_quote(names[unplanned[family]])} is not among those of {opt.split}."
             )
         elif ramped[group]:
-            reason = _RAMPED_TOTALS
+            reason = str(_RAMPED_TOTALS)
         elif no_control[group] and not (mismatches.log_e[group] and design.planned):
             reason = _explain_no_control(design)
         else:
@@ -117,7 +118,7 @@ def explain_verdicts(
             reason = running_totals.explain_misdeclaration(design)
         elif waits and not no_control:
             reason = "It and the control have yet to report on the same span of time."
-            reason += " Give --time, if rows have one." * (not design.time)
+            reason += f" Give {opt.time}, if rows have one." * (not design.time)
         elif unmatched > 2 * rates.FEWEST_UNITS and not no_control:
             reason = "Too little data: it and the control have had no units in the same period."
         elif not ready:
@@ -189,8 +190,8 @@ def _explain_mismatch(
     return (
         f"Sample ratio mismatch{where}: {_quote(names[int(label)])} had {_percent(share)} of "
         f"{units:,.0f} units, where {_percent(planned)} was planned (e-value "
-        f"{_format_log_e(log_e)}). Check the assignment, the logging and --split, which can state "
-        "a ramp."
+        f"{_format_log_e(log_e)}). Check the assignment, the logging and {opt.split}, which can "
+        "state a ramp."
     )
 
 
@@ -198,7 +199,7 @@ def _explain_clash(first: str, second: str) -> str:
     way = "letter case" if first.casefold() == second.casefold() else "their spelling"
     return (
         f"The variants {_quote(first)} and {_quote(second)} differ only in {way}. List the "
-        "variants in --split: one spelling there takes in the other."
+        f"variants in {opt.split}: one spelling there takes in the other."
     )
 
 

@@ -33,6 +33,7 @@ from streambayes.report.pages.experiments import (
 )
 from streambayes.report.pages.markup import HtmlNode
 from streambayes.report.pages.section import Labels
+from streambayes.spelling import opt
 
 
 @dataclass(frozen=True, repr=False)
@@ -155,8 +156,8 @@ def _check_variant_options(state: ExperimentState, looks: LookBatch) -> None:
     if validity.has_unplanned_variant(looks).all():
         name = names[looks.label[~(looks.is_stray | looks.is_planned)].max()]
         raise UsageError(
-            f"{design.variant} has the variant {name!r}, which is not among those of --split "
-            f"({', '.join(design.planned)}). Add it, or leave it out with --where."
+            f"{design.variant} has the variant {name!r}, which is not among those of {opt.split} "
+            f"({', '.join(design.planned)}). Add it, or leave it out with {opt.where}."
         )
     is_mismatch = design.planned and state.mismatches(looks).is_found.any()
     if validity.lacks_control(looks).all() and not is_mismatch:

@@ -32,6 +32,7 @@ from streambayes.experiments.totals.columns import ROWS
 from streambayes.io.arrays import Mask, Positions, as_text, from_numpy, from_texts, text_scalar
 from streambayes.io.columns import key_text
 from streambayes.io.columns.numbers import Floats
+from streambayes.spelling import opt
 
 PLOT_COLUMNS = ("is_rate", "group")
 """Whether a row's metric is a rate, and the number of its experiment or segment."""
@@ -152,7 +153,7 @@ def find_experiments(state: ExperimentState, names: Sequence[Any]) -> Positions:
     if state.design.experiment and not names:
         raise UsageError("Name the experiments, as the result's column experiment does.")
     if names and not state.design.experiment:
-        raise UsageError("Without --experiment there is one experiment, so give no name.")
+        raise UsageError(f"Without {opt.experiment} there is one experiment, so give no name.")
     if not len(numbers):
         raise UsageError("No experiment has had a row yet.")
     if not state.design.experiment:

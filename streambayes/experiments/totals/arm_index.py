@@ -28,6 +28,7 @@ from streambayes.io.arrays import (
     view_values,
 )
 from streambayes.io.columns import key_text
+from streambayes.spelling import opt
 
 MOST_ARMS = 2_000_000
 _VIEW_BITS = 22
@@ -215,7 +216,8 @@ class ArmIndex:
         if self._arms.size + more > MOST_ARMS:
             raise LimitError(
                 f"There are more than {MOST_ARMS:,} variants over all experiments and segments. "
-                "Check that --experiment, --by and --variant do not name a column of ids."
+                f"Check that {opt.experiment}, {opt.by} and {opt.variant} do not name a column of "
+                "ids."
             )
 
 

@@ -20,6 +20,7 @@ from streambayes.experiments.totals.arm_index import (
     take_ranges,
 )
 from streambayes.io.arrays import Positions, from_numpy
+from streambayes.spelling import opt
 
 MOST_CELLS = 20_000_000
 
@@ -64,7 +65,7 @@ class CellIndex:
             if self._cells.size > MOST_CELLS:
                 raise LimitError(
                     f"There are more than {MOST_CELLS:,} periods over all variants and segments. "
-                    "Give fewer --by columns, or state the shares with --split."
+                    f"Give fewer {opt.by} columns, or state the shares with {opt.split}."
                 )
             if self._cells.size >= len(self.layout.arm):
                 self.layout = self._build_layout(self.layout.arms)

@@ -15,6 +15,7 @@ from streambayes.experiments.totals.linked_lists import LinkedLists
 from streambayes.experiments.totals.undo_table import UndoTable
 from streambayes.io.arrays import Mask, from_numpy, view_values
 from streambayes.io.columns.numbers import Floats
+from streambayes.spelling import opt
 
 TIME, SCOPE = -2, -1
 """The last columns of an event. Its scope is the one experiment that it is for, or else −1."""
@@ -43,7 +44,8 @@ class EventLog:
         if self.size + len(names) > MOST_EVENTS:
             raise LimitError(
                 f"More than {MOST_EVENTS:,} events must be kept, for quantiles or for exposures "
-                "that may yet come. Give the exposures with --exposures, or sample with --where."
+                f"that may yet come. Give the exposures with {opt.exposures}, or sample with "
+                f"{opt.where}."
             )
         self.lists.append(names)
         self.events.append(np.column_stack([numbers, times, scopes]))

@@ -10,16 +10,19 @@ from streambayes.engine.keys.hashing import Ids
 from streambayes.experiments.design.design import Design
 from streambayes.io.arrays import Mask, Positions
 from streambayes.io.columns.numbers import Floats
+from streambayes.spelling import LazyText
 
 COLUMNS = {"last": np.nan, "steps": 0.0, "rises": 0.0, "falls": 0.0, "least": np.inf, "most": 0.0}
 """The last columns of an arm's totals: how its count of units has moved from row to row."""
-_SEVERAL_PER_TIME = (
+_SEVERAL_PER_TIME = LazyText(
     "A variant has several running totals for one time, and only the last would count. If they "
-    "are of segments, such as countries, name that column with --by. If not, give a finer --time."
+    "are of segments, such as countries, name that column with {by}. If not, give a finer {time}."
 )
-_UNDECLARED = (
-    "The summaries' counts grow as running totals would. Give --cumulative if each includes the "
-    "earlier ones, or --incremental if each holds only new units."
+_UNDECLARED = LazyText(
+    "The summaries' counts grow as running totals would. Give {cumulative} if each includes the "
+    "earlier ones, or {incremental} if each holds only new units.",
+    cumulative=True,
+    incremental=True,
 )
 _RISES_PER_FALL = 9
 """A running total may fall now and then, as when bots are taken out."""
@@ -29,7 +32,7 @@ _MANY_RISES = 5
 
 def explain_misdeclaration(design: Design) -> str:
     """Say what seems to be wrong with the summaries, and what to do."""
-    return _SEVERAL_PER_TIME if design.cumulative else _UNDECLARED
+    return str(_SEVERAL_PER_TIME if design.cumulative else _UNDECLARED)
 
 
 def record_growth(totals: Floats, arms: Ids, counts: Floats) -> None:

@@ -18,6 +18,7 @@ from streambayes.experiments.totals.arm_index import list_pairs, restore_pairs
 from streambayes.experiments.totals.linked_lists import LinkedLists
 from streambayes.io.arrays import Mask, Positions, from_numpy
 from streambayes.io.columns.numbers import Floats
+from streambayes.spelling import opt
 
 
 class UnitIndex:
@@ -120,6 +121,6 @@ def require_room(units: int) -> None:
     if units > limits.KEYS:
         raise LimitError(
             f"There are more than {limits.KEYS:,} units. Archive the experiments that have ended; "
-            "or sum the units up first, and give --trials or --count; or if each has one row, give "
-            "--row-per-unit."
+            f"or sum the units up first, and give {opt.trials} or {opt.count}; or if each has one "
+            f"row, give {opt.row_per_unit(True)}."
         )

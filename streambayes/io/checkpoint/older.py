@@ -33,6 +33,7 @@ from streambayes.io.columns.times.durations import parse_duration
 from streambayes.io.counts import Counts
 from streambayes.io.limits import MIB
 from streambayes.io.write import atomic
+from streambayes.spelling import opt
 
 OLDER = "older"
 KEPT_SECONDS = 30 * 86400
@@ -58,7 +59,7 @@ class Retention:
 
     def __post_init__(self) -> None:
         if self.count < 0:
-            raise UsageError(f"--keep-checkpoints is {self.count}. To keep none, give 0.")
+            raise UsageError(f"{opt.keep_checkpoints} is {self.count}. To keep none, give 0.")
 
 
 class KeptCheckpoint(NamedTuple):
@@ -189,7 +190,7 @@ def require_kept(folder: Path) -> list[KeptCheckpoint]:
     if not (kept := list_kept(folder)):
         raise UsageError(
             f"There are no older checkpoints in {folder}. `serve` and `run` keep them in the "
-            "folder of --state, unless --keep-checkpoints is 0."
+            f"folder of {opt.state}, unless {opt.keep_checkpoints} is 0."
         )
     return kept
 

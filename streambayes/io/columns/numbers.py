@@ -19,6 +19,7 @@ from streambayes.io.columns.column import Column
 from streambayes.io.columns.notation import AMBIGUOUS, DecimalMark, number_pattern, quantity_pattern
 from streambayes.io.columns.text_bytes import TextBytes
 from streambayes.io.columns.units import column_unit, conversion_factor
+from streambayes.spelling import opt
 
 Floats = NDArray[np.float64]
 TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
@@ -190,7 +191,7 @@ def _parse_any_spelling(column: Column, text: pa.Array) -> Floats:
 
     if decimal in ("unstated", "either"):
         unsure = AMBIGUOUS if decimal == "either" else AMBIGUOUS.replace("[.,]", ",")
-        problem = "may have a decimal mark or a thousands mark (say which with --decimal)"
+        problem = f"may have a decimal mark or a thousands mark (say which with {opt.decimal})"
         column.flag(claim(matches(cells, unsure)), problem)
     for mark in {",": ",", "either": ".,"}.get(decimal, "."):
         found = claim(matches(cells, number_pattern(mark)))
@@ -202,7 +203,7 @@ def _parse_any_spelling(column: Column, text: pa.Array) -> Floats:
             values[claim(is_one_of(cells, words))] = value
     if pending.any():
         other, word = (".", "point") if decimal == "," else (",", "comma")
-        problem = f"is a number only with a decimal {word} (for that, give --decimal '{other}')"
+        problem = f"is a number only with a decimal {word} (for that, give {opt.decimal(other)})"
         column.flag(claim(matches(cells, number_pattern(other))), problem)
         for pattern, advice in _NEAR_NUMBERS.items():
             column.flag(claim(matches(cells, pattern)), "is not a number", advice)

@@ -23,6 +23,7 @@ from streambayes.io.databases.urls import DatabaseUrl, parse_database_url
 from streambayes.io.follow.sources import Source, SourceContext
 from streambayes.io.read.chunks import Chunk, empty_batch, split_chunk
 from streambayes.io.read.contents import complete_batch
+from streambayes.spelling import opt
 
 with needs_extra("postgres", "Reading PostgreSQL"):
     import adbc_driver_postgresql as driver
@@ -57,7 +58,7 @@ class QueryReader:
             statement.set_sql_query(self._sql)
             schema = pa.schema(statement.execute_schema())
             if not schema.names:
-                raise UsageError("--sql gives no columns. It takes one SELECT.")
+                raise UsageError(f"{opt.sql} gives no columns. It takes one SELECT.")
             indices = self._request.select_indices(schema.names)
             fields, keys = [schema.field(i) for i in indices], self._request.key_names(schema.names)
             statement.set_sql_query(select_columns(self._sql, schema, indices, keys))
@@ -116,8 +117,8 @@ class QueryReader:
             if is_missing.any():
                 raise DataError(
                     f"{self.name}, row {first_row + np.argmax(is_missing)}: {id} is missing, so "
-                    "the next run with --state would count this row again. Give an --id that every "
-                    "row has, or leave such rows out in --sql."
+                    f"the next run with {opt.state} would count this row again. Give an {opt.id} "
+                    f"that every row has, or leave such rows out in {opt.sql}."
                 )
 
 

@@ -31,6 +31,7 @@ from streambayes.io.read.pipes import ReadCancelled
 from streambayes.io.sources import with_survey
 from streambayes.io.storage.urls import is_remote
 from streambayes.io.tables.table import Table
+from streambayes.spelling import for_caller, opt
 
 POLL_SECONDS = 0.05
 """The shortest pause between scans. It grows, so that they take at most a tenth of the time."""
@@ -149,9 +150,10 @@ class FileSource:
                 except FileChangedError:
                     pause, rescans = POLL_SECONDS, rescans + 1
                     if rescans > _MAX_RESCANS and not self._follow:
+                        follow = for_caller(python="", command=f", or use {opt.follow(True)}")
                         raise DataError(
                             f"{', '.join(self._paths)}: the files keep being replaced while they "
-                            "are read. Wait for their writer, or use --follow."
+                            f"are read. Wait for their writer{follow}."
                         ) from None
                 else:
                     if not self._follow:

@@ -20,6 +20,7 @@ from streambayes.io.follow.sources import digest
 from streambayes.io.read.files import name_in_errors
 from streambayes.io.read.options import ReadRequest
 from streambayes.io.read.paths import parse_partitions
+from streambayes.spelling import opt
 
 _DISTINCTIVE_BYTES = 1024
 """Shorter files may well be equal by chance, as one-line files dropped in a folder are."""
@@ -233,8 +234,8 @@ class CursorMatcher:
                         raise DataError(
                             f"it begins like the file of which {cursor.rows:,} rows were counted "
                             "before, but differs from it later, so its rows are neither all new "
-                            "nor all counted. If they are all new, give it another name. If it "
-                            "is a corrected or fuller copy, start again with a new --state, or "
+                            "nor all counted. If they are all new, give it another name. If it is "
+                            f"a corrected or fuller copy, start again with a new {opt.state}, or "
                             "put only its new rows in a file of their own."
                         )
 

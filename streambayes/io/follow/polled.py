@@ -24,6 +24,7 @@ from streambayes.io.read.paths import list_files, parse_partitions
 from streambayes.io.storage.objects import RemoteFile, RemoteObject, StorageError, import_client
 from streambayes.io.storage.urls import is_remote, is_web, require_distinct_names, strip_query
 from streambayes.io.tables.table import Table, TableLog
+from streambayes.spelling import opt
 
 SOURCE_NAME = "storage"
 OBJECT_PREFIX, TABLE_PREFIX = "object:", "table:"
@@ -203,8 +204,8 @@ class PolledSource:
                 raw.seek(0)
             elif cursor.sheet not in (None, self._sheet):
                 raise DataError(
-                    "it was read into this state with another --sheet, and a workbook counts once. "
-                    "To add this sheet, give a copy of the workbook under another name."
+                    f"it was read into this state with another {opt.sheet}, and a workbook counts "
+                    "once. To add this sheet, give a copy of the workbook under another name."
                 )
             elif (cursor.tag, cursor.size) != (raw.tag, raw.size):
                 _require_continued(raw, cursor)

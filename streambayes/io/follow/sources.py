@@ -23,6 +23,7 @@ from streambayes.errors import DataError, UsageError
 from streambayes.io.read.chunks import Chunk
 from streambayes.io.read.files import file_size
 from streambayes.io.read.options import ReadRequest
+from streambayes.spelling import opt
 
 SOURCES = {
     "file": "streambayes.io.follow.files:open_files",
@@ -92,7 +93,9 @@ def open_sources(paths: Sequence[str], context: SourceContext) -> list[Source]:
         groups.setdefault(_select_kind(path), []).append(path)
     for kind, settings in context.settings.items():
         if settings and kind not in groups:
-            raise UsageError(f"--{kind} gives settings for a {kind}:// source, but there is none.")
+            raise UsageError(
+                f"{opt[kind]} gives settings for a {kind}:// source, but there is none."
+            )
     context = replace(context, is_whole_input=len(groups) == 1)
     kinds = [kind for kind in SOURCES if kind in groups]
     return [s for kind in kinds for s in pkgutil.resolve_name(SOURCES[kind])(groups[kind], context)]

@@ -16,6 +16,7 @@ from streambayes.io.follow.matching import CursorMatcher, Mismatch
 from streambayes.io.follow.reader import ReadTask
 from streambayes.io.follow.sources import SourceContext, log_warning
 from streambayes.io.read.files import name_in_errors
+from streambayes.spelling import opt
 
 MAX_VANISHED = 256
 """How many vanished files are remembered, in case they turn up again."""
@@ -108,7 +109,7 @@ class FileTracker:
                 log_warning(
                     f"{file.name} begins like {similar.path}, of which {similar.rows:,} rows were "
                     "counted, but differs later. Since it has another name, all of its rows count "
-                    "as new. If it is an edited copy, start again with a new --state."
+                    f"as new. If it is an edited copy, start again with a new {opt.state}."
                 )
             start = since.get(origin) or self._named.since(origin)
             self.put(key, cursor := FileCursor.at_start(file, origin, start))
@@ -159,7 +160,7 @@ class FileTracker:
         if key not in self._watched and is_listed:
             named = self._request.options.sheet
             if cursor.rows and (sheet := cursor.reader.get("sheet", named)) != named:
-                how = "without --sheet" if sheet is None else f"with --sheet {sheet!r}"
+                how = f"without {opt.sheet}" if sheet is None else f"with {opt.sheet} {sheet!r}"
                 raise UsageError(
                     f"{file.name} was read into this state {how}, and a workbook counts once. "
                     "To add another sheet, give a copy of the workbook under another name."

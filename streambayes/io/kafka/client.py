@@ -13,6 +13,7 @@ from streambayes.io import limits
 from streambayes.io.follow.sources import log_warning
 from streambayes.io.kafka.cursor import Record
 from streambayes.io.read.pipes import ReadCancelled
+from streambayes.spelling import opt
 
 _URL = re.compile(
     r"kafka://(?P<brokers>(\[[\da-f:.]+\]|[\w.-]+)(:\d{1,5})?"
@@ -88,7 +89,7 @@ def parse_topic(url: str, given: Mapping[str, object]) -> TopicConfig:
         # The URL is not shown, since a wrong one may hold a password.
         raise UsageError(
             "A Kafka source is written kafka://host:port/topic, with commas between brokers. "
-            "Credentials and other settings go in --kafka name=value."
+            f"Credentials and other settings go in {opt.kafka({'name': 'value'})}."
         )
     settings = {
         name: str(value).lower() if isinstance(value, bool) else str(value)
@@ -96,14 +97,14 @@ def parse_topic(url: str, given: Mapping[str, object]) -> TopicConfig:
     }
     accepts_loss = settings.pop(ACCEPT_LOSS, "false").lower()
     if accepts_loss not in ("true", "false"):
-        raise UsageError(f"--kafka {ACCEPT_LOSS} takes true or false.")
+        raise UsageError(f"{opt.kafka} {ACCEPT_LOSS} takes true or false.")
     names = [name for name in settings if name.startswith(_OF_REGISTRY)]
     registry = {name.removeprefix("schema.registry."): settings.pop(name) for name in names}
     for name, value in settings.items():
         # The client takes a topic's settings under either name.
         fixed = _FIXED.get(name) or _FIXED.get(name.removeprefix("topic."))
         if fixed is not None and value.lower() != fixed[0]:
-            raise UsageError(f"--kafka cannot set {name}: {fixed[1]}. Leave it out.")
+            raise UsageError(f"{opt.kafka} cannot set {name}: {fixed[1]}. Leave it out.")
     own = {name: value for name, (value, _) in _FIXED.items() if value is not None}
     merged = _DEFAULTS | settings | own | {"bootstrap.servers": parts["brokers"]}
     return TopicConfig(parts["brokers"], parts["topic"], merged, accepts_loss == "true", registry)
@@ -152,7 +153,7 @@ class KafkaClient:
             self._consumer = kafka.Consumer(config.settings | hooks)
         except (kafka.KafkaException, TypeError, ValueError) as error:
             cause = error.args[0].str() if isinstance(error, kafka.KafkaException) else str(error)
-            raise UsageError(f"--kafka: {config.redact(cause).rstrip('.')}.") from None
+            raise UsageError(f"{opt.kafka}: {config.redact(cause).rstrip('.')}.") from None
         self._executor = ThreadPoolExecutor(1, "streambayes-kafka")
         self._assigned: set[int] = set()
 

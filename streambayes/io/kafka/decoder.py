@@ -28,6 +28,7 @@ from streambayes.io.read.formats.lines import make_parser
 from streambayes.io.read.options import LOG_FORMATS, ReadRequest
 from streambayes.io.read.sorting import decode_batch
 from streambayes.io.sources import read_message
+from streambayes.spelling import opt
 
 if TYPE_CHECKING:
     from streambayes.io.kafka.registry import SchemaRegistry
@@ -73,8 +74,8 @@ class MessageDecoder:
                 if data.startswith(b"\0\0") and len(data) > 5 and any(data[2:5]):
                     raise DataError(
                         f"{source}, row {offset}: the message is in Confluent's wire format. Name "
-                        f"its schema registry with --kafka {REGISTRY_URL}=URL. If the topic has "
-                        "none, --format jsonl makes such a message a bad row."
+                        f"its schema registry with {opt.kafka({REGISTRY_URL: 'URL'})}. If the "
+                        f"topic has none, {opt.format('jsonl')} makes such a message a bad row."
                     )
 
     def chunks(self, source: str, messages: Sequence[Message]) -> Iterator[tuple[Chunk, int]]:

@@ -14,6 +14,7 @@ from typing import Any
 
 from streambayes.errors import DataError, UsageError, needs_extra
 from streambayes.io.kafka.client import REGISTRY_URL, TopicConfig, UnreachableError, wait_for
+from streambayes.spelling import opt
 
 with needs_extra("registry", "Reading a schema registry"):
     from confluent_kafka.schema_registry import Schema, SchemaRegistryClient
@@ -42,7 +43,9 @@ class SchemaRegistry:
             self._client = SchemaRegistryClient(_client_settings(config.registry))
         except (ValueError, TypeError, OSError) as error:
             cause = config.redact(str(error)).rstrip(".")
-            raise UsageError(f"--kafka: the settings of {self._name} are wrong: {cause}.") from None
+            raise UsageError(
+                f"{opt.kafka}: the settings of {self._name} are wrong: {cause}."
+            ) from None
         self._executor = ThreadPoolExecutor(1, "streambayes-registry")
         self._readers: dict[bytes, payloads.Reader] = {}
 
@@ -132,14 +135,14 @@ class SchemaRegistry:
             setting = (
                 "schema.registry.basic.auth.user.info" if status in (401, 403) else REGISTRY_URL
             )
-            raise DataError(f"{self._config}: {answer}. Check --kafka {setting}.") from None
+            raise DataError(f"{self._config}: {answer}. Check {opt.kafka} {setting}.") from None
         except (HTTPError, OAuthTokenError) as error:
             cause = self._config.redact(str(error)).rstrip(".")
             raise UnreachableError(f"{self._name} cannot be reached ({cause})") from None
         except (ValueError, TypeError, AttributeError):
             raise DataError(
-                f"{self._config}: {self._name} does not answer with a schema. "
-                f"Check --kafka {REGISTRY_URL}."
+                f"{self._config}: {self._name} does not answer with a schema. Check {opt.kafka} "
+                f"{REGISTRY_URL}."
             ) from None
 
 
@@ -152,8 +155,8 @@ def _hide_credentials(urls: str) -> str:
     found = [_URL.fullmatch(url.strip()) for url in urls.split(",")]
     if None in found:
         raise UsageError(
-            f"--kafka {REGISTRY_URL} takes a URL such as http://localhost:8081. A password goes in "
-            "--kafka schema.registry.basic.auth.user.info=USER:PASSWORD."
+            f"{opt.kafka} {REGISTRY_URL} takes a URL such as http://localhost:8081. A password "
+            f"goes in {opt.kafka({'schema.registry.basic.auth.user.info': 'USER:PASSWORD'})}."
         )
     return ",".join(parts[1] + parts[2] for parts in found if parts)
 

@@ -15,6 +15,7 @@ from streambayes.io.kafka.decoder import Message, MessageDecoder
 from streambayes.io.read.chunks import Chunk, error_chunk
 from streambayes.io.read.options import LOG_FORMATS
 from streambayes.io.read.pipes import ReadCancelled
+from streambayes.spelling import opt
 
 REFRESH_SECONDS = 5.0
 """How often a server looks for new partitions."""
@@ -117,7 +118,7 @@ class TopicReader:
             if not self._endless and time.monotonic() - heard > SILENCE_SECONDS:
                 raise DataError(
                     f"{self._config}: nothing came for {SILENCE_SECONDS:g} seconds "
-                    f"({self._client.last_error}). Check the address and --kafka."
+                    f"({self._client.last_error}). Check the address and {opt.kafka}."
                 )
 
     def _is_unfinished(self) -> bool:
@@ -194,7 +195,7 @@ class TopicReader:
         """Raise for lost messages or, if the user accepts that, record the gap in the chunk."""
         gap = f"{chunk.source}: {cause}"
         if not self._config.accepts_loss:
-            raise DataError(f"{gap} To go on from there, add --kafka {ACCEPT_LOSS}=true.")
+            raise DataError(f"{gap} To go on from there, add {opt.kafka({ACCEPT_LOSS: 'true'})}.")
         log_warning(gap)
         return replace(chunk, broken=error_chunk(chunk.source, DataError(gap)).broken, gaps=[gap])
 

@@ -10,6 +10,7 @@ from streambayes.errors import UsageError, unknown_name
 from streambayes.io.columns.names import find_column
 from streambayes.io.columns.notation import DecimalMark, NumberNotation
 from streambayes.io.read.projection import ColumnLookup, Projection
+from streambayes.spelling import opt
 
 FORMATS = {
     "parquet": ("parquet", "pq", "parq"),
@@ -77,7 +78,9 @@ class ReadOptions:
             from streambayes.io.read.formats.logs.patterns import check_pattern
 
             if self.format not in (None, "pattern"):
-                raise UsageError("--pattern is a format of its own, so leave out --format.")
+                raise UsageError(
+                    f"{opt.pattern} is a format of its own, so leave out {opt.format}."
+                )
             check_pattern(self.pattern)
             object.__setattr__(self, "format", "pattern")
         elif self.format is not None:
@@ -88,13 +91,16 @@ class ReadOptions:
             delimiter = _DELIMITERS.get(self.delimiter.lower(), self.delimiter)
             if len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n\0':
                 raise UsageError(
-                    f"--delimiter is {self.delimiter!r}, but it takes one ASCII character or 'tab'."
+                    f"{opt.delimiter} is {self.delimiter!r}, but it takes one ASCII character or "
+                    "'tab'."
                 )
             object.__setattr__(self, "delimiter", delimiter)
         if self.decimal not in (None, ".", ","):
-            raise UsageError(f"--decimal is {self.decimal!r}, but it takes '.' or ','.")
+            raise UsageError(f"{opt.decimal} is {self.decimal!r}, but it takes '.' or ','.")
         if self.skip is not None and self.skip < 0:
-            raise UsageError(f"--skip is {self.skip}, but it takes a number of lines from 0 up.")
+            raise UsageError(
+                f"{opt.skip} is {self.skip}, but it takes a number of lines from 0 up."
+            )
         try:
             io.TextIOWrapper(io.BytesIO(), self.encoding or "utf-8")
         except LookupError:

@@ -17,6 +17,7 @@ from streambayes.errors import DataError, UsageError
 from streambayes.io.read.frames import Frame
 from streambayes.io.storage.objects import RemoteObject, StorageError
 from streambayes.io.tables.table import Table
+from streambayes.spelling import opt
 
 ICEBERG_METADATA = re.compile(
     r"(^|/)metadata/(v|(?=\d+-))(?P<number>\d+)(-[-\da-f]{36})?(\.gz)?\.metadata\.json(\.gz)?$"
@@ -67,7 +68,7 @@ def path_into_table_error(root: str, kind: str) -> UsageError:
         "Export its rows to another folder and read that, as in Spark with "
         'spark.read.format("hudi").load(TABLE).write.parquet(FOLDER).'
         if kind == "Hudi"
-        else "Name that folder itself, and choose rows with --where."
+        else f"Name that folder itself, and choose rows with {opt.where}."
     )
     return UsageError(
         f"{root} is {_with_article(kind)} table, whose files include deleted and uncommitted "

@@ -12,6 +12,7 @@ from streambayes.io.arrays import Positions, decode_array, from_numpy, from_text
 from streambayes.io.columns.mixed_schemas import split_by_schema
 from streambayes.io.read.chunks import BrokenRow, Chunk
 from streambayes.io.write.sinks import open_sink
+from streambayes.spelling import for_caller, opt
 
 SCHEMA = pa.schema(
     {"source": pa.string(), "row": pa.int64(), "reason": pa.string(), "record": pa.string()}
@@ -61,10 +62,15 @@ def find_first_error(chunk: Chunk) -> BrokenRow | None:
     return min((row for row in chunk.broken if row.is_error), key=attrgetter("row"), default=None)
 
 
+def spell_skipping() -> str:
+    """Return the option with which bad rows are set aside."""
+    return for_caller(python="skip_bad=True", command=opt.rejects("FILE"))
+
+
 def advise_on_bad_rows(*, has_good_rows: bool) -> str:
-    """Return the advice for a bad row's error. --rejects helps only if some rows are good."""
+    """Return the advice for a bad row's error. Skipping helps only if some rows are good."""
     if has_good_rows:
-        return "To set bad rows aside and go on, add --rejects FILE."
+        return f"To set bad rows aside and go on, add {spell_skipping()}."
     return "None of the rows read so far can be used."
 
 

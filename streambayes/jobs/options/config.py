@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import date, datetime
+from itertools import chain
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from streambayes.errors import UsageError, unknown_name
@@ -23,6 +24,7 @@ from streambayes.jobs.options.values import (
     read_file,
 )
 from streambayes.options import DEFAULT_MODEL, Option, options_of
+from streambayes.spelling import opt, use_config_keys
 
 if TYPE_CHECKING:
     from streambayes.alerting.rules import Rule
@@ -98,7 +100,7 @@ def resolve_options(
 
 def _with_default_model(options: ModelOptions) -> ModelOptions:
     if options.value is None:
-        raise UsageError("Say what to estimate with --value, a column or a SQL expression.")
+        raise UsageError(f"Say what to estimate with {opt.value}, a column or a SQL expression.")
     return replace(options, model=DEFAULT_MODEL)
 
 
@@ -125,11 +127,21 @@ def read_config(given: Values) -> ConfigFile:
         for kind, some in tables.items():
             if not isinstance(some, list) or not all(isinstance(table, dict) for table in some):
                 raise UsageError(f"Give each {kind[:-1]} a table of its own, headed [[{kind}]].")
-        if not (alerts := tables.pop("alerts")):
+        alerts = tables.pop("alerts")
+        _name_by_keys([top, *chain(*tables.values())], given)
+        if not alerts:
             return ConfigFile(path, top, tables, ())
         from streambayes.alerting.rules import parse_rules
 
         return ConfigFile(path, top, tables, parse_rules(alerts))
+
+
+def _name_by_keys(tables: Sequence[Values], given: Values) -> None:
+    """Have messages name options by their keys in a file, but for those of the command line."""
+    written = {key.casefold().replace("-", "_"): key for table in tables for key in table}
+    joint = "_" if any("_" in key for key in written.values()) else "-"
+    options = (each for each in TOP_OPTIONS.values() if written and each.name not in given)
+    use_config_keys({o.name: written.get(o.key, o.key.replace("_", joint)) for o in options})
 
 
 @contextmanager

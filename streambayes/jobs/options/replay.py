@@ -24,6 +24,7 @@ from streambayes.jobs.options.network import ClientOptions, ServerOptions
 from streambayes.jobs.options.run import RUN_OPTIONS, ModelOptions, ReadingOptions
 from streambayes.jobs.options.values import Values, command_line_type, parse_array, parse_value
 from streambayes.options import ENGINE_OPTIONS, Option, Syntax, options_of, section
+from streambayes.spelling import opt
 
 _time, _result = section("Time"), section("The result")
 _design, _sending = section(DESIGN), section("Sending")
@@ -117,10 +118,10 @@ def as_run_options(given: Values) -> Values:
             is_one_list = option.syntax is Syntax.DURATIONS and len(given[name]) == 1
             if not is_one_list and len(_parse_alternatives(option, given[name])) > 1:
                 raise UsageError(
-                    f"{option.flag} has several values, but a replay of rules takes one. To rank "
-                    "them, use a file without [[alerts]]."
+                    f"{opt[option.name]} has several values, but a replay of rules takes one. To "
+                    "rank them, use a file without [[alerts]]."
                 )
-            values[name] = check_value(option.flag, option, _as_toml(given[name][0], kind))
+            values[name] = check_value(opt[option.name], option, _as_toml(given[name][0], kind))
     return values
 
 
@@ -169,10 +170,12 @@ def _parse_alternative(option: Option, given: Any) -> Any:
     if given is None or (isinstance(given, str) and given.strip().lower() == "none"):
         return [] if option.is_list else None
     if option.is_continuous:
-        return parse_array(option.flag, given)
+        return parse_array(opt[option.name], given)
     if option.type in (int, int | None) and isinstance(given, str):
         if not given.isdecimal():
-            raise UsageError(f"{option.flag} has {given!r}, but it takes whole numbers, as 2,3.")
+            raise UsageError(
+                f"{opt[option.name]} has {given!r}, but it takes whole numbers, as 2,3."
+            )
         return int(given)
     value = parse_value(option, given)
     return split_list(value) if option.is_list and isinstance(value, str) else value

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
-from streambayes.errors import UsageError, flag
+from streambayes.errors import UsageError
 from streambayes.jobs.options.config import (
     ConfigFile,
     parse_shared_options,
@@ -22,7 +22,7 @@ from streambayes.jobs.options.replay import (
 from streambayes.jobs.options.run import ModelOptions, SharedOptions, direct_printing
 from streambayes.jobs.options.values import Values
 from streambayes.jobs.runtime import inputs
-from streambayes.options import ENGINE_OPTIONS
+from streambayes.spelling import opt
 
 if TYPE_CHECKING:
     from streambayes.alerting.rules import Rule
@@ -90,8 +90,7 @@ def require_only(names: Iterable[str], taken: Collection[str], kind: str) -> Non
     """Refuse any option that this kind of replay would otherwise ignore."""
     for name in names:
         if name not in (*taken, *INPUT_OPTIONS, "out"):
-            spelled = ENGINE_OPTIONS[name].flag if name in ENGINE_OPTIONS else flag(name)
-            raise UsageError(f"{spelled} does not apply to {kind}.")
+            raise UsageError(f"{opt[name]} does not apply to {kind}.")
 
 
 def pick(values: Values, names: Iterable[str]) -> Values:

@@ -10,6 +10,7 @@ from typing import Any
 
 from streambayes.errors import UsageError
 from streambayes.options import EngineOptions, Syntax, options_of, section
+from streambayes.spelling import opt
 
 _model, _result, _reading = section("The model"), section("The result"), section("Reading")
 
@@ -157,7 +158,9 @@ def direct_printing(values: Mapping[str, Any]) -> dict[str, Any]:
     if "-" in (values.get("forecasts"), values.get("groups")):
         values = {"out": os.devnull, **values}
     if "incidents" in values and "alert" not in values:
-        raise UsageError("--incidents lists stretches of alerts. Give their rate: --alert 0.001.")
+        raise UsageError(
+            f"{opt.incidents} lists stretches of alerts. Give their rate: {opt.alert(0.001)}."
+        )
     if "alert" not in values or "scores" in values or "incidents" in values:
         return dict(values)
     return {"scores": "-", "out": os.devnull, **values}

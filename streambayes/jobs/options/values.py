@@ -17,6 +17,7 @@ from streambayes.io.columns.times.durations import parse_duration
 from streambayes.io.storage.urls import is_remote, redact
 from streambayes.models.catalogue import canonical_name
 from streambayes.options import Option, Syntax, options_of
+from streambayes.spelling import opt
 
 Values = dict[str, Any]
 """The values of the options that were given, by name."""
@@ -37,7 +38,7 @@ def parse_options(group: type[Group], values: Mapping[str, Any]) -> Group:
 
 def parse_value(option: Option, value: Any) -> Any:
     """Return what an option's value means, as the command line or TOML gave it."""
-    return PARSERS[option.syntax].parse(option.flag, value)
+    return PARSERS[option.syntax].parse(opt[option.name], value)
 
 
 def given_values(options: object, names: Iterable[str]) -> Values:
@@ -83,12 +84,12 @@ def parse_period(given: str | None) -> tuple[int | None, float | None]:
         if rows := int(re.sub("[,_]", "", given)):
             return rows, None
     elif re.search(r"\d", given):
-        span = parse_duration("--every", given)
+        span = parse_duration(opt.every, given)
         if span.has_unit and span.value:
             return None, span.value
     raise UsageError(
-        f"--every is {given!r}, but it takes a number of rows, such as 10000, or a time, "
-        "such as 5s."
+        f"{opt.every} is {given!r}, but it takes a number of rows, such as 10000, or a time, such "
+        "as 5s."
     )
 
 
@@ -256,7 +257,7 @@ def _parse_lift_prior(flag: str, given: Any) -> Any:
     except (ValueError, RecursionError):
         stored = None
     if not isinstance(stored, dict) or not stored:
-        raise UsageError(f"{given} is not a prior on lift. Make one with --learn-prior.")
+        raise UsageError(f"{given} is not a prior on lift. Make one with {opt.learn_prior}.")
     return stored
 
 

@@ -19,6 +19,7 @@ from streambayes.jobs.model import ModelJob
 from streambayes.jobs.options.experiments import ExperimentOptions
 from streambayes.jobs.options.run import ModelOptions
 from streambayes.jobs.runtime.matching import Matching, StoredModels, match_models, number_of
+from streambayes.spelling import opt
 
 
 def match_jobs(
@@ -75,7 +76,7 @@ def describe_kept_split(job: OperatorJob) -> list[str]:
     given, current = write_split(job.given.split), write_split(job.options.split)
     note = (
         f"The split of model {job.tag.name} was changed from {given!r} to {current!r}, and stays "
-        "so. Give that as --split to be rid of this note."
+        f"so. Give that as {opt.split} to be rid of this note."
     )
     return [note] * (given != current)
 

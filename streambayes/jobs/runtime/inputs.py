@@ -27,6 +27,7 @@ from streambayes.jobs.options.run import ModelOptions, ReadingOptions, SharedOpt
 from streambayes.jobs.options.values import given_values
 from streambayes.options import options_of
 from streambayes.report.pages.document import DataSource
+from streambayes.spelling import opt
 
 
 def read_options(options: ReadingOptions) -> ReadOptions:
@@ -84,7 +85,9 @@ def add_exposures(
     local = (path for path in files if not is_source_url(path))
     listed = (file for path in local for file in list_files(path, lambda _: None))
     for file in filter(_match_files_of(exposures), listed):
-        raise UsageError(f"{file} is also in --exposures. Give as input only the files of events.")
+        raise UsageError(
+            f"{file} is also in {opt.exposures}. Give as input only the files of events."
+        )
     return [*exposures, *paths], [*own, *files]
 
 
@@ -94,13 +97,13 @@ def list_exposures(models: Sequence[ModelOptions]) -> list[str]:
     if len(given) > 1:
         raise UsageError(
             "One pass gives all its rows to every model and experiment, so all need the same "
-            "--exposures. Run the others in a pass of their own."
+            f"{opt.exposures}. Run the others in a pass of their own."
         )
     paths = [path for each in given for path in each]
     if any(path == "-" or is_source_url(path) for path in paths):
         raise UsageError(
-            "--exposures takes files. Give a stream of exposures as input beside the events: its "
-            "rows are exposures because they name a variant."
+            f"{opt.exposures} takes files. Give a stream of exposures as input beside the events: "
+            "its rows are exposures because they name a variant."
         )
     return paths
 

@@ -14,10 +14,11 @@ from typing import NamedTuple
 from streambayes.engine.arguments import Change
 from streambayes.engine.names import ModelTag
 from streambayes.engine.recovery import name_of
-from streambayes.errors import UsageError, flag
+from streambayes.errors import UsageError
 from streambayes.io.checkpoint.format import StoredState
 from streambayes.jobs.job import OperatorJob
 from streambayes.jobs.options.run import ModelOptions
+from streambayes.spelling import for_caller, opt
 
 BuildJob = Callable[[int, StoredState | None], OperatorJob]
 """Gives the job of the model at some place in the config, as it is if it goes on from a state."""
@@ -139,9 +140,13 @@ def describe_matching(matching: Matching, rows: Mapping[int, int], state: str | 
     lines = [f"Model {name_of(p)} had used no row, and is given up." for p in matching.discarded]
     lines += [line for match in matching.matches for line in _describe_match(match, rows)]
     for name in map(name_of, matching.left_out):
+        show = for_caller(
+            python=f"sb.Engine.load({state!r}, {opt.number(name)})",
+            command=f"streambayes show {state} {opt.number(name)}",
+        )
         kept = (
-            f"Its state is kept, and comes back with it. To see it: streambayes show {state} "
-            f"--number {name}. To delete it: streambayes delete {state} {name}"
+            f"Its state is kept, and comes back with it. To see it: {show}. To delete it: "
+            f"streambayes delete {state} {name}"
             if state
             else "Its state is kept in memory, and comes back with it until the server stops."
         )
@@ -206,7 +211,7 @@ def _word_refusal(pair: _Pair, names: Collection[str]) -> str:
     return (
         f"{pair.refusal} So model {name} cannot go on from it. Give the options that it was made "
         f'with or, to start this model alone anew, a new name: name = "{new}" in its table, or '
-        f"--name {new}. Its old state is then kept, and it takes only new events."
+        f"{opt.name(new)}. Its old state is then kept, and it takes only new events."
     )
 
 
@@ -224,5 +229,5 @@ def _describe_match(match: Match, rows: Mapping[int, int]) -> Iterator[str]:
         what = f"the {max(missed):,} rows" if max(missed, default=-1) >= 0 else "all"
         yield f"Model {name} is back with its state. It has missed {what} that came since {since}."
     if match.changes:
-        options = ("prior" if c.option == "prior" else flag(c.option) for c in match.changes)
+        options = ("prior" if c.option == "prior" else opt[c.option] for c in match.changes)
         yield f"Model {name} keeps its state, under its new {' and '.join(options)}."

@@ -33,6 +33,7 @@ from streambayes.jobs.runtime.run import run_jobs
 from streambayes.jobs.runtime.runner import JobRunner
 from streambayes.options import DEFAULT_MODEL, ClockOptions, options_of
 from streambayes.replay.ranking.replay import Replay
+from streambayes.spelling import opt
 
 _SCORING = ("delay", "forecast", "level", "alert", "log_score_only")
 """The arguments of `Replay` that are no candidate's."""
@@ -80,7 +81,7 @@ def _build_ranking_job(
 
     outputs = {n: parse_value(REPLAY_OPTIONS[n], v) for n, v in pick(values, OUTPUTS).items()}
     if "scores" in values and "log_score_only" in values and "alert" not in values:
-        raise UsageError("--scores has intervals, which --log-score-only leaves out.")
+        raise UsageError(f"{opt.scores} has intervals, which {opt.log_score_only} leaves out.")
     common = parse_candidate_options(values)
     common |= {"time_format": options.time_format} if options.time_format else {}
     owns = [pick(table, ["name"]) | parse_candidate_options(table) for table in tables]
@@ -120,9 +121,9 @@ def _build_thompson_job(values: Values, options: ModelOptions) -> ReplayJob:
     kind = "Thompson sampling, where each row is one unit and its reward"
     require_only(values, (*taken, *CLOCK, "id", "row_per_unit"), kind)
     if "variant" not in values or len(metrics := split_names(values.get("metric"))) != 1:
-        raise UsageError("--thompson needs --variant, and one --metric as the reward.")
+        raise UsageError(f"{opt.thompson} needs {opt.variant}, and one {opt.metric} as the reward.")
     if split_names(values.get("lower_is_better")) not in ([], metrics):
-        raise UsageError(f"--lower-is-better must name the metric, {metrics[0]}.")
+        raise UsageError(f"{opt.lower_is_better} must name the metric, {metrics[0]}.")
     replay = ThompsonReplay(
         variant=values["variant"],
         metric=metrics[0],
@@ -139,7 +140,7 @@ def _build_thompson_job(values: Values, options: ModelOptions) -> ReplayJob:
 def _single_by(values: Values) -> list[str]:
     first, *others = parse_candidate_options(pick(values, ["by"])).get("by", [[]])
     if others:
-        raise UsageError("An experiment takes one --by. Put commas between its columns.")
+        raise UsageError(f"An experiment takes one {opt.by}. Put commas between its columns.")
     return list(first)
 
 

@@ -30,6 +30,7 @@ from streambayes.server.ingest.coordinator import IngestCoordinator
 from streambayes.server.ingest.rejects import RejectLog
 from streambayes.server.outputs import Output
 from streambayes.server.state import LiveState
+from streambayes.spelling import opt
 
 if TYPE_CHECKING:
     from streambayes.server.context import ServerContext
@@ -226,7 +227,7 @@ def _choose_sort(jobs: Sequence[Job]) -> ModelOptions | None:
     if len(clocks) > 1:
         raise UsageError(
             "A pass takes its rows in one order, so all models that depend on order need the same "
-            "--time. Run the others in a pass of their own."
+            f"{opt.time}. Run the others in a pass of their own."
         )
     filters = {job.options.where for job in ordered}
     return ordered[0].options if len(filters) == 1 else replace(ordered[0].options, where=None)

@@ -29,6 +29,7 @@ from streambayes.jobs.runtime.matching import (
     mark_removed,
     number_of,
 )
+from streambayes.spelling import opt
 
 
 class StateStore:
@@ -44,7 +45,9 @@ class StateStore:
     def resume_jobs(self, models: Sequence[ModelOptions], setting: JobSetting) -> list[OperatorJob]:
         """Return a job for each model, each with its stored state. Those left out are set aside."""
         if any(options.as_of is not None for options in models):
-            raise UsageError("--as-of leaves out later rows, which --state would never read again.")
+            raise UsageError(
+                f"{opt.as_of} leaves out later rows, which {opt.state} would never read again."
+            )
         contents = self.contents
         running = list_parts(contents.checkpoint) if contents else []
         removed = self.removed.read(list(map(number_of, running)), report_note)

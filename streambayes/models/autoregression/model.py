@@ -33,6 +33,7 @@ from streambayes.models.core.priors import check_array, check_names, check_param
 from streambayes.models.core.wrapper import TIME
 from streambayes.precision import as_float64
 from streambayes.pytree import Pytree, select_tree, static
+from streambayes.spelling import opt
 
 Answer = TypeVar("Answer")
 
@@ -115,13 +116,13 @@ class Autoregression(Model):
             now=np.float64(NO_TIME),
         )
         if step and self.season and self.season[0] < 1.5 * step:
-            raise UsageError("A season needs at least two steps. Give a shorter --step.")
+            raise UsageError(f"A season needs at least two steps. Give a shorter {opt.step}.")
         if len(self.features) > MOST_FEATURES:
             raise LimitError(f"autoregression takes at most {MOST_FEATURES} features.")
         if self._history_size > MOST_STEPS:
             raise LimitError(
                 f"The longest season would need more than {MOST_STEPS:,} steps of history. Give a "
-                "longer --step, or leave out a season."
+                f"longer {opt.step}, or leave out a season."
             )
         super().__post_init__()
 

@@ -24,6 +24,7 @@ from streambayes.models.core.wrapper import TIME, Wrapper, require_prior
 from streambayes.models.exponential_family.base import FamilyModel
 from streambayes.models.named_priors import build_prior
 from streambayes.pytree import Pytree, static
+from streambayes.spelling import opt
 
 _SUPPORTS = {
     "hazard": Support("a chance above 0 and below 1, as 0.001 is", 1 / LARGEST, 1 - 2**-53),
@@ -222,7 +223,9 @@ def _require_conjugate(segment: Any) -> None:
             "run and event. Use a model with a closed form, such as lognormal or normal."
         )
     if any(part.labels == () for part in segment.inputs):
-        raise UsageError(f"A {segment.name} segment needs its list of categories: --categories.")
+        raise UsageError(
+            f"A {segment.name} segment needs its list of categories: {opt.categories}."
+        )
 
 
 def _choose_scorer(segment: Any) -> RunScorer:

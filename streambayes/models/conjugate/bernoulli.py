@@ -12,6 +12,7 @@ from streambayes.models.conjugate.base import BetaPriorModel
 from streambayes.models.core.inputs import BINARY, Input
 from streambayes.models.core.summary import Sums
 from streambayes.precision import as_float64
+from streambayes.spelling import LazyText
 
 
 class Outcomes(Sums):
@@ -45,7 +46,7 @@ class BetaBernoulli(BetaPriorModel):
     """
 
     name: ClassVar[str] = "bernoulli"
-    inputs = (Input("value", BINARY, "For counts, use --model poisson."),)
+    inputs = (Input("value", BINARY, LazyText("For counts, use {model}.", model="poisson")),)
 
     def empty(self) -> Outcomes:
         return Outcomes.empty()

@@ -27,6 +27,7 @@ from streambayes.models.core.priors import check_array, check_names, if_proper
 from streambayes.models.core.summary import MergeableModel, Sums
 from streambayes.precision import as_float64
 from streambayes.pytree import static
+from streambayes.spelling import LazyText, opt
 
 
 class DirichletPrior:
@@ -111,7 +112,11 @@ class DirichletCategorical(DirichletPrior, MergeableModel):
         more = f" and {len(labels) - shown:,} more" if len(labels) > shown else ""
         description = f"one of {', '.join(map(repr, labels[:shown]))}{more}"
         support = Support(description, low=0, high=len(labels) - 1, whole=True)
-        return (Input("value", support, "List every category in --categories.", labels=labels),)
+        return (
+            Input(
+                "value", support, LazyText("List every category in {categories}."), labels=labels
+            ),
+        )
 
     def empty(self) -> CategoryCounts:
         return CategoryCounts(np.zeros(()), np.zeros(len(self._labels)))
@@ -202,14 +207,16 @@ class DirichletMultinomial(DirichletPrior, MergeableModel):
     def __post_init__(self) -> None:
         names = check_names("names", self.names)
         if len(names) < 2:
-            raise UsageError("multinomial needs two or more columns of counts: --value a,b,c.")
+            raise UsageError(
+                f"multinomial needs two or more columns of counts: {opt.value(['a', 'b', 'c'])}."
+            )
         self._set_fields(names=names)
         self._check_fields((len(names),), concentration=NON_NEGATIVE)
         super().__post_init__()
 
     @property
     def inputs(self) -> tuple[Input, ...]:
-        advice = "For shares that sum to 1, use --model dirichlet."
+        advice = LazyText("For shares that sum to 1, use {model}.", model="dirichlet")
         return (Input("value", COUNT, advice, entries=tuple(self.names)),)
 
     def empty(self) -> MultinomialCounts:

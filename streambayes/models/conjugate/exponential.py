@@ -19,6 +19,7 @@ from streambayes.models.core.model import Marginals
 from streambayes.models.core.priors import check_array, check_parameter
 from streambayes.models.core.summary import Sums, two_sum
 from streambayes.precision import as_float64
+from streambayes.spelling import LazyText
 
 CENSORED = Input("censored", BINARY, "Give 1 where the wait had not ended yet.", default=0.0)
 
@@ -100,7 +101,11 @@ class GammaExponential(ExponentialRateModel):
 
     name: ClassVar[str] = "exponential"
     inputs = (
-        Input("value", NON_NEGATIVE, "For values that may be negative, use --model normal."),
+        Input(
+            "value",
+            NON_NEGATIVE,
+            LazyText("For values that may be negative, use {model}.", model="normal"),
+        ),
         CENSORED,
     )
 
@@ -164,7 +169,7 @@ class GammaPareto(ExponentialRateModel):
     @property
     def inputs(self) -> tuple[Input, ...]:
         support = Support(f"a number from {self.known_minimum:.16g} to 1e140", self.known_minimum)
-        return (Input("value", support, "Leave out smaller values by --where."),)
+        return (Input("value", support, LazyText("Leave out smaller values by {where}.")),)
 
     def observe(self, value: Numbers) -> Any:
         return self.combine(Waits(1.0, 0.0, log_excess(as_float64(value), self.known_minimum), 0.0))

@@ -16,6 +16,7 @@ from streambayes.models.core.inputs import POSITIVE, Input
 from streambayes.models.core.priors import Positive
 from streambayes.models.core.summary import Sums, two_sum
 from streambayes.precision import as_float64
+from streambayes.spelling import LazyText
 
 
 class GammaTotals(Sums):
@@ -54,7 +55,13 @@ class GammaKnownShape(GammaPriorModel):
     known_shape: Positive = field(kw_only=True)
 
     name: ClassVar[str] = "gamma"
-    inputs = (Input("value", POSITIVE, "For amounts that may be 0, use --model hurdle-lognormal."),)
+    inputs = (
+        Input(
+            "value",
+            POSITIVE,
+            LazyText("For amounts that may be 0, use {model}.", model="hurdle-lognormal"),
+        ),
+    )
 
     def empty(self) -> GammaTotals:
         return GammaTotals.empty()

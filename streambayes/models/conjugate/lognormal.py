@@ -17,6 +17,7 @@ from streambayes.models.core.model import Marginals, Model
 from streambayes.models.core.summary import Moments
 from streambayes.precision import as_float64
 from streambayes.pytree import Pytree, select_tree
+from streambayes.spelling import LazyText
 
 
 class LogNormal(NormalInverseGamma):
@@ -44,7 +45,11 @@ class LogNormal(NormalInverseGamma):
     name: ClassVar[str] = "lognormal"
     log_parameters = ("mean", "variance")
     inputs = (
-        Input("value", POSITIVE, "For values that may be 0 or negative, use --model normal."),
+        Input(
+            "value",
+            POSITIVE,
+            LazyText("For values that may be 0 or negative, use {model}.", model="normal"),
+        ),
     )
 
     def observe(self, value: Numbers) -> Any:
@@ -112,7 +117,13 @@ class HurdleLogNormal(Model):
     name: ClassVar[str] = "hurdle-lognormal"
     summary_depends_on_prior: ClassVar[bool] = False
     log_parameters = LogNormal.log_parameters
-    inputs = (Input("value", NON_NEGATIVE, "Leave out refunds by --where, or use --model normal."),)
+    inputs = (
+        Input(
+            "value",
+            NON_NEGATIVE,
+            LazyText("Leave out refunds by {where}, or use {model}.", model="normal"),
+        ),
+    )
 
     def __post_init__(self) -> None:
         for part, names in ((BetaBernoulli, _CHANCE_PRIOR), (LogNormal, _AMOUNT_PRIOR)):

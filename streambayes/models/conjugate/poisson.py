@@ -15,6 +15,7 @@ from streambayes.models.core.priors import NonNegative, check_array
 from streambayes.models.core.summary import Sums, two_sum
 from streambayes.models.pooling.families import GammaHierarchy
 from streambayes.precision import as_float64
+from streambayes.spelling import LazyText
 
 
 class PoissonTotals(Sums):
@@ -58,8 +59,13 @@ class GammaPoisson(GammaPriorModel):
 
     name: ClassVar[str] = "poisson"
     inputs = (
-        Input("value", COUNT, "For measurements, use --model normal."),
-        Input("exposure", POSITIVE, "Leave out rows with no exposure by --where.", default=1.0),
+        Input("value", COUNT, LazyText("For measurements, use {model}.", model="normal")),
+        Input(
+            "exposure",
+            POSITIVE,
+            LazyText("Leave out rows with no exposure by {where}."),
+            default=1.0,
+        ),
     )
 
     def empty(self) -> PoissonTotals:

@@ -20,6 +20,7 @@ from streambayes.models.core.priors import Positive, check_array, check_weighted
 from streambayes.models.core.summary import Sums, two_sum
 from streambayes.precision import as_float64
 from streambayes.pytree import select_tree
+from streambayes.spelling import LazyText
 
 
 class PowerSums(Sums):
@@ -49,7 +50,14 @@ class WeibullScaleModel(Model):
 
     summary_depends_on_prior: ClassVar[bool] = False
     _scale_factor: ClassVar[float] = 1.0
-    inputs = Input("value", POSITIVE, "For waits that may be 0, use --model exponential."), CENSORED
+    inputs = (
+        Input(
+            "value",
+            POSITIVE,
+            LazyText("For waits that may be 0, use {model}.", model="exponential"),
+        ),
+        CENSORED,
+    )
 
     def __post_init__(self) -> None:
         self._set_fields(**check_weighted_guess(self, "scale", NON_NEGATIVE, "weight"))

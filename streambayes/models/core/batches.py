@@ -12,6 +12,7 @@ from streambayes.distributions.arrays import Numbers, as_numbers, is_traced
 from streambayes.errors import DataError, UsageError, unknown_name
 from streambayes.models.core.inputs import Input
 from streambayes.models.core.model import Model
+from streambayes.spelling import LazyText, opt
 
 
 def to_columns(model: Model, batch: Any, named: Mapping[str, Any]) -> list[Numbers]:
@@ -124,8 +125,20 @@ def _shape_error(spec: Input, shape: tuple[int, ...]) -> UsageError:
     return UsageError(f"{spec.name} has shape {shape}, but {wanted}.")
 
 
-def _support_error(model: Model, row: int, what: str, wanted: str, advice: str = "") -> DataError:
+def _support_error(
+    model: Model, row: int, what: str, wanted: str, advice: str | LazyText = ""
+) -> DataError:
+    advice = advice.render(_spell_for_states) if isinstance(advice, LazyText) else advice
     return DataError(f"At index {row}: {what}, but {model.name} takes {wanted}. {advice}".strip())
+
+
+def _spell_for_states(option: str, value: Any) -> str:
+    """Name what stands for an engine's option where a state is given arrays."""
+    from streambayes.models.catalogue import find_entry
+
+    if option == "model":
+        return f"sb.{find_entry(value).models[0].__name__}"
+    return "a filter" if option == "where" else value or opt[option]
 
 
 def _encode_labels(model: Model, spec: Input, cells: Numbers) -> Numbers:

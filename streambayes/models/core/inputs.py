@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from streambayes.spelling import LazyText
+
 LARGEST = 1e140
 """The largest magnitude of an input. Squares summed over 10²⁷ events still fit a float64."""
 
@@ -71,7 +73,7 @@ class Input:
 
     name: str
     support: Support = REAL
-    advice: str = ""
+    advice: str | LazyText = ""
     default: float | None = None
     labels: tuple[str, ...] | None = None
     entries: tuple[str, ...] | None = None

@@ -19,6 +19,7 @@ from streambayes.models.core.model import Marginals
 from streambayes.models.core.priors import check_names
 from streambayes.models.exponential_family.base import GuessPriorFamily
 from streambayes.pytree import mask_tree, static
+from streambayes.spelling import LazyText
 
 SHARE = Support("a number between 0 and 1, and neither", low=POSITIVE.low, high=1 - 2.0**-53)
 _ANGLE = Support("an angle in radians, from −2π to 2π", low=-6.2832, high=6.2832)
@@ -50,7 +51,13 @@ class GammaShapeRate(GuessPriorFamily):
     rate: Numbers = None
 
     name: ClassVar[str] = "gamma"
-    inputs = (Input("value", POSITIVE, "For amounts with zeros, use --model hurdle-lognormal."),)
+    inputs = (
+        Input(
+            "value",
+            POSITIVE,
+            LazyText("For amounts with zeros, use {model}.", model="hurdle-lognormal"),
+        ),
+    )
     _guess_fields: ClassVar[dict[str, Support]] = {"shape": POSITIVE, "rate": POSITIVE}
 
     def statistic(self, value: Array) -> Array:
@@ -170,7 +177,7 @@ class DirichletShares(ConcentrationFamily):
 
     @property
     def inputs(self) -> tuple[Input, ...]:
-        advice = "For counts, use --model multinomial."
+        advice = LazyText("For counts, use {model}.", model="multinomial")
         return (Input("value", SHARE, advice, entries=tuple(self.names)),)
 
     def statistic(self, value: Array) -> Array:
@@ -223,7 +230,11 @@ class BetaFractions(ConcentrationFamily):
     b: Numbers = None
 
     name: ClassVar[str] = "beta"
-    inputs = (Input("value", SHARE, "For successes out of trials, use --model binomial."),)
+    inputs = (
+        Input(
+            "value", SHARE, LazyText("For successes out of trials, use {model}.", model="binomial")
+        ),
+    )
     _guess_fields: ClassVar[dict[str, Support]] = {"a": POSITIVE, "b": POSITIVE}
 
     def statistic(self, value: Array) -> Array:
@@ -265,7 +276,9 @@ class VonMises(GuessPriorFamily):
     concentration: Numbers = None
 
     name: ClassVar[str] = "von-mises"
-    inputs = (Input("value", _ANGLE, 'For degrees, use --value "radians(column)".'),)
+    inputs = (
+        Input("value", _ANGLE, LazyText("For degrees, use {value}.", value="radians(column)")),
+    )
     _guess_fields: ClassVar[dict[str, Support]] = {"direction": _ANGLE, "concentration": POSITIVE}
 
     def statistic(self, value: Array) -> Array:

@@ -29,6 +29,7 @@ from streambayes.models.mixture.variational import (
 )
 from streambayes.precision import as_float64
 from streambayes.pytree import static
+from streambayes.spelling import opt
 
 MAX_COMPONENTS = 8
 
@@ -70,14 +71,14 @@ class NormalMixture(MergeableModel):
     tolerance: ClassVar[float] = 0.01
     failures: ClassVar[tuple[str, ...]] = (
         "there are no more different values than components. Give the prior a variance",
-        "some values lie 10¹² times further out than the rest lie apart. Drop them with --where",
+        "some values lie 10¹² times further out than the rest lie apart. Filter them out",
     )
 
     def __post_init__(self) -> None:
         if self.components not in range(2, MAX_COMPONENTS + 1):
             raise UsageError(
                 f"components is {self.components!r}, but must be a whole number from 2 to "
-                f"{MAX_COMPONENTS}. For one, use --model normal."
+                f"{MAX_COMPONENTS}. For one, use {opt.model('normal')}."
             )
         self._set_fields(components=int(self.components))
         super().__post_init__()

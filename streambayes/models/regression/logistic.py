@@ -15,6 +15,7 @@ from streambayes.inference.glm import AffineFrame, DesignRows, LossExpansion
 from streambayes.models.core.inputs import BINARY, Input
 from streambayes.models.regression.glm import GeneralisedLinearModel
 from streambayes.precision import as_float64
+from streambayes.spelling import LazyText
 
 _SLACK = 10.0
 """The loss, in nats, that a few rows may add without refuting an expansion."""
@@ -90,7 +91,9 @@ class LogisticRegression(GeneralisedLinearModel):
 
     @property
     def inputs(self) -> tuple[Input, ...]:
-        value = Input("value", BINARY, "For counts, use --model poisson-regression.")
+        value = Input(
+            "value", BINARY, LazyText("For counts, use {model}.", model="poisson-regression")
+        )
         return value, Input("features", entries=tuple(self.features))
 
     def observe(self, value: Numbers, features: Numbers) -> Any:

@@ -14,6 +14,7 @@ from streambayes.models.core.inputs import COUNT, POSITIVE, Input
 from streambayes.models.core.priors import check_array
 from streambayes.models.regression.glm import GeneralisedLinearModel
 from streambayes.precision import as_float64
+from streambayes.spelling import LazyText
 
 _MAX_LOG_MEAN = 42.0
 """A log mean far above any count. Past it the loss goes on as a parabola, and cannot overflow."""
@@ -115,9 +116,14 @@ class PoissonRegression(GeneralisedLinearModel):
     @property
     def inputs(self) -> tuple[Input, ...]:
         return (
-            Input("value", COUNT, "For measurements, use --model regression."),
+            Input("value", COUNT, LazyText("For measurements, use {model}.", model="regression")),
             Input("features", entries=tuple(self.features)),
-            Input("exposure", POSITIVE, "Leave out rows with no exposure by --where.", default=1.0),
+            Input(
+                "exposure",
+                POSITIVE,
+                LazyText("Leave out rows with no exposure by {where}."),
+                default=1.0,
+            ),
         )
 
     def observe(self, value: Numbers, features: Numbers, exposure: Numbers = 1.0) -> Any:

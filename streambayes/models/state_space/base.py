@@ -45,7 +45,7 @@ class StateSpaceModel(KalmanFilterModel):
 
     failures: ClassVar[tuple[str, ...]] = (
         "their events came out of time order",
-        "their values move too far for so small a --noise-sd",
+        "their values move too far for so small a noise sd",
     )
 
     def marginals(self) -> Marginals:

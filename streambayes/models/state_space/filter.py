@@ -34,6 +34,7 @@ from streambayes.models.state_space.migration import upgrade_bank
 from streambayes.models.state_space.outliers import ForecastError, OutlierRecord, Verdict
 from streambayes.precision import as_float64
 from streambayes.pytree import Pytree, select_tree, take_entry
+from streambayes.spelling import opt
 
 _UNLIKE_GAPS = 0.25
 """A first gap that differs by this share from the usual one has the first events filtered again."""
@@ -93,7 +94,7 @@ class KalmanFilterModel(Model):
         if self.mean is not None and self.sd is None:
             raise UsageError("The prior has mean but no sd. Give sd too.")
         if self.sd is not None and self.noise_sd is None:
-            raise UsageError("A prior sd is weighed against the noise. Give --noise-sd too.")
+            raise UsageError(f"A prior sd is weighed against the noise. Give {opt.noise_sd} too.")
         self._set_fields(now=np.float64(NO_TIME))
         shape = (len(self._names),)
         self._check_optional_fields(shape, drift_sd=NON_NEGATIVE, mean=REAL, sd=POSITIVE)

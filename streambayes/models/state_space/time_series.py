@@ -31,6 +31,7 @@ from streambayes.models.state_space.filter import FilterSummary
 from streambayes.models.state_space.seasons import Curves, Pattern, Season, Waves
 from streambayes.models.state_space.spacing import Spacing
 from streambayes.pytree import static
+from streambayes.spelling import opt
 
 _HARMONICS = Support("a whole number from 1 to 50", low=1, high=50, whole=True)
 _MOST_SEASONS = 4
@@ -62,7 +63,9 @@ class TimeSeriesModel(StateSpaceModel):
             raise UsageError(f"season has {len(seasons)} lengths. Give at most {_MOST_SEASONS}.")
         if self.harmonics is not None:
             if not seasons:
-                raise UsageError("harmonics says how detailed the season is. Give --season too.")
+                raise UsageError(
+                    f"harmonics says how detailed the season is. Give {opt.season} too."
+                )
             harmonics = int(check_parameter("harmonics", self.harmonics, _HARMONICS))
             self._set_fields(harmonics=harmonics)
         self._set_fields(

@@ -30,6 +30,7 @@ from streambayes.replay.ranking.candidates import Candidate, explain_incomparabl
 from streambayes.replay.ranking.delay import Delay
 from streambayes.replay.ranking.group import BoundedExecutor, CandidateGroup, RoutedBatch
 from streambayes.replay.ranking.score_totals import ScoreTotals
+from streambayes.spelling import opt
 
 _SCORES_AT_ONCE = 2**19
 """Over all candidates, so that many of them take no more memory than a few."""
@@ -306,7 +307,7 @@ class ScoredBatch:
         ordered = [tables[place] for place in sorted(tables)]
         if len({tuple(table.column_names) for table in ordered}) > 1:
             raise UsageError(
-                "Categories and numbers cannot share --scores. Replay each on its own."
+                f"Categories and numbers cannot share {opt.scores}. Replay each on its own."
             )
         return add_row_sources(pa.concat_tables(ordered).sort_by("row"), self.chunk, 0)
 

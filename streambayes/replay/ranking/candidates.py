@@ -13,10 +13,12 @@ from streambayes.engine.kernels.in_place import BufferedLayout
 from streambayes.engine.results.scores import densities, require_scorable
 from streambayes.engine.spec import ModelSpec, build_spec
 from streambayes.engine.state.layout import Layout
-from streambayes.errors import UsageError, flag
+from streambayes.errors import UsageError
 from streambayes.io.columns.names import find_column, split_list
+from streambayes.models.catalogue import CATALOGUE
 from streambayes.models.core.model import Model
 from streambayes.options import ENGINE_OPTIONS, SETTINGS
+from streambayes.spelling import for_caller, opt
 
 EngineArguments = dict[str, Any]
 ModelChoice = str | Model | Mapping[str, Any]
@@ -68,7 +70,12 @@ def expand_candidates(
     """Make a candidate of every combination. A shared setting must suit at least one model."""
     owns = [dict(each) if isinstance(each, Mapping) else {"model": each} for each in models]
     if not owns or not all(all(list_choices("model", own.get("model"))) for own in owns):
-        raise UsageError("Name a model with --model. `streambayes models` explains each.")
+        raise UsageError(
+            for_caller(
+                python=f"Name a model, or a list of them. The choices: {', '.join(CATALOGUE)}.",
+                command=f"Name a model with {opt.model}. `streambayes models` explains each.",
+            )
+        )
     for option in sorted(_UNSUPPORTED & set(shared).union(*owns)):
         raise UsageError(f"A replay takes no {option}: it scores the next event of a whole log.")
     if any("forecast" in own for own in owns):
@@ -177,7 +184,7 @@ def _require_comparable(candidates: Sequence[Candidate]) -> None:
     for name in _COMMON:
         if len({_format_setting(each.arguments.get(name)) for each in candidates}) > 1:
             raise UsageError(
-                f"The candidates differ in {flag(name)}, but they can be ranked only on the same "
+                f"The candidates differ in {opt[name]}, but they can be ranked only on the same "
                 "outcomes. Give it once, for all."
             )
     kinds = {densities(each.spec.prior): each for each in reversed(candidates)}

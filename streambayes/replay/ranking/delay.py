@@ -14,6 +14,7 @@ from streambayes.errors import UsageError
 from streambayes.io.columns.numbers import Floats
 from streambayes.io.columns.times.durations import Duration
 from streambayes.models.core.calendar import add_duration
+from streambayes.spelling import opt
 
 _ROUNDING = 1.5 * np.finfo(np.float64).eps
 _SHIFTED_AT_ONCE = 4096
@@ -35,7 +36,7 @@ class Delay:
 
     def require_fit(self, dated: bool | None) -> None:
         """Raise unless the durations suit this kind of time."""
-        for option, span in (("--delay", self.held), ("--forecast", self.horizon)):
+        for option, span in ((opt.delay, self.held), (opt.forecast, self.horizon)):
             if span and span.value and span.has_unit != dated:
                 raise UsageError(
                     f"{option} is a plain number, but the times are timestamps. Give it a unit, as "

@@ -22,7 +22,7 @@ _RELATIVE = "relative_error"
 _RESERVED_NAMES = ("model", "log_score", "mean_log_score", "gap", *MEASURES, _RELATIVE, "reason")
 _UNBOUNDED = (
     "has no {}, since a prediction was too vague for a float to hold, as one from a key's first "
-    "events or after a silence can be. A firmer --prior bounds it"
+    "events or after a silence can be. A firmer prior bounds it"
 )
 _WHY_INFINITE = {
     "log_score": "has no log score, since it gave an outcome a probability of 0",

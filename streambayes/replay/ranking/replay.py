@@ -30,6 +30,7 @@ from streambayes.replay.ranking.winner import format_config
 from streambayes.report.formats import format_duration
 from streambayes.report.pages.document import DataSource
 from streambayes.report.pages.replay import render_replay
+from streambayes.spelling import opt
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -73,7 +74,9 @@ class Replay(Displayable):
         **arguments: Any,
     ) -> None:
         if log_score_only and alert is not None:
-            raise UsageError("--alert needs tail probabilities, which --log-score-only leaves out.")
+            raise UsageError(
+                f"{opt.alert} needs tail probabilities, which {opt.log_score_only} leaves out."
+            )
         self._models = [models] if isinstance(models, str | Model | Mapping) else models
         self._arguments, self._has_run = arguments, False
         candidates = expand_candidates(self._models, arguments, alert)
@@ -211,15 +214,15 @@ class Replay(Displayable):
 
 
 def _parse_delay(time: TimeSpec, delay: Span | None, forecast: Span | None) -> Delay:
-    held = parse_duration("--delay", delay or 0)
+    held = parse_duration(opt.delay, delay or 0)
     if held.has_unit and held.value and not time.column:
-        raise UsageError("--delay needs --time, or else a plain number of events.")
+        raise UsageError(f"{opt.delay} needs {opt.time}, or else a plain number of events.")
     if not time.column and held.value % 1:
-        raise UsageError(f"--delay is {delay}, but without --time it counts whole events.")
+        raise UsageError(f"{opt.delay} is {delay}, but without {opt.time} it counts whole events.")
     if forecast is None:
         return Delay(held)
     if not time.column:
-        raise UsageError("In a replay --forecast needs --time, the column of event times.")
-    if not (horizon := parse_duration("--forecast", forecast)).value:
-        raise UsageError("--forecast is 0, but it must be longer than that.")
+        raise UsageError(f"In a replay {opt.forecast} needs {opt.time}, the column of event times.")
+    if not (horizon := parse_duration(opt.forecast, forecast)).value:
+        raise UsageError(f"{opt.forecast} is 0, but it must be longer than that.")
     return Delay(held, horizon, time.zone_name(horizon.has_unit))

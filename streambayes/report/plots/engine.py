@@ -22,6 +22,7 @@ from streambayes.report.plots.figure import add_caption, describe_intervals, plo
 from streambayes.report.plots.intervals import draw_intervals
 from streambayes.report.plots.over_time import draw_history
 from streambayes.report.titles import describe_engine
+from streambayes.spelling import LazyText, opt
 
 _MOST_PARAMETERS = 4
 
@@ -29,6 +30,8 @@ SnapshotsOverTime = Callable[[pa.Table], Iterable[tuple[float, pa.Table]]]
 """Given some keys, yields times and the snapshots of those keys at them."""
 AddValues = Callable[[EngineView, Ids, list[Fan]], list[Fan]]
 """Given some slots and their fans, returns those fans with the keys' recent values."""
+
+_SORT_OR_WHERE = LazyText("{sort} or {where}")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,9 +52,8 @@ class PlotRequest:
     """How far to draw forecasts, if they are wanted in place of the estimates."""
     add_values: AddValues | None = None
     """For a model that holds no recent values, if the rows can be read again."""
-    parameter_chooser: str = "--parameter"
-    key_chooser: str = "--sort or --where"
-    """With these two, a caption says how to choose what had to be left out."""
+    key_chooser: str | LazyText = _SORT_OR_WHERE
+    """With this, a caption says how to choose the keys that had to be left out."""
 
 
 def choose_horizon(engine: Engine, ahead: Span | None, parameters: Sequence[str]) -> Horizon | None:
@@ -76,7 +78,6 @@ def plot_engine(
         is_top=ranking.top is not None,
         has_parameters=bool(ranking.parameters),
         horizon=choose_horizon(engine, ahead, ranking.parameters),
-        parameter_chooser="parameter=",
         key_chooser="sort= or keys=",
     )
     changes = engine.changes() if engine.prior.can("change") else None
@@ -103,7 +104,6 @@ def draw_engine(
             title=title,
             level=request.level,
             ordered=request.is_sorted,
-            chooser=request.parameter_chooser,
         )
     keys, count = history.choose_keys(chosen, ordered=ordered)
     if timing["window"]:
@@ -120,7 +120,7 @@ def draw_engine(
     estimates = history.EstimateHistory(lines, history.gather_changes(changes, keys))
     if len(parameters) > _MOST_PARAMETERS:
         shown = f"{_MOST_PARAMETERS} of {len(parameters)}"
-        notes.append(f"{shown} parameters (choose with {request.parameter_chooser})")
+        notes.append(f"{shown} parameters (choose with {opt.parameter})")
     if any(estimates.changes.values()):
         notes.append("A dashed line marks where a change began")
     parameters = parameters[:_MOST_PARAMETERS] or [""]

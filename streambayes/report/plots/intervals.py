@@ -19,6 +19,7 @@ from streambayes.report.plots.figure import (
     make_figure,
     shorten,
 )
+from streambayes.spelling import opt
 
 _MOST_NAMED = 60
 """With more keys than this, only `_SAMPLED_NAMES` of them are named."""
@@ -27,13 +28,8 @@ _MOST_DRAWN = 5000
 _MOST_PANELS = 6
 
 
-def draw_intervals(
-    snapshot: pa.Table, *, title: str, level: float, ordered: bool, chooser: str = "--parameter"
-) -> Figure:
-    """Draw the keys by their first parameter's mean, unless the snapshot is `ordered` already.
-
-    `chooser` is how the user chooses parameters, should there be too many.
-    """
+def draw_intervals(snapshot: pa.Table, *, title: str, level: float, ordered: bool) -> Figure:
+    """Draw the keys by their first parameter's mean, unless the snapshot is `ordered` already."""
     parameters = parameter_names(snapshot) or [""]
     mean, lower, upper = (
         snapshot[name].to_numpy().reshape(-1, len(parameters))
@@ -47,7 +43,9 @@ def draw_intervals(
     elif len(order) > _MOST_NAMED:
         notes.append(f"{len(order):,} keys, of which {_SAMPLED_NAMES} are named")
     if len(parameters) > _MOST_PANELS:
-        notes.append(f"{_MOST_PANELS} of {len(parameters):,} parameters (choose with {chooser})")
+        notes.append(
+            f"{_MOST_PANELS} of {len(parameters):,} parameters (choose with {opt.parameter})"
+        )
 
     panels, named = min(len(parameters), _MOST_PANELS), len(order) <= _MOST_NAMED
     size = (3.6 + 3.4 * panels, 1.6 + 0.22 * max(3, len(order)) if named else 7.5)

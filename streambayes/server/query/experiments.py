@@ -20,6 +20,7 @@ from streambayes.report.decisions import OUTCOMES, ExperimentIndex
 from streambayes.server.context import ServerContext
 from streambayes.server.models import ServedModel
 from streambayes.server.query.throttle import ReadThrottle
+from streambayes.spelling import opt
 
 _LIGHT_ARMS = 200
 
@@ -96,7 +97,7 @@ class ExperimentViewCache:
         found = {m: m.operator for m in context.models if isinstance(m.operator, Experiments)}
         if not found:
             raise UsageError(
-                "This server has no experiments. Start it with --variant and --metric."
+                f"This server has no experiments. Start it with {opt.variant} and {opt.metric}."
             )
         model = next(iter(found)) if name is None else context.model(name)
         if model not in found:

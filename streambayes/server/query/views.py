@@ -27,6 +27,7 @@ from streambayes.server.query.selection import KeySelection
 from streambayes.server.query.silence import measure_silence
 from streambayes.server.query.sorting import SortCache, argsort_smallest
 from streambayes.server.query.throttle import ReadThrottle
+from streambayes.spelling import as_request
 
 _BLOCK_ROWS = 2**14
 _FIRST_KEYS = 256
@@ -109,7 +110,8 @@ class QueryView:
     def forecast(self, query: Query, ahead: str | None, steps: int | None) -> Page:
         """Return the forecasts of the keys that a query asks for, as `Engine.forecast` does."""
         engine, options = self.engine, query.snapshot_options(self.options)
-        horizon = Horizon.parse(engine.spec, engine.clock.dated, ahead, steps)
+        with as_request("ahead"):
+            horizon = Horizon.parse(engine.spec, engine.clock.dated, ahead, steps)
         total, rows = self._find_rows(query, None)
         with self._throttle.step(is_heavy=len(rows.slots) > _FIRST_KEYS):
             plan = ForecastPlan.of(engine, rows, horizon)

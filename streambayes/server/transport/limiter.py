@@ -12,6 +12,7 @@ from streambayes.io.limits import MIB
 from streambayes.io.net.addresses import Address
 from streambayes.io.write.escaping import escape_controls
 from streambayes.server.context import ServerContext
+from streambayes.spelling import opt
 
 STOPPING = "The server is stopping. Send what was not acknowledged when it is back."
 UNREAD = "The server had to stop before it had read all that was sent."
@@ -82,8 +83,8 @@ class ConnectionLimiter:
 
     def idle_error(self) -> UnavailableError:
         return UnavailableError(
-            f"The connection was idle for {self.context.limits.idle_seconds:g} s. Open another, "
-            "or raise the server's --max-idle."
+            f"The connection was idle for {self.context.limits.idle_seconds:g} s. Open another, or "
+            f"raise the server's {opt.max_idle}."
         )
 
     def refuse(self, peer: str, error: Exception) -> str:
@@ -117,5 +118,5 @@ def bind(address: Address) -> socket.socket:
 
 def listen_error(address: Address, error: OSError) -> UsageError:
     why = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror or error
-    option = "--http" if address.scheme == "http" else "--listen"
+    option = opt.http if address.scheme == "http" else opt.listen
     return UsageError(f"Cannot listen on {address}: {why}. Give {option} another address.")

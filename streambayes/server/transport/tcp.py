@@ -42,6 +42,7 @@ from streambayes.server.transport.limiter import (
     listen_error,
 )
 from streambayes.server.transport.session import ProducerSession
+from streambayes.spelling import opt
 
 _BUFFER_BYTES = 1 << 15
 _GRACE_SECONDS, _MIN_BYTES_A_SECOND = 10.0, 1 << 17
@@ -453,11 +454,13 @@ def _wrong_protocol_error(start: bytes) -> Exception:
     """Guess from its first four bytes what the client sent in place of an Arrow stream."""
     if start in _HTTP_STARTS:
         return HttpClientError(
-            "This port takes Arrow IPC streams, not HTTP or gRPC. For those, start the server "
-            "with --http or --listen grpc://."
+            "This port takes Arrow IPC streams, not HTTP or gRPC. For those, start the server with "
+            f"{opt.http} or {opt.listen('grpc://')}."
         )
     if start.startswith(b"\x16\x03"):
-        return UsageError("This port has no TLS. Connect without, or give the server --tls-cert.")
+        return UsageError(
+            f"This port has no TLS. Connect without, or give the server {opt.tls_cert}."
+        )
     if start == b"ARRO":
         return DataError("it is an Arrow file. Write a stream, or use `streambayes send`.")
     return DataError("it is not Arrow IPC, or is damaged. `streambayes send` sends any file.")

@@ -190,8 +190,8 @@ def test_other_commands_pass_over_the_rules(spells, command):
 @pytest.mark.parametrize(
     ("top", "options", "reason"),
     [
-        ("", "", "Name its column of times with --time"),
-        ('time = "now()"', "", "Name its column of times with --time"),
+        ("", "", "Name its column of times with `time`"),
+        ('time = "now()"', "", "Name its column of times with `time`"),
         ("", "--time t", "for has a unit, but the times are plain numbers"),
         ("", "--time t --half-life 1,2", "a replay of rules takes one"),
         ("", "--time t --level 0.9", "--level does not apply to a replay of rules"),

@@ -110,14 +110,14 @@ def test_toml_takes_times_and_durations_in_its_own_types(command):
         f"{RUN} --model bernoulli --config run.toml", "t,x\n2020-01-01,1\n2021-01-01,1"
     )
     assert outcome.column("n_effective") == ["0.25"]
-    assert "set by --as-of" in outcome.err
+    assert "set by `as-of`" in outcome.err
 
 
 def test_models_that_need_different_orders_cannot_share_a_pass(command):
     models = '[[models]]\ntime = "t"\nout = "a.csv"\n[[models]]\ntime = "-t"\nout = "b.csv"\n'
     Path("run.toml").write_text(models)
     outcome = command("run events.csv --value x --model level --config run.toml", SHUFFLED)
-    assert (outcome.status, "need the same --time" in outcome.err) == (2, True)
+    assert (outcome.status, "need the same `time`" in outcome.err) == (2, True)
 
 
 @pytest.fixture
@@ -196,7 +196,7 @@ def test_a_sort_for_one_model_cannot_reorder_another_that_forgets_by_count(comma
     models = '[[models]]\nhalf-life = 3\n[[models]]\ntime = "t"\nexpire = 9\nout = "b.csv"\n'
     Path("run.toml").write_text(models)
     outcome = command("run events.csv --value x --model bernoulli --config run.toml", SHUFFLED)
-    assert (outcome.status, "need the same --time" in outcome.err) == (2, True)
+    assert (outcome.status, "need the same `time`" in outcome.err) == (2, True)
 
 
 @pytest.mark.parametrize(

@@ -58,7 +58,7 @@ def test_a_server_without_a_state_reloads_and_outlasts_mistakes(tmp_path):
             ([X, Y, X | {"name": "z", "value": "x > > 1"}], {}, "Model z: "),
             ([X, Y, X | {"name": "z", "value": "nope(x) > 1"}], {}, "Model z: "),
             ([X | {"half_life": 3}, Y | {"scores": "no/such.csv"}], {}, "no/such.csv"),
-            ([X], {"http": 1}, "A change of --http needs a restart"),
+            ([X], {"http": 1}, "A change of `http` needs a restart"),
             ([X], {"[oops": 1}, "c.toml"),
         ]:
             write(tables, **top)

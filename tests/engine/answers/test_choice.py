@@ -167,7 +167,7 @@ def test_text_finds_integer_keys_by_their_plain_digits():
 
 
 def test_a_choice_needs_keys():
-    with pytest.raises(sb.UsageError, match="Give it --by"):
+    with pytest.raises(sb.UsageError, match="Give it `by`"):
         clicks(by=None).choose(ARMS)
 
 

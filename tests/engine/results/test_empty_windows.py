@@ -113,7 +113,7 @@ def test_idle_keys_count_towards_the_limits_until_they_expire(monkeypatch):
         assert len(engine.update({"k": ["c"], "t": [96.5]}, skip_bad=True)) == turned_away
     monkeypatch.setattr(limits, "EMPTY_WINDOWS", 10)
     (engine := engine_of()).update(EVENTS)
-    with pytest.raises(sb.LimitError, match=r"empty windows.*--expire"):
+    with pytest.raises(sb.LimitError, match=r"empty windows.*`expire`"):
         engine.snapshot()
 
 

@@ -145,7 +145,7 @@ def test_a_bad_horizon_is_refused(asked, message):
 def test_what_cannot_be_forecast_is_refused(monkeypatch):
     with pytest.raises(UsageError, match="bernoulli does not forecast"):
         sb.Engine("bernoulli", value="x").forecast(steps=1)
-    with pytest.raises(UsageError, match="--window"):
+    with pytest.raises(UsageError, match="`window`"):
         sb.Engine(RandomWalk(), value="x", time="t", window=5).forecast(steps=1)
     monkeypatch.setattr(limits, "SNAPSHOT_ROWS", 19)
     with pytest.raises(LimitError, match="would have 20 rows"):

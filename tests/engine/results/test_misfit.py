@@ -45,7 +45,7 @@ def test_overdispersed_counts_are_told_by_how_much():
     counts = np.random.default_rng(2).negative_binomial(1, 1 / 16, SIZE)
     found = check("poisson", counts)
     assert (found.factor, found.dependence) == (pytest.approx(4, rel=0.05), 1)
-    assert str(found).endswith("times the variance that poisson allows. Use --model mean.")
+    assert str(found).endswith('times the variance that poisson allows. Use model="mean".')
     assert check("poisson", counts, cluster="t") is None
 
 
@@ -54,7 +54,7 @@ def test_a_row_with_trials_is_told_to_use_clusters():
     rows = {"x": rng.binomial(100, rng.beta(5, 5, 5000)), "more": {"n": np.full(5000, 100)}}
     found = check("binomial", **rows, trials="n")
     assert found.dispersion == pytest.approx(1 + 99 / 11, rel=0.1)
-    assert "--cluster" in found.advice
+    assert "`cluster`" in found.advice
 
 
 @pytest.mark.parametrize("model", ["normal", "mean"])

@@ -89,8 +89,8 @@ def test_no_keys_and_wrong_requests():
     assert engine.predict({"k": [1]})["mean"].to_pylist() == [0.5]
     for model, options, message in (
         ("exponential", {}, "cannot pool"),
-        ("poisson", {"by": None}, "--by needs a column"),
-        ("poisson", {"pool_by": "K"}, "not in --pool-by"),
+        ("poisson", {"by": None}, "`by` needs a column"),
+        ("poisson", {"pool_by": "K"}, "not in `pool_by`"),
         (sb.update(sb.BetaBernoulli(), [1]), {}, "seen no events"),
     ):
         with pytest.raises(sb.UsageError, match=message):

@@ -51,7 +51,7 @@ def test_without_a_time_the_half_life_counts_a_keys_own_events():
 def test_a_time_in_the_far_future_is_a_bad_row_and_fades_nothing():
     engine = engine_of("bernoulli", half_life="1h")
     rows = {"k": ["a", "b"], "t": ["2020-01-01", "2999-01-01"], "x": [1, 1]}
-    with pytest.raises(sb.BadRowError, match=r"2999-01-01.* in the future.* --max-ahead"):
+    with pytest.raises(sb.BadRowError, match=r"2999-01-01.* in the future.* `max_ahead`"):
         engine.update(rows)
     assert str(engine.clock) == "not set"
     assert [bad.position for bad in engine.update(rows, skip_bad=True)] == [1]
@@ -111,12 +111,12 @@ def test_a_failed_update_does_not_settle_the_kind_of_clock():
 @pytest.mark.parametrize(
     ("options", "times", "message"),
     [
-        ({"half_life": "1h"}, [1.7e9], "has a unit, but t holds plain numbers.*--time-format s"),
-        ({"window": 60}, ["2020-01-01"], "--window is a plain number, but t holds timestamps"),
-        ({"as_of": "2020-01-01"}, [1], "--as-of is a timestamp"),
-        ({"timezone": "Asia/Tokyo"}, [1], "--timezone is for timestamps"),
+        ({"half_life": "1h"}, [1.7e9], 'has a unit, but t holds plain numbers.*time_format="s"'),
+        ({"window": 60}, ["2020-01-01"], "`window` is a plain number, but t holds timestamps"),
+        ({"as_of": "2020-01-01"}, [1], "`as_of` is a timestamp"),
+        ({"timezone": "Asia/Tokyo"}, [1], "`timezone` is for timestamps"),
         ({"half_life": 0}, [1], "must be longer"),
-        ({"slide": 1}, [1], "--slide needs --window"),
+        ({"slide": 1}, [1], "`slide` needs `window`"),
         ({"window": 1, "slide": 2}, [1], "in no window"),
         ({"window": 1e6, "slide": 1}, [1], "the limit is 100,000"),
         ({"window": 1, "half_life": 2}, [1], "not both"),
@@ -128,7 +128,7 @@ def test_options_that_do_not_fit_are_refused(options, times, message):
 
 
 def test_a_duration_with_a_unit_needs_a_time():
-    with pytest.raises(sb.UsageError, match="--half-life needs --time"):
+    with pytest.raises(sb.UsageError, match="`half_life` needs `time`"):
         sb.Engine("bernoulli", value="x", half_life="1h")
 
 

@@ -169,7 +169,7 @@ def test_a_row_that_finds_no_room_does_not_use_up_its_id(size):
 
 
 def test_ids_that_outgrow_the_memory_are_refused():
-    with pytest.raises(LimitError, match=r"30,000 ids of id .* raise --max-memory"):
+    with pytest.raises(LimitError, match=r"30,000 ids of id .* raise `max_memory`"):
         engine_of(max_memory=2**20).update(rows_of(list(range(30_000))))
 
 
@@ -179,9 +179,9 @@ def test_a_merge_joins_the_ids_or_changes_nothing():
         engine.update(rows_of(ids))
     with pytest.raises(UsageError, match="whose id is 2"):
         ours.merge(overlapping)
-    with pytest.raises(UsageError, match="without --id"):
+    with pytest.raises(UsageError, match="without `id`"):
         ours.merge(without)
-    with pytest.raises(UsageError, match="has id for --id, not nothing"):
+    with pytest.raises(UsageError, match="has id for `id`, not nothing"):
         without.merge(ours)
     ours.merge(theirs)
     ours.update(rows_of([1, 3, 4]))
@@ -194,5 +194,5 @@ def test_a_state_without_ids_goes_on_with_them_but_not_with_others(tmp_path):
     (engine := sb.Engine.load(tmp_path, id="id")).update(rows_of([1, 1]))
     assert engine.counts == sb.Counts(used=2, duplicate=1)
     engine.save(tmp_path)
-    with pytest.raises(UsageError, match="has id for --id, not k"):
+    with pytest.raises(UsageError, match="has id for `id`, not k"):
         sb.Engine.load(tmp_path, id="k")

@@ -35,7 +35,7 @@ def test_an_expression_sees_nan_and_na_as_null():
         ("lognormal", {}, {"x": 0}, "x is 0, but lognormal takes a number above 0"),
         ("binomial", {"trials": "n"}, {"x": 3, "n": 2}, "x is 3, but binomial takes"),
         ("categorical", {"categories": ["a", "b"]}, {"x": "c"}, r"categories \(a, b\)"),
-        ("regression", {"features": "f"}, {"x": 1, "f": "JFK"}, "--levels f=a,b,c"),
+        ("regression", {"features": "f"}, {"x": 1, "f": "JFK"}, 'levels={"f": ."a", "b"'),
         (
             "regression",
             {"features": "f", "levels": {"f": ["a", "b"]}},

@@ -271,5 +271,5 @@ def test_a_failure_a_copy_and_a_checkpoint_all_keep_the_state_exactly(options, t
     plain.update(third)
     assert (loaded.snapshot(), loaded.history()) == (plain.snapshot(), plain.history())
     assert loaded.counts == plain.counts
-    with pytest.raises(sb.UsageError, match=r"nothing for --alpha, not 0\.1"):
+    with pytest.raises(sb.UsageError, match=r"nothing for `alpha`, not 0\.1"):
         sb.Experiments.load(tmp_path, alpha=0.1)

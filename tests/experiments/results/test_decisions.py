@@ -197,7 +197,7 @@ def test_a_metric_that_a_few_units_carry_is_pointed_out_until_it_is_capped():
         ({"cap": "x=-1"}, "above 0"),
         ({"cap": "y=5"}, "metric"),
         ({"metric": "x:p100"}, "below 100"),
-        ({"within": "7d"}, "needs --time|need --unit"),
+        ({"within": "7d"}, "needs `time`|need `unit`"),
     ],
 )
 def test_options_that_do_not_fit_are_refused(options, message):

@@ -140,7 +140,7 @@ def test_a_live_experiment_changes_its_split(first):
     for ab in (changed, planned):
         ab.update(rows[:25_000])
     for wrong in ("a=75,b=25", "a=95,b=5; a,b from 3", None):
-        with pytest.raises(sb.UsageError, match="--split"):
+        with pytest.raises(sb.UsageError, match="`split`"):
             changed.change_split(wrong)
     changed.change_split(SCHEDULE)
     for ab in (changed, planned):
@@ -160,7 +160,7 @@ def test_a_stated_split_can_be_freed():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"split": "a,b; a=1,b=3 from 5"}, "needs --time"),
+        ({"split": "a,b; a=1,b=3 from 5"}, "needs `time`"),
         ({"split": "a,b; a,b from 5; a,b from 4", "time": "t"}, "later than"),
         ({"split": "a,b from 1; a,b from 4", "time": "t"}, "each but the first"),
         ({"split": "a,b; a,b from 2024-01-01", "time": "t"}, "as t is written"),

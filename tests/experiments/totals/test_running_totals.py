@@ -5,7 +5,7 @@ import pytest
 import streambayes as sb
 from tests.experiments.helpers import make_experiments, rows_of
 
-ASKS = "--cumulative if .* --incremental if"
+ASKS = "cumulative=True if .* incremental=True if"
 
 
 def days(*, summed, count=12):
@@ -51,7 +51,7 @@ def test_live_they_get_no_verdict_until_it_is_said_even_after_a_restart(tmp_path
             ab = sb.Experiments.load(tmp_path / "early")
     row = ab.snapshot().to_pylist()[1]
     assert (row["verdict"], row["e_value"]) == ("continue", 1)
-    assert "--incremental" in row["reason"]
+    assert "incremental" in row["reason"]
     ab.save(tmp_path / "late")
     ab = sb.Experiments.load(tmp_path / "late", incremental=True)
     assert ab.snapshot()["verdict"].to_pylist() == [None, "better"]

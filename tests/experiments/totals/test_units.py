@@ -128,7 +128,9 @@ def test_rounding_underflow_and_overflow_make_no_winner(options):
 def test_a_blank_in_a_units_only_row_must_be_explained():
     data = {"arm": list("aaab"), "x": [1.0, None, 5.0, 2.0], "y": [1, 1, 1, 1]}
     for skip_bad in (False, True):
-        with pytest.raises(sb.BadRowError, match=r"Row 1.*x is.*--missing zero.*--missing skip"):
+        with pytest.raises(
+            sb.BadRowError, match=r"Row 1.*x is.*missing=\"zero\".*missing=\"skip\""
+        ):
             make_experiments(row_per_unit=True).update(data, skip_bad=skip_bad)
     assert brief(rows_of(data, row_per_unit=True, missing="zero"))[0] == (3, 2)
     skipped = rows_of(data, row_per_unit=True, missing="skip", metric="x,y")
@@ -179,8 +181,8 @@ def test_a_later_cumulative_row_counts_though_it_is_smaller_but_not_if_it_is_bla
         ({"unit": "n"}, ["1", "ten"], "x is 'ten', which is not a number"),
         ({"unit": "n"}, [1, np.inf], "x is inf"),
         ({"unit": "n"}, ["true", "2.5"], "x is 2.5, but earlier rows are true or false"),
-        ({"trials": "n"}, [1, 6], "x is 6, but with --trials"),
-        ({"trials": "n"}, [1, 0.5], "x is 0.5, but with --trials"),
+        ({"trials": "n"}, [1, 6], "x is 6, but with `trials`"),
+        ({"trials": "n"}, [1, 0.5], "x is 0.5, but with `trials`"),
         ({"count": "x", "variance": "n"}, [1, 2.5], "a number of units is whole"),
         ({"count": "n", "variance": "x"}, [1, -1], "a variance is not negative"),
         ({"unit": "n", "split": "a,c"}, [1, 1], "arm is 'b', which is not among the variants"),
@@ -198,7 +200,7 @@ def test_a_bad_row_is_named_and_changes_nothing(options, values, words):
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ({}, "Say what a row is.*--unit.*--row-per-unit.*--trials"),
+        ({}, "Say what a row is.*unit=.*row_per_unit=True.*trials="),
         ({"unit": "u", "trials": "n"}, "Say what a row is"),
         ({"count": "n"}, "go together"),
         ({"trials": "n", "metric": "a/b"}, "each unit's values"),
@@ -208,7 +210,7 @@ def test_a_bad_row_is_named_and_changes_nothing(options, values, words):
         ({"unit": "u", "lower_is_better": "y"}, "no metric 'y'"),
         ({"unit": "u", "guardrail": "x"}, "named twice"),
         ({"unit": "u", "lift_prior": {"sd": -1}}, "sd above 0"),
-        ({"unit": "u", "every": "1d"}, "needs --time"),
+        ({"unit": "u", "every": "1d"}, "needs `time`"),
         ({"unit": "u", "margn": 0.1}, "Did you mean 'margin'"),
     ],
 )

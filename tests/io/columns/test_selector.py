@@ -117,7 +117,7 @@ def test_a_doubtful_decimal_mark_is_never_guessed(mark, expected):
     selected = select(pa.array(["1.234", "1,234", "1.5", "1,5"]), NumberNotation(mark))
     assert_array_equal(selected.numbers[0], expected)
     assert sum(len(error.rows) for error in selected.invalid) == np.isnan(expected).sum()
-    assert all("--decimal" in error.problem for error in selected.invalid)
+    assert all("decimal" in error.problem for error in selected.invalid)
 
 
 @pytest.mark.parametrize("values", [["1", "-999.0"], ["1", "ND"], [1, -999]])

@@ -46,7 +46,7 @@ def test_numbers_with_a_unit_show_the_decimal_mark(load):
         (["5", "5 ms"], "is not a number"),
         (["5", "12A"], "is not a number"),
         (["$5", "($5"], "is not a number"),
-        (["$5", "$1,200"], "--decimal"),
+        (["$5", "$1,200"], "decimal"),
     ],
 )
 def test_a_cell_that_does_not_fit_the_unit_is_named(load, cells, problem):

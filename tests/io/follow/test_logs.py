@@ -70,6 +70,6 @@ def test_a_workbook_counts_once_and_another_sheet_is_not_taken_for_it(store, tmp
     book.save(path)
     assert store.run(path, options={"sheet": "Jan"}) == [1]
     assert (store.run(path, options={"sheet": "Jan"}), store.duplicates) == ([], 1)
-    with pytest.raises(UsageError, match="with --sheet 'Jan'"):
+    with pytest.raises(UsageError, match="with `sheet` 'Jan'"):
         store.run(path, options={"sheet": "Feb"})
     assert store.run(shutil.copy(path, tmp_path / "copy.xlsx"), options={"sheet": "Feb"}) == [2]

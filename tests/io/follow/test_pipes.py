@@ -149,7 +149,7 @@ def test_a_slow_pipe_never_gives_another_number_than_a_file(title, delimiter, ce
         assert slow.keys() == whole.keys()
         assert all(value in (None, whole[row]) or whole[row] is None for row, value in slow.items())
         return
-    assert "--decimal" in refusal
+    assert "decimal" in refusal
 
 
 def test_a_late_sign_of_another_decimal_mark_is_reported():

@@ -63,7 +63,7 @@ def test_a_zip_counts_once_and_another_sheet_is_not_passed_over(s3, store):
     with zipfile.ZipFile(data := io.BytesIO(), "w") as archive:
         archive.writestr("a.csv", as_csv([1, 2]))
     assert [store.run(s3.put("a.zip", data.getvalue())) for _ in range(2)] == [[1, 2], []]
-    with pytest.raises(DataError, match="with another --sheet"):
+    with pytest.raises(DataError, match="with another `sheet`"):
         store.run(s3.url, options={"sheet": "May"})
 
 

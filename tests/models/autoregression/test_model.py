@@ -245,7 +245,7 @@ def test_a_key_with_a_week_of_hours_takes_at_most_8_kilobytes():
 def test_settings_that_cannot_work_are_refused():
     with pytest.raises(UsageError, match="at least two steps"):
         sb.Autoregression(season=1, step=1)
-    with pytest.raises(LimitError, match="longer --step"):
+    with pytest.raises(LimitError, match="longer `step`"):
         sb.Autoregression(season=1e6, step=1)
 
 

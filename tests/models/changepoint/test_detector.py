@@ -281,7 +281,7 @@ def test_atoms_answer_as_the_list_of_their_outcomes_does():
         (lambda: sb.Forgetting(NORMAL, 1), "changepoint cannot forget"),
         (lambda: build_prior("changepoint", {"hazrd": 0.1}), "Did you mean 'hazard'"),
         (lambda: build_prior("changepoint", segment="poisson", noise_sd=1), "poisson takes no"),
-        (lambda: build_prior("poisson", segment="normal"), "It is for --model changepoint"),
+        (lambda: build_prior("poisson", segment="normal"), 'It is for model="changepoint"'),
     ],
 )
 def test_misuse_is_explained(make, message):

@@ -166,7 +166,7 @@ def test_the_gradient_of_a_weibull_evidence_passes_over_missing_values():
         (lambda: sb.WeibullKnownShape(known_shape=0), "known_shape is 0"),
         (lambda: sb.Rayleigh(weight=3), "Give scale too"),
         (lambda: sb.HurdleLogNormal(kappa=3), "Give mean too"),
-        (lambda: build_prior("weibull"), "needs --known shape"),
+        (lambda: build_prior("weibull"), 'needs known={"shape": …}'),
     ],
 )
 def test_a_wrong_event_or_prior_is_named(attempt, message):

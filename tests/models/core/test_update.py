@@ -105,7 +105,7 @@ def test_an_empty_traced_batch_changes_nothing():
         (sb.NormalInverseGamma(), ["one"], "value must hold numbers"),
         (sb.NormalInverseGamma(), [1 + 2j], "value must hold numbers"),
         (sb.NormalInverseGamma(), np.array([1 + 2j]), "value must hold numbers"),
-        (sb.LogNormal(), [0], "use --model normal"),
+        (sb.LogNormal(), [0], "use sb.NormalInverseGamma"),
     ],
 )
 def test_a_value_outside_the_support_is_named(prior, batch, message):

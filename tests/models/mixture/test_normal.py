@@ -90,12 +90,12 @@ def test_new_rows_get_memberships_and_too_few_values_get_a_reason(waiting):
     odds = stats.norm.pdf(np.c_[[50, 67, 90]], [54.61, 80.09], 5.87) * [0.361, 0.639]
     assert found["p[0]"][:3] == pytest.approx(odds[:, 0] / odds.sum(1), abs=0.01)
     assert found["component"] == [0, 1, 1, None, None, None]
-    with pytest.raises(sb.UsageError, match="--model mixture"):
+    with pytest.raises(sb.UsageError, match='model="mixture"'):
         sb.Engine("normal", value="x").memberships(rows)
 
 
 def test_the_number_of_components_is_checked():
-    for components, message in ((None, "needs --components"), (1, "2 to 8"), (2.5, "whole")):
+    for components, message in ((None, "needs `components`"), (1, "2 to 8"), (2.5, "whole")):
         with pytest.raises(sb.UsageError, match=message):
             sb.Engine("mixture", value="x", components=components)
 

@@ -133,9 +133,9 @@ def test_intervals_cover_bursts_under_a_half_life(name):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"time": None}, "needs --time"),
-        ({"value": "x"}, "takes no --value"),
-        ({"cluster": "x"}, "cannot take --cluster"),
+        ({"time": None}, "needs `time`"),
+        ({"value": "x"}, "takes no `value`"),
+        ({"cluster": "x"}, "cannot take `cluster`"),
         ({"prior": {"exposure": 1}}, "The choices: 'shape', 'rate'"),
     ],
 )

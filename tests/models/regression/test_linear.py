@@ -263,7 +263,7 @@ def test_a_feature_named_like_a_parameter_is_renamed():
         (lambda: sb.RegressionKnownNoise(NAMES, noise_sd=1, mean=0), "mean but no sd"),
         (lambda: sb.update(sb.Regression(NAMES), (Y, X[:, :2])), "^features has shape"),
         (lambda: reported(sb.Regression(NAMES), X[:, :2]), "^features has shape"),
-        (lambda: build_prior("regression"), "needs --features"),
+        (lambda: build_prior("regression"), "needs `features`"),
     ],
 )
 def test_an_error_names_the_argument(call, message):

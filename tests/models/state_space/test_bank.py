@@ -173,4 +173,4 @@ def test_a_drift_beyond_every_filter_is_a_failure_not_a_narrow_forecast():
     state = sb.update(sb.Level(noise_sd=1e-9), np.random.default_rng(0).normal(size=50))
     marginals, _, failure = jax.jit(sb.Level.report)(state)
     assert np.isnan(marginals[("level",)].loc).all()
-    assert "--noise-sd" in state.failures[failure]
+    assert "noise sd" in state.failures[failure]

@@ -102,9 +102,9 @@ def test_a_horizon_and_a_season_follow_the_calendar():
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"forecast": 3}, "needs --time"),
+        ({"forecast": 3}, "needs `time`"),
         ({"forecast": 0, "time": "t"}, "longer than that"),
-        ({"forecast": "3h", "time": "t"}, "--forecast has a unit"),
+        ({"forecast": "3h", "time": "t"}, "`forecast` has a unit"),
         ({"models": [{"model": "level", "forecast": 3}], "time": "t"}, "only at one horizon"),
     ],
 )

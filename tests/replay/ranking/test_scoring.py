@@ -174,7 +174,7 @@ def test_labels_are_as_surprising_as_all_that_are_no_likelier():
 @pytest.mark.parametrize(
     ("model", "options", "message"),
     [
-        ("categorical", {}, "list --categories"),
+        ("categorical", {}, "list `categories`"),
         ("normal", {"time": "t", "window": 4, "slide": 2}, "several windows"),
         ("normal", {"by": "k", "pool": True}, "pooled prior"),
         ("normal", {"alert": 2}, "a probability"),

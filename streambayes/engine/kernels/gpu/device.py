@@ -8,6 +8,7 @@ import jax
 from streambayes.errors import UsageError, unknown_name
 from streambayes.models.core.buffer import has_buffer
 from streambayes.models.core.model import Model
+from streambayes.spelling import opt
 
 Device: TypeAlias = Any
 """A `jax.Device`."""
@@ -33,8 +34,9 @@ def find_device(name: str | Device) -> Device | None:
         return jax.local_devices(backend="gpu")[0]
     except RuntimeError as error:
         raise UsageError(
-            "--device gpu needs a GPU, and JAX finds none. With an NVIDIA card and its driver, "
-            f"install streambayes[cuda]. Otherwise leave --device out. JAX says: {error}"
+            f"{opt.device('gpu')} needs a GPU, and JAX finds none. With an NVIDIA card and its "
+            f"driver, install streambayes[cuda]. Otherwise leave {opt.device} out. JAX says: "
+            f"{error}"
         ) from None
 
 
@@ -42,7 +44,7 @@ def table_bytes_on(device: Device, prior: Model) -> float:
     """Return the bytes that a model's summaries may take on a device, if it can run there."""
     if has_buffer(prior.summary):
         raise UsageError(
-            f"{prior.name} cannot run on a GPU: it refits a key's buffer of rows now and then, "
-            "and keys that step together would all refit at every event. Leave --device out."
+            f"{prior.name} cannot run on a GPU: it refits a key's buffer of rows now and then, and "
+            f"keys that step together would all refit at every event. Leave {opt.device} out."
         )
     return float((device.memory_stats() or {}).get("bytes_limit", math.inf) / _SHARE_OF_MEMORY)

@@ -10,6 +10,7 @@ from itertools import pairwise
 
 from streambayes.dates import MONTH, YEAR
 from streambayes.errors import UsageError
+from streambayes.spelling import OptionName, for_caller
 
 _UNITS = {
     "ns|nanoseconds?": Fraction(1, 10**9),
@@ -26,11 +27,11 @@ _CALENDAR_UNITS = {
     "q|quarters?": Fraction(3 * MONTH),
     "y|yrs?|years?": Fraction(YEAR),
 }
-_TAKE_MONTHS = ("--season", "--forecast", "--step", "ahead")
+_TAKE_MONTHS = ("season", "forecast", "step", "ahead")
 _NUMBER = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]{1,3})?"
 _TERM = rf"({_NUMBER})\s*([^\W\d_]+)\s*"
 _NOT_A_LIST = "it takes one duration, such as 1h30m, and not a list"
-_REPLAYED = ("--half-life", "--window", "--expire", "--step")
+_REPLAYED = ("half_life", "window", "expire", "step")
 _BETWEEN_DURATIONS = r",|(?<=.)(?<![0-9.][eE])\+"
 """A comma, or a plus that is no sign of a number or of its exponent."""
 
@@ -51,14 +52,17 @@ def parse_duration(option: str, given: str | float | timedelta) -> Duration:
 
     An option that can follow the calendar takes months and years too, as multiples of `MONTH`.
 
-    >>> parse_duration("--window", "1h30m"), parse_duration("--window", "2.5")
+    >>> parse_duration("window", "1h30m"), parse_duration("window", "2.5")
     (Duration(value=5400.0, has_unit=True), Duration(value=2.5, has_unit=False))
     """
+    name = option.name if isinstance(option, OptionName) else option
     try:
-        found = _parse(given, takes_months=option in _TAKE_MONTHS)
+        found = _parse(given, takes_months=name in _TAKE_MONTHS)
     except ValueError as error:
-        is_compared = str(error) == _NOT_A_LIST and option in _REPLAYED
-        advice = " To compare several, use `streambayes replay`." * is_compared
+        replay = for_caller(python="a list in `sb.backtest`", command="`streambayes replay`")
+        advice = f" To compare several, use {replay}." * (
+            str(error) == _NOT_A_LIST and name in _REPLAYED
+        )
         raise UsageError(f"{option} is {given!r}, but {error}.{advice}") from None
     if not 0 <= found.value < math.inf:
         raise UsageError(f"{option} is {given!r}, but a duration must be finite and not negative.")
@@ -70,7 +74,7 @@ def parse_durations(
 ) -> list[Duration]:
     """Parse one duration, a list, or a text with commas or pluses. Return them shortest first.
 
-    >>> [each.value for each in parse_durations("--season", "7d,1d")]
+    >>> [each.value for each in parse_durations("season", "7d,1d")]
     [86400.0, 604800.0]
     """
     listed = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]

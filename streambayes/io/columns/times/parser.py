@@ -23,6 +23,7 @@ from streambayes.io.columns.numbers import (
 )
 from streambayes.io.columns.times import zones
 from streambayes.io.columns.times.zones import END_SECOND, FIRST_SECOND, MICROSECONDS, Integers
+from streambayes.spelling import LazyText, opt
 
 _COMPACT_FORMAT = "%Y%m%d%H%M%S"
 _COMPACT_YEARS = range(1900, 2100)
@@ -31,10 +32,12 @@ _PLAIN = "number"
 _FIRST_ROWS = 1000
 _HAS_DIGIT = r"(?s).*\d.*"
 _OUTSIDE = "is outside the years 1 to 9999"
-_UNRECOGNISED = "is not a time in any of the usual spellings (give its format with --time-format)"
-_AMBIGUOUS = (
-    "does not tell day from month (give --time-format day-first, month-first or a format such as "
-    "%d/%m/%Y)"
+_UNRECOGNISED = LazyText(
+    "is not a time in any of the usual spellings (give its format with {time_format})"
+)
+_AMBIGUOUS = LazyText(
+    "does not tell day from month (give {time_format}, month-first or a format such as %d/%m/%Y)",
+    time_format="day-first",
 )
 
 
@@ -62,9 +65,9 @@ class TimeOptions:
             return
         if "%" not in self.format:
             raise UsageError(
-                f"--time-format is {self.format!r}, but it takes a strptime format such as "
-                "'%d/%m/%Y %H:%M'; day-first or month-first; s, ms, us or ns since the epoch; "
-                "or number."
+                f"{opt.time_format} is {self.format!r}, but it takes a strptime format such as "
+                "'%d/%m/%Y %H:%M'; day-first or month-first; s, ms, us or ns since the epoch; or "
+                "number."
             )
         from streambayes.io.columns.times.patterns import parse_strptime
 
@@ -130,7 +133,7 @@ class TimeParser:
         if {self._dated, dated} == {True, False} or self._order * order < 0:
             raise DataError(
                 "The times are written in two ways, as dates and plain numbers, or day-first and "
-                "month-first. Give --time-format."
+                f"month-first. Give {opt.time_format}."
             )
         self.restore(self._dated if dated is None else dated, self._order or order)
 
@@ -161,9 +164,9 @@ class TimeParser:
             kinds, expected = np.broadcast_to(dated, present.shape)[present], self.expects_dates
             self._dated = expected if (kinds == expected).any() else bool(kinds[0])
         if dated is not self._dated and (strays := present & (dated != self._dated)).any():
-            advice = "to read it as one, give --time-format"
+            advice = f"to read it as one, give {opt.time_format}"
             if self._is_compact:
-                advice = "if the times are all plain numbers, give --time-format number"
+                advice = f"if the times are all plain numbers, give {opt.time_format('number')}"
             among_dates = f"is a plain number among dates ({advice})"
             column.flag(strays, among_dates if self._dated else "is a date among plain numbers")
             values, present = np.where(strays, np.nan, values), present & ~strays
@@ -184,12 +187,12 @@ class TimeParser:
         pattern, is_certain = guess_compact_format(example := int(numbers[is_date][0]))
         if is_certain and self.expects_dates is not False:
             return True
-        advice = [f"give --time-format {pattern}"] * (not is_certain)
+        advice = [f"give {opt.time_format(pattern)}"] * (not is_certain)
         advice += ["give each duration a unit, as in 7d"] * (self.expects_dates is False)
         raise UsageError(
             f"{name} holds numbers such as {example}, which look like dates written as {pattern}. "
             f"If they are, {' and '.join(advice)}. If they are plain numbers, give "
-            "--time-format number."
+            f"{opt.time_format('number')}."
         )
 
     def _parse_fast(self, column: Column) -> Times | None:
@@ -219,7 +222,7 @@ class TimeParser:
             return self._parse_timestamps(column, column.cells), True
         if pa.types.is_boolean(kind) or pa.types.is_time(kind) or pa.types.is_nested(kind):
             raise UsageError(
-                f"{column.name!r} holds {kind} values, not times. Give --time a column or an "
+                f"{column.name!r} holds {kind} values, not times. Give {opt.time} a column or an "
                 "expression of timestamps, dates or numbers."
             )
         if format in TICKS_PER_SECOND:
@@ -280,7 +283,7 @@ class TimeParser:
         if "%" in format:
             parsed, unknown = parse_strptime(column.cells, format), f"is not written as {format}"
         else:
-            parsed, unknown = parse_common(column.cells, _ORDERS.get(format, 0)), _UNRECOGNISED
+            parsed, unknown = parse_common(column.cells, _ORDERS.get(format, 0)), str(_UNRECOGNISED)
         shown = np.where(valid, parsed.order, 0)
         self._order = _ORDERS.get(format) or self._order or _first_nonzero(shown)
         lead, other = ("day", "month") if self._order > 0 else ("month", "day")
@@ -290,7 +293,7 @@ class TimeParser:
             (contrary, f"has the {other} first, among dates with the {lead} first"),
             (~parsed.valid, "is not in the calendar"),
             (_is_outside(parsed.microseconds, MICROSECONDS), _OUTSIDE),
-            (parsed.ambiguous, _AMBIGUOUS),
+            (parsed.ambiguous, str(_AMBIGUOUS)),
         ):
             column.flag(valid & bad, problem)
             valid = valid & ~bad
@@ -431,7 +434,7 @@ def _parse_epoch_counts(column: Column, per_second: int) -> Floats:
     """Convert numbers that count from the epoch to seconds."""
     counts, array = _parse_finite(column), column.cells
     outside = _is_outside(counts, float(per_second))
-    column.flag(outside, f"{_OUTSIDE} (is --time-format the right unit?)")
+    column.flag(outside, f"{_OUTSIDE} (is {opt.time_format} the right unit?)")
     counts = np.where(outside, np.nan, counts)
     if per_second <= MICROSECONDS:
         # To the nearest, because the float for 0.3 lies just below it.

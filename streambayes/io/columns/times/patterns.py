@@ -12,6 +12,7 @@ from streambayes.errors import UsageError
 from streambayes.io import arrays
 from streambayes.io.arrays import Mask, Positions
 from streambayes.io.columns.times.zones import MICROSECONDS, Integers, count_days
+from streambayes.spelling import opt
 
 _MONTHS = (
     *("january", "february", "march", "april", "may", "june"),
@@ -212,7 +213,7 @@ def parse_strptime(text: pa.Array, pattern: str) -> ParsedTimes:
         )
     except duckdb.Error as error:
         reason = database.describe_error(error)
-        raise UsageError(f"--time-format {pattern!r} cannot be used: {reason}.") from None
+        raise UsageError(f"{opt.time_format} {pattern!r} cannot be used: {reason}.") from None
     valid, blank = arrays.is_valid(moments), ParsedTimes.blank(len(text))
     zoned = np.full(len(text), bool({"%z", "%Z"} & set(re.findall("%.", expanded))))
     microseconds = np.where(valid, arrays.view_values(moments, np.int64), 0)

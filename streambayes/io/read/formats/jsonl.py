@@ -226,7 +226,8 @@ class JsonLinesParser:
             left_out = np.flatnonzero(~is_valid)
             for i in left_out[~matches(lines.take(arrays.from_numpy(left_out)), r"\s*")].tolist():
                 line = lines[i].as_py().rstrip("\r\n")
-                found = texts.TOO_LONG if too_long[i] else texts.BAD_BYTES if undecoded[i] else None
+                found = str(texts.BAD_BYTES) if undecoded[i] else None
+                found = texts.TOO_LONG if too_long[i] else found
                 problem = found or _find_problem(line) or "is not valid JSON"
                 broken.append(texts.make_broken_row(i, line, problem))
             lines, *columns = (c.filter(arrays.from_numpy(is_valid)) for c in (lines, *columns))

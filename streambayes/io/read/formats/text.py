@@ -22,6 +22,7 @@ from streambayes.io.read.chunks import BrokenRow, Chunk
 from streambayes.io.read.containers import Content
 from streambayes.io.read.options import ReadRequest
 from streambayes.io.read.pipes import Pipe
+from streambayes.spelling import LazyText, opt
 
 BLOCK_BYTES = 4 * limits.MIB
 MAX_BROKEN_ROWS = 10_000
@@ -35,7 +36,9 @@ _CACHED_BYTES = limits.MIB // 4
 UNDECODED = "\udc80-\udcff"
 """The range of characters that stand for bytes outside the encoding."""
 
-BAD_BYTES = "has bytes outside the file's encoding (name it with --encoding, such as cp1252)"
+BAD_BYTES = LazyText(
+    "has bytes outside the file's encoding (name it with {encoding}, such as cp1252)"
+)
 TOO_LONG = f"is longer than the limit of {limits.ROW_CHARACTERS:,} characters"
 has_bad_bytes = re.compile(f"[{UNDECODED}]").search
 
@@ -210,7 +213,7 @@ def translate_decode_errors(encoding: str) -> Iterator[None]:
         yield
     except UnicodeError as error:
         raise TruncatedError(
-            f"it is cut short, or is not {encoding} text ({error}). Name its --encoding."
+            f"it is cut short, or is not {encoding} text ({error}). Name its {opt.encoding}."
         ) from None
 
 
@@ -238,6 +241,7 @@ def describe_unreadable(error: Exception) -> str:
     return f"cannot be read: {str(error).rstrip('.')}"
 
 
-def make_broken_row(row: int, text: str, problem: str) -> BrokenRow:
+def make_broken_row(row: int, text: str, problem: str | LazyText) -> BrokenRow:
     """Return a broken row whose text is valid Unicode of bounded length."""
-    return BrokenRow(row, escape_bad_bytes(text.rstrip("\r\n")[: limits.ROW_CHARACTERS]), problem)
+    shown = escape_bad_bytes(text.rstrip("\r\n")[: limits.ROW_CHARACTERS])
+    return BrokenRow(row, shown, str(problem))

@@ -7,6 +7,7 @@ from starlette.requests import Request
 from streambayes.io.net.addresses import Address
 from streambayes.server.access import ADMIN_TOKEN_VARIABLE, Access, bearer_token
 from streambayes.server.transport.http.responses import HttpError
+from streambayes.spelling import opt
 
 _CONTENT_SECURITY_POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
@@ -44,7 +45,7 @@ def authorize(request: Request, access: Access) -> None:
         raise HttpError(
             403,
             "Without a token, the server answers only to localhost and loopback addresses, since "
-            "any web page can point a name of its own here. Start it with --token-file.",
+            f"any web page can point a name of its own here. Start it with {opt.token_file}.",
         )
     is_followed_link = is_static and headers.get("sec-fetch-mode") == "navigate"
     if not (is_followed_link or _is_same_origin(request, host)):
@@ -65,7 +66,7 @@ def require_admin(request: Request, access: Access) -> None:
         raise HttpError(
             403,
             "This request needs an admin token, and the server has none. Restart it with "
-            f"--admin-token-file, or with {ADMIN_TOKEN_VARIABLE} set.",
+            f"{opt.admin_token_file}, or with {ADMIN_TOKEN_VARIABLE} set.",
         )
     if access.is_admin(token := bearer_token(request.headers.get("authorization", ""))):
         return

@@ -33,12 +33,12 @@ def test_it_is_in_the_runs_zone_and_one_that_is_no_date_is_a_bad_row():
     cells = pa.array(["20240701", "20240702", "20240231", "2024-07-03"])
     times, (error,) = parse(cells, timezone="Europe/Paris")
     assert times.values[0] == datetime(2024, 6, 30, 22, tzinfo=UTC).timestamp()
-    assert (list(error.rows), "--time-format number" in error.problem) == ([2], True)
+    assert (list(error.rows), 'time_format="number"' in error.problem) == ([2], True)
 
 
 @pytest.mark.parametrize(("first", "pattern"), [(201203, "%Y%m"), (2024123123, "%Y%m%d%H")])
 def test_one_that_may_be_another_kind_of_date_asks_for_its_format(first, pattern):
-    with pytest.raises(UsageError, match=f"give --time-format {pattern}[.]"):
+    with pytest.raises(UsageError, match=f'give time_format="{pattern}"[.]'):
         parse(pa.array([first]))
     assert parse(pa.array([first]), format=pattern)[0].dated
 

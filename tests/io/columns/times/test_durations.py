@@ -17,12 +17,12 @@ from streambayes.io.columns.times.durations import Duration, parse_duration, par
     ],
 )
 def test_a_duration_with_a_unit_is_in_seconds(given, seconds):
-    assert parse_duration("--window", given) == Duration(seconds, has_unit=True)
+    assert parse_duration("window", given) == Duration(seconds, has_unit=True)
 
 
 @pytest.mark.parametrize("given", ["2.5", " 25e-1 ", 2.5, np.float32(2.5)])
 def test_a_plain_number_has_no_unit(given):
-    assert parse_duration("--window", given) == Duration(2.5, has_unit=False)
+    assert parse_duration("window", given) == Duration(2.5, has_unit=False)
 
 
 @pytest.mark.parametrize(
@@ -36,12 +36,12 @@ def test_a_plain_number_has_no_unit(given):
     ],
 )
 def test_a_bad_duration_names_its_option_and_the_reason(given, reason):
-    with pytest.raises(UsageError, match=f"--window is .*{reason}"):
-        parse_duration("--window", given)
+    with pytest.raises(UsageError, match=f"window is .*{reason}"):
+        parse_duration("window", given)
 
 
 @pytest.mark.parametrize(("given", "months"), {"1mo": 1, "1q": 3, "1y6mo": 18, ".5y": 6}.items())
-@pytest.mark.parametrize("option", ["--season", "--forecast", "--step"])
+@pytest.mark.parametrize("option", ["season", "forecast", "step"])
 def test_months_and_years_are_multiples_of_the_mean_month(option, given, months):
     assert parse_duration(option, given) == Duration(months * 146097 * 86400 / 4800, has_unit=True)
 
@@ -50,7 +50,7 @@ def test_months_and_years_are_multiples_of_the_mean_month(option, given, months)
     "given", ["24,168", "168+24", "+24, 1.68e+2", [168, "24"], (24, 168, 24), np.array([24, 168])]
 )
 def test_several_durations_come_shortest_first(given):
-    assert parse_durations("--season", given) == [Duration(24, False), Duration(168, False)]
+    assert parse_durations("season", given) == [Duration(24, False), Duration(168, False)]
 
 
 @pytest.mark.parametrize(
@@ -61,5 +61,5 @@ def test_several_durations_come_shortest_first(given):
     ],
 )
 def test_a_bad_season_is_refused(given, reason):
-    with pytest.raises(UsageError, match=f"--season is .*{reason}"):
-        parse_durations("--season", given)
+    with pytest.raises(UsageError, match=f"season is .*{reason}"):
+        parse_durations("season", given)

@@ -99,7 +99,7 @@ def test_the_calendar_agrees_with_pythons(form):
         *((t, "not in the calendar") for t in ("2013-02-29", "2013-13", "31/31/2013")),
         *((t, "not in the calendar") for t in ("2013-01-31 25:00", "1 Jan 2013 13:00 PM")),
         *((t, "usual spellings") for t in ("soon", "17:00", "2013-01-31 17:00 IST", "inf")),
-        *((t, "day from month.*--time-format") for t in ("1/2/2013", "01.02.2013", "13/01/31")),
+        *((t, "day from month.*time_format=") for t in ("1/2/2013", "01.02.2013", "13/01/31")),
         ("0000-01-01", "outside the years"),
         ("12", "plain number among dates"),
     ],
@@ -203,19 +203,19 @@ def test_looking_ahead_stops_at_a_column_that_has_no_order_to_settle(first):
 def test_a_moment_may_be_iso_whatever_the_columns_format():
     options = TimeOptions("Europe/Paris", "%d/%m/%Y %H")
     for text in ("31/01/2013 18", "2013-01-31 18:00"):
-        assert parse_time_option("--as-of", text, options).values[0] == EVENING
-    assert parse_time_option("--as-of", "12").dated is False
-    with pytest.raises(UsageError, match="--as-of is '1/2/2013', which does not tell day"):
-        parse_time_option("--as-of", "1/2/2013")
+        assert parse_time_option("`as_of`", text, options).values[0] == EVENING
+    assert parse_time_option("`as_of`", "12").dated is False
+    with pytest.raises(UsageError, match="`as_of` is '1/2/2013', which does not tell day"):
+        parse_time_option("`as_of`", "1/2/2013")
 
 
 @pytest.mark.parametrize(
     ("options", "message"),
     [
         ({"timezone": "New York"}, "such as America/New_York"),
-        ({"timezone": ""}, "--timezone takes"),
+        ({"timezone": ""}, "`timezone` takes"),
         ({"format": "dd/mm/yyyy"}, "takes a strptime format"),
-        ({"format": "%Q"}, "--time-format '%Q' cannot be used"),
+        ({"format": "%Q"}, "`time_format` '%Q' cannot be used"),
     ],
 )
 def test_bad_options_are_refused_when_made(options, message):

@@ -48,7 +48,7 @@ def test_a_decimal_comma_applies_to_strings_alone(load):
         (b'{"x": 1}{"x": 2}', "not valid JSON"),
         (b"[1, 2]", "not a JSON object"),
         (b"[" * 200_000, "JSON"),
-        (b'{"k": "\xff", "x": 1}', "--encoding"),
+        (b'{"k": "\xff", "x": 1}', "`encoding`"),
         (b'{"k": "' + b"a" * limits.ROW_CHARACTERS + b'"}', "longer than"),
     ],
     ids=range(6),

@@ -12,6 +12,7 @@ from streambayes.io.read.chunks import BrokenRow
 from streambayes.io.read.formats import text as texts
 from streambayes.io.read.formats.csv.layout import LINE, CsvLayout
 from streambayes.io.read.formats.text import count_lines
+from streambayes.spelling import opt
 
 _END = r"(?:\r\n?|\n)"
 
@@ -112,13 +113,13 @@ class RowGrammar:
         if fields is None:
             return "has a quote that is never closed"
         if texts.has_bad_bytes(row):
-            return texts.BAD_BYTES
+            return str(texts.BAD_BYTES)
         width = len(self._layout.names)
         problem = f"has {fields} field{'s' * (fields != 1)}, but the header has {width}"
         if self._layout.spare:
             return f"{problem} and other rows end with {self._layout.spare} more, left empty"
         if width == 1 and re.fullmatch(r"[-+ .\d]+,\d+\s*", row):
-            return f"{problem} (if the comma is a decimal mark, give --decimal ',')"
+            return f"{problem} (if the comma is a decimal mark, give {opt.decimal(',')})"
         return problem
 
 

@@ -19,6 +19,7 @@ from streambayes.io.columns.notation import MISSING_WORDS, DecimalMark, detect_d
 from streambayes.io.read.formats.csv.escapes import is_spark_part, standardize_escapes, unescape
 from streambayes.io.read.formats.text import escape_bad_bytes, has_bad_bytes
 from streambayes.io.read.options import ReadRequest
+from streambayes.spelling import opt
 
 LINE = re.compile(r"[^\r\n]*+(?:\r\n?|\n)")
 _DELIMITERS = ",;\t|"
@@ -143,7 +144,9 @@ def sniff_layout(text: str, skipped: int, request: ReadRequest) -> CsvLayout | N
         settled = _is_enough(len(rows), rows[-1].end) or len(text) >= limits.ROW_CHARACTERS
         return _build_layout(text, delimiter, header, body, settled)
     if "\0" in text[:4096]:
-        raise DataError("it is not text, Parquet or Arrow. If it is text, name its --encoding.")
+        raise DataError(
+            f"it is not text, Parquet or Arrow. If it is text, name its {opt.encoding}."
+        )
     raise errors[0]
 
 
@@ -252,12 +255,17 @@ def _spans_table(row: SampleRow, most_filled: int) -> bool:
 def _advise_on_header(header: SampleRow) -> str:
     """Return the advice for a header that lacks a needed column."""
     if has_bad_bytes("".join(header.cells)):
-        return " The header is not UTF-8: name the file's encoding with --encoding, such as cp1252."
+        return (
+            f" The header is not UTF-8: name the file's encoding with {opt.encoding}, such as "
+            "cp1252."
+        )
     if header.number > 1:
-        return f" Row {header.number} was taken for the header; --skip says how many lie above it."
+        return (
+            f" Row {header.number} was taken for the header; {opt.skip} says how many lie above it."
+        )
     if header.has_numbers:
-        return " The first row must name the columns; --skip passes over lines above it."
-    return " If there are more columns, give --delimiter." if len(header.cells) == 1 else ""
+        return f" The first row must name the columns; {opt.skip} passes over lines above it."
+    return f" If there are more columns, give {opt.delimiter}." if len(header.cells) == 1 else ""
 
 
 def _column_names(header: SampleRow) -> list[str]:

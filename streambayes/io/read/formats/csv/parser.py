@@ -19,6 +19,7 @@ from streambayes.io.read.formats.csv.layout import LINE, CsvLayout, could_be_tit
 from streambayes.io.read.formats.csv.tables import TableBounds
 from streambayes.io.read.formats.csv.totals import TotalsDetector
 from streambayes.io.read.options import ReadRequest
+from streambayes.spelling import opt
 
 _MAX_STORED_NAMES = 256
 """A header with more names is left out of a file's position, which is stored with every batch."""
@@ -231,13 +232,13 @@ class CsvParser:
             new = None
         if new is None or (new.delimiter, new.start) != (old.delimiter, old.start):
             self.settled = True
-            doubt = "another header or delimiter", "--skip and --delimiter"
+            doubt = "another header or delimiter", f"{opt.skip} and {opt.delimiter}"
         else:
             name = self._find_misread_column(old, new)
             self._set_layout(new)
             if name is None:
                 return
-            doubt = f"another decimal mark in {name!r}", "--decimal"
+            doubt = f"another decimal mark in {name!r}", opt.decimal
         error = DataError(
             f"the rows from {self.row:,} on suggest {doubt[0]} than the earlier ones were read "
             f"with. Say which is right with {doubt[1]}."

@@ -20,8 +20,11 @@ from streambayes.io.columns.numbers import Floats, matches, parse_numbers
 from streambayes.io.read.chunks import BrokenRow
 from streambayes.io.read.formats.csv.cells import ParsedBlock, format_line
 from streambayes.io.read.formats.csv.layout import CsvLayout, SampleRow, starts_as_number
+from streambayes.spelling import LazyText
 
-_PROBLEM = "is a total of other rows (if it is data, give --keep-totals)"
+_PROBLEM = LazyText(
+    "is a total of other rows (if it is data, give {keep_totals})", keep_totals=True
+)
 _TOTAL = r"totals?|total général|totale[ns]?|totaal|sum|summe|gesamt(?:summe|ergebnis)?|合計|合计"
 _EXPLICIT = r"(?:grand|sub)[- ]?totals?(?:\W.*)?|totals?:.*"
 _AVERAGE = "average|mean"
@@ -68,7 +71,7 @@ class TotalsDetector:
             row, number = cells.row(position), int(cells.rows[position])
             if self._is_total(self._sample, row, number, index):
                 line = format_line(row, layout.delimiter)
-                found[position] = BrokenRow(number, line, _PROBLEM, is_error=False)
+                found[position] = BrokenRow(number, line, str(_PROBLEM), is_error=False)
                 if number <= self._sample.last:
                     self._found.add(number)
                 if index not in searched:

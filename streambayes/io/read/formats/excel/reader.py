@@ -25,6 +25,7 @@ from streambayes.io.read.formats.excel.sheet import Number, Row, SheetReader
 from streambayes.io.read.formats.excel.workbook import Sheet, Workbook
 from streambayes.io.read.formats.lines import make_parser
 from streambayes.io.read.options import ReadRequest
+from streambayes.spelling import opt
 
 _SAMPLE_ROWS = 1100
 """More than the CSV parser needs to settle a layout."""
@@ -44,7 +45,7 @@ _UNMARKED = dict.fromkeys(map(ord, _PROBLEMS))
 def read(content: Content, request: ReadRequest) -> Iterator[Chunk]:
     """Yield the chunks of the sheet that the user named, or of the only one that can be meant."""
     if not content.head.startswith(b"PK"):
-        raise DataError("it is not an .xlsx workbook. If it is text, give --format csv.")
+        raise DataError(f"it is not an .xlsx workbook. If it is text, give {opt.format('csv')}.")
     # The text is of this module's making, and a workbook is whole, so nothing need wait.
     options = replace(request.options, format="csv", delimiter=",", encoding=None)
     request = replace(request, options=options, lenient=False)
@@ -88,7 +89,7 @@ def _choose_sheet(workbook: Workbook, request: ReadRequest) -> Sheet:
                 empty.append(sheet)
     if len(fitting) > 1:
         names = ", ".join(repr(sheet.name) for sheet in fitting)
-        raise UsageError(f"the sheets {names} could each be meant. Name one with --sheet.")
+        raise UsageError(f"the sheets {names} could each be meant. Name one with {opt.sheet}.")
     if fitting or empty:
         return (fitting or empty)[0]
     if len(errors) == 1 and len(visible) == len(by_name):
@@ -96,7 +97,7 @@ def _choose_sheet(workbook: Workbook, request: ReadRequest) -> Sheet:
     names = ", ".join(repr(s.name) + " (hidden)" * s.is_hidden for s in workbook.sheets)
     causes = "".join(f"\nIn {sheet.name!r}: {error}" for sheet, error in islice(errors.items(), 5))
     raise UsageError(
-        f"no visible sheet has the columns asked for. --sheet names one of {names}.{causes}"
+        f"no visible sheet has the columns asked for. {opt.sheet} names one of {names}.{causes}"
     )
 
 

@@ -13,6 +13,7 @@ from streambayes.io import arrays
 from streambayes.io.columns.numbers import matches, null_words
 from streambayes.io.read.formats.logs.cells import ParsedLines, unescape
 from streambayes.io.read.formats.logs.patterns import extract_groups, list_groups
+from streambayes.spelling import LazyText
 
 # Apache's vhost_combined begins with host:port, and a proxy may give a list of addresses.
 _ADDRESS = r'(?:[^ :"]+:\d+ )?(?P<address>-|[^- "][^ "]*(?:, [^ "]+)*)'
@@ -36,7 +37,9 @@ class AccessLog:
     """The `LogFormat` of access logs. A request that is not HTTP has no method and no path."""
 
     names: Sequence[str] | None = [name for each in _PATTERNS for name in list_groups(each)]
-    problem = "is not in the combined or the common log format (for another, give --pattern)"
+    problem = LazyText(
+        "is not in the combined or the common log format (for another, give {pattern})"
+    )
 
     def parse(self, lines: pa.Array, needed: Sequence[str]) -> ParsedLines:
         if b"\\" in lines.buffers()[2].to_pybytes():

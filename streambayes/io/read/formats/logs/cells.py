@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from streambayes.io import arrays
 from streambayes.io.arrays import Mask
+from streambayes.spelling import LazyText
 
 _ESCAPE = re.compile(rb'\\(x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|[\\"bfnrtv])')
 _LETTERS = dict(zip(b'\\"bfnrtv', '\\"\b\f\n\r\t\v', strict=True))
@@ -39,7 +40,7 @@ class LogFormat(Protocol):
     """
 
     names: Sequence[str] | None
-    problem: str
+    problem: str | LazyText
 
     def parse(self, lines: pa.Array, needed: Sequence[str]) -> ParsedLines:
         """Parse lines that have no line ends. Of its `names`, only the `needed` are asked for."""

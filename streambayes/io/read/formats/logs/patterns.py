@@ -14,6 +14,7 @@ from streambayes.errors import UsageError
 from streambayes.io import arrays
 from streambayes.io.columns.numbers import null_words
 from streambayes.io.read.formats.logs.cells import ParsedLines
+from streambayes.spelling import LazyText, opt
 
 _TOKEN = re.compile(
     r"\\Q.*?(?:\\E|$)|\\.|\[\^?\]?(?:\[:\^?\w+:\]|\\.|[^\\\]])*+\]"
@@ -27,7 +28,7 @@ _WORD = r"\pL\pM\pN_"
 class PatternLog:
     """The `LogFormat` of the user's pattern, which may match any part of a line."""
 
-    problem = "does not match --pattern"
+    problem = LazyText("does not match {pattern}")
 
     def __init__(self, pattern: str) -> None:
         self._pattern = pattern
@@ -61,13 +62,15 @@ def check_pattern(pattern: str) -> None:
     except (pa.ArrowInvalid, UnicodeError) as error:
         cause = str(error).removeprefix("Invalid regular expression: ")
         raise UsageError(
-            f"--pattern cannot be used ({cause}). It takes RE2's syntax, which has no look-ahead, "
-            "look-behind or back-reference."
+            f"{opt.pattern} cannot be used ({cause}). It takes RE2's syntax, which has no "
+            "look-ahead, look-behind or back-reference."
         ) from None
     if not names:
-        raise UsageError(r"--pattern names no column. Name a group for each, as in (?P<ms>\d+).")
+        raise UsageError(
+            f"{opt.pattern} names no column. Name a group for each, as in (?P<ms>\\d+)."
+        )
     if repeated := [name for name in names if names.count(name) > 1]:
-        raise UsageError(f"--pattern has two groups called {repeated[0]!r}. Rename one.")
+        raise UsageError(f"{opt.pattern} has two groups called {repeated[0]!r}. Rename one.")
 
 
 def extract_groups(lines: pa.Array, pattern: str, names: Collection[str]) -> pa.Array:

@@ -22,10 +22,11 @@ from streambayes.io.limits import MIB
 from streambayes.server.context import ServerContext
 from streambayes.server.transport.http.guard import require_admin
 from streambayes.server.transport.http.responses import HttpError, json_response
+from streambayes.spelling import as_request, opt
 
 _Result = TypeVar("_Result")
 
-_ARCHIVE = '{"experiments": ["checkout"]}, or {} if the server has no --experiment'
+_ARCHIVE = '{"experiments": ["checkout"]}, or {} if the server has only one'
 _SPLIT = '{"split": "old=90,new=10; old=50,new=50 from 2024-03-08"}, or {"split": "any"}'
 _DROP = '{"key": {"route": "/old"}}, or {"key": {"route": ["/a", "/b"]}, "model": "errors"}'
 _REWIND = '{"to": "2024-03-08T14:00Z", "until": "2024-03-08T15:00Z"}, or {"undo": true}'
@@ -51,9 +52,13 @@ class ControlRoutes:
         """Go on under another split."""
         body = await self._read_order(request, ("split", "model"), _SPLIT)
         if not isinstance(split := body.get("split"), str):
-            raise UsageError(f"split is text, as for --split. Send {_SPLIT}.")
-        reply = {"split": split}
-        return await self._apply(body, lambda experiments: experiments.change_split(split), reply)
+            raise UsageError(f"split is text, as for {opt.split}. Send {_SPLIT}.")
+
+        def change(experiments: Experiments) -> None:
+            with as_request("split"):
+                experiments.change_split(split)
+
+        return await self._apply(body, change, {"split": split})
 
     async def drop(self, request: Request) -> Response:
         """Forget some keys, in one model or in all that have their columns."""
@@ -104,7 +109,7 @@ class ControlRoutes:
 
     def _folder(self) -> StateFolder:
         if (checkpointer := self._context.coordinator.checkpointer) is None:
-            raise UsageError("The server keeps no checkpoints. Start it with --state.")
+            raise UsageError(f"The server keeps no checkpoints. Start it with {opt.state}.")
         return checkpointer.folder
 
     async def _apply(

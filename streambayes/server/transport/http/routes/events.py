@@ -19,6 +19,7 @@ from streambayes.server.limits import Limits
 from streambayes.server.transport.http.bodies import BodyParser
 from streambayes.server.transport.http.responses import HttpError, json_response
 from streambayes.server.transport.http.routes.small_posts import SMALL_BYTES, SmallPosts
+from streambayes.spelling import opt
 
 _UNITS: tuple[SequenceUnit, ...] = ("batch", "row")
 _SMALL_UNPACKED = 4 * MIB
@@ -105,7 +106,7 @@ class EventRoutes:
             raise HttpError(
                 408,
                 f"The body took more than {limits.idle_seconds:g} s to arrive, and none of it was "
-                "used. Send smaller batches, or raise the server's --max-idle.",
+                f"used. Send smaller batches, or raise the server's {opt.max_idle}.",
             ) from None
         return data.getvalue()
 

@@ -18,6 +18,7 @@ from streambayes.server.transport.http.responses import (
     StreamedResponse,
     json_response,
 )
+from streambayes.spelling import opt
 
 _MAX_LISTED = 200
 _FEW_ROWS = 1000
@@ -38,7 +39,7 @@ class ExperimentRoutes:
         if query != Query(query.model, query.keys, offset=query.offset, limit=query.limit):
             raise UsageError(
                 "/experiments takes model, format, offset and limit, and filters by experiment, "
-                "metric, role, variant, verdict, decision, breakdown and the columns of --by."
+                f"metric, role, variant, verdict, decision, breakdown and the columns of {opt.by}."
             )
 
         async def produce(writer: ResponseWriter) -> None:

@@ -33,7 +33,7 @@ def test_an_expression_sees_missing_words_as_null(load):
         (b"a", "has 1 field,"),
         (b'a,"1', "quote that is never closed"),
         (b'"a,1', "quote that is never closed"),
-        (b"\xff,1", "--encoding"),
+        (b"\xff,1", "`encoding`"),
         (b"a" * limits.ROW_CHARACTERS + b",1", "longer than"),
         (b"a" * 9_000_000 + b",1", "longer than"),
     ],
@@ -163,16 +163,16 @@ def test_other_numbers_settle_a_doubtful_mark(load, saved, values):
 def test_a_doubtful_mark_alone_asks_for_the_option(load, saved):
     ((row, _, problem),) = load(saved).invalid
     assert row == 2
-    assert "--decimal" in problem
+    assert "decimal" in problem
 
 
 def test_a_single_column_of_decimal_commas_needs_the_option(load):
-    assert "--decimal" in load("x\n1,5\n2,5\n", by=None).broken[0].problem
+    assert "decimal" in load("x\n1,5\n2,5\n", by=None).broken[0].problem
     assert load("x\n1,5\n2,5\n", by=None, decimal=",").values == [1.5, 2.5]
 
 
 def test_a_header_in_another_encoding_asks_for_the_option(load):
-    with pytest.raises(UsageError, match="--encoding"):
+    with pytest.raises(UsageError, match="`encoding`"):
         load("k,größe\na,1\n".encode("cp1252"), "größe")
 
 

@@ -160,7 +160,7 @@ def test_the_sheet_is_the_visible_one_with_the_columns(load):
         load(data, sheet="Date")
     with pytest.raises(UsageError, match=r"no visible sheet.*'Old' \(hidden\)"):
         load(data, "y")
-    with pytest.raises(UsageError, match=r"'Jan', 'Feb' could each be meant.*--sheet"):
+    with pytest.raises(UsageError, match=r"'Jan', 'Feb' could each be meant.*`sheet`"):
         load(sheets(Jan=TABLE, Feb=other))
 
 
@@ -214,7 +214,7 @@ def test_a_part_over_its_limit_is_refused(load, monkeypatch, limit):
 def test_what_is_no_workbook_gets_advice(load):
     with pytest.raises(DataError, match=r"Save it as \.xlsx"):
         load(b"\xd0\xcf\x11\xe0" + bytes(600), name="old.xls")
-    with pytest.raises(DataError, match="--format csv"):
+    with pytest.raises(DataError, match='format="csv"'):
         load("k,x\na,1\n")
     with pytest.raises(DataError, match="cut short"):
         load(written(*TABLE)[:-100])

@@ -181,7 +181,7 @@ def test_a_pattern_gives_its_named_groups():
         {"city": "Zürich", "ms": "1.5", "user": "ann"},
         {"city": "Oslo", "ms": None, "user": None},
     ]
-    assert broken == [(3, "does not match --pattern")]
+    assert broken == [(3, "does not match `pattern`")]
 
 
 @pytest.mark.parametrize(
@@ -191,7 +191,7 @@ def test_a_pattern_gives_its_named_groups():
         ({"pattern": "(?P<a>x"}, "missing"),
         ({"pattern": "(?P<a>x)(?=y)"}, "look-ahead"),
         ({"pattern": "(?P<a>x)|(?P<a>y)"}, "two groups"),
-        ({"pattern": "(?P<a>x)", "format": "csv"}, "leave out --format"),
+        ({"pattern": "(?P<a>x)", "format": "csv"}, "leave out `format`"),
         ({"format": "pattern"}, "no format"),
     ],
 )

@@ -247,7 +247,7 @@ class CoreOptions:
 
     model: str | None = _model(
         "NAME",
-        "One of `streambayes models`, or your own prior as module:attribute.",
+        "One of `streambayes models`, or your own prior or NumPyro model as module:attribute.",
         Syntax.MODEL,
         shown_default=DEFAULT_MODEL,
         grid=True,

@@ -13,6 +13,7 @@ ALSO_PUBLIC = (
     "streambayes.inference.diagnostics.rhat",
     "streambayes.inference.fits.Fit",
     "streambayes.inference.kalman.Estimates",
+    "streambayes.inference.numpyro.fit.NamedFit",
 )
 """Names that are in no `__all__`, but that the manual mentions."""
 

@@ -3,7 +3,7 @@
 import inspect
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import date
@@ -69,7 +69,7 @@ class Engine(Displayable, Savable):
     they are plain numbers, it is a number.
 
     Args:
-        model: A model's name, a prior state, or the `module:attribute` of one.
+        model: A model's name, a prior state, a NumPyro model, or the `module:attribute` of one.
         value: What to estimate from: a column or a SQL expression, such as "delay > 15". A model
             of vectors takes a list of them.
         by: The key columns or expressions. Each key gets its own posterior.
@@ -129,7 +129,7 @@ class Engine(Displayable, Savable):
     @check_keywords
     def __init__(
         self,
-        model: str | Model = DEFAULT_MODEL,
+        model: str | Model | Callable[..., Any] = DEFAULT_MODEL,
         *,
         value: str | Sequence[str] | None = None,
         by: str | Sequence[str] | None = None,
@@ -464,6 +464,35 @@ class Engine(Displayable, Savable):
         if parameter is None and state.can("posterior"):
             return state.posterior()
         return select_marginal(state, parameter)
+
+    def to_arviz(
+        self, *key: Any, keys: Any = None, draws: int = 1000, seed: int = 0, joint: bool = True
+    ) -> Any:
+        """Return independent draws of the posterior, for `az.summary` and ArviZ's plots.
+
+        The result is an `InferenceData` or, from ArviZ 1 on, a `DataTree`. Without `key` it has a
+        dimension over the keys, of which there may be 1,000.
+
+        Args:
+            *key: A value for each column of `by`, if one key is wanted.
+            keys: A table of the only keys that are wanted.
+            draws: How many draws each of the four chains has.
+            seed: The seed of the random numbers.
+            joint: Whether the parameters are drawn together. If not, each parameter of a snapshot
+                is drawn by itself, and the draws say nothing of how the parameters are related.
+        """
+        from streambayes.engine.results.draws import select_states
+        from streambayes.models.core.drawing import states_to_arviz
+
+        if key and keys is not None:
+            raise UsageError("Give one key, or a table of keys, but not both.")
+        if key:
+            states, axis = [self.state(*key)], None
+        else:
+            with self._lock:
+                states, axis = select_states(self.pipeline.view(), keys)
+        with engine_context():
+            return states_to_arviz(states, axis, draws=draws, seed=seed, joint=joint)
 
     def states(self) -> tuple[pa.Table, Model]:
         """Return the keys, and one state whose every leaf has an entry for each, for `jax.vmap`."""

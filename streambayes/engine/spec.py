@@ -165,7 +165,12 @@ def build_spec(arguments: Mapping[str, Any]) -> ModelSpec:
     if is_builtin and (unknown := inputs.keys() - _INPUTS):
         raise UnknownArgumentError.among(min(unknown), ENGINE_OPTIONS)
     with engine_context():
-        prior, vectors = _resolve_prior(arguments.get("model"), given, inputs, time)
+        model = _import_model(arguments.get("model"))
+        if callable(model) and not isinstance(model, type | Model):
+            from streambayes.engine.validate.numpyro_terms import bind_columns
+
+            model, inputs = bind_columns(model, inputs, given.get("levels", {}))
+        prior, vectors = _resolve_prior(model, given, inputs, time)
         _check_model(prior, time)
     terms, device = find_terms(prior, inputs, vectors), find_device(given.get("device", "cpu"))
     pools = given.get("pool", bool(pool_by))
@@ -230,7 +235,7 @@ def _resolve_prior(
 ) -> tuple[Model, Terms]:
     """Return the state that every key starts from, and the terms of its features."""
     settings = model_fields({**given, **{name: time.setting(name) for name in DURATION_SETTINGS}})
-    model, prior, levels = _import_model(model), given.get("prior"), given.get("levels", {})
+    prior, levels = given.get("prior"), given.get("levels", {})
     if "segment" in settings:
         settings["segment"] = _import_model(settings["segment"])
     vectors = {}
@@ -253,7 +258,9 @@ def _resolve_prior(
             settings["names"] = list_entries(vector_terms(inputs["value"], {}))
         model = build_prior(model, prior, **settings)
     elif not isinstance(model, Model):
-        raise UsageError(f"The model is {model!r}, but must be a name or a state of sb.Model.")
+        raise UsageError(
+            f"The model is {model!r}, but must be a name, a state of sb.Model or a NumPyro model."
+        )
     elif prior or settings:
         unwanted = ", ".join(["prior"] * bool(prior) + list(settings))
         raise UsageError(f"The model is a state already, so it takes no {unwanted}.")

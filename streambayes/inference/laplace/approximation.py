@@ -1,15 +1,16 @@
 """Laplace's method: the Gaussian at a density's mode, or the density integrated about it."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any, overload
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.typing import ArrayLike
 
 from streambayes.distributions.approximate.grid import GridDensity
 from streambayes.distributions.arrays import as_numbers, is_traced, typed_jit
@@ -35,41 +36,71 @@ from streambayes.inference.laplace.slices import (
     heavy_tailed_proposal,
 )
 from streambayes.inference.laplace.target import LaplaceTarget
+from streambayes.inference.numpyro import bind_numpyro
 from streambayes.precision import float64_mode
 from streambayes.pytree import Tree, mask_tree
+
+if TYPE_CHECKING:
+    from streambayes.inference.numpyro.fit import NamedFit
 
 _METROPOLIS_STEPS = 32
 
 
-@float64_mode
+@overload
 def laplace(
     log_density: Callable[..., Any],
-    initial: Any,
+    initial: Mapping[str, Any] | None = None,
+    *,
+    args: tuple[Any, ...] = (),
+    refine: bool = True,
+    **data: Any,
+) -> "NamedFit": ...
+@overload
+def laplace(
+    log_density: Callable[..., Any],
+    initial: ArrayLike | Sequence[float],
     *,
     args: tuple[Any, ...] = (),
     domain: Range | Sequence[Range] = "real",
     refine: bool = True,
-) -> Fit:
-    """Normalise a log density that has one mode, by Laplace's method.
+) -> Fit: ...
+@float64_mode
+def laplace(
+    log_density: Callable[..., Any],
+    initial: Any = None,
+    *,
+    args: tuple[Any, ...] = (),
+    domain: Range | Sequence[Range] = "real",
+    refine: bool = True,
+    **data: Any,
+) -> "Fit | NamedFit":
+    """Normalise a log density, or a NumPyro model's posterior, by Laplace's method.
 
-    It works under `jit`, `vmap` and `grad`. Where there is no mode, every result is NaN, and the
-    fit's `failure` and `reason` say why.
+    The density must have one mode. Where there is none, every result is NaN, and the fit's `reason`
+    says why. A log density can be fitted under `jit`, `vmap` and `grad`.
 
     Args:
         log_density: A function `(point, *args)` in `jax.numpy` that returns the log density, up to
-            a constant.
+            a constant. Without `initial`, or with `data`, it is a NumPyro model.
         initial: Where the search for the mode starts: a number or a vector. Points have its shape.
+            A NumPyro model needs none, and takes a dict for some of its sites.
         args: What `log_density` takes after the point, such as the data.
         domain: "real", "positive", "negative" or (low, high), for all entries or in a list with one
             for each.
         refine: Whether to integrate the density: by quadrature in one or two dimensions, and with
             seeded importance sampling above. Otherwise the result is the Gaussian at the mode.
+        **data: The arguments of a NumPyro model, by name. They follow any in `args`.
 
     Example:
         >>> fit = laplace(lambda x: 2 * jnp.log(x) - x, 1.0, domain="positive", refine=False)
         >>> print(fit.mode().round(6), fit.laplace_cov().round(6))
         [2.] [[2.]]
     """
+    if initial is None or data:
+        from streambayes.inference.numpyro.fit import fit_sites
+
+        model = bind_numpyro(log_density, initial, args, domain, data, only_ranges=True)
+        return fit_sites(model, partial(laplace, refine=refine))
     if not callable(log_density):
         raise UsageError(f"log_density is {log_density!r}, but must be a function of a point.")
     if not isinstance(args, tuple):

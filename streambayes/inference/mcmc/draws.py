@@ -10,8 +10,9 @@ import numpy as np
 
 from streambayes.distributions.approximate.empirical import Empirical
 from streambayes.distributions.arrays import Numbers
-from streambayes.errors import DataError, UsageError, unknown_name
+from streambayes.errors import DataError, unknown_name
 from streambayes.inference import diagnostics
+from streambayes.inference.arviz import convert_draws
 from streambayes.inference.diagnostics import MAX_RHAT, MIN_ESS
 from streambayes.inference.parameters import Space
 from streambayes.precision import float64_mode
@@ -43,6 +44,8 @@ class Draws:
     diverging: Numbers
     acceptance: Numbers
     _space: Space
+    _has_constants: bool = False
+    """Whether an entry that never moves is constant by construction, as a correlation of 1 is."""
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -123,7 +126,7 @@ class Draws:
     def problems(self) -> tuple[str, ...]:
         """Each reason to doubt the draws, with what to do about it."""
         found = []
-        if (still := np.isnan(self.rhat)).any():
+        if (still := np.isnan(self.rhat)).any() and not self._has_constants:
             found.append(f"{self.names[still.argmax()]} never moved.")
         if (rhat := np.nan_to_num(self.rhat)).max() > MAX_RHAT:
             found.append(
@@ -160,15 +163,8 @@ class Draws:
 
     def to_arviz(self) -> Any:
         """Convert to ArviZ's `InferenceData` or, from ArviZ 1 on, to a `DataTree`."""
-        try:
-            import arviz
-        except ImportError:
-            raise UsageError("to_arviz needs ArviZ: pip install 'streambayes[arviz]'") from None
         stats = {"diverging": self.diverging, "acceptance_rate": self.acceptance}
-        groups = {"posterior": self._leaves, "sample_stats": stats}
-        # ArviZ 1 needs Python 3.12, so both are in use.
-        is_old = arviz.__version__.startswith("0.")
-        return arviz.from_dict(**groups) if is_old else arviz.from_dict(groups)
+        return convert_draws(self._leaves, sample_stats=stats)
 
     def __repr__(self) -> str:
         columns = [self.mean(), self.sd(), *self.interval(), self.mcse, self.ess, self.rhat]

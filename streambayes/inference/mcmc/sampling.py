@@ -1,6 +1,7 @@
 """Markov chain Monte Carlo for a log density of the user's own."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
 
@@ -22,6 +23,7 @@ from streambayes.inference.mcmc import kernels
 from streambayes.inference.mcmc.adaptation import Adaptation, warmup_schedule
 from streambayes.inference.mcmc.chains import MAX_DENSE_SIZE, ChainPlan
 from streambayes.inference.mcmc.draws import Draws
+from streambayes.inference.numpyro import bind_numpyro
 from streambayes.inference.parameters import Space
 from streambayes.precision import float64_mode
 
@@ -33,7 +35,7 @@ _FAR = 1e6
 @float64_mode
 def sample(
     log_density: Callable[..., Any],
-    initial: Any,
+    initial: Any = None,
     *,
     method: Literal["metropolis", "hmc", "nuts"] = "nuts",
     args: tuple[Any, ...] = (),
@@ -46,18 +48,19 @@ def sample(
     dense: bool | None = None,
     target_acceptance: float | None = None,
     max_depth: int = 10,
+    **data: Any,
 ) -> Draws:
-    """Draw from a log density by Markov chain Monte Carlo: NUTS, HMC or Metropolis.
+    """Draw from a log density or a NumPyro model by MCMC: NUTS, HMC or Metropolis.
 
     Warm-up learns a step size and a covariance. For trouble that raises no error, see the result's
     `problems`.
 
     Args:
         log_density: A function `(parameters, *args)` in `jax.numpy` that returns the log density,
-            up to a constant.
+            up to a constant. Without `initial`, or with `data`, it is a NumPyro model.
         initial: A number, an array or a pytree, which gives the parameters their shape, and around
             which the chains start. If it is a function of a random key, each chain starts at a
-            result of its own.
+            result of its own. A NumPyro model needs none, and takes a dict for some of its sites.
         method: The kernel. "metropolis" needs no gradient.
         args: What `log_density` takes after the parameters, such as the data.
         domain: "real", "positive", "negative", (low, high), "ordered" or "simplex", for all the
@@ -73,6 +76,7 @@ def sample(
         target_acceptance: The acceptance rate that warm-up aims for. It is 0.8 by default, or for
             Metropolis from 0.44 down to 0.234 as the parameters grow many.
         max_depth: A trajectory has at most 2 to this power of steps.
+        **data: The arguments of a NumPyro model, by name. They follow any in `args`.
 
     Raises:
         DataError: The log density is NaN or infinite at the start or where the chains go, or it
@@ -88,6 +92,12 @@ def sample(
         raise unknown_name("method", str(method), METHODS)
     if target_acceptance is not None and not 0 < target_acceptance < 1:
         raise UsageError(f"target_acceptance is {target_acceptance}, but must lie between 0 and 1.")
+    report = None
+    if initial is None or data:
+        model = bind_numpyro(log_density, initial, args, domain, data)
+        log_density, initial, args, domain = model.log_density, model.initial, (), model.domains
+        report = model.report
+        plan.validate_size(sum(site.size for site in report.shapes.values()))
     starts = plan.starts(initial, args)
     space = Space.from_parameters(starts[0], domain)
     plan.validate_size(size := space.size)
@@ -129,7 +139,10 @@ def sample(
         raise non_finite_error(plan.describe_step(*at), density, point)
     _require_proper(density, free[:, warmup:], log_densities[:, warmup:].min())
     kept = np.s_[:, warmup:]
-    return Draws(flat[kept].copy(), moves.divergences[kept] > 0, moves.acceptance[kept], space)
+    result = Draws(flat[kept].copy(), moves.divergences[kept] > 0, moves.acceptance[kept], space)
+    if report is None:
+        return result
+    return replace(result.map(report), _has_constants=not np.isnan(result.rhat).any())
 
 
 _init_state = jax.jit(kernels.init_state, static_argnames="method")

@@ -22,7 +22,7 @@ from streambayes.distributions.special import (
 )
 from streambayes.errors import UsageError
 from streambayes.models.core.inputs import COUNT, NON_NEGATIVE, Input, Support
-from streambayes.models.core.model import Marginals
+from streambayes.models.core.model import Marginals, ParameterVector
 from streambayes.models.core.priors import check_array, check_names, if_proper
 from streambayes.models.core.summary import MergeableModel, Sums
 from streambayes.precision import as_float64
@@ -131,6 +131,10 @@ class DirichletCategorical(DirichletPrior, MergeableModel):
         counts = jnp.append(as_float64(self.summary.counts), 0.0)[positions]
         return self.replace(categories=tuple(labels), summary=self.summary.replace(counts=counts))
 
+    @property
+    def parameter_vector(self) -> ParameterVector:
+        return ParameterVector("p", "category", self._labels)
+
     def marginals(self) -> Marginals:
         return {self._labels: self.posterior().of_each()}
 
@@ -225,6 +229,10 @@ class DirichletMultinomial(DirichletPrior, MergeableModel):
     def observe(self, value: Numbers) -> Any:
         counts = as_float64(value)
         return self.combine(MultinomialCounts(1.0, counts, dirichlet.saturated_multinomial(counts)))
+
+    @property
+    def parameter_vector(self) -> ParameterVector:
+        return ParameterVector("p", "category", tuple(self.names))
 
     def marginals(self) -> Marginals:
         return {tuple(self.names): self.posterior().of_each()}

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections import OrderedDict
 from collections.abc import Mapping
 from dataclasses import field, fields
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -21,6 +21,14 @@ from streambayes.pytree import Pytree
 
 Marginals = Mapping[str | tuple[str, ...], Univariate]
 """Posteriors by parameter name. A tuple names the entries along a distribution's last axis."""
+
+
+class ParameterVector(NamedTuple):
+    """A vector parameter, such as a "coefficient" for each "feature", and its entries' names."""
+
+    name: str
+    dimension: str
+    entries: tuple[str, ...]
 
 
 class Model(Pytree, ABC):
@@ -120,6 +128,11 @@ class Model(Pytree, ABC):
     def has_costly_predictive(self) -> bool:
         """Whether one `predictive` takes milliseconds, so that few are computed at a time."""
         return self.is_costly
+
+    @property
+    def parameter_vector(self) -> ParameterVector | None:
+        """The vector that the first of `marginals` are entries of, if their names do not say so."""
+        return None
 
     @property
     def rules(self) -> tuple[Rule, ...]:
@@ -344,6 +357,21 @@ class Model(Pytree, ABC):
         `marginals` lists them first, in the same order.
         """
         raise NotImplementedError(f"{type(self).__name__} has no joint posterior.")
+
+    def to_arviz(self, *, draws: int = 1000, seed: int = 0, joint: bool = True) -> Any:
+        """Return independent draws of the posterior, for `az.summary` and ArviZ's plots.
+
+        The result is an `InferenceData` or, from ArviZ 1 on, a `DataTree`.
+
+        Args:
+            draws: How many draws each of the four chains has.
+            seed: The seed of the random numbers.
+            joint: Whether the parameters are drawn together. If not, each parameter of a snapshot
+                is drawn by itself, and the draws say nothing of how the parameters are related.
+        """
+        from streambayes.models.core.drawing import states_to_arviz
+
+        return states_to_arviz([self], None, draws=draws, seed=seed, joint=joint)
 
     def predictive(self, *given: Any, **named: Any) -> Univariate | Joint:
         """Return the distribution of the next event's value.

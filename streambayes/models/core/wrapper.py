@@ -11,7 +11,7 @@ from jax import Array
 from streambayes.distributions.arrays import Numbers
 from streambayes.errors import UsageError
 from streambayes.models.core.inputs import NO_TIME, Input, Rule
-from streambayes.models.core.model import Model
+from streambayes.models.core.model import Model, ParameterVector
 from streambayes.precision import as_float64
 
 TIME = Input("time", default=NO_TIME)
@@ -56,6 +56,10 @@ class Wrapper(Model):
     @property
     def has_costly_predictive(self) -> bool:
         return self.inner.has_costly_predictive
+
+    @property
+    def parameter_vector(self) -> ParameterVector | None:
+        return self.inner.parameter_vector
 
     @property
     def rules(self) -> tuple[Rule, ...]:

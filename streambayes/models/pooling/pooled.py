@@ -14,7 +14,7 @@ from streambayes.distributions.continuous.student import Student
 from streambayes.distributions.mixtures.mixture import Mixture
 from streambayes.distributions.normal import Normal
 from streambayes.errors import UsageError
-from streambayes.models.core.model import Marginals, Model
+from streambayes.models.core.model import Marginals, Model, marginal_names
 from streambayes.models.core.wrapper import Wrapper
 from streambayes.models.pooling.regression import LinearPosteriors, RegressionHierarchy
 from streambayes.precision import as_float64
@@ -41,6 +41,11 @@ class Pooled(Wrapper):
     @property
     def inner(self) -> Model:
         return self.alone
+
+    def can(self, method: str) -> bool:
+        return (
+            len(marginal_names(self.alone)) == 1 if method == "posterior" else super().can(method)
+        )
 
     def empty(self) -> Any:
         return self.alone.empty()

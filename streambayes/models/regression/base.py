@@ -10,7 +10,7 @@ from jax import Array
 from streambayes.distributions.arrays import Numbers
 from streambayes.errors import UsageError
 from streambayes.models.core.inputs import REAL, Support
-from streambayes.models.core.model import Model
+from streambayes.models.core.model import Model, ParameterVector
 from streambayes.models.core.priors import check_array, check_names, check_parameter
 from streambayes.precision import as_float64
 from streambayes.pytree import static
@@ -31,6 +31,10 @@ class FeatureModel(Model):
         features = check_names("features", self.features)
         self._set_fields(features=features, intercept=bool(self.intercept))
         super().__post_init__()
+
+    @property
+    def parameter_vector(self) -> ParameterVector:
+        return ParameterVector("coefficient", "feature", self.coefficient_names)
 
     @property
     def coefficient_names(self) -> tuple[str, ...]:

@@ -9,12 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from streambayes.distributions.approximate.empirical import Empirical
+from streambayes.distributions.approximate.empirical import Empirical, EmpiricalJoint
 from streambayes.distributions.arrays import Numbers, call_host_per_key, in_float64, typed_jit
 from streambayes.errors import UsageError
 from streambayes.inference.diagnostics import NOT_CONVERGED_REASON, has_converged, rhat_and_ess
 from streambayes.inference.mcmc.ensemble import CHAINS, STAGE_DRAWS, run_ensemble
-from streambayes.models.core.model import Marginals, Model, marginal_names
+from streambayes.models.core.model import Marginals, Model, ParameterVector, marginal_names
 from streambayes.models.core.wrapper import Wrapper, require_prior
 from streambayes.precision import as_float64
 from streambayes.pytree import static
@@ -98,6 +98,10 @@ class CustomPrior(Wrapper):
         if height.shape:
             raise UsageError(f"log_prior must give one number, not shape {height.shape}.")
 
+    @property
+    def parameter_vector(self) -> ParameterVector | None:
+        return self.model.parameter_vector
+
     def empty(self) -> Any:
         return self.model.empty()
 
@@ -125,6 +129,9 @@ class CustomPrior(Wrapper):
 
     def marginals(self) -> Marginals:
         return self.report()[0]
+
+    def posterior(self) -> EmpiricalJoint:
+        return EmpiricalJoint(self._converged_draws()[0].T)
 
     def predictive(self, *given: Any, **named: Any) -> Empirical:
         draws, failure = self._converged_draws()

@@ -189,7 +189,7 @@ class BlockwiseModel(LikelihoodModel):
         return as_float64(jnp.nan)
 
     def posterior(self) -> Any:
-        return EmpiricalJoint(self._fit_or_raise()[1])
+        return EmpiricalJoint(self._report(self._fit_or_raise()[1]))
 
     def predictive(self, *given: Any, **named: Any) -> Any:
         """Return the distribution of a new event's value.
@@ -202,7 +202,7 @@ class BlockwiseModel(LikelihoodModel):
         return predict_from_draws(self, self._fit_or_raise()[1], key, *given, **named)
 
     def _marginals(self, fit: BlockFit, points: Array) -> Marginals:
-        return {self.names: Empirical(points.T)}
+        return {self.names: Empirical(self._report(points).T)}
 
     def _fit_or_raise(self) -> tuple[BlockFit, Array]:
         """Return the fit, and its draws as flat vectors. Raise a failure, unless it is traced."""

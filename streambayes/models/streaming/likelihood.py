@@ -1,10 +1,10 @@
 """A model that a user states by its log likelihood and log prior, and its predictions."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -60,9 +60,42 @@ class LikelihoodModel(Model):
     entries: Sequence[str] | None = static(default=None)
     support: Support = static(default=REAL)
     simulate: Callable[..., Any] | None = static(default=None)
+    derived: Callable[..., Any] | None = static(default=None)
+
+    @classmethod
+    def from_numpyro(
+        cls,
+        model: Callable[..., Any],
+        *,
+        features: Sequence[str] | None = None,
+        entries: Sequence[str] | None = None,
+        initial: Mapping[str, Any] | None = None,
+        **options: Any,
+    ) -> Self:
+        """Make the prior state of a NumPyro model, whose rows must be independent.
+
+        The model's observed argument is the event's `value`. Its other data are the `features`.
+
+        Args:
+            model: A NumPyro model, whose arguments are arrays with an entry for each row.
+            features: A name for each argument that is not observed, by default its own. If there is
+                one such argument, several names make it a matrix with a column for each.
+            entries: A name for each column, if the observed argument is a matrix.
+            initial: Where fits start, for some of the sites by name.
+            **options: The class's other arguments, such as `keep`.
+        """
+        from streambayes.models.streaming.from_numpyro import build_state, split_by_rows
+
+        features = None if features is None else check_names("features", features)
+        if entries is not None:
+            options["entries"] = entries = check_names("entries", entries)
+        counts = {"features": features and len(features), "entries": entries and len(entries)}
+        rows = split_by_rows(model, {}, initial=initial, **counts)  # type: ignore[arg-type]
+        return build_state(cls, rows, features=features, **options)
 
     def __post_init__(self) -> None:
-        for name in ("row_log_likelihood", "log_prior", *["simulate"] * bool(self.simulate)):
+        optional = [name for name in ("simulate", "derived") if getattr(self, name) is not None]
+        for name in ("row_log_likelihood", "log_prior", *optional):
             if not callable(function := getattr(self, name)):
                 raise UsageError(f"{name} is {function!r}, but must be a function.")
         if not isinstance(self.support, Support):
@@ -100,15 +133,15 @@ class LikelihoodModel(Model):
     @property
     def names(self) -> tuple[str, ...]:
         """The names of the parameters' entries, in the order of `posterior()` and of a snapshot."""
-        return self._space.names
+        return self._reported.names
 
     def unflatten(self, points: Numbers) -> Any:
-        """Convert points of `posterior()` to the structure of `initial`.
+        """Convert points of `posterior()` to the structure of `initial`, or of `derived`'s result.
 
         Args:
             points: An array whose last axis runs over `names`.
         """
-        return self._space.unflatten(points)
+        return self._reported.unflatten(points)
 
     def verify(self) -> None:
         if is_traced(self.initial):
@@ -121,6 +154,21 @@ class LikelihoodModel(Model):
     def _space(self) -> Space:
         space: Space = self.domain
         return space
+
+    @property
+    def _reported(self) -> Space:
+        """The structure of what a snapshot reports."""
+        if self.derived is None:
+            return self._space
+        return Space.from_parameters(jax.eval_shape(self.derived, self.initial))
+
+    def _report(self, points: Array) -> Array:
+        """Convert flat vectors of the parameters, one in each row, to those that are reported."""
+        if self.derived is None:
+            return points
+        leaves = jax.tree.leaves(jax.vmap(self.derived)(self._space.unflatten(points)))
+        reported = jnp.hstack([as_float64(leaf).reshape(len(points), -1) for leaf in leaves])
+        return jnp.where(jnp.isnan(points).any(), jnp.nan, reported)
 
     @property
     def _start(self) -> Numbers:
@@ -231,7 +279,7 @@ def predict_from_draws(
         raise UsageError(
             f"features has shape {given.shape}, but must be ({size},) or (rows, {size})."
         )
-    parameters, simulate = model.unflatten(points), model.simulate
+    parameters, simulate = model._space.unflatten(points), model.simulate
     if simulate is None:
         return MonteCarloPredictive(model._likelihood, parameters, given, None)
 

@@ -52,6 +52,7 @@ class StreamingVI(BlockwiseModel):
         support: The values that an event may have.
         simulate: A function that draws a value, for predictions. It takes a random key and the
             parameters, and the features too if there are any.
+        derived: A function from the parameters to the pytree that is reported in their place.
         block: How many new rows wait before they are folded.
         keep: How many rows remain after that, with weights that make up for the others.
         max_fold_error: How far folding may move an interval, in sds, before the key has no
@@ -73,8 +74,8 @@ class StreamingVI(BlockwiseModel):
     name: ClassVar[str] = "StreamingVI"
 
     def posterior(self) -> Any:
-        """Return a `Gaussian` or, if any parameter is constrained, draws."""
-        if not self._space.is_free:
+        """Return a `Gaussian` or, if any parameter is constrained or derived, draws."""
+        if self.derived or not self._space.is_free:
             return super().posterior()
         fit, _ = self._fit_or_raise()
         loc = jnp.where(fit.failure < 0, fit.mean, jnp.nan)
@@ -89,7 +90,7 @@ class StreamingVI(BlockwiseModel):
         return fit.mean[None] + standard_normal_points(len(fit.mean), _DRAWS) @ fit.root.T
 
     def _marginals(self, fit: BlockFit, points: Array) -> Marginals:
-        if not self._space.is_free:
+        if self.derived or not self._space.is_free:
             return super()._marginals(fit, points)
         return {self.names: Normal(fit.mean, row_norms(fit.root))}
 
@@ -116,6 +117,7 @@ class StreamingSMC(BlockwiseModel):
         support: The values that an event may have.
         simulate: A function that draws a value, for predictions. It takes a random key and the
             parameters, and the features too if there are any.
+        derived: A function from the parameters to the pytree that is reported in their place.
         block: How many new rows wait before they are folded.
         keep: How many rows remain after that, with weights that make up for the others.
         max_fold_error: How far folding may move an interval, in sds, before the key has no
@@ -194,6 +196,7 @@ class StreamingSGLD(BlockwiseModel):
         support: The values that an event may have.
         simulate: A function that draws a value, for predictions. It takes a random key and the
             parameters, and the features too if there are any.
+        derived: A function from the parameters to the pytree that is reported in their place.
         block: How many new rows wait before they are folded.
         keep: How many rows remain after that, with weights that make up for the others.
         max_fold_error: How far folding may move an interval, in sds, before the key has no

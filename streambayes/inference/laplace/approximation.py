@@ -36,7 +36,7 @@ from streambayes.inference.laplace.slices import (
     heavy_tailed_proposal,
 )
 from streambayes.inference.laplace.target import LaplaceTarget
-from streambayes.inference.numpyro import bind_numpyro
+from streambayes.inference.numpyro import bind_numpyro, explaining_numpyro
 from streambayes.precision import float64_mode
 from streambayes.pytree import Tree, mask_tree
 
@@ -122,7 +122,8 @@ def laplace(
                 raise UsageError(
                     f"initial holds {entry:g}, outside its domain ({low:g}, {high:g})."
                 )
-    require_scalar_result("log_density", lambda point: log_density(point, *args), start)
+    with explaining_numpyro():
+        require_scalar_result("log_density", lambda point: log_density(point, *args), start)
     target = LaplaceTarget(log_density if start.ndim else _OfScalar(log_density), args, domains)
     return (fit_integrated if refine else fit_gaussian)(target, start.reshape(-1))
 

@@ -23,7 +23,7 @@ from streambayes.inference.mcmc import kernels
 from streambayes.inference.mcmc.adaptation import Adaptation, warmup_schedule
 from streambayes.inference.mcmc.chains import MAX_DENSE_SIZE, ChainPlan
 from streambayes.inference.mcmc.draws import Draws
-from streambayes.inference.numpyro import bind_numpyro
+from streambayes.inference.numpyro import bind_numpyro, explaining_numpyro
 from streambayes.inference.parameters import Space
 from streambayes.precision import float64_mode
 
@@ -101,7 +101,8 @@ def sample(
     starts = plan.starts(initial, args)
     space = Space.from_parameters(starts[0], domain)
     plan.validate_size(size := space.size)
-    require_scalar_result("log_density", log_density, starts[0], *args)
+    with explaining_numpyro():
+        require_scalar_result("log_density", log_density, starts[0], *args)
     density = UnconstrainedDensity(log_density, space, args)
     if thin is None:
         thin = min(max(5 * size, 10), 200) if method == "metropolis" else 1

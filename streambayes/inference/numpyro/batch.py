@@ -12,7 +12,7 @@ import numpy as np
 
 from streambayes.distributions.arrays import Numbers
 from streambayes.errors import UsageError, unknown_name
-from streambayes.inference.numpyro import IF_A_DENSITY
+from streambayes.inference.numpyro import GIVE_DATA_BY_NAME, IF_A_DENSITY
 from streambayes.inference.numpyro.program import Program
 from streambayes.inference.numpyro.sites import Latents, name_of
 
@@ -39,12 +39,7 @@ def bind_model(
 ) -> BatchModel:
     """Bind a model to its data, as `MCMC.run(key, *args, **data)` does."""
     name = name_of(model)
-    _check_arguments(model, name, args, data)
-    if not isinstance(initial, Mapping | None):
-        raise UsageError(
-            f"Give the data of {name} by name, or in args. The second argument is initial, which "
-            "for a NumPyro model is left out, or is a dict of starting values."
-        )
+    _check_arguments(model, name, initial, args, data)
     bound = partial(model, *map(_as_data, args), **{n: _as_data(x) for n, x in data.items()})
     latents = Latents.of(bound, name, initial or {}, only_ranges=only_ranges)
     log_density, report = (
@@ -55,18 +50,23 @@ def bind_model(
 
 
 def _check_arguments(
-    model: Callable[..., Any], name: str, args: tuple[Any, ...], data: Mapping[str, Any]
+    model: Callable[..., Any],
+    name: str,
+    initial: Any,
+    args: tuple[Any, ...],
+    data: Mapping[str, Any],
 ) -> None:
     if not isinstance(args, tuple):
         raise UsageError(f"args must be a tuple of the arguments of {name}.")
     signature = inspect.signature(model)
+    if all(each.kind is not each.VAR_KEYWORD for each in signature.parameters.values()):
+        for unknown in sorted(data.keys() - signature.parameters.keys()):
+            raise unknown_name(f"option, or argument of {name},", unknown, signature.parameters)
+    if not isinstance(initial, Mapping | None):
+        raise UsageError(GIVE_DATA_BY_NAME)
     try:
         signature.bind(*args, **data)
     except TypeError as error:
-        for unknown in sorted(data.keys() - signature.parameters.keys()):
-            raise unknown_name(
-                f"option or {name} argument", unknown, signature.parameters
-            ) from None
         raise UsageError(
             f"As a NumPyro model, {name} cannot be called: {error}. {IF_A_DENSITY}"
         ) from None

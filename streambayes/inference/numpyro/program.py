@@ -11,6 +11,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from streambayes.precision import float64_mode
+
 _tracing = threading.RLock()
 
 
@@ -31,6 +33,7 @@ class Program:
         constants = (hash(np.asarray(each).tobytes()) for each in self._traced.consts)
         self._identity = (origin, str(self._traced.jaxpr), *constants)
 
+    @float64_mode
     def __call__(self, *arguments: Any) -> Any:
         results = jax.core.eval_jaxpr(
             self._traced.jaxpr, self._traced.consts, *jax.tree.leaves(arguments)

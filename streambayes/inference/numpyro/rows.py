@@ -147,52 +147,62 @@ def split_model(
     """Split a model into a prior and a row's likelihood, or say why it cannot be streamed.
 
     Each of `layouts` names an argument that may be the observed one, with the shapes that the
-    arguments then have. The first in which that argument is indeed observed is taken.
+    arguments then have. The first whose argument is a site's `obs` is taken, or else the first
+    whose argument goes into one.
     """
-    name, failure = name_of(model), None
+    name, candidates, failures = name_of(model), [], []
     for value, shapes in layouts:
         try:
-            if found := _split(model, value, shapes, initial):
-                return found
+            sites = _read_shared_sites(model, value, shapes)
         except StreambayesError:
             raise
         except Exception as error:
-            failure = failure or error
-    if failure is None:
-        raise UsageError(f"{name} observes none of its arguments. Pass one to a site as obs=.")
-    raise UsageError(
+            failures.append(error)
+            continue
+        if sites.observes_value:
+            candidates.append((value, shapes, sites.outcome))
+        if sites.outcome:
+            break
+    if not candidates:
+        raise _no_observation_error(name, failures) from (failures[0] if failures else None)
+    value, shapes, outcome = min(candidates, key=lambda candidate: candidate[2] is None)
+    latents = Latents.of(lambda: model(**_ones(shapes, 1)), name, initial)
+    rows = _find_row_sites(RowModel(model, value, shapes, latents, outcome))
+    _require_independent_rows(rows)
+    return rows
+
+
+def _no_observation_error(name: str, failures: Sequence[Exception]) -> UsageError:
+    if not failures:
+        return UsageError(
+            f"{name} observes none of its arguments. A NumPyro model passes one to a site as obs=."
+        )
+    return UsageError(
         f"{name} cannot be streamed, because it does not run on any number of rows. Each argument "
         "whose default is None, or that has none, gets an array of floats with an entry for each "
         "row. So take the number of rows from an argument's length, convert an index with "
         f".astype(int), and fix other arguments with functools.partial. {_USE_SAMPLE} It raised "
-        f"{type(failure).__name__}: {str(failure).partition(chr(10))[0]}"
-    ) from failure
-
-
-def _split(
-    model: Callable[..., Any], value: str, shapes: Shapes, initial: Mapping[str, Any]
-) -> RowModel | None:
-    """Split a model whose observed argument is `value`, or return None if that is not observed."""
-    name = name_of(model)
-    one, many = (_read_sites(model, value, shapes, rows) for rows in (1, TRIAL_ROWS))
-    for label in sorted(one.latent_shapes.keys() | many.latent_shapes.keys()):
-        if one.latent_shapes.get(label) != many.latent_shapes.get(label):
-            raise UsageError(
-                f"{name} cannot be streamed, because its site {label!r} is a latent variable for "
-                f"each row, and a stream keeps only parameters that all rows share. {_USE_SAMPLE}"
-            )
-    if not one.observes_value:
-        return None
-    latents = Latents.of(lambda: model(**_ones(shapes, 1)), name, initial)
-    rows = _find_row_sites(RowModel(model, value, shapes, latents, one.outcome))
-    _require_independent_rows(rows)
-    return rows
+        f"{type(failures[0]).__name__}: {str(failures[0]).partition(chr(10))[0]}"
+    )
 
 
 class _Sites(NamedTuple):
     latent_shapes: dict[str, tuple[int, ...]]
     observes_value: bool
     outcome: Outcome | None
+
+
+def _read_shared_sites(model: Callable[..., Any], value: str, shapes: Shapes) -> _Sites:
+    """Read a model's sites, and refuse it if its latent sites grow with the number of rows."""
+    one, many = (_read_sites(model, value, shapes, rows) for rows in (1, TRIAL_ROWS))
+    for label in sorted(one.latent_shapes.keys() | many.latent_shapes.keys()):
+        if one.latent_shapes.get(label) != many.latent_shapes.get(label):
+            raise UsageError(
+                f"{name_of(model)} cannot be streamed, because its site {label!r} is a latent "
+                "variable for each row, and a stream keeps only parameters that all rows share. "
+                f"{_USE_SAMPLE}"
+            )
+    return one
 
 
 def _read_sites(model: Callable[..., Any], value: str, shapes: Shapes, rows: int) -> _Sites:

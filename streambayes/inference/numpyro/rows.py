@@ -163,26 +163,31 @@ def split_model(
             candidates.append((value, shapes, sites.outcome))
         if sites.outcome:
             break
+    if failures and not candidates:
+        raise _cannot_run_error(name, failures[0]) from failures[0]
     if not candidates:
-        raise _no_observation_error(name, failures) from (failures[0] if failures else None)
+        raise UsageError(
+            f"{name} observes none of its arguments. A NumPyro model passes one to a site as obs=."
+        )
     value, shapes, outcome = min(candidates, key=lambda candidate: candidate[2] is None)
     latents = Latents.of(lambda: model(**_ones(shapes, 1)), name, initial)
-    rows = _find_row_sites(RowModel(model, value, shapes, latents, outcome))
-    _require_independent_rows(rows)
+    try:
+        rows = _find_row_sites(RowModel(model, value, shapes, latents, outcome))
+        _require_independent_rows(rows)
+    except StreambayesError:
+        raise
+    except (TypeError, ValueError, IndexError) as error:
+        raise _cannot_run_error(name, error) from error
     return rows
 
 
-def _no_observation_error(name: str, failures: Sequence[Exception]) -> UsageError:
-    if not failures:
-        return UsageError(
-            f"{name} observes none of its arguments. A NumPyro model passes one to a site as obs=."
-        )
+def _cannot_run_error(name: str, error: Exception) -> UsageError:
     return UsageError(
         f"{name} cannot be streamed, because it does not run on any number of rows. Each argument "
         "whose default is None, or that has none, gets an array of floats with an entry for each "
         "row. So take the number of rows from an argument's length, convert an index with "
         f".astype(int), and fix other arguments with functools.partial. {_USE_SAMPLE} It raised "
-        f"{type(failures[0]).__name__}: {str(failures[0]).partition(chr(10))[0]}"
+        f"{type(error).__name__}: {str(error).partition(chr(10))[0]}"
     )
 
 

@@ -38,7 +38,11 @@ class UnknownColumnError(UsageError):
         """Whether a table may lack it, as a table of exposures lacks the columns of events."""
 
 
-class UnknownArgumentError(UsageError, TypeError):
+class ArgumentError(UsageError, TypeError):
+    """A call in Python has an argument of the wrong type, or in the wrong place."""
+
+
+class UnknownArgumentError(ArgumentError):
     """A function has no argument `name`. It has those that are `known`."""
 
     def __init__(self, message: str, name: str = "", known: Collection[str] = ()) -> None:

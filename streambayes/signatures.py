@@ -100,7 +100,8 @@ def ScoringEngine(
             engine remembers at least the latest 8 million.
         cluster: A column or expression, such as a user or a day. Rows that share it are not taken
             to be independent.
-        prior: The prior of a named model, in its textbook parameters.
+        prior: The prior of a named model, in its textbook parameters, such as `{"a": 2, "b": 20}`
+            for `bernoulli`.
         pool: Whether to learn the prior from all keys.
         pool_by: Key columns that group the keys, the widest first. Each borrows from its group.
         trials: For `binomial`, the column or expression with each row's number of tries.
@@ -213,7 +214,8 @@ def Replay(
             engine remembers at least the latest 8 million.
         cluster: A column or expression, such as a user or a day. Rows that share it are not taken
             to be independent.
-        prior: The prior of a named model, in its textbook parameters.
+        prior: The prior of a named model, in its textbook parameters, such as `{"a": 2, "b": 20}`
+            for `bernoulli`.
         pool: Whether to learn the prior from all keys.
         pool_by: Key columns that group the keys, the widest first. Each borrows from its group.
         trials: For `binomial`, the column or expression with each row's number of tries.
@@ -454,7 +456,8 @@ def estimate(
             engine remembers at least the latest 8 million.
         cluster: A column or expression, such as a user or a day. Rows that share it are not taken
             to be independent.
-        prior: The prior of a named model, in its textbook parameters.
+        prior: The prior of a named model, in its textbook parameters, such as `{"a": 2, "b": 20}`
+            for `bernoulli`.
         pool: Whether to learn the prior from all keys.
         pool_by: Key columns that group the keys, the widest first. Each borrows from its group.
         trials: For `binomial`, the column or expression with each row's number of tries.
@@ -805,7 +808,8 @@ def backtest(
             engine remembers at least the latest 8 million.
         cluster: A column or expression, such as a user or a day. Rows that share it are not taken
             to be independent.
-        prior: The prior of a named model, in its textbook parameters.
+        prior: The prior of a named model, in its textbook parameters, such as `{"a": 2, "b": 20}`
+            for `bernoulli`.
         pool: Whether to learn the prior from all keys.
         pool_by: Key columns that group the keys, the widest first. Each borrows from its group.
         trials: For `binomial`, the column or expression with each row's number of tries.
@@ -971,7 +975,8 @@ def spark_posteriors(
             engine remembers at least the latest 8 million.
         cluster: A column or expression, such as a user or a day. Rows that share it are not taken
             to be independent.
-        prior: The prior of a named model, in its textbook parameters.
+        prior: The prior of a named model, in its textbook parameters, such as `{"a": 2, "b": 20}`
+            for `bernoulli`.
         pool: Whether to learn the prior from all keys.
         pool_by: Key columns that group the keys, the widest first. Each borrows from its group.
         trials: For `binomial`, the column or expression with each row's number of tries.
@@ -1228,7 +1233,8 @@ def spark_rejects(
             engine remembers at least the latest 8 million.
         cluster: A column or expression, such as a user or a day. Rows that share it are not taken
             to be independent.
-        prior: The prior of a named model, in its textbook parameters.
+        prior: The prior of a named model, in its textbook parameters, such as `{"a": 2, "b": 20}`
+            for `bernoulli`.
         pool: Whether to learn the prior from all keys.
         pool_by: Key columns that group the keys, the widest first. Each borrows from its group.
         trials: For `binomial`, the column or expression with each row's number of tries.

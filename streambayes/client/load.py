@@ -31,7 +31,7 @@ from streambayes.io.read.paths import expand_paths
 from streambayes.io.read.projection import Projection
 from streambayes.io.read.sorting import make_sort_key, sort_by_time
 from streambayes.keywords import check_keywords
-from streambayes.spelling import opt
+from streambayes.spelling import for_caller, opt
 
 _TICK_SECONDS = 0.01
 _MAX_BATCH_ROWS = 10_000
@@ -104,7 +104,8 @@ class LoadTest:
         self._settings = settings
         self._speed = (1.0 if column else math.inf) if speed is None else speed
         if not self._speed > 0:
-            raise UsageError(f"{opt.speed} is {speed:g}, but it takes a number above 0, or max.")
+            most = for_caller(python="math.inf", command="max")
+            raise UsageError(f"{opt.speed} is {speed:g}, but it takes a number above 0, or {most}.")
         if column is None and self._speed < math.inf:
             raise UsageError(f"{opt.speed} needs {opt.time}, which gives the log's own pace.")
         self._column, self._read_times = column, make_sort_key(column, options, None, ())

@@ -24,6 +24,7 @@ from streambayes.engine.answers.choice import Choice, ChoiceOptions, read_offer
 from streambayes.engine.arguments import Change, decode_arguments, needs_user_code, refuse_changes
 from streambayes.engine.context import engine_context
 from streambayes.engine.kernels.gpu.device import Device
+from streambayes.engine.keys.given_key import read_key, unknown_key
 from streambayes.engine.keys.hashing import NO_SLOT
 from streambayes.engine.keys.key_types import narrow_offsets
 from streambayes.engine.keys.patterns import KeyPattern
@@ -61,6 +62,8 @@ from streambayes.spelling import opt
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+_SHOWN_KEYS = 3
+
 
 class Engine(Displayable, Savable):
     """A posterior for each key, kept up to date over any number of batches. It is thread-safe.
@@ -78,7 +81,8 @@ class Engine(Displayable, Savable):
             engine remembers at least the latest 8 million.
         cluster: A column or expression, such as a user or a day. Rows that share it are not taken
             to be independent.
-        prior: The prior of a named model, in its textbook parameters.
+        prior: The prior of a named model, in its textbook parameters, such as
+            `{"a": 2, "b": 20}` for `bernoulli`.
         pool: Whether to learn the prior from all keys.
         pool_by: Key columns that group the keys, the widest first. Each borrows from its group.
         trials: For `binomial`, the column or expression with each row's number of tries.
@@ -282,6 +286,7 @@ class Engine(Displayable, Savable):
             self._answerer = answerer = Answerer(self.pipeline, self._lock)
         return answerer
 
+    @check_keywords
     def update(
         self, data: Any, *, skip_bad: bool = False, hold: float | None = None, progress: bool = True
     ) -> list[BadRow]:
@@ -316,6 +321,7 @@ class Engine(Displayable, Savable):
         with self._lock:
             self.pipeline.table.read()
 
+    @check_keywords
     def snapshot(
         self,
         *,
@@ -358,6 +364,7 @@ class Engine(Displayable, Savable):
                 self.pipeline.reported = view.version
             return result
 
+    @check_keywords
     def forecast(
         self,
         ahead: Span | None = None,
@@ -390,6 +397,7 @@ class Engine(Displayable, Savable):
             plan = ForecastPlan.of(view, view.rows(view.slots_of(keys)), horizon)
             return pa.concat_tables(plan.tables(options))
 
+    @check_keywords
     def plot(
         self,
         *,
@@ -427,7 +435,7 @@ class Engine(Displayable, Savable):
         """Return the state of one key.
 
         Args:
-            *key: A value for each column of `by`.
+            *key: A value for each column of `by`. They may also come as one tuple, or as a dict.
 
         Example:
             >>> engine = Engine("bernoulli", value="x", by="k")
@@ -435,14 +443,13 @@ class Engine(Displayable, Savable):
             >>> float(engine.state("a").posterior().mean())
             0.75
         """
-        if len(key) != len(self.spec.by):
-            raise UsageError(f"A key has a value for each of {self.spec.by}, but this is {key!r}.")
+        key = read_key(key, self.spec.by)
         with self._lock:
             view = self.pipeline.view()
             slots = view.slot_map.find([pa.array([part]) for part in key], 1, view.clock.now)
             if slots[0] == NO_SLOT:
-                gone = ", or it has expired" * bool(self.spec.time["expire"])
-                raise UsageError(f"No row has had the key {', '.join(map(repr, key))}{gone}.")
+                examples = view.rows(view.slots[:_SHOWN_KEYS]).columns
+                raise unknown_key(key, examples, can_expire=bool(self.spec.time["expire"]))
             state: Model = jax.tree.map(lambda leaf: leaf[0, ...], view.states(view.rows(slots)))
             return state
 
@@ -502,6 +509,7 @@ class Engine(Displayable, Savable):
             columns = list(map(narrow_offsets, rows.columns.values()))
             return pa.Table.from_arrays(columns, list(rows.columns)), view.states(rows)
 
+    @check_keywords
     def predict(
         self, data: Any, *, level: float = 0.95, interval: Interval = "central"
     ) -> pa.Table:
@@ -527,6 +535,7 @@ class Engine(Displayable, Savable):
             made = (answerer.predict(b, options) for b in answerer.rows_to_predict.read_all(data))
             return pa.concat_tables(each.to_table(self.spec.by) for each in made)
 
+    @check_keywords
     def choose(
         self,
         offered: Any,
@@ -591,6 +600,7 @@ class Engine(Displayable, Savable):
         with self._lock:
             return find_misfit(self.pipeline.view())
 
+    @check_keywords
     def learned_prior(self, *, level: float = 0.95) -> pa.Table:
         """Return what pooling has learned: a row for each group, window and parameter of the prior.
 
@@ -600,6 +610,7 @@ class Engine(Displayable, Savable):
         with self._lock:
             return self.pipeline.view().learned_prior(SnapshotOptions(level))
 
+    @check_keywords
     def groups(self, *, level: float = 0.95) -> pa.Table:
         """Return the estimates of the whole, and of the groups at each depth of `pool_by`.
 

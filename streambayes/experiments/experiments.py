@@ -229,6 +229,7 @@ class Experiments(Displayable, Savable):
         with self._lock:
             return self._validator.columns(names)
 
+    @check_keywords
     def update(
         self, data: Any, *, skip_bad: bool = False, exposures: bool = False, progress: bool = True
     ) -> list[BadRow]:
@@ -309,6 +310,7 @@ class Experiments(Displayable, Savable):
         with self.transaction():
             self._state.archive(find_experiments(self._state, names))
 
+    @check_keywords
     def snapshot(self, *, changed: bool = False) -> pa.Table:
         """Take a look, and return a row for each experiment, segment, metric and variant.
 
@@ -342,6 +344,7 @@ class Experiments(Displayable, Savable):
         """Return the results as a page of HTML that needs no other file."""
         return self.look().report()
 
+    @check_keywords
     def plot(self, *, metric: str | Sequence[str] | None = None, segments: bool = True) -> "Figure":
         """Draw each variant's lift with its interval, and return the Matplotlib figure.
 

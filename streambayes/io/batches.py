@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streambayes.errors import UsageError
+from streambayes.errors import ArgumentError, UsageError
 from streambayes.io.read.chunks import empty_batch
 from streambayes.progress import ProgressBar
+import os
 
 _MAX_ROWS = 2**20
 _CONVERSION_ERRORS = (pa.ArrowException, TypeError, ValueError, OverflowError)
@@ -46,6 +47,13 @@ def count_rows(data: Any) -> int | None:
 def is_pandas_frame(data: Any) -> bool:
     """Whether this is a pandas DataFrame."""
     return is_instance(data, "pandas", "DataFrame")
+
+
+def is_records(data: Any) -> bool:
+    """Whether this is a list of rows, each of which is a dict of single values."""
+    if not (isinstance(data, list) and data and all(isinstance(row, Mapping) for row in data)):
+        return False
+    return all(np.ndim(cell) == 0 for cell in data[0].values())
 
 
 def is_instance(data: Any, module: str, kind: str) -> bool:
@@ -85,6 +93,9 @@ def _open_reader(data: Any) -> pa.RecordBatchReader:
         return data
     if isinstance(data, Mapping):
         return _build_table(data.items()).to_reader()
+    if is_records(data):
+        names = dict.fromkeys(name for row in data for name in row)
+        return _build_table((name, [row.get(name) for row in data]) for name in names).to_reader()
     if is_instance(data, "polars", "LazyFrame"):
         data = data.collect()
     if is_pandas_frame(data):
@@ -101,9 +112,13 @@ def _open_reader(data: Any) -> pa.RecordBatchReader:
         if hasattr(data, "__arrow_c_array__"):
             batch = pa.record_batch(data)
             return pa.RecordBatchReader.from_batches(batch.schema, [batch])
-    raise TypeError(
-        f"Expected a table, not {type(data).__name__}: a dict of columns, or anything with "
-        "the Arrow C stream or array interface, such as a pyarrow, Polars or pandas table."
+    is_column = isinstance(data, list | tuple) or getattr(data, "ndim", 0) == 1
+    raise ArgumentError(
+        f"Expected a table, not {type(data).__name__}. Give a frame of pandas or Polars, an Arrow "
+        "table, a dict of columns, or a list of dicts."
+        + ' To give one column, name it, as in {"x": values}.'
+        * is_column
+        + " If it is a file's path, read the file first." * isinstance(data, str | os.PathLike)
     )
 
 

@@ -178,7 +178,7 @@ def test_one_keys_state_can_be_asked_for():
         ("weibull", {"value": "x"}, 'needs known={"shape": …}'),
         ("multinomial", {}, "several columns"),
         ("nowhere:prior", {"value": "x"}, "Cannot load nowhere:prior: ModuleNotFoundError"),
-        (sb.BetaBernoulli, {"value": "x"}, "must be a name or a state"),
+        (sb.BetaBernoulli, {"value": "x"}, r"is the class BetaBernoulli.* write BetaBernoulli\(\)"),
         (sb.BetaBernoulli(), {"value": "x", "prior": {"a": 2}}, "takes no prior"),
     ],
 )

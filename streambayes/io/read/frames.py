@@ -3,12 +3,19 @@
 import os
 import sys
 from collections.abc import Iterator, Sequence
+from numbers import Number
 from typing import Any, Literal, Self
 
 import pyarrow as pa
 
 from streambayes.errors import UsageError
-from streambayes.io.batches import expose_index, is_instance, is_pandas_frame, iter_batches
+from streambayes.io.batches import (
+    expose_index,
+    is_instance,
+    is_pandas_frame,
+    is_records,
+    iter_batches,
+)
 
 Library = Literal["pandas", "polars", "arrow"]
 
@@ -77,7 +84,8 @@ def list_inputs(data: Any, name: str = "the data") -> list[str]:
     >>> list_inputs(["a.csv", {"x": [1, 2]}])
     ['a.csv', 'table 2 of the data']
     """
-    if not isinstance(data, list | tuple):
+    is_list = isinstance(data, list | tuple) and not is_records(data)
+    if not is_list or any(isinstance(each, Number) for each in data[:1]):
         return [os.fspath(data) if _is_path(data) else Frame(name, data)]
     if not data:
         raise UsageError(f"{name.capitalize()} is an empty list. Give a frame or a path.")

@@ -25,6 +25,7 @@ from streambayes.jobs.options.values import (
 )
 from streambayes.options import DEFAULT_MODEL, Option, options_of
 from streambayes.spelling import opt, use_config_keys
+from streambayes.spelling import for_caller
 
 if TYPE_CHECKING:
     from streambayes.alerting.rules import Rule
@@ -159,6 +160,9 @@ def check_value(key: str, option: Option, value: Any) -> Any:
         return value
     if (kind := command_line_type(option)) == list[str]:
         return [_convert(key, item, str) for item in (value if type(value) is list else [value])]
+    if dict in PARSERS[option.syntax].toml_types and isinstance(value, list):
+        table = for_caller(python="a dict", command="a table")
+        raise UsageError(f"{key} is {value!r}, but it takes {table} of values by name.")
     return option.from_key(_convert(key, value, kind))
 
 

@@ -14,6 +14,7 @@ from streambayes.models.core.batches import present_rows, require_valid, to_colu
 from streambayes.models.core.model import Model
 from streambayes.precision import float64_mode
 from streambayes.pytree import mask_tree, select_tree
+from numpy.typing import ArrayLike
 
 State = TypeVar("State", bound=Model)
 
@@ -23,15 +24,33 @@ _COSTLY_BATCH_SIZES = (1024,)
 
 
 @float64_mode
-def update(state: State, batch: Any, **inputs: Any) -> State:
+def update(
+    state: State,
+    batch: Any,
+    *,
+    trials: ArrayLike | None = None,
+    exposure: ArrayLike | None = None,
+    censored: ArrayLike | None = None,
+    features: ArrayLike | None = None,
+    time: ArrayLike | None = None,
+    cluster: ArrayLike | None = None,
+    **inputs: Any,
+) -> State:
     """Return the state after the events of a batch, taken in order.
 
-    An event with a NaN is missing, and is skipped.
+    An event with a NaN is missing, and is skipped. For any input but the value, a single number
+    serves every event.
 
     Args:
         state: A model, before or after earlier events.
         batch: An array of values, or a tuple or mapping of the model's inputs.
-        **inputs: Inputs other than the value, by name. A single number serves every event.
+        trials: For a binomial model, each event's number of tries.
+        exposure: For a Poisson model, the span that each event covers.
+        censored: For waits and lifetimes, 1 where the wait had not yet ended.
+        features: For a regression, a row of numbers for each event.
+        time: For a model that drifts or forgets, each event's time as a number.
+        cluster: For a clustered model, each event's cluster as a number.
+        **inputs: For a model of your own, its other inputs by name.
 
     Raises:
         DataError: An event is outside the model's support. If the batch is traced nothing can be
@@ -43,6 +62,9 @@ def update(state: State, batch: Any, **inputs: Any) -> State:
         >>> print(state.summary.count, state.alpha, state.nu)
         2.0 8.0 22.0
     """
+    named = {"trials": trials, "exposure": exposure, "censored": censored, "features": features}
+    named |= {"time": time, "cluster": cluster}
+    inputs |= {name: column for name, column in named.items() if column is not None}
     _require_single(state)
     state.verify()
     columns = to_columns(state, batch, inputs)

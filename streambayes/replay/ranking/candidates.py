@@ -9,12 +9,14 @@ from typing import Any
 import jax
 import numpy as np
 
+from streambayes.engine.engine import Engine
 from streambayes.engine.kernels.in_place import BufferedLayout
 from streambayes.engine.results.scores import densities, require_scorable
 from streambayes.engine.spec import ModelSpec, build_spec
 from streambayes.engine.state.layout import Layout
 from streambayes.errors import UsageError
 from streambayes.io.columns.names import find_column, split_list
+from streambayes.keywords import check_types
 from streambayes.models.catalogue import CATALOGUE
 from streambayes.models.core.model import Model
 from streambayes.options import ENGINE_OPTIONS, SETTINGS
@@ -89,7 +91,7 @@ def expand_candidates(
         optional = [n for n in _OF_SOME_MODELS if n in shared and n not in own and len(owns) > 1]
         for values in product(*grid.values()):
             asked = {n: v for n, v in zip(grid, values, strict=True) if _is_given(v)}
-            name = asked.pop("name", "")
+            name, asked = asked.pop("name", ""), check_types(Engine.__init__, asked)
             arguments, spec = _drop_unsuited(asked, [n for n in optional if n in asked])
             for option in asked.keys() - arguments.keys() - {"levels"}:
                 setting = option, asked[option]

@@ -19,7 +19,7 @@ from streambayes.io.columns.times.durations import parse_duration
 from streambayes.io.read.files import display_name
 from streambayes.io.read.frames import are_paths, list_inputs
 from streambayes.io.write.sinks import open_sink
-from streambayes.keywords import typed_as
+from streambayes.keywords import check_keywords, typed_as
 from streambayes.models.core.model import Model
 from streambayes.replay.log import replay_log
 from streambayes.replay.ranking import leaderboard
@@ -88,6 +88,7 @@ class Replay(Displayable):
         self.source = DataSource()
         """Where the report says that the log came from."""
 
+    @check_keywords
     def run(
         self,
         data: Any,
@@ -164,6 +165,7 @@ class Replay(Displayable):
         """Return the results as a page of HTML that needs no other file."""
         return render_replay(leaderboard.gather_report(self.backtest), self.counts, self.source)
 
+    @check_keywords
     def plot(self, *, top: int = 30) -> "Figure":
         """Draw how far each candidate's log score is behind the best, and return the figure.
 

@@ -12,7 +12,7 @@ from streambayes.argument_types import WrongTypeError, conform, is_data, list_al
 from streambayes.errors import ArgumentError, UnknownArgumentError
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
-_SIMILAR = 0.5
+_SIMILAR = 0.4
 """Two functions do a similar job if they share this much of all their arguments."""
 
 
@@ -127,8 +127,9 @@ def _find_similar_function(argument: str, known: Set[str]) -> str | None:
     """Name the function that takes an argument, and whose others are most like those `known`."""
     shares = {}
     for title, stub in inspect.getmembers(signatures, inspect.isfunction):
-        if argument in (taken := inspect.signature(stub).parameters.keys()):
-            shares[title.replace("spark_", "spark.")] = len(taken & known) / len(taken | known)
+        taken = inspect.signature(stub).parameters.keys()
+        if argument in taken and not title.startswith("spark"):
+            shares[title] = len(taken & known) / len(taken | known)
     best = max(shares, key=shares.__getitem__, default=None)
     return f"`sb.{best}`" if best and shares[best] >= _SIMILAR else None
 

@@ -329,7 +329,8 @@ def replay_verdicts(
         max_units: The planned size of a test that is watched while it runs.
         margin: A lift within this fraction either way is equivalent.
         guardrail_margin: A win waits until no guardrail can be worse by more than this fraction.
-        lift_prior: The lifts to expect, as a `LiftPrior` or one for each metric.
+        lift_prior: The lifts to expect, as `sb.LiftPrior(mean=0, sd=0.05)` or a dict with one for
+            each metric.
         level: The probability between `lower` and `upper`.
         weights: Whether to add each variant's share of traffic by Thompson sampling.
         time: The column or expression that says when each row happened.
@@ -649,7 +650,8 @@ def ab(
         final: Whether this is the one analysis of a finished test.
         margin: A lift within this fraction either way is equivalent.
         guardrail_margin: A win waits until no guardrail can be worse by more than this fraction.
-        lift_prior: The lifts to expect, as a `LiftPrior` or one for each metric.
+        lift_prior: The lifts to expect, as `sb.LiftPrior(mean=0, sd=0.05)` or a dict with one for
+            each metric.
         level: The probability between `lower` and `upper`.
         weights: Whether to add each variant's share of traffic by Thompson sampling.
         time: The column or expression that says when each row happened.
@@ -869,7 +871,8 @@ def backtest(
         max_units: The planned size of a test that is watched while it runs.
         margin: A lift within this fraction either way is equivalent.
         guardrail_margin: A win waits until no guardrail can be worse by more than this fraction.
-        lift_prior: The lifts to expect, as a `LiftPrior` or one for each metric.
+        lift_prior: The lifts to expect, as `sb.LiftPrior(mean=0, sd=0.05)` or a dict with one for
+            each metric.
         every: How often to look at the results: a number of rows, or a time such as "1d".
         out: A .parquet, .arrow, .csv or .jsonl file.
         scores: Write each row's prediction, log score and tail probability. True returns the table.
@@ -1114,7 +1117,8 @@ def spark_experiments(
         final: Whether this is the one analysis of a finished test.
         margin: A lift within this fraction either way is equivalent.
         guardrail_margin: A win waits until no guardrail can be worse by more than this fraction.
-        lift_prior: The lifts to expect, as a `LiftPrior` or one for each metric.
+        lift_prior: The lifts to expect, as `sb.LiftPrior(mean=0, sd=0.05)` or a dict with one for
+            each metric.
         level: The probability between `lower` and `upper`.
         weights: Whether to add each variant's share of traffic by Thompson sampling.
         time: The column or expression that says when each row happened.
@@ -1302,7 +1306,8 @@ def spark_rejects(
         final: Whether this is the one analysis of a finished test.
         margin: A lift within this fraction either way is equivalent.
         guardrail_margin: A win waits until no guardrail can be worse by more than this fraction.
-        lift_prior: The lifts to expect, as a `LiftPrior` or one for each metric.
+        lift_prior: The lifts to expect, as `sb.LiftPrior(mean=0, sd=0.05)` or a dict with one for
+            each metric.
         weights: Whether to add each variant's share of traffic by Thompson sampling.
         every: How often to look at the results: a number of rows, or a time such as "1d".
         **inputs: For a model of your own, a column or SQL expression for each of its other inputs.

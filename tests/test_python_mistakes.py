@@ -54,6 +54,7 @@ def read_advice(message, name):
             return ast.literal_eval(text[:end])
         except (SyntaxError, ValueError):
             continue
+    raise AssertionError(message)
 
 
 @pytest.mark.filterwarnings("ignore:1 row was rejected")
@@ -70,20 +71,29 @@ def read_advice(message, name):
         (compare, {}, "row_per_unit"),
         (compare, {"row_per_unit": True, "metric": "blank"}, "missing"),
         (compare, {"unit": "u", "time": "t", "within": 7}, "within"),
-        (compare, {"unit": "u", "lift_prior": {"x": {"spread": 1}}}, "lift_prior"),
+        (compare, {"unit": "u", "lift_prior": {"x": 0.05}}, "lift_prior"),
     ],
 )
 def test_the_advice_of_an_error_works_as_it_is_written(call, mistake, advised):
     with pytest.raises(sb.StreambayesError) as caught:
         call(**mistake)
-    assert "--" not in (message := str(caught.value))
-    call(**mistake | {advised: read_advice(message, advised)})
+    assert "--" not in str(caught.value)
+    call(**mistake | {advised: read_advice(str(caught.value), advised)})
 
 
 def test_the_advice_of_a_warning_works_as_it_is_written():
     with pytest.warns(sb.StreambayesWarning, match="differ only in") as caught:
         assert len(estimate(by="K2")) == 3
     assert len(estimate(by=read_advice(str(caught[0].message), "by"))) == 2
+
+
+def test_columns_between_commas_are_advised_to_be_a_list():
+    with pytest.raises(sb.UsageError, match="as a list") as caught:
+        update(by="k,x")
+    assert update(by=ast.literal_eval(re.search(r"\[.*\]", str(caught.value))[0])).spec.by == [
+        "k",
+        "x",
+    ]
 
 
 def test_a_state_is_advised_to_use_another_class():
@@ -165,5 +175,5 @@ def test_a_key_may_be_a_tuple_or_a_dict_and_an_unknown_one_is_shown_some_that_ex
         engine.state(1, "b")
     with pytest.raises(sb.UsageError, match=r"one value for each column of `by` \(k, x\)"):
         engine.state("b")
-    with pytest.raises(sb.UsageError, match="The key's x is .* single value"):
+    with pytest.raises(sb.UsageError, match=r"The key's x is .* single value"):
         engine.state("b", [0, 1])

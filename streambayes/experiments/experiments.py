@@ -93,7 +93,8 @@ class Experiments(Displayable, Savable):
         final: Whether this is the one analysis of a finished test.
         margin: A lift within this fraction either way is equivalent.
         guardrail_margin: A win waits until no guardrail can be worse by more than this fraction.
-        lift_prior: The lifts to expect, as a `LiftPrior` or one for each metric.
+        lift_prior: The lifts to expect, as `sb.LiftPrior(mean=0, sd=0.05)` or a dict with one for
+            each metric.
         level: The probability between `lower` and `upper`.
         weights: Whether to add each variant's share of traffic by Thompson sampling.
         time: The column or expression that says when each row happened.

@@ -1,5 +1,6 @@
 """Converts a caller's table, such as a dict or a pandas or Polars frame, to record batches."""
 
+import os
 import reprlib
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Set
@@ -12,7 +13,6 @@ import pyarrow as pa
 from streambayes.errors import ArgumentError, UsageError
 from streambayes.io.read.chunks import empty_batch
 from streambayes.progress import ProgressBar
-import os
 
 _MAX_ROWS = 2**20
 _CONVERSION_ERRORS = (pa.ArrowException, TypeError, ValueError, OverflowError)
@@ -116,8 +116,7 @@ def _open_reader(data: Any) -> pa.RecordBatchReader:
     raise ArgumentError(
         f"Expected a table, not {type(data).__name__}. Give a frame of pandas or Polars, an Arrow "
         "table, a dict of columns, or a list of dicts."
-        + ' To give one column, name it, as in {"x": values}.'
-        * is_column
+        + ' To give one column, name it, as in {"x": values}.' * is_column
         + " If it is a file's path, read the file first." * isinstance(data, str | os.PathLike)
     )
 

@@ -12,6 +12,7 @@ from streambayes.engine.results.blocks import with_nulls
 from streambayes.errors import DataError, UsageError
 from streambayes.experiments.decisions.looks import LookBatch
 from streambayes.experiments.design.design import Design
+from streambayes.experiments.experiments import Experiments
 from streambayes.experiments.results.results import ExperimentResults
 from streambayes.experiments.results.tables import sort_rows
 from streambayes.experiments.state import ExperimentState
@@ -20,7 +21,7 @@ from streambayes.experiments.validator import RowValidator
 from streambayes.io.arrays import Positions, from_numpy
 from streambayes.io.columns.numbers import Floats
 from streambayes.io.read.chunks import Chunk
-from streambayes.keywords import typed_as
+from streambayes.keywords import check_types, typed_as
 from streambayes.replay.log import ReplayTarget, replay_log
 
 _DEFAULT_EVERY = 1000
@@ -41,7 +42,7 @@ class VerdictReplay(ReplayTarget):
             )
         if options.get("time") is None and options.get("every") is None:
             options["every"] = _DEFAULT_EVERY
-        self.design = Design.of(**options)
+        self.design = Design.of(**check_types(Experiments.__init__, options))
         self._validator = RowValidator(self.design)
         self._state = ExperimentState(self.design, observer=self._record_moments)
         self._verdicts: dict[tuple[int, int], _Moment] = {}

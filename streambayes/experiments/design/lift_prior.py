@@ -99,8 +99,6 @@ def parse_lift_priors(
     given: LiftPrior | Mapping[str, Any] | None,
 ) -> LiftPrior | dict[str, LiftPrior] | None:
     """Parse `lift_prior`, where a mapping holds one prior's parameters or a prior by metric."""
-    if isinstance(given, str):
-        raise UsageError("lift_prior takes a LiftPrior, as in sb.LiftPrior(mean=0, sd=0.05).")
     if not isinstance(given, Mapping):
         return given
     try:
@@ -108,6 +106,5 @@ def parse_lift_priors(
             return {n: p if isinstance(p, LiftPrior) else LiftPrior(**p) for n, p in given.items()}
         return LiftPrior(**given)
     except TypeError:
-        raise UsageError(
-            f"{opt.lift_prior} takes an sd and a mean, as in mean=0,sd=0.05."
-        ) from None
+        example = opt.lift_prior({"mean": 0, "sd": 0.05})
+        raise UsageError(f"{opt.lift_prior} takes an sd and a mean, as in {example}.") from None

@@ -24,8 +24,7 @@ from streambayes.jobs.options.values import (
     read_file,
 )
 from streambayes.options import DEFAULT_MODEL, Option, options_of
-from streambayes.spelling import opt, use_config_keys
-from streambayes.spelling import for_caller
+from streambayes.spelling import for_caller, opt, use_config_keys
 
 if TYPE_CHECKING:
     from streambayes.alerting.rules import Rule

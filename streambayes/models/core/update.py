@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from numpy.typing import ArrayLike
 
 from streambayes.distributions.arrays import Numbers, is_traced
 from streambayes.errors import UsageError
@@ -14,7 +15,6 @@ from streambayes.models.core.batches import present_rows, require_valid, to_colu
 from streambayes.models.core.model import Model
 from streambayes.precision import float64_mode
 from streambayes.pytree import mask_tree, select_tree
-from numpy.typing import ArrayLike
 
 State = TypeVar("State", bound=Model)
 

@@ -17,7 +17,7 @@ from streambayes.io import arrays
 from streambayes.io.arrays import Mask, Positions
 from streambayes.io.columns import key_text
 from streambayes.io.columns.column import Column, InvalidCells, restrict_to_rows
-from streambayes.io.columns.names import find_column
+from streambayes.io.columns.names import find_column, split_list
 from streambayes.io.columns.notation import NULL_WORDS, NumberNotation
 from streambayes.io.columns.numbers import matches, parse_numbers
 from streambayes.io.columns.sql import database, kinds, syntax
@@ -37,6 +37,7 @@ from streambayes.io.columns.sql.syntax import ColumnPath, Node
 from streambayes.io.columns.times import wall_clock
 from streambayes.io.columns.times.parser import TimeOptions
 from streambayes.io.columns.times.zones import icu_name
+from streambayes.spelling import for_caller
 
 Purpose = Literal["number", "text", "key"]
 """What a value is for: a number, a label or a time ("text"), or a key, which is always text."""
@@ -82,6 +83,10 @@ class Expression:
             self._tree = syntax.parse(text)
         except UsageError as error:
             message = f"{unknown_name('column', text, names)} Nor will it do as SQL: {error}."
+            if len(listed := split_list(text)) > 1 and all(find_column(n, names) for n in listed):
+                message += for_caller(
+                    python=f" Give several columns as a list: {listed}.", command=""
+                )
             # Text with a comparison or a string in it is faulty SQL, and not an absent field.
             if re.search("[<>=']", text):
                 raise UsageError(message) from None

@@ -56,6 +56,8 @@ def conform(value: Any, alternatives: Sequence[Any]) -> Any:
 
 
 def _suits(value: Any, kind: Any) -> bool:
+    if isinstance(value, type):  # A class can be called, but is no function.
+        return False
     if kind == Sequence[str]:
         return isinstance(value, list | tuple) and all(isinstance(each, str) for each in value)
     if kind in (int, float, Sequence[float]):

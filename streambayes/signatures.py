@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from streambayes.options import DEFAULT_MODEL
 
 if TYPE_CHECKING:
-    from collections.abc import Mapping, Sequence
+    from collections.abc import Callable, Mapping, Sequence
     from datetime import date, timedelta
     from os import PathLike
     from typing import Any
@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 
 def ScoringEngine(
     self: Any,
-    model: str | Model = DEFAULT_MODEL,
+    model: str | Model | Callable[..., Any] = DEFAULT_MODEL,
     *,
     level: float = 0.95,
     interval: Interval = "central",
@@ -348,7 +348,7 @@ def replay_verdicts(
 
 def estimate(
     data: Any,
-    model: str | Model | None = None,
+    model: str | Model | Callable[..., Any] | None = None,
     *,
     skip_bad: bool = False,
     frame: Library | None = None,
@@ -904,7 +904,7 @@ def backtest(
 
 def spark_posteriors(
     df: DataFrame,
-    model: str | Model = DEFAULT_MODEL,
+    model: str | Model | Callable[..., Any] = DEFAULT_MODEL,
     *,
     level: float = 0.95,
     interval: Interval = "central",
@@ -1135,7 +1135,7 @@ def spark_experiments(
 
 def spark_rejects(
     df: DataFrame,
-    model: str | Model | None = None,
+    model: str | Model | Callable[..., Any] | None = None,
     *,
     level: float = 0.95,
     interval: Interval = "central",

@@ -1,6 +1,7 @@
 """A newcomer's mistakes in Python either work, or get a plain error whose advice works."""
 
 import ast
+import inspect
 import re
 from datetime import UTC, timedelta
 from zoneinfo import ZoneInfo
@@ -10,6 +11,7 @@ import pandas as pd
 import pytest
 
 import streambayes as sb
+from streambayes.argument_types import list_alternatives
 
 pytestmark = pytest.mark.usefixtures("quick_compiling")
 
@@ -159,6 +161,17 @@ def test_another_form_of_an_argument_means_the_same_when_it_is_stored_too(unusua
     wanted = sb.Engine("bernoulli", value="x", time="t", **usual).spec
     for spec in (engine.spec, sb.Engine(**engine.arguments).spec):
         assert (spec.identity, spec.time) == (wanted.identity, wanted.time)
+
+
+@pytest.mark.parametrize("call", [sb.ScoringEngine, sb.Replay, sb.estimate, sb.backtest])
+def test_every_call_lets_through_the_kinds_of_model_that_an_engine_takes(call):
+    def list_kinds(target):
+        hints = inspect.unwrap(
+            target.__init__ if inspect.isclass(target) else target
+        ).__annotations__
+        return set(list_alternatives(hints.get("model") or hints["models"]))
+
+    assert list_kinds(sb.Engine) <= list_kinds(call)
 
 
 def test_a_list_of_dicts_is_a_table():

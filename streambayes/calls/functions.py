@@ -1,6 +1,6 @@
 """`estimate`, `ab` and `backtest`, each of which does a whole command in one call."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -33,7 +33,7 @@ from streambayes.replay.ranking.candidates import ModelChoice
 @typed_as(signatures.estimate)
 def estimate(
     data: Any,
-    model: str | Model | None = None,
+    model: str | Model | Callable[..., Any] | None = None,
     *,
     skip_bad: bool = False,
     frame: Library | None = None,

@@ -1,7 +1,7 @@
 """The engine whose kernel scores each event before it learns from it."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Self
 
@@ -46,7 +46,7 @@ class ScoringEngine(Engine):
     @typed_as(signatures.ScoringEngine)
     def __init__(
         self,
-        model: str | Model = DEFAULT_MODEL,
+        model: str | Model | Callable[..., Any] = DEFAULT_MODEL,
         *,
         level: float = 0.95,
         interval: Interval = "central",

@@ -31,7 +31,9 @@ _IGNORED_ARGUMENTS = ("order", "skip_bad", "buckets", "level", "interval", "abov
 
 
 @typed_as(signatures.spark_rejects)
-def rejects(df: "DataFrame", model: str | Model | None = None, **arguments: Any) -> "DataFrame":
+def rejects(
+    df: "DataFrame", model: str | Model | Callable[..., Any] | None = None, **arguments: Any
+) -> "DataFrame":
     """List the bad rows of a Spark DataFrame, in a pass of its own.
 
     To list the bad rows of `exposures`, give that same DataFrame as `df` too.

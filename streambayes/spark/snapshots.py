@@ -1,6 +1,6 @@
 """`posteriors`: the plan of the Spark job, and the two stages that its tasks run."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain, groupby
 from operator import itemgetter
@@ -43,7 +43,7 @@ DEFAULT_BUCKETS = 64
 @typed_as(signatures.spark_posteriors)
 def posteriors(
     df: "DataFrame",
-    model: str | Model = DEFAULT_MODEL,
+    model: str | Model | Callable[..., Any] = DEFAULT_MODEL,
     *,
     level: float = 0.95,
     interval: Interval = "central",

@@ -1,7 +1,7 @@
 """Expands models and lists of settings into named candidates, and checks that they compare."""
 
 import math
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations, product
 from typing import Any
@@ -23,8 +23,8 @@ from streambayes.options import ENGINE_OPTIONS, SETTINGS
 from streambayes.spelling import for_caller, opt
 
 EngineArguments = dict[str, Any]
-ModelChoice = str | Model | Mapping[str, Any]
-"""A model's name, a prior state, or the arguments of an engine."""
+ModelChoice = str | Model | Callable[..., Any] | Mapping[str, Any]
+"""A model's name, a prior state, a NumPyro model, or the arguments of an engine."""
 
 MOST_CANDIDATES = 256
 _OF_SOME_MODELS = ("prior", "half_life", *SETTINGS, "features", "trials", "exposure")

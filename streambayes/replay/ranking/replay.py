@@ -77,7 +77,9 @@ class Replay(Displayable):
             raise UsageError(
                 f"{opt.alert} needs tail probabilities, which {opt.log_score_only} leaves out."
             )
-        self._models = [models] if isinstance(models, str | Model | Mapping) else models
+        self._models: Sequence[ModelChoice] = (
+            [models] if isinstance(models, str | Model | Mapping) or callable(models) else models
+        )
         self._arguments, self._has_run = arguments, False
         candidates = expand_candidates(self._models, arguments, alert)
         self._forecast, wait = forecast, _parse_delay(candidates[0].spec.time, delay, forecast)

@@ -4,7 +4,9 @@ A block with a `title` is saved under that name. A `python` block is run, and a 
 doctest. A `console` block is compared with what a terminal shows, where `...` stands for anything.
 
 A command that ends in `&` runs in the background. The page goes on once it has printed the lines
-shown under it, and `kill %1` or the end of the page stops it.
+shown under it. Such jobs are numbered as in Bash. `kill %1` or `kill -9 %1` stops one, and the end
+of the page stops them all. A job takes a moment to act, so while one runs, a `cat`, a `sort` or a
+`curl` without a body is repeated until it shows what the page says.
 """
 
 import doctest
@@ -16,17 +18,23 @@ import signal
 import subprocess
 import sys
 import tempfile
+import time
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 BLOCK = re.compile(r'^```(\w+)(?: title="(.+)")?\n((?s:.*?))^```$', re.MULTILINE)
 COMMAND = re.compile(r"^\$ ((?:.*\\\n)*.*)\n((?:(?!\$ ).*\n)*)", re.MULTILINE)
 FLAGS = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
+KILL = re.compile(r"kill( -9)? %(\d)")
+ONLY_READS = re.compile(r"(?s)cat |sort |curl (?!.*(?:-d|--json|-X) |.*--data)")
+PATIENCE_SECONDS = 60
 
 
 def run_page(page):
-    names, jobs = {"__name__": page.stem}, []
+    names, jobs = {"__name__": page.stem}, {}
     with ExitStack() as stack:
+        if re.search(r" &$", page.read_text(), re.MULTILINE):
+            stack.enter_context(_default_ports())
         for language, title, text in BLOCK.findall(page.read_text()):
             if title:
                 Path(title).write_text(text)
@@ -44,14 +52,19 @@ def run_page(page):
 
 def _run_command(command, expected, jobs, stack):
     if command.endswith(" &"):
-        if not jobs:
-            stack.enter_context(_default_ports())
-        jobs.append(stack.enter_context(ExitStack()))
-        jobs[-1].enter_context(_in_background(command.removesuffix(" &"), expected))
-    elif number := re.fullmatch(r"kill %(\d)", command):
-        jobs[int(number[1]) - 1].close()
+        job = stack.enter_context(_in_background(command.removesuffix(" &"), expected))
+        jobs[max(jobs, default=0) + 1] = job
+    elif kill := KILL.fullmatch(command):
+        job = jobs.pop(int(kill[2]))
+        job.send_signal(signal.SIGKILL if kill[1] else signal.SIGTERM)
+        job.communicate()
     else:
+        may_repeat = jobs and ONLY_READS.match(command)
+        deadline = time.monotonic() + (PATIENCE_SECONDS if may_repeat else 0)
         shown = _on_a_terminal(command)
+        while not _matches(expected, shown) and time.monotonic() < deadline:
+            time.sleep(0.2)
+            shown = _on_a_terminal(command)
         assert _matches(expected, shown), f"$ {command}\n{shown}"
         assert "Error" in expected or "Error" not in shown, f"$ {command}\n{shown}"
 
@@ -87,10 +100,11 @@ def _in_background(command, expected):
         try:
             shown = "".join(job.stdout.readline() for _ in expected.splitlines())
             assert _matches(expected, shown), f"$ {command} &\n{shown}"
-            yield
+            yield job
         finally:
-            job.send_signal(signal.SIGTERM)
-            job.communicate()
+            if job.poll() is None:
+                job.terminate()
+                job.communicate()
 
 
 if __name__ == "__main__":

@@ -111,12 +111,12 @@ class LogSearch:
                 yield digest(head)
 
     def _keep_recent(self, found: Iterable[Generation]) -> list[Generation]:
-        """Keep the generations that were written after the log was named.
+        """Keep the generations that were written after the log was named, or were the log then.
 
         Each digest of an older generation accounts for one file: the oldest that has it.
         """
         ordered = sorted(found, key=lambda each: each[0].status.st_mtime_ns)
-        recent = [c for c in ordered if c[0].status.st_mtime_ns > self._since - CLOCK_SLACK]
+        recent = [each for each in ordered if self._is_recent(each[0])]
         older = Counter(self._older)
         if not (older and any(digest(_read_head(file)) in older for file, _ in recent)):
             return recent
@@ -126,6 +126,15 @@ class LogSearch:
                 older[head] -= 1
                 excused.add(file.path)
         return [each for each in recent if each[0].path not in excused]
+
+    def _is_recent(self, file: DiskFile) -> bool:
+        blank, modified = self._blank, file.status.st_mtime_ns
+        if modified > self._since - CLOCK_SLACK:
+            return True
+        # A quiet log that is rotated before it is read keeps its old time, even when compressed.
+        if blank is None or modified != blank.modified:
+            return False
+        return not (self._file and blank.is_unwritten(self._file.status))
 
     def _has_other_form(self, file: DiskFile) -> bool:
         """Return whether it exists both plain and compressed, and the other is the one to read."""

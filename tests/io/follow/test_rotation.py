@@ -157,6 +157,18 @@ def test_all_rows_from_the_naming_on_count_once_and_no_others(store, follow, wri
     assert (store.run(log), store.gaps) == ([], [])
 
 
+@pytest.mark.parametrize("scheme", SCHEMES)
+def test_a_quiet_log_that_is_rotated_before_its_first_row_is_read(store, follow, writer, scheme):
+    log, rotate = writer.path, SCHEMES[scheme]
+    rotate_and_write(writer, rotate, (1,))
+    for path in log.parent.rglob("*"):
+        os.utime(path, (time.time() - (3600 if path == log else 7200),) * 2)
+    follow(log).close()
+    rotate(log, 2)
+    writer.write()
+    assert (list(follow(log).scan()), store.gaps, store.broken) == (writer.since(3), [], [])
+
+
 @pytest.mark.parametrize("named", ["*.log", "app.log*", "."])
 @pytest.mark.parametrize("scheme", ["create compress delaycompress", "log4j", "kubelet"])
 def test_a_log_that_begins_after_its_glob_or_folder_was_named(store, follow, writer, scheme, named):

@@ -8,8 +8,10 @@ import subprocess
 import sys
 import tempfile
 from contextlib import chdir
+from io import BytesIO
 from pathlib import Path
 
+from PIL import Image
 from playwright.sync_api import sync_playwright
 
 from streambayes.datasets import path_of
@@ -37,7 +39,9 @@ def photograph(listening: str, dashboard: str) -> None:
             subprocess.run([*STREAMBAYES, "send", log, listening, "--rate", rate], check=True)
         page.locator("#keys tbody th", has_text="EV").click()
         page.wait_for_timeout(5000)
-        page.screenshot(path=DOCS / "images/dashboard.png")
+        picture = Image.open(BytesIO(page.screenshot()))
+    # A palette makes the file far smaller.
+    picture.quantize(method=Image.Quantize.FASTOCTREE).save(DOCS / "images/dashboard.png")
 
 
 def main() -> None:

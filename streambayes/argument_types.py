@@ -50,7 +50,7 @@ def conform(value: Any, alternatives: Sequence[Any]) -> Any:
             names = list(value)
             if all(isinstance(each, str) for each in names):
                 return list(map(str, sorted(names) if isinstance(value, Set) else names))
-        elif not is_values and Sequence in map(get_origin, alternatives):
+        elif not is_values and any(get_origin(each) is Sequence for each in alternatives):
             return value
     raise WrongTypeError(_explain(value, alternatives))
 

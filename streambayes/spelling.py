@@ -148,11 +148,11 @@ def _write_member(name: str, value: Any) -> str:
     return f'"{name}": {_to_json(value)}'
 
 
-def _write_key(key: str, value: Any) -> str:
+def _write_key(name: str, value: Any) -> str:
     if isinstance(value, Mapping):
         names = (n if re.fullmatch("[A-Za-z0-9_-]+", n) else _to_json(n) for n in value)
-        return f"{key} = {{{', '.join(map(_write_key, names, value.values()))}}}"
-    return f"{key} = {_to_json(value)}"
+        return f"{name} = {{{', '.join(map(_write_key, names, value.values()))}}}"
+    return f"{name} = {_to_json(value)}"
 
 
 def _write_flag(name: str, value: Any) -> str:

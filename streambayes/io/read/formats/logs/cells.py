@@ -40,7 +40,7 @@ class LogFormat(Protocol):
     """
 
     names: Sequence[str] | None
-    problem: str | LazyText
+    problem: LazyText
 
     def parse(self, lines: pa.Array, needed: Sequence[str]) -> ParsedLines:
         """Parse lines that have no line ends. Of its `names`, only the `needed` are asked for."""

@@ -10,6 +10,7 @@ from streambayes.io import arrays
 from streambayes.io.arrays import Positions
 from streambayes.io.columns.numbers import matches, null_words
 from streambayes.io.read.formats.logs.cells import ParsedLines, unescape
+from streambayes.spelling import LazyText
 
 _WORD = r'[^\x00- ="]+'
 _PAIR = rf'{_WORD}=(?:"(?:[^"\\]|\\.)*"|[^\x00- "]*)'
@@ -20,7 +21,7 @@ class Logfmt:
     """The `LogFormat` of logfmt. Words outside a pair, such as a prefix, are passed over."""
 
     names: Sequence[str] | None = None
-    problem = "is not logfmt, which has name=value pairs with any quotes closed"
+    problem = LazyText("is not logfmt, which has name=value pairs with any quotes closed")
 
     def parse(self, lines: pa.Array, needed: Sequence[str]) -> ParsedLines:
         valid = matches(lines, _LINE)

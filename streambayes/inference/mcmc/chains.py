@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,11 +14,13 @@ from streambayes.distributions.arrays import is_traced, validate_integer
 from streambayes.errors import LimitError, UsageError
 from streambayes.inference.diagnostics import MIN_DRAWS
 from streambayes.inference.parameters import parse_parameters
+from streambayes.progress import ProgressBar
 
 MAX_STORED_NUMBERS = 2**30
 """The limit on chains × iterations × parameters, which is 8 GiB."""
 MAX_DENSE_SIZE = 20
 """The most parameters whose correlations are learned by default."""
+_POLL_SECONDS = 0.25
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,7 @@ class ChainPlan:
     draws: int
     warmup: int
     seed: int
+    shows_progress: bool = True
 
     def __post_init__(self) -> None:
         for name, least in {"chains": 1, "draws": MIN_DRAWS, "warmup": 0, "seed": 0}.items():
@@ -61,15 +64,26 @@ class ChainPlan:
         """Run `chain(key, start)` for each chain, and stack the results in NumPy.
 
         Each chain has a thread. Under `vmap` they would share one core, and wait for the longest
-        move.
+        move. A chain is one compiled loop, which reports nothing and cannot be stopped. So the
+        progress is in whole chains, and after Ctrl-C those that have begun end in the background.
         """
 
         def run_chain(key: Array, start: Any) -> Any:
             with jax.enable_x64(True):
                 return jax.device_get(chain(key, start))
 
-        with ThreadPoolExecutor(min(self.chains, os.cpu_count() or 1)) as pool:
-            results = list(pool.map(run_chain, self.keys(1), starts))
+        pool = ThreadPoolExecutor(min(self.chains, os.cpu_count() or 1))
+        try:
+            futures = [
+                pool.submit(run_chain, *each) for each in zip(self.keys(1), starts, strict=True)
+            ]
+            with ProgressBar(f"of {self.chains} chains", wanted=self.shows_progress) as bar:
+                while running := wait(futures, _POLL_SECONDS).not_done:
+                    done = self.chains - len(running)
+                    bar.advance(done - bar.count, done / self.chains)
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+        results = [future.result() for future in futures]
         return jax.tree.map(lambda *leaves: np.stack(leaves), *results)
 
     def describe_step(self, chain: int, iteration: int) -> str:

@@ -66,6 +66,7 @@ def gibbs(
     thin: int = 1,
     seed: int = 0,
     keep: Sequence[str] | None = None,
+    progress: bool = True,
 ) -> Draws:
     """Draw from a posterior by Gibbs sampling: taking `steps` in their order, over and over.
 
@@ -81,6 +82,7 @@ def gibbs(
         thin: How many sweeps over the steps each iteration takes.
         seed: The seed of the random numbers.
         keep: The names of the parameters to store, by default all.
+        progress: Whether a long run shows its finished chains, in a terminal or a notebook.
 
     Raises:
         DataError: A draw is NaN or infinite. The message says where.
@@ -91,7 +93,7 @@ def gibbs(
         >>> print(gibbs({"x": given("y"), "y": given("x")}, {"x": 0.0, "y": 0.0}).mean().round())
         [2. 2.]
     """
-    plan = ChainPlan(chains, draws, warmup, seed)
+    plan = ChainPlan(chains, draws, warmup, seed, progress)
     starts = plan.starts(initial, args)
     first = starts[0]
     if not isinstance(first, dict) or not all(isinstance(x, np.ndarray) for x in first.values()):

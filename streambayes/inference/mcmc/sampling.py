@@ -48,6 +48,7 @@ def sample(
     dense: bool | None = None,
     target_acceptance: float | None = None,
     max_depth: int = 10,
+    progress: bool = True,
     **data: Any,
 ) -> Draws:
     """Draw from a log density or a NumPyro model by MCMC: NUTS, HMC or Metropolis.
@@ -76,6 +77,7 @@ def sample(
         target_acceptance: The acceptance rate that warm-up aims for. It is 0.8 by default, or for
             Metropolis from 0.44 down to 0.234 as the parameters grow many.
         max_depth: A trajectory has at most 2 to this power of steps.
+        progress: Whether a long run shows its finished chains, in a terminal or a notebook.
         **data: The arguments of a NumPyro model, by name. They follow any in `args`.
 
     Raises:
@@ -87,7 +89,7 @@ def sample(
         >>> print(draws.mean().round(), draws.sd().round(), draws.converged)
         [3.] [1.] True
     """
-    plan = ChainPlan(chains, draws, warmup, seed)
+    plan = ChainPlan(chains, draws, warmup, seed, progress)
     if method not in METHODS:
         raise unknown_name("method", str(method), METHODS)
     if target_acceptance is not None and not 0 < target_acceptance < 1:

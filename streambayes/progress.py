@@ -6,7 +6,7 @@ import time
 from typing import Protocol, Self
 
 _QUIET_SECONDS = 1.0
-_REDRAW_SECONDS = 0.2
+_TICK_SECONDS, _REDRAW_SECONDS = 1.0, 0.2
 _BAR_CHARACTERS = 30
 
 
@@ -21,18 +21,31 @@ class ProgressBar:
 
     It shows nothing unless it is `wanted`, and nothing in a pipe or a log. As a context manager it
     is closed at the end of the block.
+
+    With `ticks`, a thread also draws it while the count stands still, as when a model is being
+    compiled. That costs too much for a task that is usually quick.
     """
 
-    def __init__(self, unit: str = "rows", *, wanted: bool = True) -> None:
-        self._unit, self.count, self._start = unit, 0, time.monotonic()
+    def __init__(self, unit: str = "rows", *, wanted: bool = True, ticks: bool = False) -> None:
+        self.count, self._unit, self._start = 0, unit, time.monotonic()
+        self._fraction: float | None = None
         self._is_wanted, self._lock = wanted, threading.Lock()
         self._display: _Display | None = None
+        self._closed = threading.Event() if ticks and self.can_be_seen else None
+        if self._closed:
+            threading.Thread(
+                None, self._tick, "streambayes-bar", [self._closed], daemon=True
+            ).start()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.close()
+        # For good, although another thread may have yet to learn that the task is over.
+        self._is_wanted = False
+        if self._closed:
+            self._closed.set()
+        self.hide()
 
     @property
     def can_be_seen(self) -> bool:
@@ -42,14 +55,9 @@ class ProgressBar:
     def advance(self, count: int, fraction: float | None) -> None:
         """Add to the count. `fraction` is the share of all the work, or None if that is unknown."""
         with self._lock:
-            self.count += count
-            if time.monotonic() - self._start < _QUIET_SECONDS or not self.can_be_seen:
-                return
-            if self._display is None and fraction == 1:
-                return
-            if self._display is None:
-                self._display = _NotebookDisplay() if _is_in_notebook() else _TerminalDisplay()
-            self._display.show(f"{self.count:,} {self._unit}", fraction)
+            self.count, self._fraction = self.count + count, fraction
+            if self._display or fraction != 1:
+                self._draw()
 
     def hide(self) -> None:
         """Clear the line, for a result or an error. The next `advance` draws it again."""
@@ -58,10 +66,19 @@ class ProgressBar:
             if display:
                 display.clear()
 
-    def close(self) -> None:
-        """Hide it for good, even if another thread has yet to learn that the task is over."""
-        self._is_wanted = False
-        self.hide()
+    def _tick(self, closed: threading.Event) -> None:
+        closed.wait(_QUIET_SECONDS)
+        while not closed.wait(_TICK_SECONDS):
+            with self._lock:
+                self._draw()
+
+    def _draw(self) -> None:
+        if (seconds := time.monotonic() - self._start) < _QUIET_SECONDS or not self.can_be_seen:
+            return
+        if self._display is None:
+            self._display = _NotebookDisplay() if _is_in_notebook() else _TerminalDisplay()
+        done = f"{self.count:,} {self._unit}" if self.count else "Working"
+        self._display.show(f"{done}, {seconds:.0f} s", self._fraction)
 
 
 class _TerminalDisplay:

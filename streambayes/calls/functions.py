@@ -27,6 +27,7 @@ from streambayes.jobs.runtime.run import run
 from streambayes.jobs.runtime.runner import JobRunner
 from streambayes.keywords import typed_as
 from streambayes.models.core.model import Model
+from streambayes.progress import ProgressBar
 from streambayes.replay.ranking.candidates import ModelChoice
 
 
@@ -73,8 +74,8 @@ def estimate(
     given = read_call(data, arguments, ESTIMATE_OPTIONS)
     outputs = CallOutputs(given["files"], frame, full_output=full_output)
     given = outputs.keep_rejects(given, skip_bad=skip_bad)
-    with collecting_notes() as notes:
-        runner = _run_one("models", given, inputs, outputs, progress=progress)
+    with collecting_notes() as notes, ProgressBar(wanted=progress, ticks=True) as bar:
+        runner = _run_one("models", given, inputs, outputs, bar)
     return outputs.hand_over(runner, notes)
 
 
@@ -117,8 +118,8 @@ def ab(
     sources = [*given["files"], *given.get("exposures", ())]
     outputs = CallOutputs(sources, frame, full_output=full_output)
     given = outputs.keep_rejects(given, skip_bad=skip_bad)
-    with collecting_notes() as notes:
-        runner = _run_one("experiments", given, {}, outputs, progress=progress)
+    with collecting_notes() as notes, ProgressBar(wanted=progress, ticks=True) as bar:
+        runner = _run_one("experiments", given, {}, outputs, bar)
     return outputs.hand_over(runner, notes)
 
 
@@ -161,18 +162,18 @@ def backtest(
     arguments, tables = split_models(arguments)
     given = read_call(data, arguments, BACKTEST_OPTIONS)
     outputs = CallOutputs(given["files"], frame, full_output=full_output)
-    with collecting_notes() as notes:
+    with collecting_notes() as notes, ProgressBar(wanted=progress, ticks=True) as bar:
         request = resolve_replay(outputs.keep_rejects(given, skip_bad=skip_bad))
         values = request.values | outputs.keep_printed(request.values)
         request = replace(request, values=values, tables=tables or request.tables, inputs=inputs)
         paths, files = request.resolve_inputs()
-        setting = JobSetting(request.shared, files, is_call=True, shows_progress=progress)
+        setting = JobSetting(request.shared, files, is_call=True, bar=bar)
         runner = run_replay(request, setting, paths)
     return outputs.hand_over(runner, notes)
 
 
 def _run_one(
-    heading: str, given: Values, inputs: Values, outputs: CallOutputs, *, progress: bool
+    heading: str, given: Values, inputs: Values, outputs: CallOutputs, bar: ProgressBar
 ) -> JobRunner:
     """Run one model or one set of experiments. `heading` is that of its table in a config file."""
     shared, _, (options, *others) = resolve_options(given, only=heading)
@@ -183,4 +184,4 @@ def _run_one(
     kept: dict[str, Any] = outputs.keep_printed(vars(options))
     models = [replace(options, inputs=inputs, **kept)]
     paths, files = resolve_inputs(shared, models)
-    return run(JobSetting(shared, files, is_call=True, shows_progress=progress), models, paths)
+    return run(JobSetting(shared, files, is_call=True, bar=bar), models, paths)

@@ -308,9 +308,10 @@ class Engine(Displayable, Savable):
         """
         if scores := self.pipeline.scores:
             scores.wait_for_room()
-        with self._lock, ProgressBar(wanted=progress) as bar:
+        reads_files = are_paths(data)
+        with self._lock, ProgressBar(wanted=progress, ticks=reads_files) as bar:
             pipeline = self._pipeline_for(data)
-            add = pipeline.add_files if are_paths(data) else partial(pipeline.add, now=None)
+            add = pipeline.add_files if reads_files else partial(pipeline.add, now=None)
             with pipeline.transaction():
                 bad_rows = list(add(data, skip_bad=skip_bad, hold=hold, bar=bar))
             self.pipeline = pipeline

@@ -252,7 +252,7 @@ class Experiments(Displayable, Savable):
             [1]
         """
         sorts = not (self.design.time is None or self.design.live or self.design.exposures)
-        with ProgressBar(wanted=progress) as bar:
+        with ProgressBar(wanted=progress, ticks=are_paths(data)) as bar:
             add = partial(self._add, skip_bad=skip_bad, now=None, exposures=exposures)
             if are_paths(data):
                 return self._add_files(data, add, sorts=sorts, skip_bad=skip_bad, bar=bar)

@@ -16,6 +16,7 @@ from streambayes.io.columns.selector import ColumnSelector
 from streambayes.io.read.chunks import Chunk
 from streambayes.jobs.options.run import ModelOptions, SharedOptions
 from streambayes.jobs.writers import ResultWriter, Writers
+from streambayes.progress import ProgressBar
 from streambayes.server.outputs import Output
 
 if TYPE_CHECKING:
@@ -49,7 +50,8 @@ class JobSetting:
     has_http: bool = False
     is_call: bool = False
     """Whether it runs in a Python call, which prints no result and leaves signals alone."""
-    shows_progress: bool = True
+    bar: ProgressBar | None = None
+    """A call's progress bar, which also covers the scans before the run."""
 
     @property
     def is_endless(self) -> bool:

@@ -66,7 +66,7 @@ def replay_log(
         times = make_sort_key(options["time"], how, options.get("where"), keys, labels)
     feed, scored = partial(target.feed, skip_bad=skip_bad), target.scored_priors
     with (
-        ProgressBar(wanted=progress) as bar,
+        ProgressBar(wanted=progress, ticks=True) as bar,
         closing(read_chunks(data, target.columns, keys)) as chunks,
     ):
         bad_rows = feed_chunks(

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,7 +20,6 @@ MAX_STORED_NUMBERS = 2**30
 """The limit on chains × iterations × parameters, which is 8 GiB."""
 MAX_DENSE_SIZE = 20
 """The most parameters whose correlations are learned by default."""
-_POLL_SECONDS = 0.25
 
 
 @dataclass(frozen=True)
@@ -77,10 +76,11 @@ class ChainPlan:
             futures = [
                 pool.submit(run_chain, *each) for each in zip(self.keys(1), starts, strict=True)
             ]
-            with ProgressBar(f"of {self.chains} chains", wanted=self.shows_progress) as bar:
-                while running := wait(futures, _POLL_SECONDS).not_done:
-                    done = self.chains - len(running)
-                    bar.advance(done - bar.count, done / self.chains)
+            with ProgressBar(
+                f"of {self.chains} chains", wanted=self.shows_progress, ticks=True
+            ) as bar:
+                for _ in as_completed(futures):
+                    bar.advance(1, (bar.count + 1) / self.chains)
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
         results = [future.result() for future in futures]

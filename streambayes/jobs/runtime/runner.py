@@ -77,7 +77,8 @@ class JobRunner:
         self.is_lasting = setting.is_endless or (store is not None and is_live)
         # There is no end at which to check the columns' names, or an earlier run has proved them.
         self._is_open_ended = setting.is_endless or any(c.used for c in self._resumed_counts)
-        self.progress, self.stop = ProgressBar(wanted=setting.shows_progress), threading.Event()
+        self.progress, self.stop = setting.bar or ProgressBar(), threading.Event()
+        self.progress.count = 0  # A run may be starting again.
         self.counts: dict[Job, Counts] = {}
         """Once the jobs have finished, what became of the rows of this run."""
         self._exit = ExitStack()
@@ -147,7 +148,7 @@ class JobRunner:
         with self._exit, ExitStack() as screen:
             # Files are complete before the last of standard output, whose reader may have gone.
             with ExitStack() as files:
-                files.callback(self.progress.close)
+                files.callback(self.progress.hide)
                 writers = Writers(files, screen, growing=self.is_lasting, durable=bool(server))
                 writers.before_print = self.progress.hide
                 for job in self.jobs:

@@ -209,7 +209,7 @@ class Savable(ABC):
         with read_state(folder) as found:
             reader = require_state(found, folder)
             if at is not None:
-                reader.go_back(find_kept(reader.folder, parse_time("`at`", str(at))).read())
+                reader.go_back(find_kept(reader.folder, parse_time(opt.at, str(at))).read())
             elif removed := find_removed(reader, number):
                 loaded = cls.like(removed, **changed)
                 cast(Operator, loaded).resume(removed)

@@ -17,7 +17,10 @@ from streambayes.io.arrays import Mask, Positions
 from streambayes.io.columns.numbers import Floats
 from streambayes.report.formats import format_label, format_lift, format_lift_interval
 
-_NOUNS = "visitor|customer|session|device|account|player|member|impression|visit|store|shop|team"
+_NOUNS = (
+    "visitor|customer|session|device|account|player|member|impression|visit|store|shop|team|"
+    "participant|patient|student|driver|vehicle|plane"
+)
 """A column with one of these in its name counts those. Any other is taken to count users."""
 
 

@@ -203,3 +203,12 @@ def test_a_metric_that_a_few_units_carry_is_pointed_out_until_it_is_capped():
 def test_options_that_do_not_fit_are_refused(options, message):
     with pytest.raises(sb.UsageError, match=message):
         make_experiments(unit="user", **options)
+
+
+@pytest.mark.parametrize(
+    ("column", "noun"), [("Patient_ID", "patients"), ("visitors", "visitors"), ("uid", "users")]
+)
+def test_the_advice_names_the_units_after_their_column(column, noun):
+    ab = make_experiments(trials=column)
+    ab.update({"arm": ["a", "b"], column: [9000, 9000], "x": [100, 300]})
+    assert ab.snapshot()["advice"][1].as_py().endswith(f"over 18,000 {noun}.")

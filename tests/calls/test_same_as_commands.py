@@ -148,6 +148,16 @@ def test_a_backtest_s_winner_is_the_config_of_an_estimate(command):
     assert mean.tolist() == pytest.approx([(EVENTS["hit"].sum() + 1) / (_ROWS + 2)])
 
 
+def test_the_replay_that_a_backtest_returns_has_run():
+    replay = sb.backtest(
+        EVENTS, "bernoulli", value="hit", log_score_only=True, full_output=True
+    ).engine
+    assert "not yet run" not in repr(replay)
+    assert f"{replay.leaderboard()['n'][0].as_py():,} events" in replay.plot().get_suptitle()
+    with pytest.raises(sb.UsageError, match="runs once"):
+        replay.run(EVENTS)
+
+
 def test_backtest_replays_an_experiment(command):
     line = "replay events.parquet --variant arm --control old --metric hit --row-per-unit"
     design = {"variant": "arm", "control": "old", "metric": "hit", "row_per_unit": True}

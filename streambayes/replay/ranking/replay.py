@@ -80,7 +80,7 @@ class Replay(Displayable):
         self._models: Sequence[ModelChoice] = (
             [models] if isinstance(models, str | Model | Mapping) or callable(models) else models
         )
-        self._arguments, self._has_run = arguments, False
+        self._arguments, self._run_was_called = arguments, False
         candidates = expand_candidates(self._models, arguments, alert)
         self._forecast, wait = forecast, _parse_delay(candidates[0].spec.time, delay, forecast)
         intervals = None if log_score_only else SnapshotOptions(level)
@@ -113,7 +113,7 @@ class Replay(Displayable):
         """
         if self._has_run:
             raise UsageError("A replay runs once. Give it the whole log, or make another.")
-        self._has_run, self.backtest = True, (backtest := self._with_levels_of(data))
+        self._run_was_called, self.backtest = True, (backtest := self._with_levels_of(data))
         if paths := list_inputs(data) if are_paths(data) else []:
             self.source = DataSource(list(map(display_name, paths)))
         with ExitStack() as stack:
@@ -194,6 +194,11 @@ class Replay(Displayable):
         held = self.backtest.delay.held
         given["delay"] = format_duration(held) if held.value else None
         return format_call(type(self).__name__, given | {"alert": self.backtest.alert})
+
+    @property
+    def _has_run(self) -> bool:
+        """A job, such as that of `sb.backtest`, feeds the backtest without calling `run`."""
+        return self._run_was_called or self.counts.read > 0
 
     def _describe(self, *, in_full: bool) -> Description:
         from streambayes.report.objects.results import describe_ranking

@@ -4,6 +4,7 @@ The README is the home page, and its table of pages is the navigation. A file ou
 page links to becomes a page too.
 """
 
+import json
 import posixpath
 import re
 from pathlib import Path
@@ -65,7 +66,14 @@ def _as_page(path: str) -> str:
     text = (_ROOT / path).read_text("utf-8")
     if path.endswith(".md"):
         return _relinked(text, path)
+    if path.endswith(".ipynb"):
+        return "\n\n".join(map(_cell_as_markdown, json.loads(text)["cells"]))
     return f"# {path}\n\n````{_LANGUAGES.get(Path(path).suffix, 'text')}\n{text}````\n"
+
+
+def _cell_as_markdown(cell: dict[str, Any]) -> str:
+    source = "".join(cell["source"])
+    return f"```python\n{source}\n```" if cell["cell_type"] == "code" else source
 
 
 def _relinked(markdown: str, source: str) -> str:

@@ -38,11 +38,14 @@ def _open(zone: str) -> duckdb.DuckDBPyConnection:
             "threads": 1,
         }
     )
+    # DuckDB turns its bar on in an interactive session. In Jupyter without ipywidgets the bar is
+    # off instead, and setting it raises, even to false.
+    if connection.execute("SELECT current_setting('enable_progress_bar')").fetchall() == [(True,)]:
+        connection.execute("SET enable_progress_bar = false")
     # With IEEE rules 0/0 is NaN, and DuckDB holds NaN to be greater than any number.
     connection.execute(
         f"SET TimeZone = {quote_literal(zone)}; SET ieee_floating_point_ops = false;"
-        "SET enable_progress_bar = false; SET enable_external_access = false;"
-        "SET lock_configuration = true"
+        "SET enable_external_access = false; SET lock_configuration = true"
     )
     return connection
 

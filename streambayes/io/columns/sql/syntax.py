@@ -9,7 +9,7 @@ import duckdb
 
 from streambayes.errors import UsageError
 from streambayes.io import limits
-from streambayes.io.columns.sql.database import fetch, quote_literal
+from streambayes.io.columns.sql.database import describe_error, fetch, quote_literal
 
 Node = dict[str, Any]
 """An expression as `json_serialize_sql` gives it."""
@@ -39,8 +39,10 @@ def parse(text: str) -> Node:
     """Parse a single row-wise expression. Raises UsageError for any other text."""
     try:
         parsed = json.loads(_serialize(text.encode(errors="replace").decode()))
-    except (RecursionError, duckdb.Error):
+    except RecursionError:
         raise UsageError("it is nested too deeply") from None
+    except duckdb.Error as error:
+        raise UsageError(describe_error(error)) from None
     if parsed["error"]:
         raise UsageError(parsed["error_message"].splitlines()[0])
     select = parsed["statements"][0]["node"]

@@ -8,14 +8,17 @@ import numbers
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from html import escape
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 PATIENCE_SECONDS = 0.5
 """How long printing waits for an object that another call is using."""
 
-_MOST_ENTRIES, _DEEPEST = 8, 4
+MOST_ENTRIES, _DEEPEST = 8, 4
 """A value with more entries than this, or nested more deeply, is abbreviated."""
 _LONGEST_TEXT = 200
 _WIDEST_COLUMN = 60
@@ -89,6 +92,36 @@ class Displayable:
             return Description(title, notes=[f"No more can be shown: {reason}"])
 
 
+class HasMarginals(Displayable):
+    """The base of states and distributions, which are printed and plotted by their marginals."""
+
+    def plot(
+        self, parameter: str | Sequence[str] | None = None, *, level: float = 0.95
+    ) -> "Figure":
+        """Draw the density or the mass of each parameter, and return the Matplotlib figure.
+
+        For a state it is the posterior, and a proper prior is drawn too. Of a batch, the first few
+        members are drawn.
+
+        Args:
+            parameter: The parameter to draw, or a list of them. By default each has a panel.
+            level: The probability of the interval that is shaded.
+        """
+        from streambayes.report.plots.densities import draw_marginals
+
+        parameters = [parameter] if isinstance(parameter, str) else list(parameter or ())
+        return draw_marginals(self, parameters, level)
+
+    def _name_marginals(self) -> Mapping[Any, Any]:
+        """What a state's `marginals` is, for a subclass that is neither a state nor univariate."""
+        raise NotImplementedError
+
+    def _describe(self, *, in_full: bool) -> Description:
+        from streambayes.report.objects.marginals import describe_marginals
+
+        return describe_marginals(self, in_full=in_full)
+
+
 def format_call(name: str, arguments: Mapping[str, Any], depth: int = 0) -> str:
     """Format a call with keyword arguments, leaving out those that are None.
 
@@ -156,7 +189,7 @@ def align_columns(columns: Collection[Column]) -> list[str]:
 
 def _format_array(array: Any) -> str:
     outline = f"{array.dtype}[{','.join(map(str, array.shape))}]"
-    if np.prod(array.shape) > _MOST_ENTRIES:
+    if np.prod(array.shape) > MOST_ENTRIES or not hasattr(array, "__array__"):
         return outline
     try:
         return format_value(np.asarray(array).tolist())
@@ -165,7 +198,7 @@ def _format_array(array: Any) -> str:
 
 
 def _join(brackets: str, entries: Iterator[str]) -> str:
-    shown = [each for _, each in zip(range(_MOST_ENTRIES), entries, strict=False)]
+    shown = [each for _, each in zip(range(MOST_ENTRIES), entries, strict=False)]
     shown += ["…"] * (next(entries, None) is not None)
     comma = "," * (brackets == "()" and len(shown) == 1)
     return f"{brackets[0]}{', '.join(shown)}{comma}{brackets[1]}"

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from streambayes.display import Displayable
 from streambayes.precision import float64_mode
 
 Tree = TypeVar("Tree")
@@ -25,7 +26,7 @@ def static(*, default: Any = dataclasses.MISSING) -> Any:
 @dataclass_transform(
     eq_default=False, frozen_default=True, field_specifiers=(dataclasses.field, static)
 )
-class Pytree:
+class Pytree(Displayable):
     """The base of frozen dataclasses whose fields are the children of a JAX pytree.
 
     JAX rebuilds pytrees around tracers and placeholders, so rebuilding skips `__init__`, and
@@ -38,7 +39,7 @@ class Pytree:
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        dataclasses.dataclass(frozen=True, eq=False)(cls)
+        dataclasses.dataclass(frozen=True, eq=False, repr=False)(cls)
         _decorate_public_methods(cls)
 
         # Not before its first use, since a class that is unpickled gets its fields only later.
@@ -76,6 +77,13 @@ class Pytree:
         vars(copy).update(vars(self), **changes)
         return copy
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Pickle NumPy's arrays, since JAX's come back as float32 wherever 64-bit mode is off."""
+        return {
+            name: jax.tree.map(_to_host, each, is_leaf=_is_pytree)
+            for name, each in vars(self).items()
+        }
+
     def _set_fields(self, **fields: Any) -> None:
         """Set fields from `__post_init__`, the one place where a pytree may change."""
         vars(self).update(fields)
@@ -96,6 +104,16 @@ def _decorate_public_methods(cls: type[Pytree]) -> None:
             setattr(cls, name, type(member)(float64_mode(member.__func__)))
         elif callable(member) and hasattr(type(member), "__get__"):  # A function, or one under jit.
             setattr(cls, name, float64_mode(member))
+
+
+def _is_pytree(node: Any) -> bool:
+    return isinstance(node, Pytree)
+
+
+def _to_host(leaf: Any) -> Any:
+    is_array = isinstance(leaf, jax.Array) and not isinstance(leaf, jax.core.Tracer)
+    is_key = is_array and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+    return jax.device_get(leaf) if is_array and not is_key else leaf
 
 
 def select_tree(condition: Any, first: Tree, second: Tree) -> Tree:

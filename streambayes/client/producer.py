@@ -8,6 +8,7 @@ from typing import Any, Self
 from streambayes.client.batches import split_batch
 from streambayes.client.endpoint import Endpoint, OptionalPath
 from streambayes.client.outbox import DEFAULT_PATIENCE, DeliveryReport, Outbox, SendSettings
+from streambayes.display import Displayable, format_call
 from streambayes.errors import UsageError
 from streambayes.io.batches import iter_batches
 from streambayes.io.counts import Counts
@@ -15,7 +16,7 @@ from streambayes.io.forks import ProcessLock
 from streambayes.keywords import check_keywords
 
 
-class Producer:
+class Producer(Displayable):
     """Sends tables to a server, which counts each row once whatever happens to the connection.
 
     Threads may share a producer. Once a call has failed because of the server, all later calls do.
@@ -113,6 +114,10 @@ class Producer:
                 self.flush()
             finally:
                 self._disconnect()
+
+    def _title(self) -> str:
+        # Not the address, which may hold a token.
+        return format_call("Producer", {"name": self.name, "position": self.position})
 
     def __enter__(self) -> Self:
         return self

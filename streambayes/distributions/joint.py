@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from itertools import count, islice
 from typing import Any
 
 import jax
@@ -9,13 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from streambayes.display import HasMarginals
 from streambayes.distributions.arrays import Numbers, Parameters, as_numbers
 from streambayes.distributions.univariate import Univariate
 from streambayes.errors import UsageError
 from streambayes.precision import as_float64
 
 
-class Joint(Parameters, ABC):
+class Joint(Parameters, HasMarginals, ABC):
     """A distribution of a vector, whose entries run along the last axis of points and results.
 
     `mode`, `log_prob` and `sample` are of the whole vector. The rest are of each entry's marginal.
@@ -85,6 +87,10 @@ class Joint(Parameters, ABC):
     @abstractmethod
     def _blocks(self) -> tuple[Univariate, ...]:
         """The marginals, each with a last axis over one or more entries."""
+
+    def _name_marginals(self) -> dict[tuple[str, ...], Univariate]:
+        names = (f"[{place}]" for place in count())
+        return {tuple(islice(names, block.batch_shape[-1])): block for block in self._blocks()}
 
     @staticmethod
     def _validate_points(x: Any, length: int) -> Array:

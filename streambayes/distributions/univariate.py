@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from streambayes.display import HasMarginals
 from streambayes.distributions.arrays import (
     Numbers,
     Parameters,
@@ -27,7 +28,7 @@ Interval: TypeAlias = Any
 """The lower and the upper ends of intervals: a pair of arrays, or one array with two rows."""
 
 
-class Univariate(Parameters, ABC):
+class Univariate(Parameters, HasMarginals, ABC):
     """A distribution of one number, or a batch of as many as its parameters broadcast to.
 
     Every result is NaN where it does not exist, as under parameters that are improper.

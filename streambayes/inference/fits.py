@@ -8,6 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from streambayes.display import Description, format_call
+from streambayes.distributions.arrays import is_traced
 from streambayes.distributions.joint import Joint
 from streambayes.distributions.univariate import Univariate
 from streambayes.errors import UsageError
@@ -68,6 +70,14 @@ class Fit(Joint):
         """
 
         return mask_tree(failed, self).replace(failure=jnp.where(failed, failure, self.failure))
+
+    def _title(self) -> str:
+        return format_call(type(self).__name__, {"log_normaliser": self.log_normaliser})
+
+    def _describe(self, *, in_full: bool) -> Description:
+        if not is_traced(self) and not np.ndim(self.failure) and self.reason:
+            return Description(self._title(), [f"The fit failed: {self.reason}."])
+        return super()._describe(in_full=True)
 
     def _blocks(self) -> tuple[Univariate, ...]:
         axis = np.ndim(self.failure)

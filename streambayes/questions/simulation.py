@@ -10,6 +10,8 @@ import jax
 import numpy as np
 from jax import Array
 
+from streambayes.display import Description, HasMarginals
+from streambayes.distributions.approximate.empirical import Empirical
 from streambayes.distributions.arrays import Numbers
 from streambayes.distributions.joint import Joint
 from streambayes.distributions.univariate import Univariate
@@ -43,8 +45,8 @@ class Estimate(NamedTuple):
 _UNDEFINED = Estimate(math.nan, math.nan)
 
 
-@dataclass(frozen=True)
-class IndependentDraws:
+@dataclass(frozen=True, repr=False)
+class IndependentDraws(HasMarginals):
     """Independent draws of one number, whose summaries each come with a standard error.
 
     If any draw is NaN, so is every estimate.
@@ -97,6 +99,14 @@ class IndependentDraws:
     def sf(self, x: float) -> Estimate:
         """Estimate P(X > x)."""
         return self._share(self.values > x, x)
+
+    def _name_marginals(self) -> dict[str, Empirical]:
+        return {"": Empirical(self.values)}
+
+    def _describe(self, *, in_full: bool) -> Description:
+        lower, upper = self.interval()
+        lines = [f"mean {self.mean()}, sd {self.sd()}", f"95% interval from {lower} to {upper}"]
+        return Description(self._title(), lines)
 
     def _share(self, hits: Numbers, x: float) -> Estimate:
         if math.isnan(x) or np.isnan(self.values).any():

@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from streambayes.display import Column, Description, HasMarginals
 from streambayes.distributions.approximate.empirical import Empirical
 from streambayes.distributions.arrays import Numbers
 from streambayes.errors import DataError, unknown_name
@@ -19,10 +20,19 @@ from streambayes.precision import float64_mode
 from streambayes.pytree import index_tree
 
 _SHOWN_ROWS = 40
+_FORMATS = {
+    "mean": ".4g",
+    "sd": ".3g",
+    "lower": ".4g",
+    "upper": ".4g",
+    "mcse": ".2g",
+    "ess": ",.0f",
+    "rhat": ".3f",
+}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Draws:
+class Draws(HasMarginals):
     """The draws of several Markov chains, without their warm-up, as `sample` and `gibbs` return.
 
     Each summary and diagnostic has an entry for each parameter, in the order of `names`.
@@ -166,18 +176,22 @@ class Draws:
         stats = {"diverging": self.diverging, "acceptance_rate": self.acceptance}
         return convert_draws(self._leaves, sample_stats=stats)
 
-    def __repr__(self) -> str:
-        columns = [self.mean(), self.sd(), *self.interval(), self.mcse, self.ess, self.rhat]
-        formats = (".4g", ".3g", ".4g", ".4g", ".2g", ",.0f", ".3f")
-        rows = [["parameter", "mean", "sd", "lower", "upper", "mcse", "ess", "rhat"]]
-        for name, *numbers in zip(self.names[:_SHOWN_ROWS], *columns, strict=False):
-            rows.append([name, *map(format, numbers, formats)])
-        first, *rest = (max(map(len, column)) for column in zip(*rows, strict=True))
-        lines = ["  ".join([row[0].ljust(first), *map(str.rjust, row[1:], rest)]) for row in rows]
+    def _title(self) -> str:
+        return "Draws"
+
+    def _name_marginals(self) -> dict[tuple[str, ...], Empirical]:
+        return {self.names: self._marginals}
+
+    def _describe(self, *, in_full: bool) -> Description:
+        numbers = [self.mean(), self.sd(), *self.interval(), self.mcse, self.ess, self.rhat]
+        table = [Column("parameter", self.names[:_SHOWN_ROWS], False)]
+        for (heading, spec), values in zip(_FORMATS.items(), numbers, strict=True):
+            table.append(Column(heading, [format(x, spec) for x in values[:_SHOWN_ROWS]], True))
         chains, draws, size = self.values.shape
         more = [f"… and {size - _SHOWN_ROWS:,} more"] * (size > _SHOWN_ROWS)
         verdict = "converged" if self.converged else "NOT CONVERGED"
-        return "\n".join([*lines, *more, f"{chains} × {draws:,} draws: {verdict}", *self.problems])
+        notes = [*more, f"{chains} × {draws:,} draws: {verdict}", *self.problems]
+        return Description(self._title() * in_full, (), table, notes)
 
     @property
     def _leaves(self) -> dict[str, Numbers]:

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from streambayes.display import Displayable
 from streambayes.distributions.arrays import validate_integer
 from streambayes.errors import DataError, UsageError, unknown_name
 from streambayes.inference.density import (
@@ -30,8 +31,8 @@ from streambayes.pytree import select_tree
 NamedValues: TypeAlias = dict[str, Any]
 
 
-@dataclass(frozen=True)
-class MetropolisStep:
+@dataclass(frozen=True, repr=False)
+class MetropolisStep(Displayable):
     """A step of `gibbs` for parameters whose conditional distribution cannot be drawn from.
 
     Args:

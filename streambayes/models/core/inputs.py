@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from streambayes.spelling import LazyText
+from streambayes.display import Displayable
 
 LARGEST = 1e140
 """The largest magnitude of an input. Squares summed over 10²⁷ events still fit a float64."""
@@ -94,8 +95,8 @@ CLUSTER = Input("cluster", default=0.0, is_id=True)
 """What an event shares with the others that it may depend on, such as a user or a day."""
 
 
-@dataclass(frozen=True)
-class Rule:
+@dataclass(frozen=True, repr=False)
+class Rule(Displayable):
     """A condition between the inputs of one event. An event that breaks it is a bad row.
 
     Args:

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from streambayes.display import HasMarginals
 from streambayes.distributions.joint import Joint
 from streambayes.distributions.univariate import Univariate
 from streambayes.models.core.exposure import Exposure
@@ -31,7 +32,7 @@ class ParameterVector(NamedTuple):
     entries: tuple[str, ...]
 
 
-class Model(Pytree, ABC):
+class Model(Pytree, HasMarginals, ABC):
     """The base class of all models: a prior, and a summary of the events seen so far.
 
     A subclass is a frozen dataclass whose fields are the prior. It must implement `empty`,
@@ -65,7 +66,7 @@ class Model(Pytree, ABC):
         3.0
     """
 
-    summary: Any = field(default=None, kw_only=True)
+    summary: Any = field(default=None, kw_only=True, repr=False)
 
     name: ClassVar[str] = "the model"
     """What messages and checkpoints call the model."""

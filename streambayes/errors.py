@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Self
+from typing import Any, Self
 
 
 class StreambayesError(Exception):
@@ -15,6 +15,14 @@ class StreambayesError(Exception):
         >>> issubclass(DataError, StreambayesError)
         True
     """
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Unpickle without `__init__`, whose arguments in a subclass need not be the `args`."""
+        return _rebuild_error, (type(self), self.args), vars(self)
+
+
+def _rebuild_error(kind: type[StreambayesError], args: tuple[Any, ...]) -> StreambayesError:
+    return kind.__new__(kind, *args)
 
 
 class UsageError(StreambayesError, ValueError):

@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from copy import deepcopy
 from dataclasses import replace
 from datetime import date
 from functools import partial
@@ -30,6 +31,7 @@ from streambayes.engine.keys.key_types import narrow_offsets
 from streambayes.engine.keys.patterns import KeyPattern
 from streambayes.engine.names import ModelTag
 from streambayes.engine.operators import Add, Edit, Vitals
+from streambayes.engine.pickling import PickledPipeline
 from streambayes.engine.pipeline import Pipeline
 from streambayes.engine.recovery import Provenance, Savable
 from streambayes.engine.results.blocks import Interval, SnapshotOptions
@@ -63,6 +65,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _SHOWN_KEYS = 3
+_NOT_PICKLED = ("_lock", "_handing_over", "_taking", "_answerer")
 
 
 class Engine(Displayable, Savable):
@@ -830,6 +833,25 @@ class Engine(Displayable, Savable):
         engine.pipeline = Pipeline(replace(engine.spec, trusts_times=True), engine.pipeline.scores)
         return engine
 
+    def __getstate__(self) -> dict[str, Any]:
+        with self._lock:
+            # The first data may have declared levels, and a `jax.Device` belongs to one process.
+            levels = {n: v for n, v in self.arguments.items() if n == "levels"}
+            device = getattr(self._given["device"], "platform", self._given["device"])
+            given = self._given | decode_arguments(levels, {"device": device})
+            attributes = {n: v for n, v in vars(self).items() if n not in _NOT_PICKLED}
+            attributes |= {"_given": given, "_provenance": deepcopy(self._provenance)}
+            return attributes | {"pipeline": PickledPipeline.of(self.pipeline)}
+
+    def __setstate__(self, state: Mapping[str, Any]) -> None:
+        self._start_anew(state)
+        state["pipeline"].fill(self.pipeline)
+        vars(self).update(state, pipeline=self.pipeline)
+
+    def _start_anew(self, state: Mapping[str, Any]) -> None:
+        """Initialise an unpickled engine. A user's subclass may take other arguments than these."""
+        Engine.__init__(self, **state["_given"])
+
     def _list_arguments(self) -> dict[str, Any]:
         """Return the arguments that were given, but for those that have their default values."""
         defaults = inspect.unwrap(Engine.__init__).__kwdefaults__
@@ -842,10 +864,10 @@ class Engine(Displayable, Savable):
         return format_call(type(self).__name__, first | arguments)
 
     def _describe(self, *, in_full: bool) -> Description:
-        from streambayes.report.objects.engine import describe_view
+        from streambayes.report.objects.engine import describe_pipeline
 
         with self._lock.held_within(PATIENCE_SECONDS):
-            return describe_view(self._title(), self.pipeline.view())
+            return describe_pipeline(self._title(), self.pipeline)
 
     def _pipeline_for(self, data: Any) -> Pipeline:
         """Return the pipeline or, if the first data have categorical features, its successor."""

@@ -1,7 +1,7 @@
 """The engine whose kernel scores each event before it learns from it."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, Self
 
@@ -57,6 +57,7 @@ class ScoringEngine(Engine):
         require_scorable(self.spec, alert)
         alerts = None if alert is None else AlertDetector(self.spec, alert)
         self._taking = threading.Lock()
+        self._scoring: dict[str, Any] = {"level": level, "interval": interval, "alert": alert}
         spec = reserve_memory(self.spec, alerts.blank.nbytes) if alerts else self.spec
         self.pipeline = Pipeline(spec, ScoreLog(SnapshotOptions(level, interval), alerts))
 
@@ -156,6 +157,8 @@ class ScoringEngine(Engine):
         with self._taking, super().rewriting(edit):
             yield
 
+    def _start_anew(self, state: Mapping[str, Any]) -> None:
+        ScoringEngine.__init__(self, **state["_given"], **state["_scoring"])
+
     def _list_arguments(self) -> dict[str, Any]:
-        alerts = self._log.alerts
-        return super()._list_arguments() | {"alert": alerts and alerts.settings.rate}
+        return super()._list_arguments() | {"alert": self._scoring["alert"]}

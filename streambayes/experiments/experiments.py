@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
+from copy import deepcopy
 from dataclasses import asdict, replace
 from datetime import timedelta
 from functools import partial
@@ -16,6 +17,7 @@ from streambayes.engine.arguments import Change, refuse_changes
 from streambayes.engine.feeding import TimeReader, feed_chunks, read_chunks
 from streambayes.engine.names import ModelTag, find_model
 from streambayes.engine.operators import Add, Edit, Operator, Vitals, list_names
+from streambayes.engine.pickling import from_bytes, to_bytes
 from streambayes.engine.recovery import Provenance, Savable
 from streambayes.engine.state.undo import undo_all
 from streambayes.engine.time.clock import Clock
@@ -48,6 +50,7 @@ if TYPE_CHECKING:
 
 KIND = "experiments"
 """How a checkpoint's manifest tells experiments from a model."""
+_NOT_PICKLED = ("design", "_validator", "_state", "_lock", "_projection")
 _MOST_UNITS_TO_PRINT, _MOST_ARMS_TO_PRINT = 1_000_000, 2000
 
 _AddRows = Callable[[Any], list[BadRow]]
@@ -547,6 +550,25 @@ class Experiments(Displayable, Savable):
             self._projection.require_seen()
         self._state.look()
         return ExperimentResults(self._state.copy(), self._counts, self._clock())
+
+    def __getstate__(self) -> dict[str, Any]:
+        with self._lock:
+            frozen, columns = self._freeze(), self._projection.list_seen()
+            attributes = {n: v for n, v in vars(self).items() if n not in _NOT_PICKLED}
+            attributes["_provenance"] = deepcopy(self._provenance)
+        return {
+            "checkpoint": to_bytes(frozen.stored()),
+            "columns": columns,
+            "attributes": attributes,
+        }
+
+    def __setstate__(self, state: Mapping[str, Any]) -> None:
+        stored = from_bytes(state["checkpoint"])
+        # A user's subclass may take other arguments than these.
+        (copy := Experiments.like(stored)).restore(stored)
+        if state["columns"]:
+            copy._projection.observe(state["columns"])
+        vars(self).update(vars(copy) | state["attributes"])
 
     def _preview(self) -> ExperimentResults:
         """Return what a look would find, and then undo the look."""

@@ -168,6 +168,11 @@ class Projection:
                     "that lacks it."
                 )
 
+    def list_seen(self) -> list[str]:
+        """Return the columns that have been observed."""
+        with self._lock:
+            return list(self._seen.values())
+
     def require_seen(self) -> None:
         """Raise the error of a column that no input has had, if there is one."""
         _raise_first(self.unseen)

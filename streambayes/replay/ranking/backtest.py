@@ -1,9 +1,10 @@
 """Runs one pass of a log through all the candidates, and adds up their scores."""
 
 from collections import deque
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -36,6 +37,7 @@ _SCORES_AT_ONCE = 2**19
 """Over all candidates, so that many of them take no more memory than a few."""
 _MOST_PENDING, _WORTH_OVERLAPPING = 2, 2**12
 """So many batches may wait for their scores, if the last one has at least so many."""
+_RESULTS = ("counts", "by", "totals", "clock", "unpredicted")
 
 
 class Backtest(ReplayTarget):
@@ -163,6 +165,25 @@ class Backtest(ReplayTarget):
         joined = pa.concat_tables(map(tables.get, sorted(tables)), promote_options="permissive")
         names = [name for name in joined.column_names if name not in INCIDENT_COLUMNS]
         return joined.select([*names, *INCIDENT_COLUMNS])
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Pickle the results, and not the candidates' states, since a replay runs only once."""
+        self.flush()
+        ids = np.asarray(self.keys.slots, np.int32)
+        return {
+            "arguments": (self.candidates, self.delay, self.intervals, self.alert),
+            "results": {name: getattr(self, name) for name in _RESULTS},
+            "groups": [group.export_results() for group in self.groups],
+            "keys": (self.keys.values(ids), len(ids)),
+        }
+
+    def __setstate__(self, state: Mapping[str, Any]) -> None:
+        Backtest.__init__(self, *state["arguments"])
+        vars(self).update(state["results"])
+        for group, results in zip(self.groups, state["groups"], strict=True):
+            group.import_results(results)
+        if self.counts.used:
+            self.keys.assign(*state["keys"])
 
     def _handle_rejections(
         self, chunk: Chunk, routed: dict[CandidateGroup, RoutedBatch]

@@ -65,6 +65,14 @@ class Candidate:
         rules = repr(arguments.get("known")) if prior.rules else None
         return structure, tuple(map(np.shape, leaves)), layout, prior.inputs, repr(others), rules
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle the arguments, since a spec's limits and device belong to one machine."""
+        return _rebuild_candidate, (self.name, self.arguments)
+
+
+def _rebuild_candidate(name: str, arguments: EngineArguments) -> Candidate:
+    return Candidate(name, arguments, build_spec(arguments))
+
 
 def expand_candidates(
     models: Sequence[ModelChoice], shared: EngineArguments, alert: float | None

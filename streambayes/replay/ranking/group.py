@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from streambayes.engine.alerts.detector import AlertDetector
+from streambayes.engine.alerts.storage import add_alerts, restore_alerts
 from streambayes.engine.context import engine_context
 from streambayes.engine.kernels.base import log_kernel
 from streambayes.engine.kernels.prequential import (
@@ -28,6 +29,7 @@ from streambayes.engine.validate.bad_rows import BadRow
 from streambayes.engine.validate.running_totals import RunningTotals
 from streambayes.engine.validate.validator import ValidatedBatch, Validator
 from streambayes.io.arrays import Positions
+from streambayes.io.checkpoint.format import StoredState
 from streambayes.io.columns.numbers import Floats
 from streambayes.replay.ranking.candidates import Candidate
 from streambayes.replay.ranking.delay import Delay, DelayQueue
@@ -75,6 +77,15 @@ class RoutedBatch(NamedTuple):
         return int(np.searchsorted(self.positions, position))
 
 
+class GroupResults(NamedTuple):
+    """How a group fared, without the states of its candidates."""
+
+    failure: str | None
+    seconds: float
+    events: int
+    alerts: list[StoredState]
+
+
 class CandidateGroup:
     """Holds the states of some candidates of one kind, and scores each event before learning it.
 
@@ -115,6 +126,17 @@ class CandidateGroup:
         """The index whose ids are the slots, unless a key can have several."""
         slot_map = self._router.slot_map
         return None if slot_map.frees_slots else slot_map.keys
+
+    def export_results(self) -> GroupResults:
+        """Return what a backtest's results need of this group, as plain data."""
+        alerts = [add_alerts(StoredState({}, {}), each, self.spec.by) for each in self.alerts]
+        return GroupResults(self.failure, self._seconds, self._events, alerts)
+
+    def import_results(self, results: GroupResults) -> None:
+        """Take in what `export_results` gave, in a group that has had no rows."""
+        self.failure, self._seconds, self._events, alerts = results
+        for stored, detector in zip(alerts, self.alerts, strict=True):
+            restore_alerts(stored, detector)
 
     def route(self, batch: pa.RecordBatch) -> RoutedBatch:
         """Validate the next rows, and give their events slots."""

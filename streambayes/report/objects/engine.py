@@ -1,12 +1,15 @@
 """Describes an engine by its counts and the first rows of its snapshot."""
 
+import time
 from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 
 from streambayes.display import Description, abbreviate
+from streambayes.engine.keys.hashing import Ids
 from streambayes.engine.keys.ordering import sort_order
+from streambayes.engine.pipeline import Pipeline
 from streambayes.engine.results.blocks import SnapshotOptions
 from streambayes.engine.results.view import EngineView
 from streambayes.report.objects.cost import TOO_SLOW, is_quick
@@ -19,22 +22,26 @@ _MOST_POOLED = 10_000
 """A pooled estimate needs a pass over all keys, which is made only if there are so few."""
 
 
-def describe_view(title: str, view: EngineView) -> Description:
+def describe_pipeline(title: str, pipeline: Pipeline) -> Description:
     """Describe an engine as it stands. Only the few keys that are shown are computed."""
-    if not view.state.counts.read:
+    spec, counts, slot_map = pipeline.spec, pipeline.state.counts, pipeline.router.slot_map
+    if not counts.read:
         return Description(title, ["No rows have been read."])
-    lines, count = [str(view.state.counts)], _count_keys(view)
-    facts = [f"{count:,} key{'s' * (count != 1)}"] * bool(view.spec.by)
-    facts += [f"clock at {view.clock}"] * bool(view.spec.time.column)
-    lines += [", ".join(facts)] * bool(facts)
-    if not len(view.slots):
+    clock = pipeline.router.clock.at(time.time())
+    slots = slot_map.live_slots(clock.now)
+    count = len(slots) if slot_map.windows is None else _count_distinct(slot_map.key_ids(slots))
+    facts = [f"{count:,} key{'s' * (count != 1)}"] * bool(spec.by)
+    facts += [f"clock at {clock}"] * bool(spec.time.column)
+    lines = [str(counts), *[", ".join(facts)] * bool(facts)]
+    if not count:
         return Description(title, lines)
-    if view.spec.pools and len(view.slots) > _MOST_POOLED:
+    if spec.pools and len(slots) > _MOST_POOLED:
         why = "Pooling takes a pass over all keys, which printing does not start."
         return Description(title, lines, notes=[f"{why} Call snapshot()."])
-    if not is_quick(view.spec.prior):
+    if not is_quick(spec.prior):
         return Description(title, lines, notes=[f"{TOO_SLOW} Call snapshot()."])
-    head = _snapshot_first_keys(view)
+    # Not sooner, since a view waits for the kernel, and that of a slow model may have much to do.
+    head = _snapshot_first_keys(pipeline.view())
     table = tabulate_snapshot(drop_blank_columns(head[:_MOST_ROWS].drop_columns("log_evidence")))
     # A key may be a whole URL or document.
     table = [replace(c, cells=[abbreviate(x, _WIDEST_CELL) for x in c.cells]) for c in table]
@@ -42,8 +49,8 @@ def describe_view(title: str, view: EngineView) -> Description:
     return Description(title, lines, table, ["… and more rows in snapshot()"] * has_more)
 
 
-def _count_keys(view: EngineView) -> int:
-    return int(np.count_nonzero(np.bincount(view.slot_map.key_ids(view.slots))))
+def _count_distinct(ids: Ids) -> int:
+    return int(np.count_nonzero(np.bincount(ids)))
 
 
 def _snapshot_first_keys(view: EngineView) -> pa.Table:

@@ -76,8 +76,8 @@ def _describe_state(state: Model, title: str) -> Description:
         prior = jax.tree.map(
             lambda leaf: _merge_equal(leaf, counts.ndim), state.replace(summary=None)
         )
-        line = f"A batch of {' × '.join(f'{size:,}' for size in counts.shape)} states, after {events} in all"
-        title = format_value(prior)
+        sizes = " × ".join(f"{size:,}" for size in counts.shape)
+        title, line = format_value(prior), f"A batch of {sizes} states, after {events} in all"
     else:
         line = f"After {events}"
     if not counts.size:

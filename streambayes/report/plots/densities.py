@@ -161,7 +161,7 @@ def _choose_range(distribution: Univariate, level: float) -> tuple[float, float]
 def _draw_mass(
     panel: Axes, distribution: Univariate, low: float, high: float, colour: str, level: float | None
 ) -> None:
-    """Draw a bar for each outcome or, if there are many, the mean probability of each run of them."""
+    """Draw a bar for each outcome or, if there are many, the mean probability of each few."""
     step = max(1, math.ceil((high - low) / _MOST_BARS))
     edges = np.arange(math.floor(low) - 1, math.ceil(high) + step, step, dtype=float)
     outcomes, masses = edges[1:] - (step - 1) / 2, np.diff(distribution.cdf(edges)) / step

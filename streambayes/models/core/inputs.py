@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from streambayes.spelling import LazyText
 from streambayes.display import Displayable
+from streambayes.spelling import LazyText
 
 LARGEST = 1e140
 """The largest magnitude of an input. Squares summed over 10²⁷ events still fit a float64."""

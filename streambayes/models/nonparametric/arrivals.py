@@ -1,6 +1,7 @@
 """The rate at which events arrive, from their times alone, whether or not they come in bursts."""
 
 from collections.abc import Mapping
+from dataclasses import field
 from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
@@ -106,7 +107,7 @@ class Arrivals(MergeableModel):
     rate: NonNegative = 0.0
     step: Positive = 1.0
     half_life: float | None = static(default=None)
-    exposure: Exposure | None = None
+    exposure: Exposure | None = field(default=None, repr=False)
 
     name: ClassVar[str] = "arrivals"
     inputs = (Input("time"),)

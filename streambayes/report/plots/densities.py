@@ -18,6 +18,7 @@ from matplotlib.ticker import MaxNLocator
 
 from streambayes.display import HasMarginals
 from streambayes.distributions.approximate.empirical import Empirical
+from streambayes.distributions.approximate.order_statistics import SampleQuantile
 from streambayes.distributions.univariate import Univariate
 from streambayes.engine.context import engine_context
 from streambayes.engine.results.blocks import SnapshotOptions
@@ -35,7 +36,7 @@ from streambayes.report.plots.figure import INK, PALE, add_caption, make_figure,
 _MOST_PANELS, _ACROSS = 12, 3
 _COLOURS = ("#14406b", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
 """One for each member of a batch that is drawn."""
-_BINS, _BINS_OF_DRAWS, _MOST_BARS = 300, 40, 120
+_BINS, _BINS_OF_SAMPLES, _MOST_BARS = 300, 30, 120
 _FARTHEST_TAIL, _MARGIN = 1e-4, 0.4
 """A panel goes this share of an interval's width beyond each end, but not past this tail."""
 _PRIOR_STYLE: Any = {"color": "0.45", "linestyle": "--", "linewidth": 1.1}
@@ -149,13 +150,19 @@ def _draw_panel(
 
 def _choose_range(distribution: Univariate, level: float) -> tuple[float, float]:
     """Return the values to draw between. Far tails would squeeze a heavy-tailed peak to a line."""
-    lower, upper = distribution.interval(max(level, 0.95))
-    least, most = distribution.interval(max(level, 1 - 2 * _FARTHEST_TAIL))
-    if distribution.discrete and most - least < _MOST_BARS / 4:
+    lower, upper = _find_finite_ends(distribution, max(level, 0.95))
+    least, most = _find_finite_ends(distribution, max(level, 1 - 2 * _FARTHEST_TAIL))
+    if lower == upper or (distribution.discrete and most - least < _MOST_BARS / 4):
         return least, most
-    with np.errstate(invalid="ignore"):
-        margin = _MARGIN * (upper - lower) or np.inf
-        return max(least, lower - margin), min(most, upper + margin)
+    margin = _MARGIN * (upper - lower)
+    return max(least, lower - margin), min(most, upper + margin)
+
+
+def _find_finite_ends(distribution: Univariate, level: float) -> tuple[float, float]:
+    """Return the central interval, with the farthest finite quantile in place of an open end."""
+    points = distribution.quantile(np.linspace((1 - level) / 2, (1 + level) / 2, 101))
+    points = points[np.isfinite(points)]
+    return (points[0], points[-1]) if len(points) else (np.nan, np.nan)
 
 
 def _draw_mass(
@@ -171,6 +178,7 @@ def _draw_mass(
         lower, upper = distribution.interval(level)
         fills = np.where((outcomes >= lower) & (outcomes <= upper), PALE, "white")
         panel.bar(outcomes, masses, 0.8 * step, color=fills, edgecolor=INK, linewidth=0.6)
+    panel.update_datalim([(low - 1, 0), (high + 1, 0)])  # Or a lone bar would fill the panel.
     panel.xaxis.set_major_locator(MaxNLocator(8, integer=True, min_n_ticks=1))
     panel.set_ylabel("probability")
 
@@ -191,7 +199,7 @@ def _draw_density(
     x, heights = _measure_density(below, edges)
     panel.plot(x, heights, color=colour, linewidth=1.4)
     if level is not None:
-        lower, upper = distribution.interval(level)
+        lower, upper = np.clip(distribution.interval(level), x[0], x[-1])
         inside = np.concatenate([[lower], x[(x > lower) & (x < upper)], [upper]])
         panel.fill_between(inside, np.interp(inside, x, heights), color=PALE, alpha=0.55, lw=0)
 
@@ -206,7 +214,8 @@ def _find_point_masses(distribution: Univariate) -> tuple[Floats, Floats]:
 
 
 def _choose_edges(distribution: Univariate, low: float, high: float) -> Floats:
-    bins = _BINS_OF_DRAWS if isinstance(distribution, Empirical) else _BINS
+    # Narrow bins would show the gaps between single values of a sample.
+    bins = _BINS_OF_SAMPLES if isinstance(distribution, Empirical | SampleQuantile) else _BINS
     return np.unique(np.linspace(low, high, bins + 1))
 
 

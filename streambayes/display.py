@@ -142,7 +142,7 @@ def format_value(value: Any, depth: int = 0) -> str:
     if dataclasses.is_dataclass(kind) or hasattr(kind, "_fields"):
         if is_deep:
             return f"{kind.__name__}(…)"
-        return format_call(kind.__name__, list_fields(value), depth)
+        return format_call(kind.__name__, _list_fields(value), depth)
     if hasattr(value, "dtype") and hasattr(value, "shape"):
         return _format_array(value)
     if isinstance(value, numbers.Real) and not isinstance(value, numbers.Integral):
@@ -157,11 +157,11 @@ def format_value(value: Any, depth: int = 0) -> str:
     return abbreviate(repr(value), _LONGEST_TEXT)
 
 
-def list_fields(value: Any) -> dict[str, Any]:
-    """Return the public fields of a dataclass or a named tuple, without empty or unset options."""
+def _list_fields(value: Any) -> dict[str, Any]:
+    """Return the arguments of a dataclass or a named tuple, without options at their defaults."""
     if not dataclasses.is_dataclass(value):
         return dict(value._asdict())
-    fields = [f for f in dataclasses.fields(value) if f.repr and not f.name.startswith("_")]
+    fields = [f for f in dataclasses.fields(value) if f.init and f.repr and f.name[0] != "_"]
     values = {field.name: getattr(value, field.name) for field in fields}
     unset = {f.name for f in fields if f.metadata.get("static") and values[f.name] == f.default}
     return {name: each for name, each in values.items() if name not in unset}

@@ -69,8 +69,9 @@ def expose_index(frame: Any) -> Any:
     levels, kind = list(frame.index.names), getattr(frame.index.dtype, "name", "")
     if levels == [None] and kind.startswith(("datetime", "timestamp", "period")):
         levels = ["index"]
-    exposed = frame.reset_index(drop=True)
-    exposed.columns = list(map(str, frame.columns))
+    exposed, names = frame.reset_index(drop=True), frame.columns.tolist()
+    if not all(isinstance(name, str) for name in names):
+        exposed.columns = list(map(str, names))
     for level, name in enumerate(levels):
         if name is not None and str(name) not in exposed:
             exposed[str(name)] = frame.index.get_level_values(level)

@@ -21,6 +21,7 @@ def estimate(data, **options):
     ("make", "kind"),
     [
         (dict, pa.Table),
+        (lambda _: FRAME.to_dict("records"), pa.Table),
         (pa.table, pa.Table),
         (lambda columns: pa.table(columns).to_reader(1), pa.Table),
         (lambda columns: duckdb.connect().from_arrow(pa.table(columns)), pa.Table),

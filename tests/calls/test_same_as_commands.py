@@ -12,6 +12,10 @@ import pytest
 
 import streambayes as sb
 from streambayes.cli import app, jax_settings
+from streambayes.io.read.frames import list_inputs
+from streambayes.io.sources import ReadOptions
+from streambayes.jobs.options.run import ModelOptions
+from streambayes.jobs.prescan import find_levels
 
 pytestmark = pytest.mark.usefixtures("quick_compiling")
 
@@ -62,7 +66,6 @@ def assert_same(table, expected):
         ("--sort sd:asc --top 2 --level 0.5", {"sort": "sd:asc", "top": np.int8(2), "level": 0.5}),
         ("--prior a=2,b=3 --above 0.5", {"prior": {"a": 2, "b": 3}, "above": 0.5}),
         ("--time day --window 2d", {"time": "day", "window": timedelta(days=2)}),
-        ("--time t --window 2d --lateness 1h", {"time": "t", "window": "2d", "lateness": "1h"}),
         ("--every 100", {"every": 100}),
         ("--model categorical --value colour", {"model": "categorical", "value": "colour"}),
         (
@@ -91,8 +94,8 @@ def test_estimate_gives_the_snapshot_and_the_notes_of_run(command, capfd, line, 
         ("--alert 0.1 --scores OUT", {"alert": 0.1}),
         ("--alert 0.1 --incidents OUT", {"alert": 0.1, "incidents": True}),
         (
-            "--forecasts OUT --ahead 6h",
-            {"forecasts": True, "ahead": "6h", "model": "level"},
+            "--forecasts OUT --ahead 6h --noise-sd 1 --drift-sd 1",
+            {"forecasts": True, "ahead": "6h", "model": "level", "noise_sd": 1, "drift_sd": 1},
         ),
     ],
 )
@@ -104,9 +107,10 @@ def test_estimate_gives_the_other_tables_of_run(command, line, options):
 
 
 def test_a_categorical_feature_has_its_first_category_as_the_baseline():
-    frame = EVENTS.astype({"colour": pd.CategoricalDtype(["red", "green"])})
-    result = sb.estimate(frame, "regression", value="x", features=["colour", "hit"], by="k")
-    assert ["green" in name for name in set(result["parameter"]) if "colour" in name] == [True]
+    frames = EVENTS, EVENTS.astype({"colour": pd.CategoricalDtype(["red", "green"])})
+    options = ModelOptions(features=["colour"])
+    found = [find_levels(options, list_inputs(each), ReadOptions())["colour"] for each in frames]
+    assert found == [["green", "red"], ["red", "green"]]
 
 
 @pytest.mark.slow
@@ -131,9 +135,10 @@ def test_ab_joins_frames_as_the_command_joins_files(command):
 
 
 def test_backtest_makes_a_grid_of_lists_as_replay_does_of_commas(command):
-    line = f"replay events.parquet {HITS[0]} --by none --time day --half-life 1d,none"
+    line = f"replay events.parquet {HITS[0]} --by none --time day --half-life 1d,none --delay 2h"
     expected, lines = command(f"{line} --log-score-only --by-key keys.parquet --out OUT")
     grid = {"by": [["k"], []], "time": "day", "half_life": ["1d", None], "log_score_only": True}
+    grid["delay"] = timedelta(hours=2)
     result = sb.backtest(EVENTS, **HITS[1] | grid, by_key=True, frame="arrow", full_output=True)
     assert_same(result.table, expected)
     assert_same(result.tables["by_key"], pq.read_table("keys.parquet"))

@@ -34,7 +34,9 @@ _design, _sending = section(DESIGN), section("Sending")
 class ReplayOptions:
     """The options that only `replay` has."""
 
-    delay: str | None = _time("D", "Hold each outcome back for a time, or so many events.")
+    delay: str | None = _time(
+        "D", "Hold each outcome back for a time, or so many events.", Syntax.DURATION
+    )
     by_key: str | None = _result("PATH", "Write a row for each key and candidate.", is_output=True)
     winner: str | None = _result("FILE.toml", "Write the best, for run and serve.", is_output=True)
     log_score_only: bool = _result(None, "Leave out intervals, which take most of the time.")

@@ -1,9 +1,10 @@
 """Checks an argument against its annotation, so that a wrong type gets a plain error at once."""
 
 import reprlib
-from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set, Sized
+from contextlib import suppress
 from datetime import tzinfo
-from numbers import Integral
+from numbers import Integral, Number
 from os import PathLike
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin
@@ -33,16 +34,20 @@ def conform(value: Any, alternatives: Sequence[Any]) -> Any:
     """Return a value as one of some types has it, or raise `WrongTypeError`.
 
     Whatever acts as such a type passes, as a NumPy number does for a number. Any collection of
-    names becomes a list, and a time zone or a NumPy time becomes its text.
+    names becomes a list, a number's text becomes that number, and a time zone or a NumPy time
+    becomes its text.
 
     >>> conform({"b", "a"}, [str, Sequence[str]])
     ['a', 'b']
     """
     if value is None or any(_suits(value, each) for each in alternatives):
         return value
-    is_time = getattr(getattr(value, "dtype", None), "kind", None) in ("m", "M") and not value.ndim
-    if str in alternatives and (is_time or isinstance(value, tzinfo)):
+    if str in alternatives and (_scalar_kind(value) in ("m", "M") or isinstance(value, tzinfo)):
         return str(value)
+    for kind in (int, float):
+        with suppress(ValueError):
+            if isinstance(value, str) and kind in alternatives:
+                return kind(value)
     # Where one name would do, a Series is a column's values in place of its name.
     is_values = str in alternatives and is_data(value)
     if _is_collection(value) and not (is_values and len(value.shape) == 1):
@@ -61,16 +66,26 @@ def _suits(value: Any, kind: Any) -> bool:
     if kind == Sequence[str]:
         return isinstance(value, list | tuple) and all(isinstance(each, str) for each in value)
     if kind in (int, float, Sequence[float]):
-        is_scalar = hasattr(value, "__float__") and not getattr(value, "ndim", 0)
-        return is_scalar and getattr(getattr(value, "dtype", None), "kind", "f") in "biuf"
+        is_plain = isinstance(value, Number) and not hasattr(value, "dtype")
+        is_number = is_plain or _scalar_kind(value) in ("b", "i", "u", "f")
+        return is_number or (kind == Sequence[float] and isinstance(value, list | tuple))
     if kind is bool:
-        return isinstance(value, Integral) or (hasattr(value, "dtype") and not value.shape)
+        return isinstance(value, Integral) or _scalar_kind(value) == "b"
     is_list = get_origin(kind) is Sequence
     return isinstance(value, list | tuple if is_list else get_origin(kind) or kind)
 
 
 def _is_collection(value: Any) -> bool:
-    return isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping)
+    is_iterable = isinstance(value, Iterator) or (
+        isinstance(value, Sized) and isinstance(value, Iterable)
+    )
+    return is_iterable and not isinstance(value, str | bytes | Mapping)
+
+
+def _scalar_kind(value: Any) -> str:
+    """Return NumPy's letter for the type of a single value of NumPy or JAX, or else nothing."""
+    kind = getattr(getattr(value, "dtype", None), "kind", None)
+    return kind if isinstance(kind, str) and not value.ndim else ""
 
 
 def is_data(value: Any) -> bool:

@@ -289,7 +289,7 @@ def test_faults_in_the_arguments_show_before_any_task_runs(frame):
         posteriors(EVENTS, **NORMAL)
     with pytest.raises(sb.UsageError, match="by takes names, not Spark's Column"):
         posteriors(df, **NORMAL | {"by": [df.key]})
-    with pytest.raises(sb.UsageError, match="order takes names, not Spark's Column"):
+    with pytest.raises(sb.UsageError, match="`order` is a Column, but it takes text"):
         experiments(df, **BASE, order=df.t)
     with pytest.raises(sb.UsageError, match="since it holds interval year to month"):
         posteriors(df.selectExpr("x", "make_ym_interval(t) AS key"), **NORMAL)

@@ -97,9 +97,9 @@ def test_a_small_batch_touches_only_the_buckets_of_its_keys():
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        ({"model": "lognormal"}, "normal for model, not lognormal.*checkpointLocation"),
-        ({"buckets": 6}, "5 for buckets, not 6"),
-        ({"where": "z > 99"}, "for where"),
+        ({"model": "lognormal"}, "normal for `model`, not lognormal.*checkpointLocation"),
+        ({"buckets": 6}, "5 for `buckets`, not 6"),
+        ({"where": "z > 99"}, "for `where`"),
     ],
 )
 def test_a_changed_model_is_refused_even_where_no_key_has_a_state(change, words):

@@ -210,8 +210,8 @@ def _word_refusal(pair: _Pair, names: Collection[str]) -> str:
     new = next(each for n in count(2) if (each := f"{stem}-{n}").lower() not in names)
     return (
         f"{pair.refusal} So model {name} cannot go on from it. Give the options that it was made "
-        f'with or, to start this model alone anew, a new name: name = "{new}" in its table, or '
-        f"{opt.name(new)}. Its old state is then kept, and it takes only new events."
+        f"with or, to start this model alone anew, a new name: {opt.name(new)}. "
+        "Its old state is then kept, and it takes only new events."
     )
 
 

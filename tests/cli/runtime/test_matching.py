@@ -57,7 +57,7 @@ def test_a_typo_is_refused_and_the_advice_starts_that_model_alone_anew(run, name
     run(X | name, Y)
     refused = run(X | name | {"value": "x + t"}, Y)
     assert refused.status == 2
-    assert f"has x for --value, not x + t. So model {name.get('name', 0)} cannot" in refused.err
+    assert f"has x for `value`, not x + t. So model {name.get('name', 0)} cannot" in refused.err
     new = re.search('name = "(.*?)"', refused.err)[1]
     assert run(X | {"value": "x + t", "name": new}, Y).status == 0
     assert (held(new), held(1), held(name.get("name", "0"))[0]) == (("x + t", 2), ("y", 3), "x")
@@ -66,7 +66,7 @@ def test_a_typo_is_refused_and_the_advice_starts_that_model_alone_anew(run, name
 def test_an_added_model_that_would_refuse_every_batch_is_refused(run):
     run(X | {"time": "t"})
     added = Y | {"time": "t", "half_life": "1h"}
-    assert "Model 1: --half-life has a unit" in run(X | {"time": "t"}, added).err
+    assert "Model 1: `half_life` has a unit" in run(X | {"time": "t"}, added).err
 
 
 def test_a_misspelt_name_keeps_the_state(run):
@@ -80,7 +80,7 @@ def test_twins_that_both_change_must_be_named(run):
     assert "not clear which" in run(X | {"half_life": 3}, X | {"half_life": 4}).err
     run(X | {"half_life": 2, "name": "b"}, X | {"half_life": 1, "name": "a"})
     changed = run(X | {"half_life": 3, "name": "a"}, X | {"half_life": 4, "name": "b"})
-    assert "Model a keeps its state, under its new --half-life" in changed.err
+    assert "Model a keeps its state, under its new `half_life`" in changed.err
     assert sb.Engine.load("state", number="a").tag.number == 0
 
 

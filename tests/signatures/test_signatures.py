@@ -54,7 +54,7 @@ def test_only_the_inputs_of_a_model_are_left_unnamed():
     errors = [each for each in public if isinstance(each, type) and issubclass(each, Exception)]
     signatures = [inspect.signature(each) for each in public if each not in errors]
     starred = {p.name for s in signatures for p in s.parameters.values() if p.kind is p.VAR_KEYWORD}
-    assert starred == {"inputs"}
+    assert starred == {"inputs", "data"}  # The data are the arguments of a NumPyro model.
 
 
 @pytest.mark.parametrize("name", CALLABLES)

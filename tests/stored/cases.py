@@ -17,6 +17,7 @@ from streambayes.io.checkpoint.format import FORMAT
 from streambayes.io.checkpoint.positions import SequenceId
 from streambayes.io.write.sinks import open_sink
 from streambayes.models.catalogue import CATALOGUE
+from streambayes.spelling import as_command
 from tests.experiments.helpers import events, make_experiments
 from tests.server.contexts import chunk, context_of
 
@@ -127,7 +128,8 @@ def assert_opens_as_recorded(case):
     for folder in copies_of(case):
         recorded = pa.ipc.open_stream(folder / "snapshot.arrows").read_all()
         kind = sb.Experiments if case in EXPERIMENTS else sb.Engine
-        snapshot = kind.load(folder, **own_model(case)).snapshot()
+        with as_command():  # The recorded notes name options by their flags.
+            snapshot = kind.load(folder, **own_model(case)).snapshot()
         if case in FULL_BANKS:
             assert_within_sds(snapshot, recorded, 0.03)
         if "breakdown" in set(snapshot.column_names) - set(recorded.column_names):
@@ -165,7 +167,7 @@ def _record(case, folder):
         engine.save(folder)
     for name in ("lock", "rejects.jsonl", "checkpoint-spare.arrow"):
         (folder / name).unlink(missing_ok=True)
-    with open_sink(str(folder / "snapshot.arrows")) as sink:
+    with as_command(), open_sink(str(folder / "snapshot.arrows")) as sink:
         sink.write(engine.snapshot())
 
 

@@ -1,16 +1,12 @@
 """Four models of the catalogue, on the hourly weather at New York's airports in 2013."""
 
-import pyarrow.csv
-
 import streambayes as sb
 from streambayes.datasets import path_of
-
-weather = pyarrow.csv.read_csv(path_of("weather.csv"))
 
 
 def show(title, model, **columns):
     engine = sb.Engine(model, by="origin", **columns)
-    engine.update(weather)
+    engine.update(path_of("weather.csv"))
     print(title)
     for row in engine.snapshot().to_pylist():
         mean = "" if row["mean"] is None else f"{row['mean']:.4g}"

@@ -1,11 +1,7 @@
 """Draws why the default's intervals are wider than a textbook's, in why-wider.png."""
 
-import zipfile
-
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.csv
+import pandas as pd
 from matplotlib.figure import Figure
 
 import streambayes as sb
@@ -13,18 +9,16 @@ from streambayes.datasets import path_of
 
 PARTS, TEXTBOOK, DEFAULT = 12, "#d95f02", "#1b5e96"
 
-with zipfile.ZipFile(path_of("flights.csv.zip")) as archive, archive.open("flights.csv") as file:
-    flights = pyarrow.csv.read_csv(file).filter(pc.field("carrier") == "UA")
-_, day = np.unique(100 * flights["month"].to_numpy() + flights["day"], return_inverse=True)
-part = np.random.default_rng(0).permutation(365)[day] % PARTS
-flights = flights.append_column("date", pa.array(day)).append_column("part", pa.array(part))
-delays = flights["arr_delay"].drop_null().to_numpy()
+flights = pd.read_csv(path_of("flights.csv.zip")).query("carrier == 'UA'").copy()
+flights["date"] = flights.groupby(["month", "day"]).ngroup()
+flights["part"] = np.random.default_rng(0).permutation(365)[flights.date] % PARTS
+delays = flights.arr_delay.dropna().to_numpy()
 
 
 def estimate(model, **options):
     engine = sb.Engine(model, value="arr_delay", **options)
     engine.update(flights)
-    snapshot = engine.snapshot().filter(pc.field("parameter") == "mean")
+    snapshot = engine.snapshot(parameter="mean")
     return [snapshot[name].to_numpy() for name in ("n", "mean", "lower", "upper")]
 
 

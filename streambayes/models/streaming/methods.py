@@ -37,7 +37,7 @@ class StreamingVI(BlockwiseModel):
 
         q = argmin KL(q ‖ prior × weighted likelihood of the kept rows)
 
-    It is the method to try first. With `keep=0`, each block's posterior is the next one's prior.
+    It suits a posterior near normal. With `keep=0`, each block's posterior is the next one's prior.
     Without `full_rank` the parameters are independent under q, whose sds are then too small
     wherever they are correlated.
 

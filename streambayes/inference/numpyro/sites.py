@@ -76,7 +76,7 @@ class Latents:
     ) -> Array:
         """Return the log joint density of the parameters and of all sites that are not hidden."""
         own, free = self._split(parameters)
-        shown = handlers.block(handlers.substitute(model, own), lambda site: site["name"] in hide)
+        shown = handlers.block(handlers.substitute(model, own), lambda m: m.get("name") in hide)
         return -jnp.asarray(potential_energy(shown, (), {}, free), float)
 
     def values(self, model: BoundModel, parameters: Mapping[str, Array]) -> dict[str, Array]:

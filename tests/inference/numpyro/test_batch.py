@@ -29,6 +29,7 @@ def counts(y=None):
     numpyro.sample("y", dist.Poisson(rate), obs=y)
 
 
+@pytest.mark.exhaustive
 def test_draws_of_a_conjugate_model_agree_with_its_exact_posterior():
     def model(y):
         shares = numpyro.sample("shares", dist.Dirichlet(np.ones(3)))

@@ -56,7 +56,7 @@ def _to_numpy(result: Any) -> Any:
     if isinstance(result, jax.core.Tracer):
         raise RuntimeError(_NEEDS_SETTING)
     if isinstance(result, Array):
-        is_key = jax.dtypes.issubdtype(result.dtype, jax.dtypes.prng_key)
+        is_key = jnp.issubdtype(result.dtype, jax.dtypes.prng_key)
         return result if is_key else np.array(result)[()]
     if jax.tree_util.all_leaves([result]):
         return result

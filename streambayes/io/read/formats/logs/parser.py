@@ -118,7 +118,7 @@ class LogParser:
         chunk = Chunk(self._source, batch, rows=rows[valid], lines=whole)
 
         def describe(position: int) -> BrokenRow:
-            problem = texts.BAD_BYTES if undecoded[position] else self._format.problem
+            problem = str(texts.BAD_BYTES if undecoded[position] else self._format.problem)
             problem = texts.TOO_LONG if too_long[position] else problem
             return texts.make_broken_row(int(rows[position]), lines[position].as_py(), problem)
 

@@ -28,7 +28,9 @@ _WIDEST_COLUMN = 60
 _BOX_STYLE = "border-left:3px solid #8888;padding:2px 0 2px 10px;overflow-x:auto;line-height:1.45"
 _TITLE_STYLE = "font-family:monospace;font-weight:bold;overflow-wrap:anywhere"
 _LINE_STYLE = "margin:2px 0;max-width:60em;overflow-wrap:anywhere"
-_TABLE_STYLE = "border-collapse:collapse;margin:6px 0;font-variant-numeric:tabular-nums"
+_TABLE_STYLE = (
+    "color:inherit;border-collapse:collapse;margin:6px 0;font-variant-numeric:tabular-nums"
+)
 _CELL_STYLE = "padding:2px 10px;border-bottom:1px solid #8884;white-space:nowrap"
 
 
@@ -152,7 +154,7 @@ def format_value(value: Any, depth: int = 0) -> str:
     if isinstance(value, list | tuple):
         entries = (format_value(each, depth + 1) for each in value)
         return _join("[]" if isinstance(value, list) else "()", entries)
-    if callable(value) or kind.__repr__ is object.__repr__:
+    if callable(value) or kind.__repr__ in (object.__repr__, Displayable.__repr__):
         return str(getattr(value, "__name__", f"{kind.__name__}(…)"))
     return abbreviate(repr(value), _LONGEST_TEXT)
 

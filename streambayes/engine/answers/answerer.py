@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from streambayes.display import Displayable
 from streambayes.engine.answers import choice, prediction
 from streambayes.engine.answers.choice import Choice, ChoiceOptions
 from streambayes.engine.answers.prediction import Predictions
@@ -23,7 +24,7 @@ from streambayes.spelling import opt
 _KEPT_BYTES, _ENTRY_OVERHEAD_BYTES = 2**23, 2**11
 
 
-class Answerer:
+class Answerer(Displayable):
     """Predicts, classifies and chooses for one pipeline, whose `lock` it is given. Thread-safe.
 
     A caller validates its rows with the reader for its question, and then asks, inside

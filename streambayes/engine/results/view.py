@@ -10,6 +10,7 @@ import jax
 import numpy as np
 import pyarrow as pa
 
+from streambayes.display import Displayable, format_call
 from streambayes.engine import checkpoint
 from streambayes.engine.alerts.detector import AlertDetector
 from streambayes.engine.alerts.storage import add_alerts
@@ -64,8 +65,8 @@ class ViewVersion:
         return np.where(slots < len(self.counts), self.counts.take(slots, mode="clip"), np.nan)
 
 
-@dataclass(frozen=True)
-class EngineView:
+@dataclass(frozen=True, repr=False)
+class EngineView(Displayable):
     """The parts of a pipeline, for reading. One that `Engine.freeze` gives suits any thread."""
 
     spec: ModelSpec
@@ -206,6 +207,10 @@ class EngineView:
         if self.alerts is None:
             return stored
         return add_alerts(stored, self.alerts, self.spec.by)
+
+    def _title(self) -> str:
+        about = {"model": self.spec.prior.name, "by": self.spec.by, "rows": self.state.counts.read}
+        return format_call("EngineView", about)
 
     def _windows(self, slots: Ids, choice: WindowChoice) -> ResultRows:
         parts = self.slot_map, self.summaries, self.clock, self.key_names

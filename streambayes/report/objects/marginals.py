@@ -51,15 +51,23 @@ def iter_marginals(subject: HasMarginals) -> Iterator[Marginal]:
 
 def describe_marginals(subject: HasMarginals, *, in_full: bool) -> Description:
     """Describe a state or a distribution. Where a few parameters say it all, text stops at them."""
-    title = subject._title()
     if is_traced(subject):
-        return Description(title)
+        return Description(subject._title())
+    title = write_title(subject)
     if isinstance(subject, Model):
         return _describe_state(subject, title)
     leaves = jax.tree.leaves(subject)
     if not in_full and all(np.size(leaf) <= MOST_ENTRIES for leaf in leaves):
         return Description(title)
     return Description(title, (), *_tabulate(subject))
+
+
+def write_title(subject: HasMarginals) -> str:
+    """Return the call that would make it. A prior that a batch of states shares is written once."""
+    if not (isinstance(subject, Model) and (axes := len(find_batch_shape(subject)))):
+        return subject._title()
+    prior = subject.replace(summary=None)
+    return format_value(jax.tree.map(lambda leaf: _merge_equal(leaf, axes), prior))
 
 
 def format_member(member: tuple[int, ...]) -> str:
@@ -73,11 +81,8 @@ def _describe_state(state: Model, title: str) -> Description:
         return Description(title)
     events = f"{counts.sum():,.10g} event{'s' * bool(counts.sum() != 1)}"
     if counts.shape:
-        prior = jax.tree.map(
-            lambda leaf: _merge_equal(leaf, counts.ndim), state.replace(summary=None)
-        )
         sizes = " × ".join(f"{size:,}" for size in counts.shape)
-        title, line = format_value(prior), f"A batch of {sizes} states, after {events} in all"
+        line = f"A batch of {sizes} states, after {events} in all"
     else:
         line = f"After {events}"
     if not counts.size:

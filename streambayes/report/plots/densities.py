@@ -30,6 +30,7 @@ from streambayes.report.objects.marginals import (
     find_batch_shape,
     format_member,
     iter_marginals,
+    write_title,
 )
 from streambayes.report.plots.figure import INK, PALE, add_caption, make_figure, plot_style, shorten
 
@@ -67,7 +68,7 @@ def draw_marginals(subject: HasMarginals, parameters: Sequence[str], level: floa
         axes[0].legend(handles, list(map(format_member, drawn)), frameon=False, fontsize=8)
     notes = _write_notes(subject, len(drawn), len(names), level)
     notes += ["The dashed line is the prior"] * any(name in priors for name in names[:_MOST_PANELS])
-    title = shorten(subject._title() or type(subject).__name__, int(9.5 * figure.get_figwidth()))
+    title = shorten(write_title(subject), int(9.5 * figure.get_figwidth()))
     return add_caption(figure, title, notes)
 
 
@@ -110,7 +111,8 @@ def _write_notes(subject: HasMarginals, members: int, parameters: int, level: fl
     if members == 1:
         notes.append(f"The central {100 * level:.10g}% interval is shaded")
     else:
-        notes.append(f"The first {members} of a batch of {size:,}" if size > members else "A batch")
+        which = f"the first {members} of {size:,}" if size > members else "the"
+        notes.append(f"A curve for each of {which} members of the batch")
     if parameters > _MOST_PANELS:
         notes.append(f"{_MOST_PANELS} of {parameters:,} parameters (choose with parameter=)")
     return notes
@@ -178,7 +180,7 @@ def _draw_mass(
         lower, upper = distribution.interval(level)
         fills = np.where((outcomes >= lower) & (outcomes <= upper), PALE, "white")
         panel.bar(outcomes, masses, 0.8 * step, color=fills, edgecolor=INK, linewidth=0.6)
-    panel.update_datalim([(low - 1, 0), (high + 1, 0)])  # Or a lone bar would fill the panel.
+    panel.update_datalim([(low - 0.8, 0), (high + 0.8, 0)])  # Or a lone bar would fill the panel.
     panel.xaxis.set_major_locator(MaxNLocator(8, integer=True, min_n_ticks=1))
     panel.set_ylabel("probability")
 

@@ -114,7 +114,7 @@ class HasMarginals(Displayable):
         parameters = [parameter] if isinstance(parameter, str) else list(parameter or ())
         return draw_marginals(self, parameters, level)
 
-    def _name_marginals(self) -> Mapping[Any, Any]:
+    def _marginals_by_name(self) -> Mapping[Any, Any]:
         """What a state's `marginals` is, for a subclass that is neither a state nor univariate."""
         raise NotImplementedError
 
@@ -154,7 +154,7 @@ def format_value(value: Any, depth: int = 0) -> str:
     if isinstance(value, list | tuple):
         entries = (format_value(each, depth + 1) for each in value)
         return _join("[]" if isinstance(value, list) else "()", entries)
-    if callable(value) or kind.__repr__ in (object.__repr__, Displayable.__repr__):
+    if callable(value) or isinstance(value, Displayable) or kind.__repr__ is object.__repr__:
         return str(getattr(value, "__name__", f"{kind.__name__}(…)"))
     return abbreviate(repr(value), _LONGEST_TEXT)
 

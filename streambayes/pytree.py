@@ -112,7 +112,7 @@ def _is_pytree(node: Any) -> bool:
 
 def _to_host(leaf: Any) -> Any:
     is_array = isinstance(leaf, jax.Array) and not isinstance(leaf, jax.core.Tracer)
-    is_key = is_array and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+    is_key = is_array and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
     return jax.device_get(leaf) if is_array and not is_key else leaf
 
 

@@ -128,7 +128,9 @@ def test_a_model_and_a_subclass_from_a_notebook_travel_by_cloudpickle():
 
     engine = Labelled("mine")
     engine.update({"x": [1, 2, 6]})
-    twin = pickle.loads(cloudpickle.dumps(engine))
+    pickled = cloudpickle.dumps(engine)
+    Offset.__qualname__ = "Offset"  # As it is in another process, which rebuilds the class.
+    twin = pickle.loads(pickled)
     twin.update({"x": [7]})
     assert (type(twin), twin.label) == (Labelled, "mine")
     assert twin.snapshot().select(["mean", "sd"]).to_pylist() == [{"mean": 4.0, "sd": 1.0}]

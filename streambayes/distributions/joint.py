@@ -88,7 +88,7 @@ class Joint(Parameters, HasMarginals, ABC):
     def _blocks(self) -> tuple[Univariate, ...]:
         """The marginals, each with a last axis over one or more entries."""
 
-    def _name_marginals(self) -> dict[tuple[str, ...], Univariate]:
+    def _marginals_by_name(self) -> dict[tuple[str, ...], Univariate]:
         names = (f"[{place}]" for place in count())
         return {tuple(islice(names, block.batch_shape[-1])): block for block in self._blocks()}
 

@@ -322,9 +322,16 @@ def _with_default_fields(encoded: dict[str, Any]) -> dict[str, Any]:
     return encoded | {"fields": defaults | encoded["fields"]}
 
 
+def _with_bare_name(encoded: dict[str, Any]) -> dict[str, Any]:
+    """Drop the scope from the name of a user's class, as cloudpickle does when it sends one."""
+    if not (isinstance(name := encoded.get("own"), str) and "fields" in encoded):
+        return encoded
+    return encoded | {"own": name.rpartition(".")[2]}
+
+
 def _are_same(first: Any, second: Any) -> bool:
     if isinstance(first, dict) and isinstance(second, dict):
-        first, second = _with_default_fields(first), _with_default_fields(second)
+        first, second = (_with_default_fields(_with_bare_name(each)) for each in (first, second))
         return first.keys() == second.keys() and all(_are_same(first[k], second[k]) for k in first)
     if isinstance(first, list) and isinstance(second, list):
         return len(first) == len(second) and all(map(_are_same, first, second))

@@ -100,7 +100,7 @@ class IndependentDraws(HasMarginals):
         """Estimate P(X > x)."""
         return self._share(self.values > x, x)
 
-    def _name_marginals(self) -> dict[str, Empirical]:
+    def _marginals_by_name(self) -> dict[str, Empirical]:
         return {"": Empirical(self.values)}
 
     def _describe(self, *, in_full: bool) -> Description:

@@ -179,7 +179,7 @@ class Draws(HasMarginals):
     def _title(self) -> str:
         return "Draws"
 
-    def _name_marginals(self) -> dict[tuple[str, ...], Empirical]:
+    def _marginals_by_name(self) -> dict[tuple[str, ...], Empirical]:
         return {self.names: self._marginals}
 
     def _describe(self, *, in_full: bool) -> Description:

@@ -32,7 +32,7 @@ class Marginal(NamedTuple):
 def find_batch_shape(subject: HasMarginals) -> tuple[int, ...]:
     """Return the shape of a batch of states or of univariate distributions, and otherwise ()."""
     if isinstance(subject, Model):
-        return np.shape(subject.summary.count)
+        return tuple(np.shape(subject.summary.count))
     return subject.batch_shape if isinstance(subject, Univariate) else ()
 
 
@@ -45,7 +45,7 @@ def iter_marginals(subject: HasMarginals) -> Iterator[Marginal]:
         elif isinstance(subject, Univariate):
             named = {"": _select(subject, member)}
         else:
-            named = subject._name_marginals()
+            named = subject._marginals_by_name()
         yield from _split(member, named)
 
 

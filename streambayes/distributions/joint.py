@@ -1,7 +1,7 @@
 """The interface of every distribution of a vector, such as a posterior of several parameters."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from itertools import count, islice
 from typing import Any
 
@@ -88,8 +88,12 @@ class Joint(Parameters, HasMarginals, ABC):
     def _blocks(self) -> tuple[Univariate, ...]:
         """The marginals, each with a last axis over one or more entries."""
 
+    def _name_entries(self) -> Iterable[str]:
+        """What to call the entries when they are printed or plotted. By default, their places."""
+        return (f"[{place}]" for place in count())
+
     def _marginals_by_name(self) -> dict[tuple[str, ...], Univariate]:
-        names = (f"[{place}]" for place in count())
+        names = iter(self._name_entries())
         return {tuple(islice(names, block.batch_shape[-1])): block for block in self._blocks()}
 
     @staticmethod

@@ -80,6 +80,9 @@ class NormalInverseChiSquared(Joint):
         scale = jnp.where(known, jnp.sqrt(or_one(self.variance) * inflation), 0.0)
         return Student(self.loc, scale, self.df)
 
+    def _name_entries(self) -> tuple[str, ...]:
+        return "mean", "variance"
+
     def _blocks(self) -> tuple[Univariate, ...]:
         column = index_tree(self, (..., None))
         return column.of_mean(), column.of_variance()

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from streambayes.display import Description, format_call
 from streambayes.distributions.approximate.empirical import Empirical
 from streambayes.distributions.arrays import is_traced
 from streambayes.distributions.joint import Joint
@@ -97,6 +98,15 @@ class NamedFit(Joint):
         """
         draws = np.asarray(self.sample(jax.random.key(seed), (CHAINS, DRAWS)))
         return convert_draws(self._space.unflatten(draws))
+
+    def _name_entries(self) -> tuple[str, ...]:
+        return self.names
+
+    def _title(self) -> str:
+        return format_call("NamedFit", {"log_normaliser": self.log_normaliser})
+
+    def _describe(self, *, in_full: bool) -> Description:
+        return super()._describe(in_full=True)
 
     def _blocks(self) -> tuple[Univariate, ...]:
         return self.marginals

@@ -187,7 +187,8 @@ def _describe(
     key = jax.random.key((seed * _SEEDS).astype(np.int64))
     if parameter is None and not state.can("predictor"):
         # The coefficients come first in the posterior, and any intercept is the first of them.
-        size, joint = len(next(iter(state.marginals()))), state.posterior()
+        vector, joint = state.parameter_vector, state.posterior()
+        size = len(vector.entries if vector else next(iter(state.marginals())))
         design = jnp.append(1.0, features[0])[-size:]
         drawn = joint.sample(key, (count,)), joint.mean(), joint.sd()
         prepared, estimate, spread = (each[..., :size] @ design for each in drawn)

@@ -25,6 +25,7 @@ from streambayes.pytree import static
 if TYPE_CHECKING:
     from streambayes.inference.numpyro.batch import BatchModel
 
+_SHOWN = 8
 _LARGEST_GAP = 0.03
 """Between a true CDF and that of 4,000 exact draws, a larger gap has a chance of 0.0015."""
 
@@ -45,8 +46,8 @@ class NamedFit(Joint):
         >>> def model(y):
         ...     numpyro.sample("y", dist.Normal(numpyro.sample("mean", dist.Normal())), obs=y)
         >>> fit = sb.laplace(model, y=3.0, refine=False)
-        >>> print(fit.names, fit["mean"].mean().round(6))
-        ('mean',) 1.5
+        >>> print(fit, fit["mean"].sf(1.5).round(6))
+        NamedFit(mean=1.5 ± 0.707) 0.5
     """
 
     fit: Fit
@@ -79,6 +80,11 @@ class NamedFit(Joint):
         ends = np.cumsum([block.batch_shape[-1] for block in self.marginals])
         block = int(np.searchsorted(ends, place := self.names.index(name), "right"))
         return self.marginals[block].entry(int(place - ends[block]))
+
+    def __repr__(self) -> str:
+        entries = zip(self.names[:_SHOWN], self.mean(), self.sd(), strict=False)
+        shown = [f"{name}={mean:.4g} ± {sd:.3g}" for name, mean, sd in entries]
+        return f"NamedFit({self.reason or ', '.join(shown + ['…'] * (len(self.names) > _SHOWN))})"
 
     def mode(self) -> Array:
         return self._report(self.fit.mode())

@@ -60,3 +60,12 @@ def test_what_cannot_be_drawn_is_explained():
         sb.BetaBernoulli().to_arviz(draws=10**8)
     with pytest.raises(sb.UsageError, match="joint=False"):
         sb.Quantiles().to_arviz()
+
+
+@pytest.mark.exhaustive
+def test_a_custom_priors_joint_posterior_serves_a_choice_by_features():
+    prior = sb.CustomPrior(sb.RegressionKnownNoise(["x"], noise_sd=1), lambda p: -abs(p["x"]))
+    engine, x = sb.Engine(prior, value="y", by="arm"), np.tile([-1.0, 1.0], 40)
+    engine.update({"arm": ["up"] * 40 + ["down"] * 40, "x": x, "y": x * np.repeat([2, -2], 40)})
+    chosen = [engine.choose({"arm": ["up", "down"], "x": at}, seed=0).key["arm"] for at in (1, -1)]
+    assert chosen == ["up", "down"]

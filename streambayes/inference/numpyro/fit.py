@@ -94,7 +94,7 @@ class NamedFit(Joint):
 
     def sample(self, key: Array, shape: tuple[int, ...] = ()) -> Array:
         points = _draw(_checked(self.fit), key, math.prod(shape))
-        return _report_each(self._report, points).reshape(*shape, len(self.names))
+        return jnp.reshape(_report_each(self._report, points), (*shape, len(self.names)))
 
     def to_arviz(self, seed: int = 0) -> Any:
         """Return 4 × 1,000 independent draws of each site, for ArviZ.
@@ -118,7 +118,7 @@ class NamedFit(Joint):
         return self.marginals
 
 
-def fit_sites(model: "BatchModel", laplace: Callable[..., Fit]) -> NamedFit:
+def fit_sites(model: "BatchModel", laplace: Callable[..., Any]) -> NamedFit:
     """Fit a model by `laplace`, which takes a density of one vector, and name the results."""
     held = Space.from_parameters(model.initial)
     shown = Space.from_parameters(model.report.shapes)

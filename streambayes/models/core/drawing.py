@@ -113,7 +113,8 @@ def _convert(values: Numbers, variables: list[tuple[str, list[Axis]]], keys: Axi
     taken |= {axis.name for _, axes in variables for axis in axes}
     while keys and keys.name in taken:
         keys = keys._replace(name=f"{keys.name}_key")
-    posterior, dims, coords, start = {}, {}, {}, 0
+    posterior, dims, start = {}, {}, 0
+    coords: dict[str, Sequence[Any]] = {}
     for name, own in variables:
         shape = tuple(len(axis.labels) for axis in own)
         entries = values[..., start : (start := start + math.prod(shape))]

@@ -154,7 +154,8 @@ def format_value(value: Any, depth: int = 0) -> str:
     if isinstance(value, list | tuple):
         entries = (format_value(each, depth + 1) for each in value)
         return _join("[]" if isinstance(value, list) else "()", entries)
-    if callable(value) or isinstance(value, Displayable) or kind.__repr__ is object.__repr__:
+    has_repr = any("__repr__" in vars(base) for base in kind.__mro__[:-1])
+    if callable(value) or isinstance(value, Displayable) or not has_repr:
         return str(getattr(value, "__name__", f"{kind.__name__}(…)"))
     return abbreviate(repr(value), _LONGEST_TEXT)
 

@@ -273,7 +273,7 @@ class _Fit:
         self._chances = np.exp(logs - evidence[..., None]) * self.weight.chances[:, None]
         mean = (self._chances * nodes).sum((1, 2))
         variance = (self._chances * (nodes - mean[:, None, None]) ** 2).sum((1, 2))
-        self.lowest = Moments(mean[None], variance[None, None])
+        self.lowest: Moments = Moments(mean[None], variance[None, None])
         return heights
 
     def _move_grid(self, heights: Numbers) -> bool:

@@ -261,7 +261,10 @@ class RowValidator:
     def _advise(self, column: str) -> str:
         if column.strip().casefold() not in {i.column.casefold() for i in self._design.inputs}:
             return ""
-        return f"A metric takes numbers, or true and false, as from \"{column} = 'a word'\"."
+        return (
+            f"A metric takes numbers, or a condition such as \"{column} = 'a word'\". For whether "
+            f'a unit has such a row at all, give "{column} IS NOT NULL".'
+        )
 
     def _check_times(self, selected: SelectedColumns, now: float | None) -> list[Rejection]:
         design, times = self._design, selected.times

@@ -240,7 +240,9 @@ def _hold_back(design: Design, name: str, goals: Sequence[Outcome], noun: str) -
             if 0 < goal.best_case < math.inf
         )
         found = f"rule out a gain {limits}" if limits else "show no gain that is safe to ship"
-        return Decision("inconclusive", f"{name} is no winner: {units} {found}.")
+        return Decision(
+            "inconclusive", f"The test did not show {name} to be better: {units} {found}."
+        )
     # The goal that is nearest to a verdict.
     goal = min(running, key=lambda each: _or_else(each.more_units, math.inf))
     advice = f"Keep {name} running: after {units}, {goal.describe()}, which may be chance."

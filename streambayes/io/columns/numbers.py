@@ -73,7 +73,8 @@ def parse_numbers(column: Column) -> Floats:
         return _parse_quantities(column, text, unit) if unit else _parse_text(column, text)
     raise UsageError(
         f"{name!r} holds {kind} values, not numbers. Give an expression that makes a number of it"
-        + (f", such as epoch({name})." if pa.types.is_temporal(kind) else ".")
+        + f", such as epoch({name})" * pa.types.is_temporal(kind)
+        + f', or a condition such as "{name} IS NOT NULL".'
     )
 
 

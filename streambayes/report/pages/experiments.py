@@ -122,7 +122,10 @@ def _make_guide(report: ExperimentReport) -> list[HtmlNode]:
     terms = {
         "Decision": "What to do with a variant, from its goals, its guardrails and the test's "
         f"validity together. {looking} {promise} “Continue” means no answer yet, not that there is "
-        "no effect. “Harmful” is a variant rejected for hurting a goal or a guardrail.",
+        "no effect. “Inconclusive” means that the test ended with no winner. “Harmful” is a "
+        "variant rejected for hurting a goal or a guardrail. “Invalid” means that the test failed "
+        "a check, such as that the groups' sizes fit the planned split, if there is one. Any other "
+        "decision means that it passed.",
         "Goal, secondary, guardrail": "Only a goal can make a winner. A guardrail can only stop "
         "one, and “no harm shown” does not rule harm out. A goal is “vetoed” if it gained where a "
         "guardrail was harmed, and “contradicted” if later data lean against its verdict. "

@@ -100,7 +100,9 @@ def _make_numbers(rows: Sequence[ResultRow], units: str) -> list[HtmlNode]:
         verdict: TableCell = cells["verdict"]
         if verdict == "worse" or (verdict == "better" and row["decision"] == "ship"):
             verdict = tag("b", row["verdict"], verdict)
-        name = wording.name_row(row) + " (control)" * (row["variant"] == rows[0]["variant"])
+        name = wording.name_row(row)
+        if row["variant"] == rows[0]["variant"] and name.casefold() != "control":
+            name += " (control)"
         lines.append([name, cells["n"], cells["mean"], lift, verdict, *(cells[w] for w in weights)])
     headings = ["Variant", units.capitalize(), "Value", "Lift and range", "Verdict"]
     table = markup.make_table(headings + ["Next share of traffic"] * len(weights), lines)

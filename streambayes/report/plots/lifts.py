@@ -45,7 +45,7 @@ def draw_lifts(
         _draw_panel(panel, compared[:_MOST_ROWS])
         metric = f"{name} ({by_metric[name][0]['role']})".removesuffix(" (goal)")
         panel.set_title(shorten(metric, 70), loc="left", fontsize=9)
-    first = f"Lifts, with the intervals on which the verdicts rest, at alpha = {alpha:g}"
+    first = f"Lifts, with the {100 * (1 - alpha):g}% intervals on which the verdicts rest"
     return add_caption(figure, f"Lift over {format_label(control)}", [first, *notes])
 
 

@@ -7,6 +7,7 @@ import pytest
 from numpy import nan
 from numpy.testing import assert_array_equal
 
+import streambayes as sb
 from streambayes.errors import UsageError
 from streambayes.io.columns.selector import ColumnSelector
 from streambayes.io.columns.times.parser import TimeOptions
@@ -234,3 +235,10 @@ def test_an_expression_cannot_read_a_file(tmp_path):
     for expression in ("(SELECT a FROM '{}')", "length(read_text('{}'))"):
         with pytest.raises(UsageError):
             compute(expression.format(tmp_path / "other.csv"))
+
+
+def test_a_column_named_as_a_keyword_gets_advice_that_works():
+    rows = {"group": ["a", "b"]}
+    with pytest.raises(sb.UsageError, match='double quotes: "group"'):
+        sb.Engine("bernoulli", value="group = 'a'").update(rows)
+    assert sb.estimate(rows, "bernoulli", value="\"group\" = 'a'")["mean"].to_pylist() == [0.5]

@@ -103,6 +103,17 @@ def is_function(name: str) -> bool:
     )
 
 
+def is_reserved(word: str) -> bool:
+    """Whether a word is a keyword that cannot be a name unless it is quoted."""
+    return word.lower() in _reserved_words()
+
+
+@functools.cache
+def _reserved_words() -> frozenset[str]:
+    rows = fetch("SELECT keyword_name FROM duckdb_keywords() WHERE keyword_category = 'reserved'")
+    return frozenset(word for (word,) in rows)
+
+
 def describe_error(error: Exception) -> str:
     """Return DuckDB's complaint, without the query that it quotes."""
     return str(error).splitlines()[0].split("Error: ", 1)[-1].rstrip(".!")

@@ -87,8 +87,8 @@ class Expression:
                 message += for_caller(
                     python=f" Give several columns as a list: {listed}.", command=""
                 )
-            elif (near := re.search(r'at or near "(\w+)"', message)) and near[1] in names:
-                message += f' If you mean the column, put its name in double quotes: "{near[1]}".'
+            elif reserved := [n for n in names if n in text and database.is_reserved(n)]:
+                message += f' A column named as a keyword needs double quotes: "{reserved[0]}".'
             # Text with a comparison or a string in it is faulty SQL, and not an absent field.
             if re.search("[<>=']", text):
                 raise UsageError(message) from None

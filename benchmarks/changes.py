@@ -3,7 +3,7 @@
 import tempfile
 from pathlib import Path
 
-from tests.cli.runtime.changing import CHANGES, change_in_stream
+from tests.cli.changing import CHANGES, change_in_stream
 
 WAYS = {"sighup": "SIGHUP", "kill": "kill -9, restart", "both": "SIGHUP, kill -9 within 0.5 s"}
 

@@ -14,7 +14,7 @@ import pytest
 import streambayes as sb
 from streambayes.io.checkpoint.older import format_time
 from streambayes.server.alerts.storage import read_alerts
-from tests.cli.runtime.changing import hang_up, write_config
+from tests.cli.changing import hang_up, write_config
 from tests.server.processes import Command, request, until
 
 X = {"name": "x", "model": "normal", "value": "x", "by": "k", "out": "x.csv"}

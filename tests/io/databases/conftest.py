@@ -2,10 +2,7 @@ import os
 
 import pytest
 
-from tests.cli.conftest import command
 from tests.io.databases.server import find_programs, postgres_server
-
-__all__ = ["command"]
 
 
 @pytest.fixture(scope="module")

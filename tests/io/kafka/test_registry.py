@@ -32,12 +32,10 @@ from google.protobuf import (
     wrappers_pb2,
 )
 
-from tests.cli.conftest import command
 from tests.io.kafka.cluster import KafkaCluster
 from tests.io.kafka.registry import LoopbackRegistry
 from tests.server.listeners import make_certificates
 
-__all__ = ["command"]
 
 VALUE = SerializationContext("events", MessageField.VALUE)
 BY_TOPIC = {"subject.name.strategy.type": "TOPIC"}

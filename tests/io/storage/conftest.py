@@ -6,7 +6,6 @@ from collections import UserString
 import pytest
 
 from streambayes.io.storage import buckets, objects
-from tests.cli.conftest import command  # noqa: F401
 from tests.io.follow.conftest import follow, store  # noqa: F401
 from tests.io.storage import servers
 from tests.server.listeners import make_certificates

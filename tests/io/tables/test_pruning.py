@@ -7,12 +7,11 @@ import pyarrow.parquet as pq
 import pytest
 
 from streambayes.io.tables import scan
-from tests.cli.conftest import command  # noqa: F401
 from tests.io.tables.samples import DeltaSample, IcebergSample
 
 
 @pytest.fixture
-def run(command, monkeypatch):  # noqa: F811
+def run(command, monkeypatch):
     """Returns how many rows of a table are decoded, once its results equal those of its export."""
     conform, counts = scan._conform_fields, []
     monkeypatch.setattr(scan, "_MIN_PRUNED", 0)

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import streambayes as sb
-from tests.cli.runtime.changing import write_config
+from tests.cli.changing import write_config
 from tests.server.contexts import chunk, context_of, normal
 
 X = {"model": "normal", "value": "x", "by": "k"}

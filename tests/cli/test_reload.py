@@ -17,7 +17,7 @@ from streambayes.io.read.completion import complete_chunk
 from streambayes.io.read.options import ReadOptions, ReadRequest
 from streambayes.io.read.projection import Projection
 from streambayes.io.sources import read_message
-from tests.cli.runtime.changing import CHANGES, change_in_stream, hang_up, write_config
+from tests.cli.changing import CHANGES, change_in_stream, hang_up, write_config
 from tests.io.kafka.cluster import KafkaCluster
 from tests.server.alerts.receivers import Receiver
 from tests.server.processes import Command, request, until

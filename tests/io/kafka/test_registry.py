@@ -36,7 +36,6 @@ from tests.io.kafka.cluster import KafkaCluster
 from tests.io.kafka.registry import LoopbackRegistry
 from tests.server.listeners import make_certificates
 
-
 VALUE = SerializationContext("events", MessageField.VALUE)
 BY_TOPIC = {"subject.name.strategy.type": "TOPIC"}
 NOON = datetime(2026, 1, 31, 12, 0, 0, 500_000, UTC)

@@ -21,3 +21,12 @@ def test_labels_do_not_overlap_and_panels_have_room(keys, drawn):
     means = figure.axes[0].lines[0].get_xdata()
     assert len(means) == drawn
     assert (np.diff(means) <= 0).all()
+
+
+def test_an_interval_with_one_end_is_a_band_to_the_edge():
+    engine = sb.Engine("quantiles", quantiles=[0.99], value="x", time="t", window=100)
+    engine.update({"t": np.arange(200), "x": np.arange(200.0)})
+    assert engine.snapshot()["upper"].to_pylist() == [None, None]
+    (panel,) = engine.plot().axes
+    heights = np.concatenate([path.vertices[:, 1] for path in panel.collections[0].get_paths()])
+    assert heights.max() == panel.get_ylim()[1]

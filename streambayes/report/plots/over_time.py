@@ -35,7 +35,6 @@ def _draw_panel(panel: Axes, line: Floats, changes: list[float], clock: Clock) -
     # Each estimate is drawn up to the next time, even if the key has none there.
     x = to_axis(line[:, 0].repeat(2)[1:], clock)
     mean, lower, upper = line[:, 1:].repeat(2, axis=0)[:-1].T
-    panel.fill_between(x, lower, upper, color=PALE, alpha=0.55, linewidth=0)
     panel.plot(x, mean, color=INK, linewidth=1.1)
     panel.plot(x[-1:], mean[-1:], "o", color=INK, markersize=3)
     for change in changes:
@@ -43,6 +42,11 @@ def _draw_panel(panel: Axes, line: Floats, changes: list[float], clock: Clock) -
     shown = _drop_outliers(line)
     if len(shown) and (reach := np.ptp(shown) / 20):
         panel.set_ylim(shown.min() - reach, shown.max() + reach)
+    # An interval with one end is open on the other side, so its band runs to the panel's edge.
+    is_open, (bottom, top) = np.isnan(lower) != np.isnan(upper), panel.get_ylim()
+    lower = np.where(is_open & np.isnan(lower), np.minimum(bottom, upper), lower)
+    upper = np.where(is_open & np.isnan(upper), np.maximum(top, lower), upper)
+    panel.fill_between(x, lower, upper, color=PALE, alpha=0.55, linewidth=0)
 
 
 def _drop_outliers(line: Floats) -> Floats:

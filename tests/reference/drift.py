@@ -86,6 +86,7 @@ def trend_bank(values, levels, slopes):
     """What `trend` gives at the last of some values a step apart, for each pair of drifts.
 
     It is Kalman's loop with a noise of 1, from the state that the first two values determine.
+    A later value that is NaN is missing.
     """
     F, unit = np.array([[1.0, 1], [0, 1]]), np.array([[1 / 3, 1 / 2], [1 / 2, 1]])
     Q = np.multiply.outer(levels, np.diag([1.0, 0])) + np.multiply.outer(slopes, unit)
@@ -94,6 +95,8 @@ def trend_bank(values, levels, slopes):
     log_det = squares = 0
     for value in values[2:]:
         mean, cov = mean @ F.T, F @ cov @ F.T + Q
+        if np.isnan(value):
+            continue
         miss, total = value - mean[:, 0], cov[:, 0, 0] + 1
         gain = cov[:, 0] / total[:, None]
         mean, cov = mean + gain * miss[:, None], cov - gain[:, :, None] * cov[:, :1]

@@ -24,7 +24,8 @@ from streambayes.models.core.inputs import REAL
 from streambayes.models.core.model import Marginals
 from streambayes.models.core.priors import check_array
 from streambayes.models.state_space.bank import BankPosterior, weigh_filters
-from streambayes.models.state_space.filter import FilterSummary, KalmanFilterModel
+from streambayes.models.state_space.filter import KalmanFilterModel
+from streambayes.models.state_space.summary import FilterSummary
 
 Answer = TypeVar("Answer")
 

@@ -1,4 +1,4 @@
-"""The Kalman filter of one key: its summary, its clock, and its step from event to event."""
+"""The Kalman filter of one key: its clock, and its step from event to event."""
 
 import functools
 from abc import abstractmethod
@@ -22,55 +22,20 @@ from streambayes.models.core.priors import Positive
 from streambayes.models.state_space import window
 from streambayes.models.state_space.bank import Likelihood
 from streambayes.models.state_space.first_events import REVIEWS, review_events
-from streambayes.models.state_space.gaps import GapStatistics, anchor_factors, are_outgrown
-from streambayes.models.state_space.grid import (
-    FIXED_AXIS,
-    Axis,
-    Grid,
-    interpolate,
-    interpolate_positive,
-)
+from streambayes.models.state_space.gaps import GapStatistics
+from streambayes.models.state_space.grid import FIXED_AXIS, Axis, Grid
 from streambayes.models.state_space.migration import upgrade_bank
 from streambayes.models.state_space.outliers import ForecastError, OutlierRecord, Verdict
+from streambayes.models.state_space.regrid import GridMover
+from streambayes.models.state_space.summary import FilterSummary
 from streambayes.precision import as_float64
-from streambayes.pytree import Pytree, select_tree, take_entry
+from streambayes.pytree import select_tree, take_entry
 from streambayes.spelling import opt
 
 _UNLIKE_GAPS = 0.25
 """A first gap that differs by this share from the usual one has the first events filtered again."""
 _STRAY_GAPS = 100
 """An event so long before the others is a stray one, and is not worth that."""
-_UNSEEN_GAPS = 8
-"""A change is taken to have gone on for so many usual gaps when a grid reopens."""
-
-
-class FilterSummary(Pytree):
-    """One key's filter, or bank of them. A part that the model's settings do not need is None."""
-
-    count: Numbers
-    time: Numbers
-    """The time of the latest event. NaN once an event has come out of order."""
-    belief: Any
-    """The filter's `InformationForm`, or a smaller form of it. A bank is its last axis."""
-    log_det: Numbers = None
-    squares: Numbers = None
-    pace: Any = None
-    """A `GapStatistics`, where there is a bank."""
-    anchors: Numbers = None
-    """For each axis, what its ratios are divided by to give rates. 0 before the first gap."""
-    seen: Any = None
-    """Anything that the model keeps about its other inputs."""
-    outliers: Any = None
-    """An `OutlierRecord`, where the noise is learned."""
-    spacing: Any = None
-    """A `Spacing`, where the model forecasts."""
-    window: Any = None
-    """A `Window`, where the grid follows the data."""
-
-    @property
-    def used(self) -> Numbers:
-        """The number of events in the filter, less one for each jump of its level."""
-        return self.count if self.outliers is None else self.count - self.outliers.skipped
 
 
 class KalmanFilterModel(Model):
@@ -186,7 +151,7 @@ class KalmanFilterModel(Model):
     ) -> tuple[Any, Innovation]:
         """Return the belief after a gap and then a value, and that value's innovation."""
         belief, innovation = self._predict(gap).update(design, value)
-        return self._as_kept(belief), innovation
+        return self.summary.with_belief(belief).belief, innovation
 
     @in_float64
     def _observe_event(self, value: Numbers, time: Numbers, *given: Any) -> FilterSummary:
@@ -230,7 +195,7 @@ class KalmanFilterModel(Model):
             predicted = state._predict(elapsed)
             restarted = predicted.restart_first(design, value)
             belief = select_tree(verdict.is_jump, restarted, predicted)
-            return summary.replace(belief=self._as_kept(belief))
+            return summary.with_belief(belief)
 
         after = _add_innovation(summary, belief, innovation)
         after = rarely(verdict.is_outlier | verdict.is_jump, leave_out, after)
@@ -311,78 +276,27 @@ class KalmanFilterModel(Model):
 
         The number of the filter that fits best is returned too.
         """
-        summary: FilterSummary = self.summary
-        grid, variances = self._grid, self._usual_variances(summary.pace.add(gap))
-        is_due = is_outgrown = are_outgrown(summary.anchors, variances)
-        age = 0 if grid.is_fixed else summary.used - summary.window.opened
-        is_due |= not grid.is_fixed and window.is_check_due(age)
+        mover = GridMover(
+            self._axes,
+            likelihood=lambda summary: self.replace(summary=summary)._likelihood(),
+            misfits=lambda summary: self.replace(summary=summary)._misfits(),
+            add_missed_drift=self._add_missed_drift,
+        )
+        variances = self._usual_variances(self.summary.pace.add(gap))
+        summary, best = mover.move_if_due(self.summary, variances)
+        return self.replace(summary=summary), best
 
-        def check(before: tuple[FilterSummary, Array]) -> tuple[FilterSummary, Array]:
-            move = window.rescale(grid, age, anchor_factors(summary.anchors, variances))
-            if not grid.is_fixed:
-                followed = window.follow(grid, self.replace(summary=before[0])._likelihood())
-                move = select_tree(is_outgrown, move, followed)
+    def _add_missed_drift(self, belief: Belief, shortfalls: list[Numbers]) -> Belief:
+        """Return a belief for filters whose ratios exceed those of their history by `shortfalls`.
 
-            def apply(same: tuple[FilterSummary, Array]) -> tuple[FilterSummary, Array]:
-                moved = self.replace(summary=same[0])._move(move)
-                return moved, self.replace(summary=moved)._misfits()
-
-            return rarely(move.is_needed, apply, before)
-
-        suited, misfits = rarely(is_due, check, (summary, self._misfits()))
-        best = vectorised.argmin(misfits)
-        if not grid.is_fixed:
-            has_escaped = window.has_escaped(self.replace(summary=suited)._grid, age, misfits, best)
-            suited = rarely(
-                has_escaped, lambda each: self.replace(summary=each)._reopen(best), suited
-            )
-        return self.replace(summary=suited), best
-
-    def _reopen(self, best: Array) -> FilterSummary:
-        """Return the summary on a grid that spans every ratio, with copies of the filter `best`."""
-        summary: FilterSummary = self.summary
-        whole = Grid.whole(self._axes)
-
-        def copy(each: Array) -> Array:
-            source = lax.dynamic_index_in_dim(each, best, each.ndim - 1)
-            return jnp.where(np.broadcast_to(whole.is_sentinel, each.shape), each, source)
-
-        # The copies would be too sure of a state that has not kept up with the change.
-        ratios = [jnp.where(whole.is_sentinel, 0.0, each) for each in whole.ratios()]
-        missed = self._rates(ratios) * (_UNSEEN_GAPS * summary.pace.usual)
+        Without the drift that they missed, they would be too sure of all that the latest value did
+        not measure.
+        """
+        if len(self._names) == 1:
+            return belief
+        missed = self._rates(shortfalls) * self.summary.pace.longest
         directions = self._drift_components(jnp.zeros(()))[0]
-        log_det, squares = copy(summary.log_det), copy(summary.squares)
-        if self.noise_sd is None:
-            # Each copy gets the noise under which it would have made errors of the same size. With
-            # one noise for all, only a huge drift could explain a series that has grown noisier.
-            _, _, df, factors, *_ = self._likelihood()
-            before = copy(window.log_forecast_variances(self._grid, factors))
-            growth = window.log_forecast_variances(whole, factors) - before
-            log_det, squares = log_det + df * growth, squares * jnp.exp(-growth)
-        return summary.replace(
-            belief=self._as_kept(self._belief.map_filters(copy).drift(directions, missed)),
-            log_det=log_det,
-            squares=squares,
-            window=window.Window(whole.intervals, summary.used),
-        )
-
-    def _move(self, move: window.Move) -> FilterSummary:
-        """Return the summary with its bank on another grid."""
-        summary: FilterSummary = self.summary
-        weights, shortfalls = move.transfer(self._grid)
-        moved = interpolate_filters(summary, weights).replace(
-            anchors=summary.anchors * move.factors
-        )
-        if len(self._names) > 1:
-            # A filter that takes over a slower one's history would be too sure of all that the
-            # latest value did not measure, so it is given the drift that it missed.
-            missed = self._rates(shortfalls) * summary.pace.longest
-            directions = self._drift_components(jnp.zeros(()))[0]
-            belief = _as_belief(moved.belief).drift(directions[1:], missed[1:])
-            moved = moved.replace(belief=self._as_kept(belief))
-        return moved.replace(
-            window=summary.window and summary.window.replace(intervals=move.intervals)
-        )
+        return belief.drift(directions[1:], missed[1:])
 
     def _likelihood(self) -> Likelihood:
         """Return what the values say of each filter of the bank."""
@@ -423,8 +337,7 @@ class KalmanFilterModel(Model):
 
     @property
     def _grid(self) -> Grid:
-        place = self.summary.window
-        return Grid.whole(self._axes) if place is None else Grid(self._axes, place.intervals)
+        return window.grid_in(self._axes, self.summary.window)
 
     @property
     def _bank_shape(self) -> tuple[int, ...]:
@@ -446,11 +359,8 @@ class KalmanFilterModel(Model):
 
     @property
     def _belief(self) -> Belief:
-        return _as_belief(self.summary.belief)
-
-    def _as_kept(self, belief: Belief) -> Any:
-        """Return a belief in the form in which the summary keeps it."""
-        return _in_form_of(self.summary.belief, belief)
+        summary: FilterSummary = self.summary
+        return summary.general_belief()
 
     def _initial_state(self) -> tuple[Numbers, Numbers]:
         """Return the mean and precision of each entry of the state at the first event."""
@@ -488,27 +398,6 @@ class KalmanFilterModel(Model):
         # The division comes first, since XLA keeps its result and would repeat a product.
         rates = map(jnp.divide, ratios or self._grid.ratios(), or_one(self.summary.anchors))
         return functools.reduce(jnp.add, map(jnp.outer, self._grid_variances(), rates))
-
-
-def interpolate_filters(summary: FilterSummary, weights: Array) -> FilterSummary:
-    """Return the summary with a new filter for each row of weights on the old ones."""
-    weights, belief = lax.stop_gradient(weights), _as_belief(summary.belief)
-    moved = belief.map_filters(functools.partial(interpolate, weights))
-    moved = moved.replace(precisions=interpolate_positive(weights, belief.precisions))
-    return summary.replace(
-        belief=_in_form_of(summary.belief, moved),
-        log_det=interpolate(weights, summary.log_det),
-        squares=interpolate_positive(weights, summary.squares),
-    )
-
-
-def _as_belief(kept: Any) -> Belief:
-    belief: Belief = kept if isinstance(kept, Belief) else kept.information()
-    return belief
-
-
-def _in_form_of(kept: Any, belief: Belief) -> Any:
-    return belief if isinstance(kept, Belief) else type(kept).from_information(belief)
 
 
 def _add_innovation(summary: FilterSummary, belief: Any, innovation: Innovation) -> FilterSummary:

@@ -13,8 +13,8 @@ from streambayes.models.core.inputs import NO_TIME, Input
 from streambayes.models.core.wrapper import TIME
 from streambayes.models.regression.base import FeatureModel
 from streambayes.models.state_space.base import StateSpaceModel
-from streambayes.models.state_space.filter import FilterSummary
 from streambayes.models.state_space.grid import WALK_AXIS, Axis
+from streambayes.models.state_space.summary import FilterSummary
 from streambayes.precision import as_float64
 from streambayes.pytree import Pytree
 

@@ -27,9 +27,9 @@ from streambayes.models.core.model import Marginals
 from streambayes.models.core.priors import check_parameter
 from streambayes.models.core.wrapper import TIME
 from streambayes.models.state_space.base import StateSpaceModel
-from streambayes.models.state_space.filter import FilterSummary
 from streambayes.models.state_space.seasons import Curves, Pattern, Season, Waves
 from streambayes.models.state_space.spacing import Spacing
+from streambayes.models.state_space.summary import FilterSummary
 from streambayes.pytree import static
 from streambayes.spelling import opt
 

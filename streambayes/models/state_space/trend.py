@@ -8,8 +8,8 @@ from jax import Array
 
 from streambayes.distributions.arrays import Numbers, or_one
 from streambayes.inference.information_filter import Belief, InformationForm, Innovation
-from streambayes.models.state_space.filter import FilterSummary
 from streambayes.models.state_space.grid import SLOPE_AXIS, WALK_AXIS
+from streambayes.models.state_space.summary import FilterSummary
 from streambayes.models.state_space.time_series import TimeSeriesModel
 from streambayes.pytree import Pytree
 

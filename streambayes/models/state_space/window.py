@@ -1,12 +1,11 @@
-"""Keeps a bank's few filters on the ratios that the data have not ruled out.
+"""Chooses where a key's grid lies, so that its few filters stay on the plausible ratios.
 
 A key starts with a grid that spans every ratio. A few times in each doubling of its events, the
-grid is narrowed or moved to hold all but the tails of the posterior, and the filters at its new
-nodes are interpolated from the old ones.
+grid is narrowed or moved to hold all but the tails of the posterior. `regrid.py` then makes the
+filters at its new nodes.
 
-What lies far outside the grid cannot be interpolated. So if the likeliest filter is at the top of
-the grid, or is the sentinel above it, the series has changed. The grid then spans every ratio
-again, and all of its filters go on from that one.
+If the likeliest filter is at the top of the grid, or is the sentinel above it, the series has
+changed faster than the grid can follow. The grid then reopens: it spans every ratio again.
 """
 
 import functools
@@ -24,7 +23,6 @@ from streambayes.models.state_space.grid import (
     Grid,
     Interval,
     to_coordinates,
-    to_ratios,
 )
 from streambayes.pytree import Pytree, select_tree, take_entry
 
@@ -40,7 +38,6 @@ _LEAST_MOVE = 0.9
 _CLEAR_LEAD = 8.0
 """By so much, in −2 log likelihood, the top of a grid must beat its middle to show a change."""
 _REACH = 0.5
-_FREQUENCIES = 64
 
 
 class _Widths(NamedTuple):
@@ -73,23 +70,10 @@ class Move(NamedTuple):
     reach: Numbers
     """The share of its width by which the old grid may be extrapolated."""
 
-    def transfer(self, grid: Grid) -> tuple[Array, list[Numbers]]:
-        """Return the weights on a grid's filters that give each new one.
 
-        For each kind of drift, by how much each new filter's ratio exceeds that of the history
-        that it takes over is returned too.
-        """
-        new = Grid(grid.axes, self.intervals).ratios()
-        wanted = [ratios / factor for ratios, factor in zip(new, self.factors, strict=True)]
-        positions = [jnp.clip(each, -self.reach, 1 + self.reach) for each in grid.positions(wanted)]
-        is_sentinel = grid.is_sentinel
-        weights = jnp.where(is_sentinel[:, None], is_sentinel[None], grid.weights(positions))
-        pairs = zip(grid.pairs(), positions, strict=True)
-        had = to_ratios([axis.ratios(interval, each) for (axis, interval), each in pairs])
-        shortfalls = [jnp.maximum(a - b, 0.0) for a, b in zip(wanted, had, strict=True)]
-        # A history that is far too slow for every filter, as after a stray event, favours none.
-        is_void = [(a > 2 * b).all() for a, b in zip(wanted, had, strict=True)]
-        return weights, list(map(jnp.where, is_void, map(jnp.max, shortfalls), shortfalls))
+def grid_in(axes: tuple[Axis, ...], window: Window | None) -> Grid:
+    """Return a key's grid. A key without a window has a fixed grid."""
+    return Grid.whole(axes) if window is None else Grid(axes, window.intervals)
 
 
 def is_check_due(age: Numbers) -> Array:
@@ -111,19 +95,6 @@ def has_escaped(grid: Grid, age: Numbers, misfits: Array, best: Array) -> Array:
         top, far = axis.ratios(interval, 1.0), 2.0 ** (min(axis.ceiling, axis.high) - 2)
         found.append(jnp.where(is_sentinel, top < sentinel, is_on_top & is_clear & (top < far)))
     return jnp.asarray(functools.reduce(jnp.logical_or, found) & (age >= FIRST_CHECK))
-
-
-def log_forecast_variances(grid: Grid, factors: Array) -> Array:
-    """Return the log variance of each filter's forecast once it has settled, over the noise's.
-
-    By Kolmogorov's formula, that is the mean of the logarithm of the values' spectrum. `factors`
-    turn each axis's ratios into those at the usual gap.
-    """
-    cosines = np.cos(np.pi * (np.arange(_FREQUENCIES) + 0.5) / _FREQUENCIES)
-    spectra = {2: 1 / (2 - 2 * cosines), 4: (2 + cosines) / 3 / (2 - 2 * cosines) ** 2}
-    ratios = map(jnp.multiply, grid.ratios(), factors)
-    drifts = map(jnp.outer, (spectra[axis.power] for axis in grid.axes), ratios)
-    return jnp.log1p(sum(drifts)).mean(0)
 
 
 def follow(grid: Grid, likelihood: Likelihood) -> Move:

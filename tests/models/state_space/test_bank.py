@@ -7,15 +7,18 @@ import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from pyarrow import csv
 from scipy import stats
 
 import streambayes as sb
+from streambayes.datasets import path_of
 from streambayes.distributions.mixtures.student import StudentMixture
 from tests.reference import drift
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("quick_compiling")]
 
 RATIOS = 2.0 ** np.arange(-30, 20, 0.5)
+TREND_RATIOS = np.array(list(itertools.product(2 ** np.r_[-27.5:8], 2 ** np.r_[-55.5:12])))
 
 
 def said(state):
@@ -30,6 +33,11 @@ def moments(marginal):
 def assert_near(found, expected, within):
     assert_allclose((found[0] - expected[0]) / expected[1], 0, atol=within)
     assert_allclose(found[1], expected[1], rtol=within)
+
+
+def exact_trend(values):
+    fits = drift.trend_bank(values, *TREND_RATIOS.T)
+    return drift.averaged(fits, TREND_RATIOS, np.isfinite(values).sum() - 2, powers=[2, 4])
 
 
 def trend_values(random, shape, level_sd, slope_sd):
@@ -79,16 +87,28 @@ def test_a_trend_gets_its_exact_posterior():
 @pytest.mark.parametrize(("level_sd", "slope_sd"), [(0, 0), (1, 0), (0.3, 0.01), (0, 1)])
 def test_a_grid_that_has_followed_the_data_keeps_the_exact_posterior(level_sd, slope_sd):
     values = trend_values(np.random.default_rng(5), (250,), level_sd, slope_sd)[0]
-    grid = np.array(list(itertools.product(2 ** np.r_[-27.5:8], 2 ** np.r_[-55.5:12])))
-    expected = drift.averaged(drift.trend_bank(values, *grid.T), grid, 248, powers=[2, 4])
     state = sb.update(sb.Trend(), values)
     assert (state.summary.outliers.skipped, state.summary.window.opened) == (0, 0)
-    assert_near(moments(said(state)), expected, 0.05)
+    assert_near(moments(said(state)), exact_trend(values), 0.05)
 
 
-def test_a_drift_that_begins_after_a_long_calm_is_found():
+@pytest.mark.parametrize("hours", [135, 160])
+def test_a_grid_that_reopens_in_a_spike_does_not_take_it_for_a_slope(hours):
+    """JFK's visibility is 10 miles for five days, and then dips for a few hours."""
+    weather = csv.read_csv(path_of("weather.csv"))
+    miles = weather["visib"].to_numpy()[weather["origin"].to_numpy() == "JFK"][:hours].copy()
+    state = sb.update(sb.Trend(), np.r_[miles, np.full(250 - hours, np.nan)])
+    assert (state.summary.outliers.skipped, state.summary.window.opened) == (2, 123)
+    miles[122:124] = np.nan
+    (mean, sd), (exact_mean, exact_sd) = moments(said(state)), exact_trend(miles)
+    assert_allclose((mean - exact_mean) / exact_sd, 0, atol=0.5)
+    assert_allclose(sd, exact_sd, rtol=0.1)
+
+
+@pytest.mark.parametrize("given_noise", [None, 1])
+def test_a_drift_that_begins_after_a_long_calm_is_found(given_noise):
     random = np.random.default_rng(6)
-    state = sb.Trend()
+    state = sb.Trend(noise_sd=given_noise)
     for calm in random.normal(size=(12, 250)):
         state = sb.update(state, calm)
     values, truth = trend_values(random, (250,), 0, 0.1)

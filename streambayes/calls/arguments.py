@@ -101,7 +101,11 @@ def _read_value(option: Option, value: Any) -> Any:
     if option.name in TABLE_OUTPUTS and isinstance(value, bool):
         return "-" if value else None
     if option.grid and option.repeatable:
-        return list_choices(option.name, value)
+        choices = list_choices(option.name, value)
+        if option.syntax is Syntax.DURATIONS:
+            # "1d,7d" is one model's two seasons, as for an engine. The command would make two.
+            return [each.replace(",", "+") if isinstance(each, str) else each for each in choices]
+        return choices
     if option.name == "every" and isinstance(value, timedelta):
         return f"{value.total_seconds()}s"
     if option.name == "control" and isinstance(value, float) and value.is_integer():

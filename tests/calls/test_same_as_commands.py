@@ -11,9 +11,11 @@ import pyarrow.parquet as pq
 import pytest
 
 import streambayes as sb
+from streambayes.calls.arguments import BACKTEST_OPTIONS, read_call
 from streambayes.cli import app, jax_settings
 from streambayes.io.read.frames import list_inputs
 from streambayes.io.sources import ReadOptions
+from streambayes.jobs.options.replay import parse_candidate_options
 from streambayes.jobs.options.run import ModelOptions
 from streambayes.jobs.prescan import find_levels
 
@@ -167,3 +169,12 @@ def test_backtest_replays_an_experiment(command):
     line = "replay events.parquet --variant arm --control old --metric hit --row-per-unit"
     design = {"variant": "arm", "control": "old", "metric": "hit", "row_per_unit": True}
     assert_same(sb.backtest("events.parquet", **design), command(f"{line} --out OUT")[0])
+
+
+def test_a_text_of_two_seasons_is_one_candidate_as_it_is_for_an_engine():
+    def seasons(value):
+        given = read_call({"x": [1]}, {"season": value}, BACKTEST_OPTIONS)
+        return parse_candidate_options(given)["season"]
+
+    assert seasons("1d,7d") == seasons("1d+7d")
+    assert (len(seasons("1d,7d")), len(seasons(["1d", "7d"]))) == (1, 2)

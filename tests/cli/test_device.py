@@ -42,10 +42,13 @@ def test_an_absent_gpu_is_refused_before_anything_is_read_or_written(name, comma
         pytest.skip("there is a GPU")
     Path("job.toml").write_text('device = "gpu"')
     Path("bad.csv").write_text("k,x\na,7\n")  # Were it read, the status would be 1.
-    for asking in ("--device gpu", "--config job.toml"):
+    for asking, named in {
+        "--device gpu": "--device gpu",
+        "--config job.toml": 'device = "gpu"',
+    }.items():
         outcome = command(f"{name} bad.csv {MODEL} --out result.csv {asking}")
         assert (outcome.status, outcome.out) == (2, "")
-        assert "--device gpu needs a GPU, and JAX finds none" in outcome.err
+        assert f"{named} needs a GPU, and JAX finds none" in outcome.err
     assert {path.name for path in Path().iterdir()} == {"job.toml", "bad.csv"}
 
 

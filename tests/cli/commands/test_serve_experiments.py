@@ -64,7 +64,7 @@ def test_one_server_holds_a_model_and_experiments_and_writes_what_changes(tmp_pa
         post(server, 0, 80, 20)
         until(lambda: (path := tmp_path / "tests.csv").exists() and "worse" in path.read_text())
         request(f"{server.url()}/events", b'{"arm": "b", "x": null}')
-        assert "--missing zero" in request(f"{server.url()}/rejects")[0]["reason"]
+        assert 'missing = "zero"' in request(f"{server.url()}/rejects")[0]["reason"]
         assert request(f"{server.url()}/snapshot")[0]["n"] == 400
         assert server.stop() == 0
     rows = list(csv.DictReader((tmp_path / "tests.csv").read_text().splitlines()))

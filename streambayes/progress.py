@@ -23,10 +23,19 @@ class ProgressBar:
     is closed at the end of the block.
 
     With `ticks`, a thread also draws it while the count stands still, as when a model is being
-    compiled. That costs too much for a task that is usually quick.
+    compiled. That costs too much for a task that is usually quick. Until something has been
+    counted, the bar has the text `before_first`.
     """
 
-    def __init__(self, unit: str = "rows", *, wanted: bool = True, ticks: bool = False) -> None:
+    def __init__(
+        self,
+        unit: str = "rows",
+        *,
+        wanted: bool = True,
+        ticks: bool = False,
+        before_first: str = "Working",
+    ) -> None:
+        self._before_first = before_first
         self.count, self._unit, self._start = 0, unit, time.monotonic()
         self._fraction: float | None = None
         self._is_wanted, self._lock = wanted, threading.Lock()
@@ -77,7 +86,7 @@ class ProgressBar:
             return
         if self._display is None:
             self._display = _NotebookDisplay() if _is_in_notebook() else _TerminalDisplay()
-        done = f"{self.count:,} {self._unit}" if self.count else "Working"
+        done = f"{self.count:,} {self._unit}" if self.count else self._before_first
         self._display.show(f"{done}, {seconds:.0f} s", self._fraction)
 
 

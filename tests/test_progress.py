@@ -37,6 +37,19 @@ def test_a_terminal_gets_a_bar_unless_it_is_turned_off(name, tmp_path, monkeypat
     assert (printed, " rows, " in shown) == ("", True)
 
 
+def test_a_snapshot_that_is_slow_to_fit_counts_its_keys(monkeypatch, capsys):
+    engine = sb.Engine("bernoulli", value="x", by="k")
+    engine.update({"k": range(40), "x": [1] * 40})
+    monkeypatch.setattr(type(engine.prior), "is_costly", True)
+    monkeypatch.setattr(progress, "_QUIET_SECONDS", 0)
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    engine.snapshot(progress=False)
+    assert capsys.readouterr() == ("", "")
+    engine.snapshot()
+    assert "40 keys, " in capsys.readouterr().err
+
+
 @pytest.mark.slow
 def test_a_notebook_gets_one_output_that_ticks_and_is_cleared():
     source = """

@@ -3,6 +3,7 @@
 import inspect
 import threading
 import time
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
@@ -48,7 +49,7 @@ from streambayes.engine.time.spec import Span
 from streambayes.engine.validate.bad_rows import BadRow
 from streambayes.engine.validate.categoricals import declared_levels
 from streambayes.engine.validate.labels import count_open
-from streambayes.errors import UsageError
+from streambayes.errors import StreambayesWarning, UsageError
 from streambayes.io.checkpoint.format import StoredState
 from streambayes.io.columns.numbers import Floats
 from streambayes.io.counts import Counts
@@ -337,6 +338,7 @@ class Engine(Displayable, Savable):
         top: int | None = None,
         changed: bool = False,
         keys: Any = None,
+        progress: bool = True,
     ) -> pa.Table:
         """Return the posteriors, a row for each key and parameter, in the order of the keys.
 
@@ -350,6 +352,8 @@ class Engine(Displayable, Savable):
             top: How many keys to give, by `sort` or else by the largest mean.
             changed: Whether to give only the keys that have moved since the last such snapshot.
             keys: A table of the only keys that are wanted.
+            progress: Whether a model that is slow to fit shows its progress in a terminal or a
+                notebook.
 
         Example:
             >>> engine = Engine("bernoulli", value="x")
@@ -359,10 +363,12 @@ class Engine(Displayable, Savable):
         """
         options = SnapshotOptions(level, interval, above)
         ranking = Ranking.of(parameter, sort, top)
-        with self._lock:
+        is_shown = progress and self.prior.is_costly
+        bar = ProgressBar("keys", wanted=is_shown, ticks=True, before_first="Compiling and fitting")
+        with bar, self._lock:
             view = self.pipeline.view()
             since = self.pipeline.reported if changed else None
-            result = view.snapshot(view.rows_since(view.slots_of(keys), since), options)
+            result = view.snapshot(view.rows_since(view.slots_of(keys), since), options, bar)
             result = ranking.apply(result)
             if changed and keys is None:
                 self.pipeline.reported = view.version
@@ -515,7 +521,12 @@ class Engine(Displayable, Savable):
 
     @check_keywords
     def predict(
-        self, data: Any, *, level: float = 0.95, interval: Interval = "central"
+        self,
+        data: Any,
+        *,
+        level: float = 0.95,
+        interval: Interval = "central",
+        above: float | None = None,
     ) -> pa.Table:
         """Return the predictive of each row's value. Nothing is learned.
 
@@ -527,6 +538,7 @@ class Engine(Displayable, Savable):
             data: Rows with the keys, and all of the model's inputs but the value.
             level: The probability of each interval.
             interval: "central", or "hpd" for the shortest interval.
+            above: If given, `p_above` is the probability that the value exceeds it.
 
         Example:
             >>> engine = Engine("bernoulli", value="x", by="k")
@@ -534,7 +546,7 @@ class Engine(Displayable, Savable):
             >>> engine.predict({"k": ["a", "new"]})["mean"].to_pylist()
             [0.75, 0.5]
         """
-        options, answerer = SnapshotOptions(level, interval), self.answerer
+        options, answerer = SnapshotOptions(level, interval, above), self.answerer
         with engine_context():
             made = (answerer.predict(b, options) for b in answerer.rows_to_predict.read_all(data))
             return pa.concat_tables(each.to_table(self.spec.by) for each in made)
@@ -590,10 +602,16 @@ class Engine(Displayable, Savable):
             return pa.concat_tables(map(answerer.classify, batches))
 
     def check_fit(self) -> Misfit | None:
-        """Return how the events contradict the model, or None unless they plainly do.
+        """Return how the events contradict the model, or None if its tests find nothing.
 
         It looks at a bounded sample of the events since the engine was made or loaded, for values
-        that vary more than the model allows and for neighbours that depend on each other.
+        that vary more than the model allows and for neighbours that depend on each other. A model
+        that is slow to predict, such as a NumPyro model, gets only the second test. If that finds
+        nothing, a warning says that the first was not made.
+
+        Raises:
+            UsageError: If neither test applies to this model.
+            DataError: If there are too few events to test.
 
         Example:
             >>> engine = Engine("poisson", value="x")
@@ -602,7 +620,16 @@ class Engine(Displayable, Savable):
             7
         """
         with self._lock:
-            return find_misfit(self.pipeline.view())
+            found = find_misfit(self.pipeline.view())
+        if found is None and self.prior.is_parametric and not self.spec.has_cheap_predictive:
+            warnings.warn(
+                "Neighbouring events are not plainly alike, but that is the only test for "
+                f"{self.prior.name}. Whether the values have the spread that it predicts was not "
+                "checked: compare them with the intervals of predict.",
+                StreambayesWarning,
+                stacklevel=2,
+            )
+        return found
 
     @check_keywords
     def learned_prior(self, *, level: float = 0.95) -> pa.Table:

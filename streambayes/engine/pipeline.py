@@ -335,7 +335,7 @@ class Pipeline:
         logging.getLogger("streambayes.notes").warning("%s. Ids count from here on.", note)
 
     def _extend_sample(self, rows: ValidatedBatch, events: RoutedEvents) -> EventSample:
-        if not self.spec.checks_fit:
+        if self.spec.obstacle_to_checking:
             return self.state.sample
         times = rows.times.values if rows.times else None
         times = times if times is None or events.positions is None else times[events.positions]

@@ -92,15 +92,29 @@ class ModelSpec:
         return any(part.labels == () for part in self.prior.inputs)
 
     @cached_property
-    def checks_fit(self) -> bool:
-        """Whether the model takes its values to be independent, and can be checked cheaply."""
-        prior, value = self.prior, self.prior.inputs[0]
-        is_number = not value.shape and value.labels is None
+    def has_cheap_predictive(self) -> bool:
+        """Whether thousands of events can be predicted at little cost."""
+        prior = self.prior
         # A model that does not merge is fitted anew for each prediction.
-        is_cheap = (
-            prior.can("combine") and prior.can("predictive") and not prior.has_costly_predictive
-        )
-        return is_number and is_cheap and not prior.allows_dependence
+        return prior.can("combine") and prior.can("predictive") and not prior.has_costly_predictive
+
+    @cached_property
+    def obstacle_to_checking(self) -> str | None:
+        """Why no test of the model's fit can be made, or None if one can."""
+        prior, (value, *given) = self.prior, self.prior.inputs
+        if value.shape or value.labels is not None:
+            return "the tests are for values that are single numbers"
+        if prior.allows_dependence:
+            return "the tests are for independent events, and this model allows for dependence"
+        if self.has_cheap_predictive:
+            return None
+        if not all(part.is_time for part in given):
+            return (
+                "its other inputs may explain the values, and it has no quick way to predict them"
+            )
+        # Otherwise the summary may depend on the order because the model describes that order.
+        is_unordered = prior.can("combine") or prior.is_costly
+        return None if is_unordered else "it may depend on the order of the events"
 
     @property
     def depends_on_order(self) -> bool:

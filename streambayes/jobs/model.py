@@ -62,7 +62,7 @@ class ModelJob(OperatorJob):
         reading, has_period = read_options(self._shared), self._shared.every is not None
         # A server with a dashboard and no --out uses --every only for pushing to its readers.
         self._is_periodic = has_period and bool(options.out or not setting.has_http)
-        self._has_http = setting.has_http
+        self._has_http, self._is_call = setting.has_http, setting.is_call
         as_they_come = setting.is_endless or has_period or options.lateness is not None
         self.is_live = as_they_come and not is_bounded(files)
         self._notes: list[str] = []
@@ -181,7 +181,8 @@ class ModelJob(OperatorJob):
             )
         else:
             needs_whole = not keeps_open_windows
-        whole = results.snapshot() if needs_whole else None
+        # A call's own bar is still running.
+        whole = results.snapshot(progress=not self._is_call) if needs_whole else None
         table = results.finish(whole, clear_changes=self.is_live and results.changes is not None)
         notes += [] if whole is None else describe_missing_estimates(whole) + results.notes
         if self._is_periodic:

@@ -7,6 +7,7 @@ import pyarrow.compute as pc
 
 from streambayes.engine import Engine
 from streambayes.engine.keys.similar import similar_keys
+from streambayes.engine.results.misfit import TooFewEventsError
 from streambayes.engine.results.ranking import key_names, parameter_names
 from streambayes.io.write.escaping import escape_controls
 from streambayes.jobs.messages import Caveat
@@ -47,8 +48,14 @@ def describe_missing_estimates(snapshot: pa.Table) -> list[str]:
 
 
 def describe_misfit(engine: Engine) -> list[str]:
-    """Return a line if the events plainly contradict the model."""
-    return [Caveat(found)] if (found := engine.check_fit()) else []
+    """Return a line if the model can be checked in full, and the events plainly contradict it."""
+    if engine.spec.obstacle_to_checking or not engine.spec.has_cheap_predictive:
+        return []
+    try:
+        found = engine.check_fit()
+    except TooFewEventsError:
+        return []
+    return [Caveat(found)] if found else []
 
 
 def describe_similar_keys(engine: Engine) -> list[str]:

@@ -52,8 +52,8 @@ class Rerun:
             if batch is not None:
                 engine.update(batch, skip_bad=True)
             elif engine.counts.used:
-                yield engine.clock.now, engine.snapshot(keys=wanted, **arguments)
-        yield done.clock.now, done.snapshot(keys=wanted, **arguments)
+                yield engine.clock.now, engine.snapshot(keys=wanted, progress=False, **arguments)
+        yield done.clock.now, done.snapshot(keys=wanted, progress=False, **arguments)
 
     def add_values(self, done: EngineView, slots: Ids, fans: list[Fan]) -> list[Fan]:
         """Return the fans of some slots with their keys' recent values, read from the files.

@@ -62,9 +62,9 @@ class ModelResults:
         if self._plot:
             self._plot.open(writers)
 
-    def snapshot(self, *, changed: bool = False) -> pa.Table:
+    def snapshot(self, *, changed: bool = False, progress: bool = False) -> pa.Table:
         """Return the snapshot of all keys, or of those that have `changed`, not yet ranked."""
-        return self._engine.snapshot(**self._arguments, changed=changed)
+        return self._engine.snapshot(**self._arguments, changed=changed, progress=progress)
 
     def rank(self, snapshot: pa.Table, *, last: bool = False) -> pa.Table:
         """Apply --parameter, --sort and --top. A category may be missing until the `last`."""

@@ -25,7 +25,7 @@ def predict(options: PredictOptions) -> None:
     """Write the predictive of each row, in order. The folder is neither locked nor changed."""
     paths = inputs.paths_or_pipe(options.files)
     inputs.check_outputs(paths, expand_paths(paths), SharedOptions(), [options])
-    report = SnapshotOptions(**given_values(options, ("level", "interval")))
+    report = SnapshotOptions(**given_values(options, ("level", "interval", "above")))
     engine = Engine.load(options.folder, **given_values(options, ("number", "model", "segment")))
     answerer, by = engine.answerer, engine.spec.by
     reader, rows, unknown = answerer.rows_to_predict, 0, 0

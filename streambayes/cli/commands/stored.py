@@ -355,7 +355,7 @@ def _write_verdicts(experiments: Experiments, options: StoredOptions) -> None:
 
 def _write_snapshot(engine: Engine, options: StoredOptions) -> None:
     results = ModelResults(engine, options)
-    whole, prints = results.snapshot(), options.out in (None, "-")
+    whole, prints = results.snapshot(progress=True), options.out in (None, "-")
     # Files are complete before the last of standard output, whose reader may have gone.
     with ExitStack() as screen:
         with ExitStack() as files:

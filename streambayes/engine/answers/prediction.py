@@ -24,9 +24,11 @@ from streambayes.engine.results.blocks import (
 )
 from streambayes.engine.results.columns import avoid_clashes
 from streambayes.engine.results.forecasts import BLOCK_STEPS, path_lengths, split_path
+from streambayes.errors import UsageError
 from streambayes.io.arrays import Positions, decode_array, from_numpy, from_texts
 from streambayes.io.columns.numbers import Floats
 from streambayes.models.core.model import Model
+from streambayes.spelling import opt
 
 _MEMBERSHIP_ROWS = 4096
 _ROWS_PER_FIT = 4
@@ -42,7 +44,7 @@ class Predictions(NamedTuple):
     entries: Sequence[str] | None
     """The names of the value's entries, if it is a vector or a label."""
     columns: Columns
-    """The mean, sd and interval, as rows × entries. NaN stands for null."""
+    """The mean, sd, interval and any `p_above`, as rows × entries. NaN stands for null."""
 
     def to_table(self, by: Sequence[str]) -> pa.Table:
         """Return a row for each row or, where the value has entries, for each of its entries."""
@@ -62,6 +64,11 @@ def predict(rows: NewRows, states: KeyStates, options: SnapshotOptions) -> Predi
     """Return the predictive of each row, which has all the model's inputs but the value."""
     value = (builder := states.basis.builder).prior.inputs[0]
     entries = value.entries or (value.labels if builder.labels is None else builder.labels)
+    if options.above is not None and value.labels is not None:
+        raise UsageError(
+            f"{opt.above} is for numbers, and {builder.prior.name} predicts labels. "
+            "Each label's probability is its mean."
+        )
     width = 1 if entries is None else len(entries)
     # With nothing given, all rows of a key have one answer.
     is_shared = not rows.inputs and states.priors is None and states.summaries.size < rows.size
@@ -141,7 +148,10 @@ def _to_columns(
         lower, upper = predictive.hpd(options.level)
     else:
         lower, upper = central_interval(predictive, options.level)
-    return {"n": count, "mean": mean, "sd": sd, "lower": lower, "upper": upper}
+    columns = {"n": count, "mean": mean, "sd": sd, "lower": lower, "upper": upper}
+    if options.above is not None:
+        columns["p_above"] = predictive.sf(options.above)
+    return columns
 
 
 def _predict(_: None, state: Model, count: Array, *given: Array) -> Any:

@@ -18,6 +18,7 @@ from streambayes.engine.keys.hashing import Ids
 from streambayes.engine.results.blocks import StateBuilder, concat_trees, map_blocks
 from streambayes.engine.results.view import EngineView
 from streambayes.engine.tracing import cached_jit
+from streambayes.errors import DataError, UsageError
 from streambayes.io.arrays import Positions
 from streambayes.io.columns.numbers import Floats
 from streambayes.models.core.inputs import NO_TIME
@@ -29,6 +30,10 @@ _CAP, _LOG_ODDS = 8.0, 12.0
 _FEWEST_EVENTS, _LEAST_FACTOR = 30, 1.3
 _BLOCK_LENGTHS = (4, 16, 64, 256, 1024)
 _HALF_LIVES = 3
+
+
+class TooFewEventsError(DataError):
+    """The sample of events is too small for any test."""
 
 
 @dataclass(frozen=True)
@@ -70,12 +75,20 @@ poisson allows. Use another model.
 
 
 def find_misfit(view: EngineView) -> Misfit | None:
-    """Return how the engine's sample contradicts its model, if it plainly does."""
+    """Return how the engine's sample contradicts its model, if it plainly does.
+
+    It raises where nothing can be tested, since None would look like a pass.
+    """
     prior, (slots, inputs) = view.spec.prior, _events_to_check(view)
-    if len(slots) < _FEWEST_EVENTS:
-        return None
+    if obstacle := view.spec.obstacle_to_checking:
+        raise UsageError(f"The fit of {prior.name} cannot be checked here: {obstacle}.")
+    if len(slots) < _FEWEST_EVENTS or len(np.unique(slots)) == len(slots):
+        raise TooFewEventsError(
+            f"There are too few events to check the fit. It takes {_FEWEST_EVENTS}, with several "
+            "of one key, since the engine was made or loaded: a checkpoint holds no events."
+        )
     values, residuals = inputs[0], np.full(len(slots), np.nan)
-    if prior.is_parametric:
+    if prior.is_parametric and view.spec.has_cheap_predictive:
         residuals = _pearson_residuals(view, slots, inputs)
     # A predictive with no variance, as the log-normal's, still leaves the values' order to check.
     has_residuals = np.isfinite(residuals).any()

@@ -32,26 +32,29 @@ from streambayes.engine.tracing import cached_jit
 from streambayes.errors import LimitError
 from streambayes.io.arrays import from_numpy, from_texts
 from streambayes.io.threads import in_order
+from streambayes.progress import ProgressBar
 
 _PIECE_KEYS, _COSTLY_PIECE_KEYS = 2**16, 2**6
 _PIECE_BYTES = 2**23
 
 
-def build_snapshot(rows: ResultRows, builder: StateBuilder, options: SnapshotOptions) -> pa.Table:
+def build_snapshot(
+    rows: ResultRows, builder: StateBuilder, options: SnapshotOptions, bar: ProgressBar
+) -> pa.Table:
     """Return the posteriors of the rows. Where most states are equal, each is worked out once."""
     priors = None if builder.pool is None else builder.pool.priors(rows).places
     if (alike := unique_states(rows, priors)) is None:
-        names, cells = _compute_cells(rows, builder, options, len(rows.slots))
+        names, cells = _compute_cells(rows, builder, options, len(rows.slots), bar)
     else:
         examples, kinds = alike
-        names, cells = _compute_cells(rows.take(examples), builder, options, len(rows.slots))
+        names, cells = _compute_cells(rows.take(examples), builder, options, len(rows.slots), bar)
         spread = in_order(lambda values: values.take(kinds, axis=0), list(cells.values()))
         cells = dict(zip(cells, spread, strict=True))
     return _to_table(rows, names, cells, builder.prior.failures)
 
 
 def _compute_cells(
-    rows: ResultRows, builder: StateBuilder, options: SnapshotOptions, total: int
+    rows: ResultRows, builder: StateBuilder, options: SnapshotOptions, total: int, bar: ProgressBar
 ) -> tuple[list[str], Columns]:
     """Return the parameters' names, and each column as keys × parameters.
 
@@ -63,7 +66,10 @@ def _compute_cells(
 
     def blocks(start: int, stop: int) -> Iterator[Any]:
         slots, *rest = (each[start:stop] for each in (rows.slots, *given))
-        return map_blocks(partial(_describe, builder), rows.summaries, slots, rest, size)
+        for block in map_blocks(partial(_describe, builder), rows.summaries, slots, rest, size):
+            done = len(block[0]["n"])
+            bar.advance(done, (bar.count + done) / max(count, 1))
+            yield block
 
     first = next(blocks(0, size))
     names = [entry for name in first[1] for entry in _entries(name)]

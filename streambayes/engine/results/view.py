@@ -41,6 +41,7 @@ from streambayes.io.columns.numbers import Floats
 from streambayes.io.columns.selector import ColumnSelector
 from streambayes.models.core.inputs import NO_TIME
 from streambayes.models.core.model import Model, marginal_names
+from streambayes.progress import ProgressBar
 from streambayes.spelling import opt
 
 
@@ -177,9 +178,11 @@ class EngineView(Displayable):
         unfinished = None if then == now else slot_map.first_unfinished(min(then, now))
         return self._windows(slots, WindowChoice(wanted, marked, unfinished))
 
-    def snapshot(self, rows: ResultRows, options: SnapshotOptions) -> pa.Table:
+    def snapshot(
+        self, rows: ResultRows, options: SnapshotOptions, bar: ProgressBar | None = None
+    ) -> pa.Table:
         with engine_context():
-            return build_snapshot(rows, self.builder, options)
+            return build_snapshot(rows, self.builder, options, bar or ProgressBar(wanted=False))
 
     def states(self, rows: ResultRows) -> Model:
         """Return one state whose every leaf has an entry for each of the rows."""

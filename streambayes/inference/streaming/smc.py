@@ -59,6 +59,7 @@ def fit_smc(
     """
     scales = lax.cond(is_fresh, lambda: 2 * estimate_scales(problem.prior, start), lambda: start)
     weights = jnp.stack([before.weights, problem.weights - before.weights])
+    rows, weights, distinct = _merge_equal_rows(problem.rows, weights, problem.filled)
     key, first = jax.random.split(key)
     fresh = start[None] + scales[None] * jax.random.normal(first, points.shape)
 
@@ -69,13 +70,13 @@ def fit_smc(
     def to_posterior(free: Array) -> Array:
         def add(chunk: Array, sums: Array) -> Array:
             places = chunk * _CHUNK + jnp.arange(_CHUNK)
-            terms = problem.log_likelihoods(free, problem.rows.at[places].get(mode="clip"))
+            terms = problem.log_likelihoods(free, rows.at[places].get(mode="clip"))
             shares = weights.at[:, places].get(mode="fill", fill_value=0)
             # A row that is impossible stays so as its weight falls.
             counts = (shares > 0) | ((shares < 0) & jnp.isfinite(terms)[None])
             return sums + jnp.where(counts, shares * terms[None], 0.0).sum(axis=1)
 
-        chunks = jnp.ceil(problem.filled / _CHUNK).astype(int)
+        chunks = jnp.ceil(distinct / _CHUNK).astype(int)
         first = jnp.stack([before.background(free), problem.folded(free) - before.folded(free)])
         sums: Array = lax.fori_loop(0, chunks, add, first)
         return sums
@@ -90,6 +91,22 @@ def fit_smc(
     initial = jnp.where(is_fresh, fresh, points), jnp.zeros(()), jnp.array(-1)
     points, log_evidence, failure = lax.fori_loop(jnp.where(is_fresh, 0, 1), 2, leg, initial)
     return BlockFit(*_mean_and_root(points), points, log_evidence, failure)
+
+
+def _merge_equal_rows(rows: Array, weights: Array, filled: Array) -> tuple[Array, Array, Array]:
+    """Put each distinct row of the first `filled` at the start, with the weights of all its copies.
+
+    Return the rows, the weights and how many are distinct. Every particle reads every row at every
+    move, and counts or categories have far fewer distinct rows than rows.
+    """
+    is_filled = np.arange(len(rows)) < filled
+    # One number for each row brings equal rows together, and is quicker to sort than all columns.
+    digests = rows @ np.random.default_rng(0).uniform(1, 2, rows.shape[1])
+    order = jnp.argsort(jnp.where(is_filled, digests, jnp.nan))
+    rows, weights = rows[order], weights[:, order]
+    places = jnp.append(0, (rows[1:] != rows[:-1]).any(axis=1).cumsum())
+    summed = jnp.zeros_like(weights).at[:, places].add(jnp.where(is_filled[None], weights, 0.0))
+    return rows.at[places].set(rows), summed, jnp.where(is_filled, places + 1, 0).max()
 
 
 def _temper(parts: Parts, points: Array, key: Array) -> tuple[Array, Array, Array]:

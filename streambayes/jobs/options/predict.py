@@ -30,5 +30,7 @@ PREDICT_OPTIONS = {
     **select(SHOW_OPTIONS, "model", "segment"),
     **select(_ALL, "out"),
     **reword(_ALL["level"], help="The probability of each prediction interval."),
-    **select(_ALL, "interval", *(name for name in options_of(ReadingOptions) if name != "rejects")),
+    **select(_ALL, "interval"),
+    **reword(_ALL["above"], help="Add p_above: the probability that the new value exceeds X."),
+    **select(_ALL, *(name for name in options_of(ReadingOptions) if name != "rejects")),
 }

@@ -23,13 +23,13 @@ def test_each_row_is_predicted_in_order_from_a_state_that_is_in_use(command, mon
     with lock_state_folder(Path("state")):
         before = files_of("state")
         printed = command("predict state new.csv")
-        assert command("predict state new.csv --level 0.5 --out out.parquet").status == 0
+        assert command("predict state new.csv --level 0.5 --above 2 --out out.parquet").status == 0
         assert files_of("state") == before
     assert printed.column("mean") == ["0.125", "19.0", "", "", "9.5"]
     assert "Predicted 5 rows. The keys of 1 have no events" in printed.err
     rows = {"k": ["b", "a", "new", "a", "a"], "wait": [0.5, 4, 1, None, 2]}
     expected = sb.Engine.load("state").predict(
-        {**rows, "wait": ["0.5s", "4s", "1s", None, "2s"]}, level=0.5
+        {**rows, "wait": ["0.5s", "4s", "1s", None, "2s"]}, level=0.5, above=2
     )
     assert pq.read_table("out.parquet").to_pylist() == expected.to_pylist()
 

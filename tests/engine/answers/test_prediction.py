@@ -26,9 +26,10 @@ def test_a_regression_predicts_the_textbook_interval():
 def test_counts_are_predicted_for_each_rows_exposure_and_a_new_key_from_the_prior():
     engine = sb.Engine("poisson", value="x", exposure="t", by="k", prior={"shape": 2, "rate": 1})
     engine.update({"k": [1], "x": [8], "t": [3]})
-    found = engine.predict({"k": [1, 2], "t": [10, 5]}, level=0.8).to_pydict()
+    found = engine.predict({"k": [1, 2], "t": [10, 5]}, level=0.8, above=20).to_pydict()
     expected = stats.nbinom([10, 2], [4 / 14, 1 / 6])
     assert found["mean"] == pytest.approx(expected.mean())
+    assert found["p_above"] == pytest.approx(expected.sf(20))
     np.testing.assert_array_equal([found["lower"], found["upper"]], expected.interval(0.8))
     with pytest.raises(sb.BadRowError, match="t is -1"):
         engine.predict({"k": [1], "t": [-1]})
@@ -39,6 +40,8 @@ def test_each_label_gets_its_chance():
     engine.update({"k": [1, 1, 1], "x": ["b", "a", "b"]})
     found = engine.predict({"k": [1]}).to_pydict()
     assert (found["entry"], found["mean"]) == (["a", "b"], pytest.approx([0.4, 0.6]))
+    with pytest.raises(sb.UsageError, match="predicts labels"):
+        engine.predict({"k": [1]}, above=0)
 
 
 def test_before_any_category_has_come_there_is_nothing_to_predict():

@@ -6,6 +6,7 @@ import pytest
 from scipy import signal
 
 import streambayes as sb
+from streambayes.jobs.notes import describe_misfit
 
 SIZE = 200_000
 
@@ -37,7 +38,7 @@ def autoregression(rho):
 )
 def test_it_is_silent_on_data_from_the_model(model, draw):
     rng = np.random.default_rng(1)
-    for size in (0, 40, 300, 300, 3000, 3000, SIZE):
+    for size in (40, 300, 300, 3000, 3000, SIZE):
         assert check(model, draw(rng, size)) is None
 
 
@@ -46,7 +47,6 @@ def test_overdispersed_counts_are_told_by_how_much():
     found = check("poisson", counts)
     assert (found.factor, found.dependence) == (pytest.approx(4, rel=0.05), 1)
     assert str(found).endswith('times the variance that poisson allows. Use model="mean".')
-    assert check("poisson", counts, cluster="t") is None
 
 
 def test_a_row_with_trials_is_told_to_use_clusters():
@@ -62,12 +62,11 @@ def test_correlated_values_are_told_by_how_much(model):
     assert check(model, autoregression(0.8)).factor == pytest.approx(3, rel=0.15)
 
 
-def test_times_give_the_order_and_the_default_model_needs_no_telling():
+def test_times_give_the_order():
     order = np.random.default_rng(4).permutation(20_000)
     x, more = autoregression(0.9)[::4][order], {"t": order}
     assert check("normal", x, 1, more=more) is None
     assert check("normal", x, 1, more=more, time="t").dependence > 12
-    assert check("mean", x, 1, more=more, time="t") is None
 
 
 def test_the_sample_is_bounded_and_does_not_depend_on_batches_or_failed_updates():
@@ -83,3 +82,43 @@ def test_the_sample_is_bounded_and_does_not_depend_on_batches_or_failed_updates(
     engine.update({"x": x})
     assert engine.check_fit() == check("normal", np.tile(x, 2), 1) is not None
     assert sum(len(piece.slots) for piece in engine.pipeline.state.sample.pieces) <= 2**15
+
+
+@pytest.mark.parametrize(
+    ("model", "options", "reason"),
+    [
+        ("poisson", {"cluster": "t"}, "allows for dependence"),
+        ("mean", {"time": "t"}, "allows for dependence"),
+        ("categorical", {}, "single numbers"),
+        ("logistic", {"features": "t"}, "other inputs may explain"),
+    ],
+)
+def test_a_model_that_cannot_be_checked_does_not_pass(model, options, reason):
+    engine = sb.Engine(model, value="x", **options)
+    with pytest.raises(sb.UsageError, match=reason):
+        engine.check_fit()
+    assert describe_misfit(engine) == []
+
+
+def test_too_few_events_do_not_pass(tmp_path):
+    for size, keys in [(0, 1), (29, 1), (40, 40)]:
+        with pytest.raises(sb.DataError, match="too few events"):
+            check("poisson", np.ones(size), keys)
+    engine = sb.Engine("poisson", value="x")
+    engine.update({"x": [0, 90] * 50})
+    engine.save(tmp_path)
+    with pytest.raises(sb.DataError, match="made or loaded"):
+        sb.Engine.load(tmp_path).check_fit()
+    assert describe_misfit(sb.Engine.load(tmp_path)) == []
+
+
+class Costly(sb.NormalInverseGamma):
+    """Stands for a user's likelihood, which would take many seconds to compile."""
+
+    has_costly_predictive = True
+
+
+def test_a_model_that_is_slow_to_predict_gets_the_test_of_neighbours_and_says_so():
+    assert check(Costly(), autoregression(0.8)).factor == pytest.approx(3, rel=0.15)
+    with pytest.warns(sb.StreambayesWarning, match="spread that it predicts was not checked"):
+        assert check(Costly(), autoregression(0)) is None

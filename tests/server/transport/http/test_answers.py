@@ -46,6 +46,8 @@ def test_every_kind_of_body_gets_the_engine_s_predictions_in_order(learned, monk
         )
     monkeypatch.setattr(answers, "_PIECE_CELLS", 2)
     assert learned.post("/predict?level=0.8", json=rows).json() == expected
+    above = engine.predict({"k": keys}, above=2).to_pylist()
+    assert learned.post("/predict?above=2", json=rows).json() == above
     assert learned.post("/predict", json=[]).json() == []
     after = engine.freeze().stored()
     assert (after.manifest, after.tables) == (before.manifest, before.tables)

@@ -38,7 +38,7 @@ _PATIENCE_SECONDS = 0.001
 _PIECE_CELLS = 2**12
 _thread = threading.local()
 _FLAGS = {"true": True, "1": True, "": True, "false": False, "0": False}
-_PREDICT = (("model", str), ("level", float), ("interval", str))
+_PREDICT = (("model", str), ("level", float), ("interval", str), ("above", float))
 _CHOOSE = (
     ("model", str),
     ("parameter", str),
@@ -78,7 +78,8 @@ class AnswerRoutes:
         """Reply with a JSON array that has the predictive of each row, in their order."""
         model, given = _parse_query(request.scope["query_string"], _PREDICT)
         engine = _engine_of(served := self._context.model(model))
-        options = replace(served.views.options, **given) if given else served.views.options
+        # The server's own `above` is a bound on the parameter, and not on a new value.
+        options = replace(served.views.options, **{"above": None} | given)
         answerer = engine.answerer
         reader, by = answerer.rows_to_predict, engine.spec.by
 

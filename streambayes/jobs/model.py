@@ -107,7 +107,7 @@ class ModelJob(OperatorJob):
 
     def open(self, writers: Writers, server: "ServerContext | None") -> list[Output]:
         engine, options, outputs = self.operator, self.options, []
-        self._server, self.syncs = server, []
+        self._writers, self._server, self.syncs = writers, server, []
         closes_windows = options.lateness is not None or options.keep_windows is not None
         if engine.has_closed_windows and not (closes_windows or self.prints):
             go_on = for_caller(python="Leave", command=f"Go on with {opt.follow}, or leave")
@@ -181,8 +181,10 @@ class ModelJob(OperatorJob):
             )
         else:
             needs_whole = not keeps_open_windows
-        # A call's own bar is still running.
-        whole = results.snapshot(progress=not self._is_call) if needs_whole else None
+        # A slow snapshot's bar replaces a command's. That of a call goes on ticking by itself.
+        if has_own_bar := engine.prior.is_costly and not self._is_call:
+            self._writers.before_print()
+        whole = results.snapshot(progress=has_own_bar) if needs_whole else None
         table = results.finish(whole, clear_changes=self.is_live and results.changes is not None)
         notes += [] if whole is None else describe_missing_estimates(whole) + results.notes
         if self._is_periodic:

@@ -162,7 +162,6 @@ class JobRunner:
                     self.coordinator.columns.require_seen()
                 pairs = zip(self.jobs, self._resumed_counts, strict=True)
                 self.counts = counts = {job: job.operator.counts - old for job, old in pairs}
-                self.progress.hide()  # A slow snapshot draws a bar of its own.
                 results = {job: job.finish(counts[job]) for job in self.jobs}
                 tables = {job: table for job, (table, _) in results.items() if table is not None}
                 for job in [job for job in tables if not job.prints]:

@@ -79,7 +79,7 @@ class AnswerRoutes:
         model, given = _parse_query(request.scope["query_string"], _PREDICT)
         engine = _engine_of(served := self._context.model(model))
         # The server's own `above` is a bound on the parameter, and not on a new value.
-        options = replace(served.views.options, **{"above": None} | given)
+        options = replace(served.views.options, **dict[str, Any](above=None) | given)
         answerer = engine.answerer
         reader, by = answerer.rows_to_predict, engine.spec.by
 

@@ -45,7 +45,7 @@ class Finding(NamedTuple):
     mean: float | None = None
     probability: float | None = None
     detail: str = ""
-    """The sentence of a rule that has no bound."""
+    """The sentence of a rule that has no bound, or one that says why the key has lapsed."""
     mark: float = 0.0
     """A number that changes with each event of the key."""
 
@@ -66,9 +66,10 @@ class Alert:
     is_inherited: bool = False
     """Whether it comes from an earlier condition, and has yet to meet the present one in full."""
 
-    def lapse(self) -> None:
+    def lapse(self, why: str = "") -> None:
         """Record that the key no longer meets the rule, or is gone."""
-        self.finding = self.finding._replace(holds=False, stays=False)
+        detail = why or self.finding.detail
+        self.finding = self.finding._replace(holds=False, stays=False, detail=detail)
 
 
 class RuleState:
@@ -126,16 +127,25 @@ class RuleState:
 
     def summarise(self, alert: Alert) -> str:
         """Return a sentence that says what is the matter with a key."""
+        found = alert.finding
+        return _prefix_key(alert.key, found.detail or _describe_estimate(self.rule, found))
+
+    def summarise_end(self, alert: Alert) -> str:
+        """Return a sentence that says why an alert has resolved."""
         rule, found = self.rule, alert.finding
-        if alert.key == OVERFLOW:
-            return found.detail
-        sentence = found.detail or (
-            f"{rule.parameter} is {rule.kind} {rule.bound:g} with probability "
-            + format_probability(found.probability)
-            + ("." if found.mean is None else f", and is estimated at {found.mean:,.4g}.")
-        )
-        key = ", ".join(f"{n}={format_label(text)[:_SHOWN_CHARACTERS]}" for n, text in alert.key)
-        return f"{key}: {sentence}" if key else sentence
+        if alert.is_inherited:
+            sentence = "The rule has changed, and its new condition is not met."
+        elif alert.key == OVERFLOW:
+            sentence = "No more keys are left out by the rule's limit."
+        elif rule.changepoint:
+            sentence = "It has had no further change point."
+        elif rule.incident:
+            sentence = "Its incident has ended."
+        elif rule.decision:
+            sentence = "The experiment is archived, or no longer has this decision."
+        else:
+            sentence = found.detail or f"It has recovered. Now {_describe_estimate(rule, found)}"
+        return _prefix_key(alert.key, sentence)
 
     def _note_excess(self, now: Moment) -> None:
         if not self.excess:
@@ -146,6 +156,21 @@ class RuleState:
         detail = f"{more} this rule, whose alerts were cut at its limit of {self.rule.limit:,}."
         found = Finding(holds=True, stays=True, detail=detail)
         self.alerts.setdefault(OVERFLOW, Alert(OVERFLOW, {}, found, now)).finding = found
+
+
+def _describe_estimate(rule: Rule, found: Finding) -> str:
+    return (
+        f"{rule.parameter} is {rule.kind} {rule.bound:g} with probability "
+        + format_probability(found.probability)
+        + ("." if found.mean is None else f", and is estimated at {found.mean:,.4g}.")
+    )
+
+
+def _prefix_key(key: Key, sentence: str) -> str:
+    if not key or key == OVERFLOW:
+        return sentence
+    named = ", ".join(f"{name}={format_label(text)[:_SHOWN_CHARACTERS]}" for name, text in key)
+    return f"{named}: {sentence}"
 
 
 def describe_condition(rule: Rule) -> str:

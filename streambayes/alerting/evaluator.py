@@ -18,6 +18,10 @@ from streambayes.report.formats import format_duration
 _BLOCKS_A_LOOK = 3
 """A server looks at so many blocks of keys at once: 16,000 keys of the normal model."""
 _UNKNOWN = -1
+_FADED = "It has no recent events, so whether it has recovered is not known."
+_NO_ESTIMATE = "It has no estimate any longer, so whether it has recovered is not known."
+_GONE = "It has expired, or was dropped."
+_HEARD = "It has had an event again."
 
 
 class Evaluator:
@@ -126,6 +130,9 @@ class _KeyedRule:
         self.state, self._keys, rule = state, keys, state.rule
         self._levels = FiringLevels(0, 0) if rule.silent else FiringLevels.of(rule, view)
         self._alerts = {ids[key]: alert for key, alert in state.alerts.items() if key in ids}
+        self._half_life = view.spec.time.spans.get("half_life")
+        self._heard: dict[Alert, tuple[float, Moment]] = {}
+        """The mark of each alert's key, and the first look that saw that mark."""
         self._is_waiting = np.zeros(0, bool)
         """The keys that meet the rule, and have found no room under its limit."""
         self._passes = np.zeros(0, np.int8)
@@ -134,7 +141,7 @@ class _KeyedRule:
             if key == OVERFLOW:
                 continue
             if key not in ids:
-                alert.lapse()
+                alert.lapse(_GONE)
             elif rule.silent and alert.finding.mark == keys.marks[ids[key]]:
                 # Its silence began before this process did.
                 silent_since = alert.began.wall - rule.silent.value
@@ -152,6 +159,7 @@ class _KeyedRule:
         if self.state.rule.keys or self.state.rule.except_:
             self._passes = grow(self._passes, count, _UNKNOWN)
         self._alerts = {id_: alert for id_, alert in self._alerts.items() if alert.key in alerts}
+        self._heard = {alert: each for alert, each in self._heard.items() if alert.key in alerts}
 
     def next_in_line(self) -> Ids:
         """Return some of the waiting keys, as many as there is now room for."""
@@ -165,6 +173,16 @@ class _KeyedRule:
         if self.state.room and (verdicts.holds & ~has_alert).any():
             verdicts = posteriors.judge(rule, self._levels, wanted, has_alert | verdicts.holds)
         self._apply(ids, verdicts, has_alert, now)
+        have_faded = posteriors.have_faded()
+        for place in np.flatnonzero(np.isin(ids, self.ids)).tolist():
+            alert = self._alerts[id_ := int(ids[place])]
+            is_idle = self._is_idle(alert, float(self._keys.marks[id_]), now)
+            if alert.finding.stays:
+                continue
+            if is_idle or have_faded[place]:
+                alert.lapse(_FADED)
+            elif np.isnan(verdicts.probability[place]):
+                alert.lapse(_NO_ESTIMATE)
 
     def judge_silence(self, now: Moment, *, has_keys: bool) -> None:
         """Find the keys that have had no event for too long. A model without keys needs none."""
@@ -178,6 +196,17 @@ class _KeyedRule:
         holds, unknown = is_silent[ids] & self._filter(ids), np.broadcast_to(np.nan, len(ids))
         detail = f"It has had no event for {format_duration(span)} or more."
         self._apply(ids, Verdicts(holds, holds, unknown, unknown), has_alert[ids], now, detail)
+        for id_ in ids[has_alert[ids] & ~holds].tolist():
+            self._alerts[id_].lapse(_HEARD if keys.marks[id_] else _GONE)
+
+    def _is_idle(self, alert: Alert, mark: float, now: Moment) -> bool:
+        """Note a key's mark, and tell whether the key has had no event for a half-life.
+
+        An idle key's estimate returns to the prior, which must not be taken for a recovery.
+        """
+        if alert not in self._heard or self._heard[alert][0] != mark:
+            self._heard[alert] = mark, now
+        return bool(self._half_life) and now.has_passed(self._half_life, self._heard[alert][1])
 
     def _filter(self, ids: Ids) -> Mask:
         if not (self.state.rule.keys or self.state.rule.except_):

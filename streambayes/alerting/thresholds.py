@@ -87,6 +87,12 @@ class Posteriors:
             owners = rows.owners[:, 0].astype(np.int32)
         return cls(len(ids), ids.searchsorted(owners), *_describe(view, rows))
 
+    def have_faded(self) -> Mask:
+        """Return which keys have too little weight of events left to keep an alert firing."""
+        have_faded = np.ones(self.count, bool)
+        have_faded[self.owners[self.events >= _FADED_EVENTS]] = False
+        return have_faded
+
     def judge(self, rule: Rule, levels: FiringLevels, wanted: Mask, exact: Mask) -> Verdicts:
         """Hold the `wanted` keys against a rule.
 

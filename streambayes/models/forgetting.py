@@ -30,6 +30,7 @@ from streambayes.pytree import Pytree, mask_tree, select_tree
 _FACTOR = Support("a number above 0 and at most 1, as 0.99 is", low=1 / LARGEST, high=1)
 _MIN_EVENTS = 0.5
 """The least total weight for an improper prior. A count that fades to 0 would give a huge rate."""
+_FADED = "their events have faded under the half-life"
 _HALF_LIVES_IN_GRID = 16
 """The grid's spacing. No weight is above 2 to this power."""
 
@@ -106,6 +107,11 @@ class Forgetting(Wrapper):
     def inputs(self) -> tuple[Input, ...]:
         own = self.prior.inputs
         return own if self.factor is not None or self.prior.takes_time else (*own, TIME)
+
+    @property
+    def failures(self) -> tuple[str, ...]:  # type: ignore[override]
+        # Results have a column of reasons only if the inner model gives them one.
+        return self.prior.failures and (*self.prior.failures, _FADED)
 
     @property
     def added_fields(self) -> tuple[str, ...]:  # type: ignore[override]
@@ -229,6 +235,9 @@ class Forgetting(Wrapper):
 
     def report(self) -> tuple[Marginals, Array, Array | int]:
         marginals, _, failure = self.weighted.report()
+        if self.failures:
+            has_faded = self._has_faded() & (self.summary.count > 0)
+            failure = jnp.where(has_faded, len(self.prior.failures), failure)
         return self._mask(marginals), self.log_evidence(), failure
 
     def posterior(self) -> Any:

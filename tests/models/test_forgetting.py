@@ -84,6 +84,14 @@ def test_a_half_life_halves_the_data_and_not_the_prior():
     assert (seen.a, seen.b, idle.a, idle.b) == (1.5, 1, 1, 1)
 
 
+def test_a_snapshot_says_that_a_key_has_faded():
+    engine = sb.Engine("mean", value="x", by="k", time="t", half_life=10)
+    engine.update({"k": [*"aaabbbccc"], "x": [1, 2, 4, 1, 2, 4, 5, 5, 5], "t": [0] * 3 + [99] * 6})
+    faded, fine, constant = engine.snapshot()["reason"].to_pylist()
+    assert (faded, fine) == ("their events have faded under the half-life", None)
+    assert "do not vary" in constant
+
+
 def test_a_faded_key_has_no_estimate_under_an_improper_prior():
     state = sb.update(sb.Forgetting(sb.GammaPoisson(), half_life=1), 0, time=0)
     assert means(state, 1.0) == 1

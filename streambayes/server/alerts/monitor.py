@@ -121,10 +121,10 @@ class AlertMonitor:
                 with self._reporting(f"The rules of model {name} cannot be evaluated"):
                     # A reload may have removed the model, and not yet its rules.
                     if name in models and (now := self._look_at(models[name], evaluator)):
-                        changed += [each for s in evaluator.states for each in s.advance(now)]
+                        changed += [(s, each) for s in evaluator.states for each in s.advance(now)]
             titles = {name: model.title for name, model in models.items()}
             with self._reporting("Alerts cannot be sent"):
-                self._notifier.publish(self._states, titles, has_changed=bool(changed))
+                self._notifier.publish(self._states, titles, changed)
 
     @contextmanager
     def _reporting(self, what: str) -> Iterator[None]:

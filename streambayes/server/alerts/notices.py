@@ -28,14 +28,17 @@ class Notice:
     ends: float | None = None
     is_announced: bool = False
     """Whether the receiver has accepted it as firing."""
+    final_annotations: Mapping[str, str] | None = None
+    """What replaces the annotations once it is sent as resolved."""
 
     def encode(self, now: float, *, is_resolved: bool) -> dict[str, Any]:
         """Return it as an item of the posted array."""
         # A receiver refuses an end before the start, as a clock that was set back would give.
         ends = max(self.ends if is_resolved and self.ends else now + VALID_SECONDS, self.starts)
+        final = self.final_annotations if is_resolved else None
         return {
             "labels": dict(self.labels),
-            "annotations": self.annotations,
+            "annotations": final or self.annotations,
             "startsAt": _format_time(self.starts),
             "endsAt": _format_time(ends),
         }
@@ -58,10 +61,10 @@ def label_alert(state: RuleState, alert: Alert) -> Labels:
     return tuple(sorted(labels.items()))
 
 
-def annotate_alert(state: RuleState, alert: Alert, title: str) -> dict[str, str]:
+def annotate_alert(state: RuleState, summary: str, title: str) -> dict[str, str]:
     """Return an alert's annotations. `title` says what its model estimates."""
     description = f"The rule is {state.condition}. The model is {title}."
-    return {"summary": state.summarise(alert), "description": description, **state.rule.annotations}
+    return {"summary": summary, "description": description, **state.rule.annotations}
 
 
 def _format_time(seconds: float) -> str:

@@ -50,19 +50,32 @@ class Notifier:
         self._refresh_at = 0.0
 
     def publish(
-        self, states: Sequence[RuleState], titles: Mapping[str, str], *, has_changed: bool
+        self,
+        states: Sequence[RuleState],
+        titles: Mapping[str, str],
+        changed: Sequence[tuple[RuleState, Alert]],
     ) -> None:
-        """Bring the file and the webhooks up to date. `titles` are those of the models, by name."""
+        """Bring the file and the webhooks up to date. `titles` are those of the models, by name.
+
+        `changed` has the alerts that have just fired or resolved.
+        """
         if is_due := time.monotonic() >= self._refresh_at:
             self._described, self._refresh_at = {}, time.monotonic() + _REFRESH_SECONDS
-        elif not (has_changed or any(each.is_dirty for each in self._outboxes.values())):
+        elif not (changed or any(each.is_dirty for each in self._outboxes.values())):
             return
         firing, now = self._list_firing(states, titles), time.time()
+        resolved = {
+            label_alert(state, alert): annotate_alert(
+                state, state.summarise_end(alert), titles[str(state.rule.model)]
+            )
+            for state, alert in changed
+            if state.rule.webhook and alert.key not in state.alerts
+        }
         webhooks = {each.name: each for state in states for each in state.rule.webhook}
         with self._lock:
             self._open_outboxes(webhooks)
             for name, outbox in list(self._outboxes.items()):
-                outbox.update(firing[name], now)
+                outbox.update(firing[name], resolved, now)
                 outbox.is_dirty = False
                 if is_due and name not in webhooks and outbox.has_expired(now):
                     self.counts["dropped"] += outbox.waiting
@@ -92,7 +105,7 @@ class Notifier:
                 if alert.fired is not None:
                     labels, annotations = self._described[alert] = earlier.get(alert) or (
                         label_alert(state, alert),
-                        annotate_alert(state, alert, title),
+                        annotate_alert(state, state.summarise(alert), title),
                     )
                     own[labels] = alert.fired, annotations
             for webhook in state.rule.webhook:

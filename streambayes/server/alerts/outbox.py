@@ -18,6 +18,7 @@ RESEND_SECONDS = 60.0
 MOST_ENDED = 20_000
 """The most resolved alerts that wait for a receiver."""
 _BATCH = 200
+_WITHDRAWN = "The rule was changed or removed, so this alert has ended."
 _TIMEOUT_SECONDS = 10.0
 _FIRST_RETRY_SECONDS, _LAST_RETRY_SECONDS = 0.25, 10.0
 
@@ -66,10 +67,20 @@ class Outbox:
         """Tell whether the receiver has by now ended every alert, whether it was told to or not."""
         return all(each.ends and now > each.ends + VALID_SECONDS for each in self.notices)
 
-    def update(self, firing: Mapping[Labels, tuple[float, Mapping[str, str]]], now: float) -> None:
-        """Say what is firing, with its start and its annotations. All else has resolved."""
+    def update(
+        self,
+        firing: Mapping[Labels, tuple[float, Mapping[str, str]]],
+        resolved: Mapping[Labels, Mapping[str, str]],
+        now: float,
+    ) -> None:
+        """Say what is firing, with its start and its annotations. All else has resolved.
+
+        `resolved` has the final annotations of the alerts that their own rule has just ended.
+        """
         for labels in [each for each in self._firing if each not in firing]:
             (notice := self._firing.pop(labels)).ends = now
+            withdrawn = {**notice.annotations, "summary": _WITHDRAWN}
+            notice.final_annotations = resolved.get(labels, withdrawn)
             self._unsent.pop(notice, None)
             self._ended[notice] = None
         for labels, (starts, annotations) in firing.items():

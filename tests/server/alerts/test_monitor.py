@@ -144,6 +144,26 @@ def test_what_came_and_went_during_an_outage_is_delivered_in_order_after_a_resta
             until(lambda: not watch.context.alerts.deliveries["waiting"])
         spell = ["firing", "resolved"]
         assert receiver.history() == {"a": [*spell, "firing"], "b": spell}
+        fired, resolved = (each for each in receiver.accepted if each["labels"]["k"] == "b")
+        assert fired["annotations"]["summary"].startswith("k=b: p is above 0.5")
+        assert resolved["annotations"]["summary"] == (
+            "k=b: It has recovered. Now p is above 0.5 with probability "
+            f"{stats.beta(21, 41).sf(0.5):.1%}, and is estimated at {21 / 62:.4}."
+        )
+
+
+@pytest.mark.parametrize("pause", [30, 1000], ids=["back at the prior", "faded away"])
+def test_a_resolved_alert_tells_a_silence_from_a_recovery(pause):
+    engine = chances(time="t", half_life=10, prior={"a": 0.1, "b": 5})
+    with Receiver() as receiver, watching(ERRORS + hook(receiver.url), engine=engine) as watch:
+        watch.push({"silent": 1, "well": 1, "ill": 1}, t=0)
+        assert watch.push({"well": 0, "ill": 1}, t=pause) == {"ill": "firing"}
+        watch.change()
+        until(lambda: not watch.context.alerts.deliveries["waiting"])
+    last = {each["labels"]["k"]: each["annotations"]["summary"] for each in receiver.accepted}
+    assert last["silent"].startswith("k=silent: It has no recent events")
+    assert last["well"].startswith("k=well: It has recovered")
+    assert last["ill"].startswith("The rule was changed or removed")
 
 
 def test_a_firing_alert_is_sent_again(monkeypatch):

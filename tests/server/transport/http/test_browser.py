@@ -246,6 +246,10 @@ def test_what_is_firing_comes_first_and_a_click_opens_its_key(page, served):
     reply["rules"] = [rule | {"name": "other"}, rule]
     expect(page.locator("#alerts-title")).to_have_text("Nothing is firing")
 
+    expect(page.locator("#detail-key")).to_have_text("7")
+    reply |= {"rules": [rule | {"firing": 1}], "alerts": [alert(big)]}
+    expect(page.locator("#detail-key")).to_have_text(str(big))
+
     reply["rules"] = [rule | {"name": "other", "pending": 1}, rule | {"firing": 5000}]
     reply["alerts"] = [*map(alert, [big, *range(100, 5099)]), alert(7, "pending", "other")]
     reply["trouble"] = "The receiver answers 503."

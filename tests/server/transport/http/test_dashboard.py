@@ -169,6 +169,7 @@ def test_a_key_is_silent_by_its_own_times_and_its_own_pace(options):
     with serving(normal(time="t", **options)) as served:
         served.context.coordinator.push([chunk(k=[k for _, k in pairs], t=times, x=np.ones(109))])
         rows = listed(served, sort="last_event:desc")["rows"]
+        assert listed(served, sort="last_event:asc", open="first")["detail"]["key"] == ["daily"]
     assert [(row["key"], row["last_event"], row["idle"], row["is_silent"]) for row in rows] == [
         (["busy"], now, 0, False),
         (["busy too"], now - 1, 1, False),

@@ -96,7 +96,8 @@ class DashboardRoutes:
         view = self._view(query)
         about, page, detail = view.describe_model(), view.list_keys(), None
         if opened == "first":
-            detail = view.describe_key(page["rows"][0]["key"]) if page["rows"] else None
+            rows = [row for row in page["rows"] if not row["is_silent"]] or page["rows"]
+            detail = view.describe_key(rows[0]["key"]) if rows else None
         elif opened and (key := _parse_key(opened, about["key_names"])) is not None:
             detail = view.describe_key(key)
         return about | page | {"detail": detail}

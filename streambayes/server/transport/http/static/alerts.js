@@ -49,6 +49,12 @@ export function alertsOf(model, names, key) {
   return latest.alerts.filter((alert) => alert.model === model && isOwn(asText(alert.key)));
 }
 
+/** The key of a model that has been firing for longest, as a request names it. */
+export function firingKey(model) {
+  const alert = latest.alerts.findLast((each) => each.model === model && each.state === "firing" && Object.keys(each.key).length);
+  return alert && JSON.stringify(asText(alert.key));
+}
+
 /** `reply` is that of GET /alerts, and `status` is of the same moment. */
 export function showAlerts(reply, status) {
   [latest, models, now] = [reply, status.models, status.now];

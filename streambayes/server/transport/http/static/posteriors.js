@@ -1,7 +1,7 @@
 // The view of an engine: searching, sorting and paging its keys, and opening one.
 // One request gives the table and the open key, so the two are always of the same moment.
 
-import { alertsOf } from "./alerts.js";
+import { alertsOf, firingKey } from "./alerts.js";
 import { Source } from "./api.js";
 import { showDetail, showNote } from "./detail.js";
 import { byId, rem, setNote, setOptions, setText } from "./dom.js";
@@ -36,8 +36,9 @@ export function refresh(latest, isLost) {
   if (!typing && byId("search").value !== state.search) byId("search").value = state.search;
   const { model, search, parameter, sort } = state;
   limit = pageSize();
-  // Until a key is chosen, a wide screen shows the first.
-  const asked = { model, search, parameter, sort, offset: offset(), limit, open: state.key || (narrow.matches ? "" : "first") };
+  // Until a key is chosen, a wide screen shows one that is firing, or else the page's first that is not silent.
+  const suggested = narrow.matches ? "" : (!search && firingKey(model)) || "first";
+  const asked = { model, search, parameter, sort, offset: offset(), limit, open: state.key || suggested };
   if (source.ask(asked, version)) table.classList.add("is-stale");
   if (answered && answered.model !== model) clear("");
   if (!reply) return;

@@ -236,6 +236,7 @@ class Forgetting(Wrapper):
     def report(self) -> tuple[Marginals, Array, Array | int]:
         marginals, _, failure = self.weighted.report()
         if self.failures:
+            # This reason comes first, since the inner one is unreliable where weights underflow.
             has_faded = self._has_faded() & (self.summary.count > 0)
             failure = jnp.where(has_faded, len(self.prior.failures), failure)
         return self._mask(marginals), self.log_evidence(), failure

@@ -90,6 +90,8 @@ def test_a_snapshot_says_that_a_key_has_faded():
     faded, fine, constant = engine.snapshot()["reason"].to_pylist()
     assert (faded, fine) == ("their events have faded under the half-life", None)
     assert "do not vary" in constant
+    engine.update({"k": ["c"], "x": [5], "t": [7000]})  # The squares of the weights underflow.
+    assert engine.snapshot()["reason"].to_pylist()[:2] == [faded, faded]
 
 
 def test_a_faded_key_has_no_estimate_under_an_improper_prior():

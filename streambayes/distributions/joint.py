@@ -37,6 +37,14 @@ class Joint(Parameters, HasMarginals, ABC):
         """Return the standard deviation of each entry."""
         return jnp.asarray(self._per_entry(lambda entry: entry.sd()))
 
+    def sf(self, x: Any) -> Numbers:
+        """Return each entry's probability of exceeding a bound.
+
+        Args:
+            x: The bound, which is the same for all entries. An array of them adds leading axes.
+        """
+        return self._per_entry(lambda entry, x: entry.sf(x), x)
+
     def quantile(self, p: Any) -> Numbers:
         """Return a quantile of each entry.
 

@@ -84,3 +84,11 @@ def test_a_rate_is_predicted_as_of_the_present_clock(options):
     )
     if not options:
         assert early["mean"] == pytest.approx(40 / 55.6)
+
+
+def test_each_entry_of_a_vector_gets_its_probability_above_a_bound():
+    engine = sb.Engine("multivariate_normal", value=["x", "y"])
+    engine.update(dict(zip("xy", np.random.default_rng(0).normal(size=(2, 30)), strict=True)))
+    upper = engine.predict({"row": [0]}, level=0.8)["upper"][1].as_py()
+    found = engine.predict({"row": [0]}, above=upper)
+    assert (len(found), found["p_above"][1].as_py()) == (2, pytest.approx(0.1))

@@ -44,7 +44,22 @@ class Rerun:
     def take_snapshots(
         self, done: Engine, arguments: Mapping[str, Any], keys: pa.Table
     ) -> Iterator[tuple[float, pa.Table]]:
-        """Yield times and the snapshots of `keys`, at even steps up to where `done` has come."""
+        """Yield times and the snapshots of `keys`, at even steps up to where `done` has come.
+
+        No snapshot is taken while no event comes. An estimate that fades or expires does not hold
+        through such a pause, so an empty snapshot ends its line.
+        """
+        lives = [done.spec.time[name] for name in ("half_life", "expire") if self.options.time]
+        life, first, last = min(filter(None, lives), default=np.inf), np.nan, np.nan
+        for time, snapshot in self._replay(done, arguments, keys):
+            first = np.fmin(first, time)
+            if (end := last + max(life, 2 * (done.clock.now - first) / _SNAPSHOTS)) < time:
+                yield end, snapshot.slice(0, 0)
+            yield (last := time), snapshot
+
+    def _replay(
+        self, done: Engine, arguments: Mapping[str, Any], keys: pa.Table
+    ) -> Iterator[tuple[float, pa.Table]]:
         engine = build_engine(replace(self.options, as_of=None), self.levels, live=True)
         names = self.options.by
         wanted = keys.rename_columns(names) if names else None

@@ -1,8 +1,10 @@
 from pathlib import Path
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 
+from streambayes.report.plots import figure as figure_module
 from streambayes.report.plots import figure as figures
 
 
@@ -34,3 +36,14 @@ def test_a_state_is_drawn_as_it_stands_by_show_and_by_run(command, monkeypatch, 
     assert command("show kept --plot show.svg").column("k")[0] == "a"
     for name in ("run.svg", "show.svg"):
         assert words in Path(name).read_text()
+
+
+def test_a_fading_estimate_is_not_drawn_through_a_long_pause(command, monkeypatch):
+    figures = []
+    monkeypatch.setattr(figure_module, "save_plot", lambda draw, *_: figures.append(draw()))
+    events = "t,x\n" + "".join(f"{t},{t % 2}\n" for t in (0, 1, 2, 3, 500, 501))
+    line = "run events.csv --model bernoulli --value x --time t --half-life 10 --plot p.png"
+    assert command(line, events).status == 0
+    times, means = figures[0].axes[0].lines[0].get_data()
+    drawn = times[np.isfinite(means)]
+    assert (drawn[drawn < 500].max(), drawn.max()) == (13, 501)

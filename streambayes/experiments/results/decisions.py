@@ -239,7 +239,9 @@ def _hold_back(design: Design, name: str, goals: Sequence[Outcome], noun: str) -
             for goal in goals
             if 0 < goal.best_case < math.inf
         )
-        found = f"rule out a gain {limits}" if limits else "show no gain that is safe to ship"
+        found = (
+            f"rule out a relative gain {limits}" if limits else "show no gain that is safe to ship"
+        )
         return Decision(
             "inconclusive", f"The test did not show {name} to be better: {units} {found}."
         )

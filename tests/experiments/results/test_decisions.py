@@ -114,7 +114,7 @@ def test_secondary_metrics_take_no_power_from_the_goal():
 def test_a_test_that_ends_without_a_winner_says_what_is_ruled_out(end):
     row = counted((1000, 10_000), (1010, 10_000), **end)[1]
     assert row["decision"] == "inconclusive"
-    assert f"rule out a gain of more than {row['lift_upper']:.1%} in x" in row["advice"]
+    assert f"rule out a relative gain of more than {row['lift_upper']:.1%} in x" in row["advice"]
     assert row["more_units"] is None
 
 

@@ -136,6 +136,10 @@ class ScalarPredictive(FamilyPredictive):
 class VectorPredictive(FamilyPredictive):
     """The predictive of a family whose events are vectors."""
 
+    def sf(self, x: Any) -> Numbers:
+        """Return each entry's probability of exceeding `x`."""
+        return self.tabulated().tails(as_numbers(x)[..., None])[1]
+
     def sample(self, key: Array, shape: tuple[int, ...] = ()) -> Array:
         first, second = jax.random.split(key)
         points = self.state.posterior().sample(first, shape)

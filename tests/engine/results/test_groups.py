@@ -107,7 +107,7 @@ def test_a_server_gives_the_groups_and_starts_a_new_region_from_its_country():
         )
         key = served.get("/dashboard/key", params={"key": '["1", "1", "11"]'}).json()
         assert key["history"]["points"][-1]["mean"] == pytest.approx(key["rows"][0]["mean"])
-        refused(served.get("/groups?model=1"), 400, "--pool")
+        refused(served.get("/groups?model=1"), 400, "pool")
 
 
 def test_pooled_slopes_cover_and_beat_least_squares():

@@ -115,7 +115,7 @@ def test_a_server_pools_every_page_over_all_keys_as_they_come():
             means = [row["mean"] for row in served.get(f"/snapshot?model=2{query}").json()]
             expected = windowed.snapshot().to_pandas().query(f"window_start >= {start}")
             assert means == pytest.approx(expected["mean"].tolist())
-        refused(served.get("/prior?model=1"), 400, "--pool")
+        refused(served.get("/prior?model=1"), 400, "pool")
 
 
 def test_januarys_pooled_routes_predict_february_better(flights_file):

@@ -231,7 +231,7 @@ def test_deleted_messages_are_an_error_until_their_loss_is_accepted(store, clust
     store.run(url)
     for value in range(8):
         cluster.send("events", [events(value)[0] + b" " * 900_000])
-    with pytest.raises(DataError, match=r"\d messages were deleted.*accept\.loss=true") as error:
+    with pytest.raises(DataError, match=r"\d messages were deleted.*accept\.loss") as error:
         store.run(url)
     kept = store.run(url, kafka={"streambayes.accept.loss": "true"})
     assert f"but {8 - len(kept)} messages" in str(error.value)

@@ -623,8 +623,8 @@ class Engine(Displayable, Savable):
             found = find_misfit(self.pipeline.view())
         if found is None and self.prior.is_parametric and not self.spec.has_cheap_predictive:
             warnings.warn(
-                "Neighbouring events are not plainly alike, but that is the only test for "
-                f"{self.prior.name}. Whether the values have the spread that it predicts was not "
+                "This is not a pass. No strong dependence between neighbouring events was found, "
+                "but whether the values have the spread that this model predicts was not "
                 "checked: compare them with the intervals of predict.",
                 StreambayesWarning,
                 stacklevel=2,

@@ -120,5 +120,5 @@ class Costly(sb.NormalInverseGamma):
 
 def test_a_model_that_is_slow_to_predict_gets_the_test_of_neighbours_and_says_so():
     assert check(Costly(), autoregression(0.8)).factor == pytest.approx(3, rel=0.15)
-    with pytest.warns(sb.StreambayesWarning, match="spread that it predicts was not checked"):
+    with pytest.warns(sb.StreambayesWarning, match="This is not a pass"):
         assert check(Costly(), autoregression(0)) is None

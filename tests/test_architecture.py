@@ -1,7 +1,9 @@
-"""The page on architecture names only files that exist."""
+"""The page on architecture, and the list of slower tests, name only files that exist."""
 
 import re
 from pathlib import Path
+
+from tests.not_quick import NOT_QUICK
 
 ROOT = Path(__file__).parents[1]
 
@@ -11,3 +13,7 @@ def test_every_path_on_the_page_is_in_the_package():
     paths = set(re.findall(r"`([\w/]+(?:\.pyi?|/))`", page)) - {"streambayes/"}
     assert len(paths) > 20
     assert [path for path in paths if not (ROOT / "streambayes" / path).exists()] == []
+
+
+def test_what_the_quick_suite_leaves_out_exists():
+    assert [path for path in NOT_QUICK if not (ROOT / path).exists()] == []

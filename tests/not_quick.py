@@ -1,4 +1,4 @@
-"""The files and folders that `make test` leaves out, so that it takes under three minutes."""
+"""The folders, files and tests that `make test` leaves out, so that it takes under three minutes."""
 
 NEED_PROGRAMS = (
     "tests/io/databases/",
@@ -6,7 +6,11 @@ NEED_PROGRAMS = (
     "tests/io/kafka/",
     "tests/io/storage/",
     "tests/io/tables/",
+    "tests/server/alerts/test_monitor.py::test_a_real_alertmanager",
+    "tests/server/transport/http/test_events.py::test_curl",
     "tests/server/transport/http/test_gauges.py",
+    "tests/server/transport/http/test_listener.py::test_tls",
+    "tests/server/transport/http/test_metrics.py",
     "tests/server/transport/test_tcp.py",
     "tests/server/transport/test_tls.py",
     "tests/spark/",

@@ -16,4 +16,4 @@ def test_every_path_on_the_page_is_in_the_package():
 
 
 def test_what_the_quick_suite_leaves_out_exists():
-    assert [path for path in NOT_QUICK if not (ROOT / path).exists()] == []
+    assert [path for path in NOT_QUICK if not (ROOT / path.split("::")[0]).exists()] == []

@@ -22,7 +22,7 @@ OPTIONS = {
     for name, command in typer.main.get_command(app).commands.items()
 }
 REWORDED = {
-    "predict": "level model number segment",
+    "predict": "above level model number segment",
     "ab": "by every level trials",
     "archive": "model number segment",
     "merge": "model segment state",
@@ -89,7 +89,7 @@ def test_toml_takes_every_option_of_run_serve_and_ab_in_either_spelling():
         (
             "run",
             {"every", "incremental", "no_intercept"},
-            {"intercept", "live", "changed", "keys"},
+            {"intercept", "live", "changed", "keys", "progress"},
         ),
         ("ab", set(), {"live"}),
         ("plan", set(), set()),

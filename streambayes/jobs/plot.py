@@ -52,10 +52,10 @@ class Rerun:
         lives = [done.spec.time[name] for name in ("half_life", "expire") if self.options.time]
         life, first, last = min(filter(None, lives), default=np.inf), np.nan, np.nan
         for time, snapshot in self._replay(done, arguments, keys):
-            first = np.fmin(first, time)
-            if (end := last + max(life, 2 * (done.clock.now - first) / _SNAPSHOTS)) < time:
+            first = float(np.fmin(first, time))
+            if (end := last + max(life, 2 * (float(done.clock.now) - first) / _SNAPSHOTS)) < time:
                 yield end, snapshot.slice(0, 0)
-            yield (last := time), snapshot
+            yield (last := float(time)), snapshot
 
     def _replay(
         self, done: Engine, arguments: Mapping[str, Any], keys: pa.Table

@@ -1,4 +1,4 @@
-"""The folders, files and tests that `make test` leaves out, so that it takes under three minutes."""
+"""The folders, files and tests that `make test` leaves out, to stay under three minutes."""
 
 NEED_PROGRAMS = (
     "tests/io/databases/",

@@ -3,13 +3,14 @@
 import ctypes
 import inspect
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numba
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
+from numba.core import cgutils, errors
 from numba.core.compiler import Flags
 from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import intrinsic, lower_builtin, register_jitable, type_callable
@@ -20,6 +21,11 @@ from streambayes.engine.native import instructions, jobs
 from streambayes.engine.native.dispatch import RAISED
 
 Function = Callable[..., Any]
+
+# Where colorama is installed, Numba replaces sys.stdout and sys.stderr while it formats a message,
+# hundreds of times for each loop. Loops are compiled on any thread, so putting the streams back
+# could undo another thread's redirection. Nothing is printed meanwhile, so they can stay.
+errors.ColorShell = nullcontext
 
 _INT, _WORD, _DOUBLE_WORD = ir.IntType(32), ir.IntType(64), ir.IntType(128)
 _BYTE = ir.IntType(8)

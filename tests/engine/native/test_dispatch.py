@@ -1,5 +1,8 @@
 """A compiled loop gets its arguments as Python's own call would give them."""
 
+import importlib
+import sys
+from types import ModuleType
 from typing import NamedTuple
 
 import numpy as np
@@ -48,3 +51,21 @@ def test_an_exception_in_a_loop_is_not_taken_for_its_result():
     assert compiled(2) == 5
     with pytest.raises(RuntimeError, match="count_steps"):
         compiled(0)
+
+
+def test_compiling_leaves_the_standard_streams_alone():
+    """It may run on any thread, where putting a stream back would undo another's redirection."""
+    assigned = []
+
+    class Watched(ModuleType):
+        def __setattr__(self, name, value):
+            assigned.append(name)
+            super().__setattr__(name, value)
+
+    importlib.import_module("streambayes.engine.native.compiler")
+    sys.__class__ = Watched
+    try:
+        assert CompiledLoop(count_steps, [], parallel=False)(5) == 2
+    finally:
+        sys.__class__ = ModuleType
+    assert not {"stdout", "stderr"} & set(assigned)

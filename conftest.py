@@ -1,5 +1,6 @@
 """Settings shared by the tests and the docstring examples."""
 
+import gc
 import os
 from pathlib import Path
 
@@ -38,6 +39,13 @@ def _is_example_of(package, item):
 def _is_quick(item):
     needs_more = {"reference_data", "spark", "browser"} & set(item.fixturenames)
     return not (needs_more or item.get_closest_marker("slow") or item.nodeid.startswith(NOT_QUICK))
+
+
+def pytest_collection_finish():
+    # Tracing makes millions of objects. By default, a tenth of the time goes on searching them,
+    # and all that the tests import, for cycles.
+    gc.freeze()
+    gc.set_threshold(50_000, 10, 100)
 
 
 def pytest_terminal_summary(terminalreporter, config):

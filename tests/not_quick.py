@@ -65,6 +65,7 @@ TAKE_SECONDS = (
     "tests/jobs/runtime/",
     "tests/jobs/test_features.py",
     "tests/jobs/test_time.py",
+    "tests/manual/test_commands.py",
     "tests/models/autoregression/",
     "tests/models/changepoint/",
     "tests/models/conjugate/test_exactness.py",

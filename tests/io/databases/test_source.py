@@ -11,6 +11,7 @@ import pytest
 
 from streambayes import Engine
 from tests.io.databases.server import PASSWORD, USER
+from tests.manual.commands import from_manual, means_in, means_of, printed
 from tests.server.processes import Command, until
 
 SOURCE = "streambayes.io.databases.source"
@@ -293,3 +294,26 @@ def test_the_missing_extra_is_named(run, monkeypatch):
     monkeypatch.delitem(sys.modules, SOURCE, raising=False)
     monkeypatch.setitem(sys.modules, "adbc_driver_postgresql", None)
     assert "pip install 'streambayes[postgres]'" in run("--value amount").err
+
+
+def test_the_manual_s_commands(command, server, monkeypatch):
+    recent = [("DE", 10), ("FR", 7), ("DE", 14.5), ("FR", 9)]
+    server.execute(f"""
+        CREATE ROLE analyst LOGIN PASSWORD '{PASSWORD}';
+        CREATE DATABASE shop;
+        \\connect shop
+        CREATE TABLE orders (
+            country text, amount numeric, placed timestamptz DEFAULT now(), order_id serial
+        );
+        GRANT SELECT ON orders TO analyst;
+        INSERT INTO orders VALUES ('DE', 900, '2025-06-01'), ('FR', 50, '2026-01-02');
+        INSERT INTO orders VALUES {", ".join(map(str, recent))};
+    """)
+    monkeypatch.setenv("PGPASSWORD", PASSWORD)
+    stand_ins = {"db.example.com": f"127.0.0.1:{server.port}"}
+    once = from_manual("reference/databases", "shop --value", stand_ins)
+    assert means_in(printed(command(once)), "country") == means_of([*recent, ("FR", 50)])
+    again = from_manual("reference/databases", "shop --state", stand_ins)
+    assert means_in(printed(command(again)), "country") == means_of(recent)
+    server.execute("\\connect shop\nINSERT INTO orders VALUES ('DE', 40)")
+    assert means_in(printed(command(again)), "country") == means_of([*recent, ("DE", 40)])

@@ -34,7 +34,9 @@ from google.protobuf import (
 
 from tests.io.kafka.cluster import KafkaCluster
 from tests.io.kafka.registry import LoopbackRegistry
+from tests.manual.commands import from_manual, means_in, means_of, printed
 from tests.server.listeners import make_certificates
+from tests.server.processes import Command, request, until
 
 VALUE = SerializationContext("events", MessageField.VALUE)
 BY_TOPIC = {"subject.name.strategy.type": "TOPIC"}
@@ -325,3 +327,28 @@ def test_the_missing_extra_is_named(topic, monkeypatch):
     monkeypatch.setitem(sys.modules, "httpx2", None)
     with pytest.raises(UsageError, match=r"streambayes\[registry\]"):
         topic.run()
+
+
+def test_the_manual_s_run(cluster, registry, topic, command):
+    orders = [("DE", 10), ("FR", 7), ("DE", 14.5), ("FR", 9)]
+    schema = record("Order", amount="double", customer=record("Customer", country="string"))
+    values = [{"amount": amount, "customer": {"country": country}} for country, amount in orders]
+    cluster.topic("orders")
+    cluster.send("orders", [topic.avro(value, schema) for value in values])
+    stand_ins = {"localhost:9092": cluster.brokers, "http://localhost:8081": registry.url}
+    outcome = command(from_manual("reference/sources", "run kafka", stand_ins))
+    assert means_in(printed(outcome), "customer.country") == means_of(orders)
+
+
+def test_the_manual_s_server(cluster, tmp_path):
+    """The cluster has no TLS, and its one broker stands in for both."""
+    stand_ins = {"a:9093": cluster.brokers, "b:9093": cluster.brokers, "=ssl": "=plaintext"}
+    line = from_manual("reference/sources", "serve kafka", stand_ins)
+    cluster.topic("events")
+    cluster.send("events", [b'{"service": "api", "errors": %d}' % count for count in (3, 0, 4)])
+    with Command(f"{line} --http 0", tmp_path) as server:
+        snapshot = f"{server.url()}/snapshot"
+        (row,) = until(lambda: [row for row in request(snapshot) if row["n"] == 3])
+        assert server.stop() == 0
+    # Jeffreys's prior adds half an error.
+    assert (row["service"], row["mean"]) == ("api", pytest.approx(7.5 / 3))

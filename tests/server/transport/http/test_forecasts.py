@@ -1,6 +1,7 @@
 """GET /forecast, and the forecasts that the dashboard is given."""
 
 import json
+import re
 
 import numpy as np
 import pyarrow as pa
@@ -8,6 +9,7 @@ import pytest
 from scipy import stats
 
 import streambayes as sb
+from tests.manual.commands import ROOT
 from tests.reference.forecasters import WALK
 from tests.server.contexts import normal
 from tests.server.transport.http.serving import refused, serving
@@ -31,6 +33,17 @@ def test_the_reply_is_the_engine_s_table_for_the_keys_asked(served):
     )
     assert reply.json()[0]["upper"] == pytest.approx(stats.norm(5).ppf(0.75))
     assert served.get("/forecast?steps=2&k=none").json() == []
+
+
+def test_the_manual_s_request():
+    (path,) = re.findall(r"`(/forecast\?.+?)`", (ROOT / "docs/reference/http.md").read_text())
+    with serving(sb.Engine(WALK, value="x", by="meter", time="t")) as served:
+        served.events(b"meter,t,x\nnorth,2024-03-08T00:00Z,1\nnorth,2024-03-08T02:00Z,3\n")
+        served.events(b"meter,t,x\nsouth,2024-03-08T00:00Z,7\nsouth,2024-03-08T02:00Z,9\n")
+        rows = served.get(path).json()
+    # A random walk stays where it is, and its step here is two hours.
+    found = [(row["meter"], row["time"][11:16], row["mean"]) for row in rows]
+    assert found == [("north", time, 3) for time in ("04:00", "06:00", "08:00")]
 
 
 def test_a_long_reply_comes_whole(served):

@@ -3,6 +3,7 @@
 Two things are looked for: values that vary more than the model allows, and neighbours that depend
 on each other. Each is a mean of squares that is at most 1 under the model, whatever the values'
 distribution. A finding must pass Chernoff's bound for that mean, with each square capped.
+That takes thousands of events, so in a smaller sample a runs test may show the dependence instead.
 """
 
 import math
@@ -29,6 +30,7 @@ _CAP, _LOG_ODDS = 8.0, 12.0
 """Data from the model pass one of the tests with a chance of under e⁻¹²."""
 _FEWEST_EVENTS, _LEAST_FACTOR = 30, 1.3
 _BLOCK_LENGTHS = (4, 16, 64, 256, 1024)
+_FEWEST_BLOCKS = 16
 _HALF_LIVES = 3
 
 
@@ -101,7 +103,10 @@ def find_misfit(view: EngineView) -> Misfit | None:
     dispersion = _plain_excess(squares[sizes > 1]) if has_residuals else 1.0
     variances = np.bincount(keys, squares)[keys] / sizes
     varies = (variances > 0) & (bool(view.spec.time.column) | ~_is_sorted(keys, values[is_known]))
-    dependence = _find_dependence(keys[varies], centred[varies] / np.sqrt(variances[varies]))
+    keys, standardised = keys[varies], centred[varies] / np.sqrt(variances[varies])
+    # With other inputs, residuals have different medians even where the model fits.
+    is_shown = len(inputs) == 1 and _has_few_runs(keys, standardised)
+    dependence = _find_dependence(keys, standardised, is_shown=is_shown)
     found = Misfit(prior.name, dispersion, dependence, _advise(view, dependence > 1))
     return found if found.factor >= _LEAST_FACTOR else None
 
@@ -149,14 +154,31 @@ def _is_sorted(keys: Positions, values: Floats) -> Any:
     return ((np.bincount(keys, steps > 0) == 0) | (np.bincount(keys, steps < 0) == 0))[keys]
 
 
-def _find_dependence(keys: Positions, standardised: Floats) -> float:
-    """Return the largest plain excess in the variance of sums over blocks of neighbours."""
+def _has_few_runs(keys: Positions, values: Floats) -> bool:
+    """Return whether neighbours are on one side of their key's median plainly too often.
+
+    This is Wald and Wolfowitz's test, with Hoeffding's bound. Ties are broken at random.
+    """
+    order = np.lexsort((np.random.default_rng(0).random(len(keys)), values, keys))
+    middles = (keys.searchsorted(keys) + keys.searchsorted(keys, "right") - 1) / 2
+    sides = np.sign(order.argsort() - middles)
+    agreements = (sides[1:] * sides[:-1])[keys[1:] == keys[:-1]]
+    return bool(agreements.sum() > math.sqrt(2 * _LOG_ODDS * len(agreements)))
+
+
+def _find_dependence(keys: Positions, standardised: Floats, *, is_shown: bool) -> float:
+    """Return the largest excess in the variance of sums over blocks of neighbours.
+
+    An excess must be plain, unless the dependence `is_shown` already and the blocks are not few.
+    """
     starts = keys.searchsorted(keys)
     places, left = np.arange(len(keys)) - starts, keys.searchsorted(keys, "right") - starts
     totals, found = np.append(0, standardised.cumsum()), [1.0]
     for length in _BLOCK_LENGTHS:
         firsts = np.flatnonzero((places % length == 0) & (places + length <= left))
-        found.append(_plain_excess((totals[firsts + length] - totals[firsts]) ** 2 / length))
+        squares = (totals[firsts + length] - totals[firsts]) ** 2 / length
+        is_trusted = is_shown and len(squares) >= _FEWEST_BLOCKS
+        found.append(float(squares.mean()) if is_trusted else _plain_excess(squares))
     return max(found)
 
 

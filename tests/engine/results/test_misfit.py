@@ -62,6 +62,13 @@ def test_correlated_values_are_told_by_how_much(model):
     assert check(model, autoregression(0.8)).factor == pytest.approx(3, rel=0.15)
 
 
+def test_a_few_hundred_correlated_values_are_enough():
+    series = autoregression(0.66)[::4][: 20 * 288].reshape(20, 288)
+    factors = [check("mean", each, 1).factor for each in series]
+    # The sum of 16 neighbours has 4.2 times the variance of as many independent values.
+    assert np.median(factors) == pytest.approx(4.2**0.5, rel=0.1)
+
+
 def test_times_give_the_order():
     order = np.random.default_rng(4).permutation(20_000)
     x, more = autoregression(0.9)[::4][order], {"t": order}

@@ -85,6 +85,8 @@ class RuleState:
         """How many more keys meet the rule, and have no alert of their own."""
         self.is_excess_known = True
         """Whether all keys have been looked at, so that an `excess` of 0 means that none is."""
+        self.highest_probability = 0.0
+        """The highest that has been worked out for any key, if the rule has a bound."""
 
     @property
     def room(self) -> int:

@@ -173,6 +173,8 @@ class _KeyedRule:
         if self.state.room and (verdicts.holds & ~has_alert).any():
             verdicts = posteriors.judge(rule, self._levels, wanted, has_alert | verdicts.holds)
         self._apply(ids, verdicts, has_alert, now)
+        highest = np.nanmax(verdicts.probability, initial=self.state.highest_probability)
+        self.state.highest_probability = float(highest)
         have_faded = posteriors.have_faded()
         for place in np.flatnonzero(np.isin(ids, self.ids)).tolist():
             alert = self._alerts[id_ := int(ids[place])]

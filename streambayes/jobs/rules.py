@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
-from streambayes.alerting.alerts import OVERFLOW
+from streambayes.alerting.alerts import OVERFLOW, RuleState
 from streambayes.alerting.checks import check_rules
 from streambayes.alerting.rules import Rule
 from streambayes.engine import BadRow, Counts, Engine
@@ -22,7 +22,7 @@ from streambayes.jobs.prescan import find_levels, make_time_reader, resolve_date
 from streambayes.jobs.runtime.inputs import read_options
 from streambayes.jobs.writers import ResultWriter, Writers
 from streambayes.replay.rules import RuleReplay, tabulate_spells
-from streambayes.report.formats import format_duration
+from streambayes.report.formats import format_duration, format_probability
 from streambayes.report.terminal import print_table
 from streambayes.server.outputs import Output
 from streambayes.spelling import for_caller, opt
@@ -95,7 +95,7 @@ class RuleJob(Job):
                 "when each verdict came."
             )
         self._name, self.options, self.operator = name, options, operator
-        self._rules, self._jobs = rules, jobs
+        self._jobs = jobs
         if isinstance(operator, Engine):
             self.key_columns, self.label_columns = operator.spec.key_columns, operator.label_columns
         else:
@@ -120,20 +120,32 @@ class RuleJob(Job):
             raise DataError(f"No row can be used for model {self._name}: {counts}.")
         replay.finish()
         step = format_duration(Duration(replay.step, bool(replay.clock.dated)))
-        notes = [*map(self._summarise, self._rules), f"Times are rounded up by at most {step}."]
+        notes = [*map(self._summarise, replay.states), f"Times are rounded up by at most {step}."]
         is_last = self is self._jobs[-1]
         return JobResult(
             tabulate_spells([j._replay for j in self._jobs]) if is_last else None, notes
         )
 
-    def _summarise(self, rule: Rule) -> str:
+    def _summarise(self, state: RuleState) -> str:
+        rule = state.rule
         keys = [each.alert.key for each in self._replay.spells.values() if each.rule is rule]
         if not (own := [key for key in keys if key != OVERFLOW]):
-            return f"{rule.name} would not have fired."
+            return f"{rule.name} would not have fired.{_describe_near_miss(state)}"
         times = "once" if len(own) == 1 else f"{len(own):,} times"
         distinct = f", for {len(set(own)):,} keys" * (len(set(own)) > 1)
         cut = f" More keys met it, past its limit of {rule.limit:,}." * (len(own) < len(keys))
         return f"{rule.name} would have fired {times}{distinct}.{cut}"
+
+
+def _describe_near_miss(state: RuleState) -> str:
+    """Return a sentence on a bound that was probably passed, though its rule did not fire."""
+    rule, highest = state.rule, state.highest_probability
+    if highest <= 0.5:
+        return ""
+    reached = f" A key reached the probability {format_probability(highest)}"
+    if highest < rule.probability:
+        return f"{reached}, and the rule needs {format_probability(rule.probability)}."
+    return f"{reached}, but too briefly or with too few events."
 
 
 def _print_spells(table: pa.Table) -> None:

@@ -57,7 +57,8 @@ class RuleReplay:
         every: Duration | None,
     ) -> None:
         self.operator, self._read_times, self._every = operator, read_times, every
-        self._evaluator = Evaluator(list(map(RuleState, rules)))
+        self.states = list(map(RuleState, rules))
+        self._evaluator = Evaluator(self.states)
         self.spells: dict[Alert, Spell] = {}
         self.step = every.value if every else 1.0
         """The event time between looks, at the point that the log has reached."""
@@ -133,7 +134,7 @@ class RuleReplay:
             self._look_at_engine(operator, now)
         else:
             self._evaluator.look_at_experiments(operator.look().snapshot(), now)
-        for state in self._evaluator.states:
+        for state in self.states:
             for alert in state.advance(now):
                 if alert in self.spells:
                     self.spells[alert].resolved = time
@@ -157,13 +158,13 @@ class RuleReplay:
     def _drop_old_windows(self, view: EngineView, time: float) -> None:
         """Free the windows that a server would have closed, or that no rule can need again."""
         firsts = [window_in_progress(view, time - key_lifetime(view.spec))]
-        if not any(state.rule.silent for state in self._evaluator.states):
+        if not any(state.rule.silent for state in self.states):
             firsts.append(window_in_progress(view, time) - 1)
         view.slot_map.first_window = max(firsts)
 
     def _require_fit(self, dated: bool) -> None:
         spans: dict[str, Duration] = {opt.every: self._every} if self._every else {}
-        for state in self._evaluator.states:
+        for state in self.states:
             rule = state.rule
             given = {"for": rule.for_, "silent": rule.silent}
             spans |= {f"The rule {rule.name!r}: {n}": s for n, s in given.items() if s and s.value}

@@ -67,6 +67,18 @@ def test_rules_agree_with_a_plain_loop(spells, side):
     assert found == sorted(expected, key=lambda spell: (spell[1], spell[0]))
 
 
+def test_a_rule_that_never_fires_says_how_near_it_came(spells):
+    rows = [*steady("a", 0, 6, 1), *steady("a", 6, 30, 0)]
+    reached = f"would not have fired. A key reached the probability {stats.beta(7, 1).sf(0.6):.1%}"
+    for rule, expected in [
+        ("above = 0.6", f"{reached}, and the rule needs 99.0%."),
+        ('above = 0.6\nprobability = 0.9\nfor = "1m"', f"{reached}, but too briefly"),
+        ("above = 0.99", "would not have fired.\n"),
+    ]:
+        assert spells(f"{CHANCES}{RULE}{rule}", rows) == []
+        assert expected in spells.outcome.err
+
+
 def test_a_prior_alone_neither_fires_nor_keeps_firing(spells):
     rows = [(0, "good", 0), *steady("bad", 0, 3, 1), (200, "good", 0)]
     ((key, fired, resolved),) = spells(f'{CHANCES}half-life = "5s"\n{RULE}above = 0.001', rows)

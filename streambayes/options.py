@@ -104,6 +104,12 @@ class Option:
         return flag(self.key)
 
     @property
+    def flags(self) -> tuple[str, ...]:
+        """Every spelling. A switch that may also be left unsaid has its negation after a slash."""
+        negation = f"/--no-{self.flag[2:]}" if self.type == bool | None else ""
+        return self.flag + negation, *self.aliases
+
+    @property
     def is_list(self) -> bool:
         """Whether one value is a list of numbers, names or columns."""
         return self.syntax in (Syntax.NUMBERS, Syntax.NAMES, Syntax.COLUMNS, Syntax.EXPRESSIONS)
@@ -280,7 +286,9 @@ class CoreOptions:
     )
     trials: str | None = _model("EXPR", "The number of tries in a row, for binomial.")
     exposure: str | None = _model("EXPR", "The span that a row covers, for poisson.")
-    censored: str | None = _model("EXPR", "True where a wait had not yet ended, for exponential.")
+    censored: str | None = _model(
+        "EXPR", "True where a wait had not yet ended, for exponential, weibull and rayleigh."
+    )
     features: str | Sequence[str] | None = _model(
         "A,B", "A regression's columns or expressions.", Syntax.EXPRESSIONS, grid=True
     )

@@ -65,7 +65,8 @@ def _description(docstring: str) -> list[str]:
 
 
 def _row(option: Option) -> str:
-    words = [option.metavar] if option.positional else [option.flag, option.metavar]
+    flags = ", ".join(option.flags)
+    words = [option.metavar] if option.positional else [flags, option.metavar]
     usage = " ".join(filter(None, words)).replace("|", "\\|")
     return f"| `{usage}` | {_escaped(option.help)} | {_escaped(option.shown_default or '')} |"
 

@@ -69,10 +69,8 @@ def _to_parameter(option: Option, hidden: bool) -> inspect.Parameter:
     if option.positional:
         info = typer.Argument(help=option.help, metavar=option.metavar)
     else:
-        is_three_way = option.type == bool | None
         info = typer.Option(
-            f"{option.flag}/--no-{option.flag[2:]}" if is_three_way else option.flag,
-            *option.aliases,
+            *option.flags,
             metavar=option.metavar,
             help=option.help,
             rich_help_panel=option.section,

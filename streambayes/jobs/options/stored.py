@@ -47,7 +47,10 @@ _ALL = options_of(StoredOptions)
 # A state names its model, but a checkpoint never imports any of the user's code.
 _OWN_CODE = {
     **reword(
-        _ALL["model"], metavar="MODULE:NAME", help="Your own model, if the state was made with one."
+        _ALL["model"],
+        metavar="MODULE:NAME",
+        help="Your own model, if the state was made with one.",
+        shown_default=None,
     ),
     **reword(
         _ALL["segment"],

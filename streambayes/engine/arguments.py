@@ -29,7 +29,7 @@ _MIGRATED_SDS = 0.1
 """The most that migration moves an estimate."""
 _NOT_SQL = {"model", "levels", "prior", "control", "missing", "cumulative", "lift_prior"}
 """The parts of an identity whose text is no column or expression."""
-_NOT_IN_SUMMARY = {"features", "names", "longest_block", "half_life", "quantiles"}
+_NOT_IN_SUMMARY = {"features", "names", "longest_block", "fades", "half_life", "quantiles"}
 """Static fields that repeat other parts of an identity, or only choose what is reported."""
 
 
@@ -186,8 +186,8 @@ def _describe_own_prior(identity: Mapping[str, Any]) -> Any:
         if not (isinstance(encoded, dict) and "fields" in encoded):
             return encoded
         derived = _NOT_IN_SUMMARY - {"quantiles"} if "type" in encoded else set()
-        fields = {n: None if n in derived else strip(v) for n, v in encoded["fields"].items()}
-        return encoded | {"fields": fields}
+        fields = _with_default_fields(encoded)["fields"].items()
+        return encoded | {"fields": {n: None if n in derived else strip(v) for n, v in fields}}
 
     prior = identity["prior"]
     return strip(prior["fields"]["prior"] if identity.get("half_life") else prior)

@@ -20,16 +20,19 @@ from streambayes.models.core.sampling_error import (
     FEW_CLUSTERS,
     SamplingError,
     cluster_bucket,
+    extend_mean_weight,
 )
 from streambayes.models.core.wrapper import Wrapper, require_prior
 from streambayes.precision import as_float64
-from streambayes.pytree import Pytree, mask_tree, put_entry, take_entry
+from streambayes.pytree import Pytree, mask_tree, put_entry, static, take_entry
 from streambayes.spelling import opt
 
 _HEAVY = 2.0**10
 """The weight of each event in the jackknife, at which the prior hardly moves an estimate."""
 _LEAST_EFFECT = 1e-5
 """If clusters differ by less than this share of the variance, it is only the prior that moves."""
+_FADED_EVENTS = 0.5
+"""Events that have faded to less weight say nothing of their clusters, and leave the prior."""
 
 
 class ClusteredSummary(Pytree):
@@ -37,10 +40,17 @@ class ClusteredSummary(Pytree):
 
     whole: Any
     buckets: Any
+    mean_weight: Numbers
+    """As in `SamplingError`."""
 
     @property
     def count(self) -> Numbers:
         return self.whole.count
+
+    def extend(self, whole: Any, buckets: Any, mean_weight: Numbers, weight: Numbers) -> Self:
+        """Return the summary after more events, with that mean weight and that weight in all."""
+        share = weight / or_one(whole.count)
+        return type(self)(whole, buckets, extend_mean_weight(self.mean_weight, mean_weight, share))
 
 
 class Clustered(Wrapper):
@@ -55,6 +65,7 @@ class Clustered(Wrapper):
 
     Args:
         prior: The model to wrap, before any event.
+        fades: Whether the events' weights fade under a half-life. `Forgetting` sets it.
 
     Example:
         >>> import streambayes as sb
@@ -65,8 +76,10 @@ class Clustered(Wrapper):
     """
 
     prior: Model
+    fades: bool = static(default=False)
 
     summary_depends_on_prior: ClassVar[bool] = False
+    added_fields: ClassVar[tuple[str, ...]] = ("mean_weight",)
 
     def __post_init__(self) -> None:
         require_prior("prior", self.prior)
@@ -103,7 +116,8 @@ class Clustered(Wrapper):
     @property
     def n_effective(self) -> Array:
         """How many independent events would say as much about the first parameter as these do."""
-        return as_float64(self.summary.count) / typed_jit(type(self)._widen)(self)[1]
+        effect = jnp.where(self._has_faded(), 1.0, typed_jit(type(self)._widen)(self)[1])
+        return as_float64(self.summary.count) / effect
 
     def can(self, method: str) -> bool:
         forwarded = ("decay", "predictive", "classifier", "with_labels")
@@ -112,31 +126,40 @@ class Clustered(Wrapper):
     def empty(self) -> ClusteredSummary:
         blank = self.prior.empty()
         buckets = jax.tree.map(lambda x: np.repeat(np.asarray(x)[None], CLUSTER_BUCKETS, 0), blank)
-        return ClusteredSummary(blank, buckets)
+        return ClusteredSummary(blank, buckets, np.ones(()))
 
     def observe(self, *event: Any, **named: Any) -> Any:
-        return self._add(lambda state: state.observe, event, named)
+        return self._add(lambda state: state.observe, 1.0, event, named)
 
     def observe_weighted(self, weight: Array, *event: Any, **named: Any) -> Any:
-        return self._add(lambda state: partial(state.observe_weighted, weight), event, named)
+        return self._add(
+            lambda state: partial(state.observe_weighted, weight), weight, event, named
+        )
 
     @in_float64
     def combine(self, other: ClusteredSummary) -> Any:
         buckets = jax.vmap(self._combine)(self.summary.buckets, other.buckets)
-        return ClusteredSummary(self.whole.combine(other.whole), buckets)
+        whole = self.whole.combine(other.whole)
+        return self.summary.extend(whole, buckets, other.mean_weight, other.count)
 
     @in_float64
     def decay(self, weight: Numbers) -> Any:
         buckets = jax.vmap(lambda each: self._with(each).decay(weight))(self.summary.buckets)
-        return ClusteredSummary(self.whole.decay(weight), buckets)
+        return ClusteredSummary(
+            self.whole.decay(weight), buckets, weight * self.summary.mean_weight
+        )
 
     def with_labels(self, labels: tuple[str, ...], positions: Array) -> Self:
         def relabel(summary: Any) -> Any:
             return self._with(summary).with_labels(labels, positions).summary
 
         whole = self.whole.with_labels(labels, positions)
-        summary = ClusteredSummary(whole.summary, jax.vmap(relabel)(self.summary.buckets))
+        buckets = jax.vmap(relabel)(self.summary.buckets)
+        summary = self.summary.replace(whole=whole.summary, buckets=buckets)
         return self.replace(prior=whole.replace(summary=whole.empty()), summary=summary)
+
+    def with_half_life(self, half_life: Numbers) -> Self:
+        return self.replace(fades=True)
 
     def has_proper_prior(self) -> Array:
         return self.prior.has_proper_prior()
@@ -173,7 +196,11 @@ class Clustered(Wrapper):
 
     @in_float64
     def _add(
-        self, method: Callable[[Model], Any], event: Sequence[Any], named: dict[str, Any]
+        self,
+        method: Callable[[Model], Any],
+        weight: Numbers,
+        event: Sequence[Any],
+        named: dict[str, Any],
     ) -> ClusteredSummary:
         """Give an event to a method of the whole's state, and to that of its bucket's."""
         size, buckets = len(self.prior.inputs), self.summary.buckets
@@ -181,22 +208,31 @@ class Clustered(Wrapper):
         bucket = cluster_bucket(cluster)
         states = self.whole, self._with(take_entry(buckets, bucket))
         whole, own = (method(state)(*event[:size], **named) for state in states)
-        return ClusteredSummary(whole, put_entry(buckets, bucket, own))
+        return self.summary.extend(whole, put_entry(buckets, bucket, own), weight, weight)
 
     @in_float64
     def _widen(self) -> tuple[Marginals, Array, Array | int]:
         """Return the marginals, the first one's design effect, and the inner model's failure."""
         marginals, _, failure = self.whole.report()
         estimates = lax.map(self._estimate, self._leave_each_out(), batch_size=self._batch_size())
+        has_faded = self._has_faded()
         widened, effects = OrderedDict[Any, Univariate](), []
         for (name, marginal), each in zip(marginals.items(), estimates, strict=True):
-            plain = SamplingError(marginal.sd() ** 2, np.inf, 0.0)
+            plain = SamplingError(marginal.sd() ** 2, np.inf, 0.0, self._mean_weight())
             shifts = each[-1:] - each[:-1]
             error, _ = plain.with_groups(shifts, self.summary.buckets.count)
-            error = mask_tree((shifts**2).sum(0) < _LEAST_EFFECT * plain.variance, error)
+            are_alike = (shifts**2).sum(0) < _LEAST_EFFECT * plain.variance * plain.mean_weight**2
+            variance = mask_tree(are_alike, error.variance)
+            error = error.replace(variance=jnp.where(has_faded, plain.variance, variance))
             widened[name] = error.around(marginal.mean(), *marginal.support)
             effects.append(jnp.ravel(error.variance / or_one(plain.variance))[0])
         return widened, effects[0], failure
+
+    def _mean_weight(self) -> Numbers:
+        return self.summary.mean_weight if self.fades else 1.0
+
+    def _has_faded(self) -> Array:
+        return jnp.asarray((self._mean_weight() < 1) & (self.summary.count < _FADED_EVENTS))
 
     def _batch_size(self) -> int | None:
         """A costly model takes the buckets one by one, since a fit may take megabytes."""

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 _SET_BY = {name: name for name in (*SETTINGS, "features", "seed", "half_life", "timezone")}
 _SET_BY |= {"names": "value", "binary": "value", "timed": "time", "exposure": "time"}
-_SET_BY |= {"clustered": "cluster", "longest_block": "half_life"}
+_SET_BY |= {"clustered": "cluster", "longest_block": "half_life", "fades": "half_life"}
 """The option that sets each field which is no part of the prior. Nor is any field `known_…`."""
 
 

@@ -34,6 +34,20 @@ def test_it_keeps_the_laws():
     assert "decay" in check_model(sb.Clustered(sb.GammaPoisson()), events)
 
 
+@pytest.mark.slow
+def test_an_idle_key_keeps_its_dependence_until_only_the_prior_is_left():
+    rng, clusters = np.random.default_rng(0), np.arange(3000) // 100
+    x = rng.normal(size=30)[clusters] * 0.3 + rng.normal(size=3000) > 0
+    idle_half_lives = np.array([2000, 100, 3, 2, 1, 0.5, 0])
+    times = np.arange(3000) - 300 * idle_half_lives[:, None]
+    rows = {"k": np.arange(7).repeat(3000), "x": np.tile(x, 7), "c": np.tile(clusters, 7)}
+    found = snapshot("bernoulli", rows | {"t": times.ravel()}, by="k", time="t", half_life=300)
+    widths = (found["upper"] - found["lower"])[::-1]
+    assert (np.diff(widths[:5]) > -0.02 * widths[:4]).all()
+    assert found["mean"][:2] == pytest.approx(0.5, abs=1e-6)
+    assert found["n_effective"][:2] == pytest.approx(0, abs=1e-20)
+
+
 def test_the_error_of_a_mean_is_the_jackknifes_over_buckets():
     rows = zipf_clusters(1, 3000)
     buckets = np.asarray(cluster_bucket(rows["c"]))

@@ -32,6 +32,13 @@ class SamplingError(Pytree):
     """The degrees of freedom of `variance`."""
     skew: Numbers
     """The skewness of the estimate, which for a mean of n events is theirs over √n."""
+    mean_weight: Numbers = 1.0
+    """Σw² / Σw, for events whose weights w fade.
+
+    A variance that is found from Σw grows as they do, while the estimate really scatters as much
+    as before: by `variance` times this. Groups are held against that product, so that a key does
+    not lose its dependence by being idle.
+    """
 
     def with_groups(self, shifts: Array, counts: Array) -> tuple[Self, Array]:
         """Raise this error of independent events to what a jackknife over groups of them finds.
@@ -47,7 +54,7 @@ class SamplingError(Pytree):
         unit = or_one(abs(shifts).max(0))
         shifts, rest = shifts / unit[None], or_one(1 - shares)
         # This variance is unbiased for independent events, however unequal the groups (CR2).
-        ratio = unit**2 * (shifts**2 * rest).sum(0) / or_one(self.variance)
+        ratio = unit**2 * (shifts**2 * rest).sum(0) / or_one(self.variance * self.mean_weight)
         dependence = jnp.clip((ratio - 1) / (_PLAIN_SDS * jnp.sqrt(2 / _count_df(shares))), 0, 1)
         # With dependence a large group moves the estimate by more, as the jackknife allows (CR3).
         weights = rest * ((1 - 1 / or_one(groups)) / rest) ** (dependence[None] ** 3)
@@ -83,6 +90,11 @@ class SamplingError(Pytree):
 
         stretches = stretch(-self.skew), stretch(self.skew)
         return SkewedStudent(estimate, jnp.sqrt(self.variance), self.df, *stretches, low, high)
+
+
+def extend_mean_weight(mean_weight: Numbers, added: Numbers, share: Numbers) -> Numbers:
+    """Return Σw² / Σw after more events, whose own is `added` and which are a `share` of Σw."""
+    return mean_weight + (added - mean_weight) * share
 
 
 def _count_df(weights: Array) -> Array:

@@ -14,7 +14,7 @@ from streambayes.errors import UsageError
 from streambayes.models.core.inputs import CLUSTER, Input
 from streambayes.models.core.model import Marginals
 from streambayes.models.core.priors import Positive, Real
-from streambayes.models.core.sampling_error import FEW_CLUSTERS, SamplingError
+from streambayes.models.core.sampling_error import FEW_CLUSTERS, SamplingError, extend_mean_weight
 from streambayes.models.core.summary import MergeableModel
 from streambayes.models.nonparametric.blocks import ClusterMeans, GroupMean, TimeBlocks
 from streambayes.models.nonparametric.moments import HigherMoments
@@ -35,16 +35,21 @@ class MeanSummary(Pytree):
     moments: HigherMoments
     blocks: TimeBlocks[GroupMean] | None
     clusters: ClusterMeans | None
+    mean_weight: Numbers = None
+    """As in `SamplingError`, where there are blocks or clusters."""
 
     @property
     def count(self) -> Numbers:
         return self.moments.count
 
     def combine(self, other: Self) -> Self:
+        moments, own = self.moments.combine(other.moments), self.mean_weight
+        share = other.count / or_one(moments.count)
         return type(self)(
-            self.moments.combine(other.moments),
+            moments,
             self.blocks and other.blocks and self.blocks.combine(other.blocks),
             self.clusters and other.clusters and self.clusters.combine(other.clusters),
+            None if own is None else extend_mean_weight(own, other.mean_weight, share),
         )
 
     def decay(self, weight: Numbers) -> Self:
@@ -52,6 +57,7 @@ class MeanSummary(Pytree):
             self.moments.decay(weight),
             self.blocks and self.blocks.decay(weight),
             self.clusters and self.clusters.decay(weight),
+            None if self.mean_weight is None else weight * self.mean_weight,
         )
 
 
@@ -73,6 +79,7 @@ class Mean(MergeableModel):
         binary: Whether the values can only be 0 and 1. Those that are all the same then have an
             interval.
         longest_block: The longest block of time. `Forgetting` sets it.
+        fades: Whether the events' weights fade under a half-life. `Forgetting` sets it.
 
     Example:
         >>> import streambayes as sb
@@ -89,9 +96,11 @@ class Mean(MergeableModel):
     clustered: bool = static(default=False)
     binary: bool = static(default=False)
     longest_block: float | None = static(default=None)
+    fades: bool = static(default=False)
 
     name: ClassVar[str] = "mean"
     is_parametric: ClassVar[bool] = False
+    added_fields: ClassVar[tuple[str, ...]] = ("mean_weight",)
     failures: ClassVar[tuple[str, ...]] = (
         "their values do not vary (for yes or no, give a condition such as x = 1)",
         FEW_CLUSTERS,
@@ -122,6 +131,7 @@ class Mean(MergeableModel):
             HigherMoments.empty(),
             TimeBlocks.empty(no_events, self.longest_block) if self.timed else None,
             ClusterMeans.empty() if self.clustered else None,
+            np.ones(()) if self.allows_dependence else None,
         )
 
     @in_float64
@@ -140,9 +150,10 @@ class Mean(MergeableModel):
         return self._restructure(clustered=True)
 
     def with_half_life(self, half_life: Numbers) -> Self:
+        model = self.replace(fades=self.allows_dependence)
         if not self.timed or is_traced(half_life):
-            return self
-        return self._restructure(longest_block=float(half_life) / _BLOCKS_IN_HALF_LIFE)
+            return model
+        return model._restructure(longest_block=float(half_life) / _BLOCKS_IN_HALF_LIFE)
 
     def fit_half_life(self) -> MeanSummary:
         blocks = self.summary.blocks
@@ -224,10 +235,12 @@ class Mean(MergeableModel):
         """Return the summary with these moments, and the event in its block and its cluster."""
         given = dict(zip((part.name for part in self.inputs[1:]), others, strict=False), **named)
         blocks, clusters = self.summary.blocks, self.summary.clusters
+        mean_weight, share = self.summary.mean_weight, event.count / or_one(moments.count)
         return MeanSummary(
             moments,
             blocks and blocks.add(event, as_float64(given["time"])),
             clusters and clusters.add(event, given.get("cluster", CLUSTER.default)),
+            extend_mean_weight(mean_weight, event.count, share) if self.fades else mean_weight,
         )
 
     def _restructure(self, **fields: Any) -> Self:
@@ -289,6 +302,8 @@ class Mean(MergeableModel):
         independent events that both include.
         """
         summary, plain = self.summary, self._independent_error()
+        if self.fades:
+            plain = plain.replace(mean_weight=summary.mean_weight)
         error = plain
         if summary.blocks:
             error = error.add_dependence(summary.blocks.error(plain), plain)
@@ -298,4 +313,6 @@ class Mean(MergeableModel):
                 summary.moments.squares == 0, summary.clusters.jackknife(plain)[0]
             )
             error = select_tree(summary.count > 0, error.add_dependence(by_cluster, plain), error)
-        return error, jnp.where(plain.variance > 0, error.variance / or_one(plain.variance), 1.0)
+        # The variance overflows once the weights have all but faded.
+        is_comparable = (plain.variance > 0) & (plain.variance < np.inf)
+        return error, jnp.where(is_comparable, error.variance / or_one(plain.variance), 1.0)

@@ -252,7 +252,7 @@ class _ClusteredQuantiles(Clustered):
         counts, total = self.summary.buckets.count, or_one(self.summary.count)
         below = jax.vmap(count_below)(self.summary.buckets)
         share = below.sum() / total
-        plain = SamplingError(share * (1 - share) / total, np.inf, 0.0)
+        plain = SamplingError(share * (1 - share) / total, np.inf, 0.0, self._mean_weight())
         error = GroupMean(counts, below / or_one(counts)).jackknife(plain)[0]
         # Student's 95% point over the normal's, to within 3% from two degrees of freedom on.
         ratio = 1 + 1.21 / error.df + 1.44 / error.df**2 + 2.8 / error.df**3

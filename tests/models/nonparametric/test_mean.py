@@ -134,6 +134,26 @@ def test_errors_that_have_faded_leave_a_rate_as_unsure_as_none():
     assert upper[0] == pytest.approx(upper[1], rel=0.01)
 
 
+def test_an_idle_key_keeps_its_dependence_and_its_interval_only_widens():
+    x = signal.lfilter([1], [1, -0.9], np.random.default_rng(6).normal(size=3000))
+    idle_half_lives = np.array([0, 1, 2, 3, 4, 5, 600, 2000])
+    times = np.arange(3000) - 256 * idle_half_lives[::-1, None]
+    found = estimate(np.tile(x, (8, 1)), t=times, half_life=256)
+    widths, worth = (found["upper"] - found["lower"])[::-1], found["n_effective"][::-1]
+    assert (np.diff(widths[:6]) > -0.05 * widths[:5]).all()
+    assert widths[5] > widths[0]
+    assert worth[6:].tolist() == pytest.approx([0, 0], abs=1e-100)
+
+
+@pytest.mark.parametrize("prior", [sb.Mean(timed=True), sb.Clustered(sb.BetaBernoulli())])
+def test_the_mean_weight_is_that_of_its_definition(prior):
+    times, x = np.random.default_rng(7).uniform(0, 100, 50), np.arange(50) % 2
+    fading, weights = sb.Forgetting(prior, half_life=20), 2 ** ((times - 130) / 20)
+    first, second = (sb.update(fading, x[i::2], time=times[i::2]) for i in (0, 1))
+    found = sb.merge(first, second).at(130).weighted.summary.mean_weight
+    assert found == pytest.approx((weights**2).sum() / weights.sum(), rel=1e-12)
+
+
 def test_a_prior_is_weighed_against_the_average_by_precision():
     x = np.append(SKEWED, -SKEWED) + 3
     found, precisions = estimate(x, prior={"mean": 1, "sd": 0.1}), (100, stats.sem(x) ** -2)

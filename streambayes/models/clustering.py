@@ -203,12 +203,13 @@ class Clustered(Wrapper):
         named: dict[str, Any],
     ) -> ClusteredSummary:
         """Give an event to a method of the whole's state, and to that of its bucket's."""
-        size, buckets = len(self.prior.inputs), self.summary.buckets
+        summary: ClusteredSummary = self.summary
+        size = len(self.prior.inputs)
         cluster = event[size] if len(event) > size else named.pop("cluster", CLUSTER.default)
         bucket = cluster_bucket(cluster)
-        states = self.whole, self._with(take_entry(buckets, bucket))
+        states = self.whole, self._with(take_entry(summary.buckets, bucket))
         whole, own = (method(state)(*event[:size], **named) for state in states)
-        return self.summary.extend(whole, put_entry(buckets, bucket, own), weight, weight)
+        return summary.extend(whole, put_entry(summary.buckets, bucket, own), weight, weight)
 
     @in_float64
     def _widen(self) -> tuple[Marginals, Array, Array | int]:

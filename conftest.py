@@ -13,6 +13,8 @@ from streambayes.datasets import path_of
 from tests.not_quick import NOT_QUICK
 from tests.spark.cluster_fixture import spark  # noqa: F401
 
+# Tracing makes millions of objects. By default, a tenth of the time goes on searching for cycles.
+gc.set_threshold(50_000, 10, 100)
 # Or the first of several workers would take three quarters of a GPU.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 jax.config.update("jax_enable_x64", True)
@@ -39,13 +41,6 @@ def _is_example_of(package, item):
 def _is_quick(item):
     needs_more = {"reference_data", "spark", "browser"} & set(item.fixturenames)
     return not (needs_more or item.get_closest_marker("slow") or item.nodeid.startswith(NOT_QUICK))
-
-
-def pytest_collection_finish():
-    # Tracing makes millions of objects. By default, a tenth of the time goes on searching them,
-    # and all that the tests import, for cycles.
-    gc.freeze()
-    gc.set_threshold(50_000, 10, 100)
 
 
 def pytest_terminal_summary(terminalreporter, config):

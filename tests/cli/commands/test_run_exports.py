@@ -94,8 +94,8 @@ def test_running_totals_stop_a_run_until_it_is_told_otherwise(command):
     "line",
     [
         "run events.csv --model normal --value x",
-        "run events.csv --model level --value x --time t",
-        "replay events.csv --model level --value x --time t",
+        "run events.csv --model level --value x --time t --noise-sd 1 --drift-sd 1",
+        "replay events.csv --model level --value x --time t --noise-sd 1 --drift-sd 1",
         "ab events.csv --row-per-unit --variant v --control a --metric x",
     ],
 )

@@ -18,9 +18,9 @@ from streambayes.models.core.model import Marginals, Model
 from streambayes.models.core.sampling_error import (
     CLUSTER_BUCKETS,
     FEW_CLUSTERS,
+    MeanWeight,
     SamplingError,
     cluster_bucket,
-    extend_mean_weight,
 )
 from streambayes.models.core.wrapper import Wrapper, require_prior
 from streambayes.precision import as_float64
@@ -40,17 +40,16 @@ class ClusteredSummary(Pytree):
 
     whole: Any
     buckets: Any
-    mean_weight: Numbers
-    """As in `SamplingError`."""
+    mean_weight: MeanWeight
 
     @property
     def count(self) -> Numbers:
         return self.whole.count
 
-    def extend(self, whole: Any, buckets: Any, mean_weight: Numbers, weight: Numbers) -> Self:
+    def extend(self, whole: Any, buckets: Any, mean_weight: MeanWeight, weight: Numbers) -> Self:
         """Return the summary after more events, with that mean weight and that weight in all."""
         share = weight / or_one(whole.count)
-        return type(self)(whole, buckets, extend_mean_weight(self.mean_weight, mean_weight, share))
+        return type(self)(whole, buckets, self.mean_weight.combine(mean_weight, share))
 
 
 class Clustered(Wrapper):
@@ -126,7 +125,7 @@ class Clustered(Wrapper):
     def empty(self) -> ClusteredSummary:
         blank = self.prior.empty()
         buckets = jax.tree.map(lambda x: np.repeat(np.asarray(x)[None], CLUSTER_BUCKETS, 0), blank)
-        return ClusteredSummary(blank, buckets, np.ones(()))
+        return ClusteredSummary(blank, buckets, MeanWeight(np.zeros(())))
 
     def observe(self, *event: Any, **named: Any) -> Any:
         return self._add(lambda state: state.observe, 1.0, event, named)
@@ -145,9 +144,8 @@ class Clustered(Wrapper):
     @in_float64
     def decay(self, weight: Numbers) -> Any:
         buckets = jax.vmap(lambda each: self._with(each).decay(weight))(self.summary.buckets)
-        return ClusteredSummary(
-            self.whole.decay(weight), buckets, weight * self.summary.mean_weight
-        )
+        mean_weight = self.summary.mean_weight.decay(weight)
+        return ClusteredSummary(self.whole.decay(weight), buckets, mean_weight)
 
     def with_labels(self, labels: tuple[str, ...], positions: Array) -> Self:
         def relabel(summary: Any) -> Any:
@@ -209,7 +207,8 @@ class Clustered(Wrapper):
         bucket = cluster_bucket(cluster)
         states = self.whole, self._with(take_entry(summary.buckets, bucket))
         whole, own = (method(state)(*event[:size], **named) for state in states)
-        return summary.extend(whole, put_entry(summary.buckets, bucket, own), weight, weight)
+        buckets = put_entry(summary.buckets, bucket, own)
+        return summary.extend(whole, buckets, MeanWeight.of(weight), weight)
 
     @in_float64
     def _widen(self) -> tuple[Marginals, Array, Array | int]:
@@ -230,7 +229,7 @@ class Clustered(Wrapper):
         return widened, effects[0], failure
 
     def _mean_weight(self) -> Numbers:
-        return self.summary.mean_weight if self.fades else 1.0
+        return self.summary.mean_weight.value if self.fades else 1.0
 
     def _has_faded(self) -> Array:
         return jnp.asarray((self._mean_weight() < 1) & (self.summary.count < _FADED_EVENTS))

@@ -92,9 +92,29 @@ class SamplingError(Pytree):
         return SkewedStudent(estimate, jnp.sqrt(self.variance), self.df, *stretches, low, high)
 
 
-def extend_mean_weight(mean_weight: Numbers, added: Numbers, share: Numbers) -> Numbers:
-    """Return Σw² / Σw after more events, whose own is `added` and which are a `share` of Σw."""
-    return mean_weight + (added - mean_weight) * share
+class MeanWeight(Pytree):
+    """Σw² / Σw of the weights w of some events.
+
+    It is kept as its difference from 1, since a table of states grows without a copy only if an
+    empty summary is all zeros.
+    """
+
+    shortfall: Numbers
+
+    @classmethod
+    def of(cls, value: Numbers) -> Self:
+        return cls(1 - value)
+
+    @property
+    def value(self) -> Numbers:
+        return 1 - self.shortfall
+
+    def combine(self, other: "MeanWeight", share: Numbers) -> Self:
+        """Return that of both sets of events, of which the other has this `share` of Σw."""
+        return type(self)(self.shortfall + (other.shortfall - self.shortfall) * share)
+
+    def decay(self, weight: Numbers) -> Self:
+        return self.of(weight * self.value)
 
 
 def _count_df(weights: Array) -> Array:

@@ -14,7 +14,7 @@ from streambayes.errors import UsageError
 from streambayes.models.core.inputs import CLUSTER, Input
 from streambayes.models.core.model import Marginals
 from streambayes.models.core.priors import Positive, Real
-from streambayes.models.core.sampling_error import FEW_CLUSTERS, SamplingError, extend_mean_weight
+from streambayes.models.core.sampling_error import FEW_CLUSTERS, MeanWeight, SamplingError
 from streambayes.models.core.summary import MergeableModel
 from streambayes.models.nonparametric.blocks import ClusterMeans, GroupMean, TimeBlocks
 from streambayes.models.nonparametric.moments import HigherMoments
@@ -35,8 +35,7 @@ class MeanSummary(Pytree):
     moments: HigherMoments
     blocks: TimeBlocks[GroupMean] | None
     clusters: ClusterMeans | None
-    mean_weight: Numbers = None
-    """As in `SamplingError`, where there are blocks or clusters."""
+    mean_weight: MeanWeight | None = None
 
     @property
     def count(self) -> Numbers:
@@ -49,7 +48,7 @@ class MeanSummary(Pytree):
             moments,
             self.blocks and other.blocks and self.blocks.combine(other.blocks),
             self.clusters and other.clusters and self.clusters.combine(other.clusters),
-            None if own is None else extend_mean_weight(own, other.mean_weight, share),
+            own and other.mean_weight and own.combine(other.mean_weight, share),
         )
 
     def decay(self, weight: Numbers) -> Self:
@@ -57,7 +56,7 @@ class MeanSummary(Pytree):
             self.moments.decay(weight),
             self.blocks and self.blocks.decay(weight),
             self.clusters and self.clusters.decay(weight),
-            None if self.mean_weight is None else weight * self.mean_weight,
+            self.mean_weight and self.mean_weight.decay(weight),
         )
 
 
@@ -131,7 +130,7 @@ class Mean(MergeableModel):
             HigherMoments.empty(),
             TimeBlocks.empty(no_events, self.longest_block) if self.timed else None,
             ClusterMeans.empty() if self.clustered else None,
-            np.ones(()) if self.allows_dependence else None,
+            MeanWeight(np.zeros(())) if self.allows_dependence else None,
         )
 
     @in_float64
@@ -240,7 +239,7 @@ class Mean(MergeableModel):
             moments,
             blocks and blocks.add(event, as_float64(given["time"])),
             clusters and clusters.add(event, given.get("cluster", CLUSTER.default)),
-            extend_mean_weight(mean_weight, event.count, share) if self.fades else mean_weight,
+            mean_weight.combine(MeanWeight.of(event.count), share) if self.fades else mean_weight,
         )
 
     def _restructure(self, **fields: Any) -> Self:
@@ -303,7 +302,7 @@ class Mean(MergeableModel):
         """
         summary, plain = self.summary, self._independent_error()
         if self.fades:
-            plain = plain.replace(mean_weight=summary.mean_weight)
+            plain = plain.replace(mean_weight=summary.mean_weight.value)
         error = plain
         if summary.blocks:
             error = error.add_dependence(summary.blocks.error(plain), plain)

@@ -2,6 +2,7 @@
 
 import zipfile
 
+import jax
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
@@ -150,8 +151,15 @@ def test_the_mean_weight_is_that_of_its_definition(prior):
     times, x = np.random.default_rng(7).uniform(0, 100, 50), np.arange(50) % 2
     fading, weights = sb.Forgetting(prior, half_life=20), 2 ** ((times - 130) / 20)
     first, second = (sb.update(fading, x[i::2], time=times[i::2]) for i in (0, 1))
-    found = sb.merge(first, second).at(130).weighted.summary.mean_weight
+    found = sb.merge(first, second).at(130).weighted.summary.mean_weight.value
     assert found == pytest.approx((weights**2).sum() / weights.sum(), rel=1e-12)
+
+
+@pytest.mark.parametrize(
+    "prior", [sb.Mean(timed=True, clustered=True), sb.Clustered(sb.BetaBernoulli())]
+)
+def test_an_empty_summary_is_all_zeros_so_that_its_table_is_never_held_twice(prior):
+    assert not any(np.any(leaf) for leaf in jax.tree.leaves(prior.summary))
 
 
 def test_a_prior_is_weighed_against_the_average_by_precision():

@@ -93,7 +93,7 @@ class SamplingError(Pytree):
 
 
 class MeanWeight(Pytree):
-    """Σw² / Σw of the weights w of some events.
+    """The average weight of some events, Σw² / Σw, which `SamplingError` needs once they fade.
 
     It is kept as its difference from 1, since a table of states grows without a copy only if an
     empty summary is all zeros.
